@@ -1,0 +1,32 @@
+"""The rules that every Coppice target uses, so that compiler options live in one place."""
+
+COPTS = [
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-Wshadow=local",
+    # Kernel calls name only the fields they use.
+    "-Wno-missing-field-initializers",
+    # g++ 12 reports these falsely inside libstdc++ once it has inlined std::string and friends.
+    "-Wno-restrict",
+    "-Wno-maybe-uninitialized",
+]
+
+def coppice_library(name, copts = [], **kwargs):
+    native.cc_library(name = name, copts = COPTS + copts, **kwargs)
+
+def coppice_binary(name, copts = [], **kwargs):
+    native.cc_binary(name = name, copts = COPTS + copts, **kwargs)
+
+def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "moderate", **kwargs):
+    """A GoogleTest program, by default made of NAME.cc."""
+    native.cc_test(
+        name = name,
+        srcs = srcs or [name + ".cc"],
+        size = size,
+        timeout = timeout,
+        # A test's own code is not worth optimising: it compiles twice as fast without.
+        copts = COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        deps = deps + ["//tests/support", "//third_party:gtest"],
+        **kwargs
+    )
