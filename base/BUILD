@@ -1,0 +1,33 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:internal"])
+
+coppice_library(
+    name = "base",
+    srcs = [
+        "descriptor.cc",
+        "error.cc",
+        "file.cc",
+        "ledger.cc",
+        "text.cc",
+    ],
+    hdrs = [
+        "descriptor.h",
+        "error.h",
+        "file.h",
+        "ledger.h",
+        "text.h",
+        "thread.h",
+    ],
+    linkopts = ["-pthread"],
+)
+
+coppice_library(
+    name = "sha256",
+    srcs = ["sha256.cc"],
+    hdrs = ["sha256.h"],
+    deps = [
+        ":base",
+        "//third_party:crypto",
+    ],
+)

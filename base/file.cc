@@ -1,0 +1,88 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace coppice {
+namespace {
+
+[[noreturn]] void fail_to_write(const std::string& path, int error_number) {
+  const bool full = error_number == ENOSPC || error_number == EDQUOT;
+  fail(path, ": cannot write: ", system_message(error_number),
+       full ? ". Free some space, or choose another disk."
+            : ". Check that its folder exists and is writable.");
+}
+
+// Leaves errno set on failure.
+bool write_all(const Descriptor& file, std::string_view content) {
+  if (!file.is_open()) return false;
+  while (!content.empty()) {
+    const ssize_t written = ::write(file.get(), content.data(), content.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) content.remove_prefix(written);
+  }
+  return true;
+}
+
+void sync_folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
+  const Descriptor opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some network file systems cannot sync a folder; the file itself is safe by now.
+  if (opened.is_open()) ::fsync(opened.get());
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path, int64_t max_bytes) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
+    refuse_input(path, ": cannot read: ", system_message(errno), ". Check the path.");
+  }
+  if (!S_ISREG(status.st_mode)) {
+    refuse_input(path, S_ISDIR(status.st_mode) ? ": is a folder" : ": is not a regular file",
+                 ". Give the path of a file.");
+  }
+  if (status.st_size > max_bytes) {
+    refuse_input(path, ": is ", readable_bytes(status.st_size), ", over the limit of ",
+                 readable_bytes(max_bytes), " for this kind of file. Check the path.");
+  }
+  std::string content(status.st_size, '\0');
+  size_t filled = 0;
+  while (filled < content.size()) {
+    const ssize_t got = ::read(file.get(), content.data() + filled, content.size() - filled);
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) refuse_input(path, ": cannot read: ", system_message(errno));
+    if (got > 0) filled += got;
+  }
+  content.resize(filled);
+  return content;
+}
+
+void replace_file(const std::string& path, std::string_view content) {
+  const std::string partial = concat_text(path, ".partial-", ::getpid());
+  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!write_all(file, content) || ::fsync(file.get()) != 0 ||
+      std::rename(partial.c_str(), path.c_str()) != 0) {
+    const int error_number = errno;
+    ::unlink(partial.c_str());
+    fail_to_write(path, error_number);
+  }
+  sync_folder_of(path);
+}
+
+void append_to_file(const std::string& path, std::string_view content) {
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!write_all(file, content)) fail_to_write(path, errno);
+}
+
+}  // namespace coppice

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "tensor/backend/view.h"
+
+// Cross-correlation, as in PyTorch. Images [N, C, H, W] and weights [out, in / groups, kH, kW] are
+// channels-last with no gaps, and have one floating dtype. Only N may be 0. The strides of axes of
+// size 1 are arbitrary, so derive strides from shapes.
+namespace coppice::kernel {
+
+class ConvolutionKernels;
+
+// Pairs are (height, width).
+struct ConvGeometry {
+  std::array<int64_t, 2> stride{1, 1};
+  std::array<int64_t, 2> padding{0, 0};
+  std::array<int64_t, 2> dilation{1, 1};
+  int64_t groups = 1;
+};
+
+struct ConvForward {
+  using Family = ConvolutionKernels;
+  ConvGeometry geometry;
+  View input;
+  View weight;
+  View output;
+};
+
+struct ConvBackwardInput {
+  using Family = ConvolutionKernels;
+  ConvGeometry geometry;
+  View grad_output;
+  View weight;
+  View grad_input;
+};
+
+// `grad_weight` has the accumulator's dtype, and is overwritten: with zeros when N = 0.
+struct ConvBackwardWeight {
+  using Family = ConvolutionKernels;
+  ConvGeometry geometry;
+  View grad_output;
+  View input;
+  View grad_weight;
+};
+
+class ConvolutionKernels {
+ public:
+  virtual ~ConvolutionKernels() = default;
+  virtual void run(const ConvForward& call) = 0;
+  virtual void run(const ConvBackwardInput& call) = 0;
+  virtual void run(const ConvBackwardWeight& call) = 0;
+};
+
+}  // namespace coppice::kernel

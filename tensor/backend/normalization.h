@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tensor/backend/view.h"
+
+// Batch norm, cut where ranks would exchange statistics. Activations are [rows, channels] of one
+// floating dtype; per-channel views are [channels] of its accumulator's dtype. Below,
+// x_hat = (input - mean) / sqrt(variance + epsilon).
+namespace coppice::kernel {
+
+class NormalizationKernels;
+
+// The mean and the biased variance, accurate even when the mean dwarfs the deviation. Both are 0
+// when there are no rows.
+struct ChannelMoments {
+  using Family = NormalizationKernels;
+  View input;
+  View mean;
+  View variance;
+};
+
+// running += momentum * (new - running), where the new variance is made unbiased for `rows` >= 2.
+struct UpdateRunningMoments {
+  using Family = NormalizationKernels;
+  double momentum;
+  int64_t rows;
+  View mean;
+  View variance;
+  View running_mean;
+  View running_variance;
+};
+
+struct ChannelStatistics {
+  View mean;
+  View variance;
+  double epsilon;
+};
+
+// output = x_hat * weight + bias, plus `residual` if given, then ReLU if asked.
+struct Normalize {
+  using Family = NormalizationKernels;
+  ChannelStatistics statistics;
+  View weight;
+  View bias;
+  View input;
+  View residual;
+  bool relu = false;
+  View output;
+};
+
+// In both backward kernels, g is grad_output; but if `relu_output` is given, g is 0 wherever that
+// is <= 0.
+
+// grad_weight = sum(g * x_hat) and grad_bias = sum(g), over rows.
+struct NormalizeBackwardSums {
+  using Family = NormalizationKernels;
+  ChannelStatistics statistics;
+  View input;
+  View relu_output;
+  View grad_output;
+  View grad_weight;
+  View grad_bias;
+};
+
+// grad_input = weight / sqrt(variance + epsilon) * (g - share * (grad_bias + x_hat * grad_weight)),
+// and grad_residual = g if given. `share` is 1 / rows when the statistics came from the batch, and
+// 0 when they are constants.
+struct NormalizeBackwardInput {
+  using Family = NormalizationKernels;
+  ChannelStatistics statistics;
+  double share;
+  View weight;
+  View grad_weight;
+  View grad_bias;
+  View input;
+  View relu_output;
+  View grad_output;
+  View grad_input;
+  View grad_residual;
+};
+
+class NormalizationKernels {
+ public:
+  virtual ~NormalizationKernels() = default;
+  virtual void run(const ChannelMoments& call) = 0;
+  virtual void run(const UpdateRunningMoments& call) = 0;
+  virtual void run(const Normalize& call) = 0;
+  virtual void run(const NormalizeBackwardSums& call) = 0;
+  virtual void run(const NormalizeBackwardInput& call) = 0;
+};
+
+}  // namespace coppice::kernel

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "tensor/backend/backend.h"
+
+namespace coppice {
+
+// A point in a stream's work. It may be recorded again and again; each wait means the latest
+// recording, and an event that was never recorded has been reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Blocks the host until the point is reached.
+  virtual void synchronize() = 0;
+};
+
+// An ordered queue of work on a device. Every kernel, copy and transfer goes through one, which is
+// what lets a step be recorded and replayed. A call may return before its work is done, so the
+// memory must stay valid until then, and a failure may surface at a later wait().
+// Only the thread that owns the runtime may use it.
+class Stream {
+ public:
+  using Task = std::function<void(Backend&)>;
+
+  virtual ~Stream() = default;
+
+  // The one launch point. On a host device the task is the work; elsewhere it queues the work.
+  virtual void submit(Task task) = 0;
+
+  template <class Call>
+  void launch(Call call) {
+    submit([call = std::move(call)](Backend& backend) { backend.run(call); });
+  }
+
+  virtual void upload(void* device_memory, const void* host_memory, int64_t bytes) = 0;
+  virtual void download(void* host_memory, const void* device_memory, int64_t bytes) = 0;
+
+  virtual void record(const std::shared_ptr<Event>& event) = 0;
+  // Later work on this stream starts only once the event is reached.
+  virtual void wait(const std::shared_ptr<Event>& event) = 0;
+  // Blocks the host until all work so far is done.
+  virtual void synchronize() = 0;
+};
+
+}  // namespace coppice

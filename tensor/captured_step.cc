@@ -1,0 +1,45 @@
+#include "tensor/captured_step.h"
+
+#include "base/error.h"
+#include "tensor/storage.h"
+
+namespace coppice {
+
+CapturedStep::CapturedStep(Runtime& runtime, const std::function<void()>& step)
+    : link_(runtime.link()), entry_(runtime.ledger().enter(Resource::kPlans)) {
+  runtime.forbid_in_capture("captures another");
+  runtime.device().begin_recording();
+  scope_ = std::make_unique<CaptureScope>(CaptureScope{runtime.allocator().open_pool()});
+  runtime.capture_ = scope_.get();
+  try {
+    step();
+    runtime.capture_ = nullptr;
+    recording_ = runtime.device().end_recording();
+  } catch (...) {
+    if (std::exchange(runtime.capture_, nullptr) != nullptr) {
+      close_quietly([&runtime] { runtime.device().end_recording(); });
+    }
+    close();
+    throw;
+  }
+}
+
+CapturedStep::~CapturedStep() {
+  close_quietly([this] { close(); });
+}
+
+void CapturedStep::replay() {
+  link_->get("a captured step").forbid_in_capture("replays another");
+  if (!recording_) fail("CapturedStep::replay: the step is closed");
+  recording_->replay();
+}
+
+void CapturedStep::close() {
+  recording_.reset();
+  if (scope_ && link_->is_open())
+    link_->get("a captured step").allocator().close_pool(scope_->pool);
+  scope_.reset();
+  entry_ = {};
+}
+
+}  // namespace coppice

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <unordered_set>
+
+#include "tensor/allocator.h"
+#include "tensor/runtime.h"
+
+namespace coppice {
+
+class Storage;
+
+// What a capture in progress gathers.
+struct CaptureScope {
+  Allocator::Pool pool;
+  // Tensors from before the capture that it uses. They must live for as long as it may replay.
+  std::unordered_set<std::shared_ptr<Storage>> borrowed;
+};
+
+// A block of device memory, shared by a tensor and its views.
+class Storage : public std::enable_shared_from_this<Storage> {
+ public:
+  Storage(Runtime& runtime, int64_t bytes, Purpose purpose);
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  Runtime& runtime() const { return link_->get("a tensor"); }
+  // The address, for work about to be launched.
+  std::byte* use();
+
+  int64_t version = 0;  // Counts changes in place.
+
+ private:
+  std::shared_ptr<const Runtime::Link> link_;
+  Allocator::Pool pool_;
+  std::byte* memory_;
+  Ledger::Entry entry_;
+};
+
+}  // namespace coppice

@@ -1,0 +1,16 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+coppice_library(
+    name = "support",
+    srcs = ["support.cc"],
+    hdrs = ["support.h"],
+    deps = [
+        "//tensor",
+        "//third_party:gtest",
+    ],
+)
