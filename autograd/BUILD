@@ -1,0 +1,27 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:autograd_and_above"])
+
+coppice_library(
+    name = "autograd",
+    srcs = [
+        "engine.cc",
+        "engine.h",
+        "leaf.cc",
+        "modes.cc",
+        "node.cc",
+        "random_state.cc",
+        "record_op.cc",
+        "variable.cc",
+    ],
+    hdrs = [
+        "hook.h",
+        "leaf.h",
+        "modes.h",
+        "node.h",
+        "random_state.h",
+        "record_op.h",
+        "variable.h",
+    ],
+    deps = ["//tensor"],
+)

@@ -1,0 +1,92 @@
+#include "autograd/engine.h"
+
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "autograd/modes.h"
+#include "base/error.h"
+
+namespace coppice {
+namespace {
+
+struct Inbox {
+  int awaited = 0;  // Uses of the node's value that backward has not passed yet.
+  Tensor sum;
+};
+
+using Inboxes = std::unordered_map<const Node*, Inbox>;
+
+Inboxes count_uses(const Node& root) {
+  Inboxes inboxes;
+  std::vector<const Node*> unvisited = {&root};
+  while (!unvisited.empty()) {
+    const Node* node = unvisited.back();
+    unvisited.pop_back();
+    for (const auto& input : node->inputs) {
+      if (input && inboxes[input.get()].awaited++ == 0) unvisited.push_back(input.get());
+    }
+  }
+  return inboxes;
+}
+
+Tensor fit_to(const Node& node, const Tensor& grad, const char* sender) {
+  if (grad.shape() != node.shape) {
+    fail(sender, ": gave a gradient of shape ", grad.shape(), " for a value of shape ", node.shape);
+  }
+  return grad.to(node.dtype);
+}
+
+bool may_overwrite(const Tensor& tensor) {
+  return tensor.is_sole_owner() && tensor.is_contiguous(tensor.preferred_layout());
+}
+
+void accumulate(Tensor& sum, Tensor grad) {
+  if (!sum.is_defined()) {
+    sum = std::move(grad);
+    return;
+  }
+  if (!may_overwrite(sum)) std::swap(sum, grad);
+  if (!may_overwrite(sum)) sum = sum.clone();
+  sum.add_in_place(grad);
+}
+
+// A node that no gradient reached passes none on.
+std::vector<Tensor> run_node(Node& node, Tensor grad) {
+  if (!grad.is_defined()) return std::vector<Tensor>(node.inputs.size());
+  for (const auto& hook : node.gradient_hooks.live()) {
+    grad = fit_to(node, (*hook)(grad), "on_gradient");
+  }
+  return node.backward(grad);
+}
+
+}  // namespace
+
+void run_backward(const std::shared_ptr<Node>& root, const Tensor& seed) {
+  const NoGrad no_grad(seed.runtime());
+  const Autocast no_autocast(seed.runtime(), DType::kFloat32);
+  Inboxes inboxes = count_uses(*root);
+  inboxes[root.get()].sum = fit_to(*root, seed, "backward");
+
+  std::vector<Node*> ready = {root.get()};
+  std::vector<Node*> ready_leaves;
+  while (!ready.empty() || !ready_leaves.empty()) {
+    // Leaves go first: the sooner a parameter has its gradient, the sooner DDP can send it.
+    std::vector<Node*>& next = ready_leaves.empty() ? ready : ready_leaves;
+    Node& node = *next.back();
+    next.pop_back();
+    std::vector<Tensor> grads = run_node(node, std::exchange(inboxes[&node].sum, {}));
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Node* input = node.inputs[i].get();
+      if (input == nullptr) continue;
+      Inbox& inbox = inboxes[input];
+      if (grads[i].is_defined()) {
+        Tensor grad = fit_to(*input, std::exchange(grads[i], {}), node.name);
+        accumulate(inbox.sum, std::move(grad));
+      }
+      if (--inbox.awaited == 0) (input->inputs.empty() ? ready_leaves : ready).push_back(input);
+    }
+  }
+}
+
+}  // namespace coppice

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "autograd/node.h"
+
+namespace coppice {
+
+// Where the tape ends and gradients accumulate.
+class Leaf final : public Node {
+ public:
+  Leaf(const Shape& value_shape, DType value_dtype, Layout layout)
+      : Node("leaf", value_shape, value_dtype), layout_(layout) {}
+
+  std::vector<Tensor> backward(const Tensor& grad) override;
+
+  // Undefined until a gradient arrives.
+  Tensor grad() const { return has_grad ? buffer : Tensor(); }
+
+  // Where the gradient is kept: allocated when the first arrives, unless someone set it before.
+  Tensor buffer;
+  // Clearing this is all that zeroing takes, because the next gradient then overwrites the buffer.
+  bool has_grad = false;
+  HookList<void()> accumulated_hooks;
+
+ private:
+  Layout layout_;
+};
+
+}  // namespace coppice

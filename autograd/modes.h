@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tensor/tensor.h"
+
+// Scopes that change how ops run on one runtime. They nest.
+namespace coppice {
+
+// Receives each tensor that an op saves for backward, and returns what will give it back: it may
+// keep it, move it elsewhere, or recompute it.
+using PackHook = std::function<std::function<Tensor()>(const Tensor&)>;
+
+struct AutogradModes {
+  bool records = true;
+  bool casts_to_bf16 = false;
+  PackHook pack;
+};
+
+// Restores the modes that it found.
+class ModeScope {
+ public:
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+
+ protected:
+  explicit ModeScope(Runtime& runtime);
+  ~ModeScope();
+
+ private:
+  std::shared_ptr<const Runtime::Link> link_;
+  AutogradModes outer_;
+};
+
+// Ops record nothing, and so keep no activations.
+class NoGrad : ModeScope {
+ public:
+  explicit NoGrad(Runtime& runtime);
+};
+
+// With kBFloat16, convolutions and matrix products take bf16 inputs and give bf16 results, while
+// their sums, norm statistics, softmax, losses and parameter gradients stay fp32. kFloat32 turns
+// it off. fp64 is never cast.
+class Autocast : ModeScope {
+ public:
+  Autocast(Runtime& runtime, DType precision);
+};
+
+class SavedTensorHook : ModeScope {
+ public:
+  SavedTensorHook(Runtime& runtime, PackHook pack);
+};
+
+// The dtype in which a convolution or matrix product of `dtype` runs now.
+DType autocast_dtype(Runtime& runtime, DType dtype);
+
+}  // namespace coppice

@@ -1,0 +1,20 @@
+#include "autograd/random_state.h"
+
+namespace coppice {
+
+void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
+  // fill() takes a double, which holds 53 bits exactly, and unlike an upload it does not wait.
+  position(runtime).select(0, 0).fill(static_cast<double>(key.bits() >> 11));
+  position_.select(0, 1).fill(static_cast<double>(first_sample));
+  draws_ = 0;
+}
+
+const Tensor& RandomState::position(Runtime& runtime) {
+  if (!position_.is_defined()) {
+    runtime.forbid_in_capture("is the first to draw random numbers");
+    position_ = Tensor::zeros(runtime, {2}, {.dtype = DType::kInt64});
+  }
+  return position_;
+}
+
+}  // namespace coppice

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "tensor/random.h"
+#include "tensor/tensor.h"
+
+namespace coppice {
+
+// Where random ops such as dropout take their numbers from: runtime.state<RandomState>().
+// A sample's numbers depend on its place in the epoch, and not on the rank that holds it.
+class RandomState {
+ public:
+  // Call before each forward pass. `key` stands for the seed, level and epoch, and `first_sample`
+  // is the place of the batch's first row in the epoch's global order.
+  void seek(Runtime& runtime, RandomKey key, int64_t first_sample);
+
+  // int64 [2], for kernel::Dropout. It is on the device, so that a replayed step sees a new seek().
+  const Tensor& position(Runtime& runtime);
+
+  // Differs by layer, and for each use since the last seek().
+  uint64_t next_key(std::string_view layer) { return RandomKey(draws_++).with(layer).bits(); }
+
+ private:
+  Tensor position_;
+  uint64_t draws_ = 0;
+};
+
+}  // namespace coppice

@@ -1,0 +1,36 @@
+#include "autograd/variable.h"
+
+#include "autograd/engine.h"
+#include "autograd/leaf.h"
+#include "base/error.h"
+
+namespace coppice {
+
+Variable Variable::leaf(Tensor value) {
+  if (!is_floating(value.dtype())) fail("leaf: a ", value.dtype(), " tensor has no gradient");
+  auto node = std::make_shared<Leaf>(value.shape(), value.dtype(), value.preferred_layout());
+  return {std::move(value), std::move(node)};
+}
+
+Tensor Variable::grad() const {
+  const auto* leaf = dynamic_cast<const Leaf*>(node_.get());
+  if (leaf == nullptr) fail("grad: only a leaf keeps its gradient. Use on_gradient() for others.");
+  return leaf->grad();
+}
+
+void Variable::backward(const Tensor& seed) const {
+  if (!requires_grad()) {
+    fail("backward: this variable depends on no parameter or leaf, or was computed under NoGrad");
+  }
+  if (!seed.is_defined() && value_.count() != 1) {
+    fail("backward: shape ", shape(), " has more than one element. Reduce it, or pass a seed.");
+  }
+  run_backward(node_, seed.is_defined() ? seed : Tensor::full(runtime(), shape(), 1, {dtype()}));
+}
+
+Hook Variable::on_gradient(std::function<Tensor(const Tensor&)> hook) const {
+  if (!requires_grad()) fail("on_gradient: this variable has no gradient");
+  return node_->gradient_hooks.add(std::move(hook));
+}
+
+}  // namespace coppice

@@ -1,0 +1,21 @@
+#include "nn/initializer.h"
+
+#include <cmath>
+
+namespace coppice::nn {
+
+Initializer Initializer::for_fan_in(int64_t fan_in) {
+  return uniform(fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0);
+}
+
+std::vector<float> Initializer::draw(RandomKey key, int64_t begin, int64_t end) const {
+  std::vector<float> values(end - begin, scale_);
+  if (kind_ == Kind::kConstant) return values;
+  for (int64_t index = begin; index < end; ++index) {
+    Random random(key, index);
+    values[index - begin] *= kind_ == Kind::kNormal ? random.normal() : 2 * random.uniform() - 1;
+  }
+  return values;
+}
+
+}  // namespace coppice::nn

@@ -1,0 +1,152 @@
+#include "nn/module.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace coppice::nn {
+namespace {
+
+// True the first time that it meets a parameter.
+bool note_first_sight(std::vector<Parameter>& seen, const Parameter& parameter) {
+  if (std::ranges::find(seen, parameter) != seen.end()) return false;
+  seen.push_back(parameter);
+  return true;
+}
+
+std::vector<std::string> differences(const NamedTensors& model, const NamedTensors& state) {
+  std::vector<std::string> found;
+  for (const auto& [name, tensor] : model) {
+    const auto given = state.find(name);
+    if (given == state.end()) {
+      found.push_back(concat_text(name, " is missing"));
+    } else if (given->second.shape() != tensor.shape()) {
+      found.push_back(concat_text(name, " is ", given->second.shape(), " where the model has ",
+                                  tensor.shape()));
+    }
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!model.contains(name)) found.push_back(concat_text(name, " is not in the model"));
+  }
+  return found;
+}
+
+}  // namespace
+
+const Tensor& Buffer::value() const {
+  if (!value_->is_defined()) fail("a buffer has no values yet. Call initialize() on the model.");
+  return *value_;
+}
+
+Variable Module::forward(const Variable&) {
+  fail("this module does not define forward(const Variable&)");
+}
+
+void Module::initialize(Runtime& runtime, uint64_t seed, DType dtype) {
+  if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
+    fail("initialize: parameters are fp32 or fp64, not ", dtype, ". For bf16, use Autocast.");
+  }
+  assign_paths("");
+  std::vector<Parameter> seen;
+  visit("", [&](const std::string& prefix, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_) {
+      if (!note_first_sight(seen, parameter)) continue;
+      parameter.initialize(runtime, prefix + name, seed, dtype);
+    }
+    for (const BufferEntry& entry : module.buffers_) {
+      Tensor& value = *entry.buffer.value_;
+      if (!value.is_defined()) {
+        value = Tensor::empty(runtime, entry.shape,
+                              {.dtype = is_floating(entry.dtype) ? dtype : entry.dtype,
+                               .purpose = Purpose::kParameters});
+      }
+      value.fill(entry.initial_value);
+    }
+  });
+}
+
+std::vector<Parameter> Module::parameters() const {
+  std::vector<Parameter> all;
+  visit("", [&](const std::string&, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_) note_first_sight(all, parameter);
+  });
+  return all;
+}
+
+NamedTensors Module::buffers() const {
+  NamedTensors all;
+  visit("", [&](const std::string& prefix, const Module& module) {
+    for (const BufferEntry& entry : module.buffers_)
+      all[prefix + entry.name] = entry.buffer.value();
+  });
+  return all;
+}
+
+NamedTensors Module::state_dict() const {
+  NamedTensors state = buffers();
+  visit("", [&](const std::string& prefix, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_)
+      state[prefix + name] = parameter.value();
+  });
+  return state;
+}
+
+void Module::load_state_dict(const NamedTensors& state, const std::string& source) {
+  constexpr size_t kMostListed = 4;
+  const NamedTensors own = state_dict();
+  if (std::vector<std::string> found = differences(own, state); !found.empty()) {
+    if (const size_t count = found.size(); count > kMostListed) {
+      found.resize(kMostListed);
+      found.push_back(concat_text("and ", count - kMostListed, " more"));
+    }
+    refuse_input(source, ": does not fit the model: ", join(found, "; "),
+                 ". Use the model and the data that it was made with.");
+  }
+  for (const auto& [name, tensor] : own) tensor.copy_from(state.at(name));
+  for (const Parameter& parameter : parameters()) {
+    if (parameter.mask().is_defined()) parameter.set_mask(parameter.mask());
+  }
+}
+
+void Module::train(bool training) {
+  training_ = training;
+  for (const auto& [name, child] : children_) child->train(training);
+}
+
+Module& Module::add_child(std::string name, std::unique_ptr<Module> child) {
+  if (!child) fail("add_child: '", name, "' is null");
+  claim(name);
+  return *children_.emplace_back(std::move(name), std::move(child)).second;
+}
+
+Parameter Module::add_parameter(std::string name, Parameter parameter) {
+  claim(name);
+  return parameters_.emplace_back(std::move(name), std::move(parameter)).second;
+}
+
+Buffer Module::add_buffer(std::string name, const Shape& shape, double value, DType dtype) {
+  claim(name);
+  buffers_.push_back({std::move(name), Buffer(), shape, value, dtype});
+  return buffers_.back().buffer;
+}
+
+void Module::claim(const std::string& name) {
+  if (name.empty() || name.find('.') != std::string::npos) {
+    fail("Module: '", name, "' cannot be a name: it must not be empty or hold a dot");
+  }
+  if (std::ranges::find(names_, name) != names_.end()) fail("Module: '", name, "' is added twice");
+  names_.push_back(name);
+}
+
+void Module::visit(const std::string& prefix,
+                   const std::function<void(const std::string&, const Module&)>& visitor) const {
+  visitor(prefix, *this);
+  for (const auto& [name, child] : children_) child->visit(prefix + name + '.', visitor);
+}
+
+void Module::assign_paths(const std::string& prefix) {
+  path_ = prefix;
+  for (const auto& [name, child] : children_) child->assign_paths(prefix + name + '.');
+}
+
+}  // namespace coppice::nn

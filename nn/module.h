@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "nn/parameter.h"
+#include "tensor/named_tensors.h"
+
+namespace coppice::nn {
+
+// State that is saved with a model but not trained, such as running statistics. Like a Parameter it
+// is a handle, and has no memory until Module::initialize().
+class Buffer {
+ public:
+  const Tensor& value() const;
+
+ private:
+  friend class Module;
+  std::shared_ptr<Tensor> value_ = std::make_shared<Tensor>();
+};
+
+// A layer or a model: a tree of named children, parameters and buffers. A constructor only declares
+// them; initialize() on the root gives them memory and values.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  // A module with other inputs or outputs declares methods of its own instead.
+  virtual Variable forward(const Variable& input);
+  Variable operator()(const Variable& input) { return forward(input); }
+
+  // Calling it again draws new values in place. `dtype` is fp32, or fp64 for checks.
+  void initialize(Runtime& runtime, uint64_t seed, DType dtype = DType::kFloat32);
+
+  // In order of declaration, children included. A shared parameter appears once.
+  std::vector<Parameter> parameters() const;
+  NamedTensors buffers() const;
+  // Parameters and buffers under PyTorch's names. The tensors are the live ones, not copies.
+  NamedTensors state_dict() const;
+  // Copies values in, converting the dtype. If a name or shape differs, it changes nothing and
+  // throws an InputError that starts with `source`.
+  void load_state_dict(const NamedTensors& state, const std::string& source = "state dict");
+
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+
+ protected:
+  // Builds a child that this module owns.
+  template <class Child, class... Arguments>
+  Child& add(std::string name, Arguments&&... arguments) {
+    auto child = std::make_unique<Child>(std::forward<Arguments>(arguments)...);
+    Child& added = *child;
+    add_child(std::move(name), std::move(child));
+    return added;
+  }
+  Module& add_child(std::string name, std::unique_ptr<Module> child);
+  Parameter add_parameter(std::string name, Parameter parameter);
+  // A floating buffer takes the dtype given to initialize().
+  Buffer add_buffer(std::string name, const Shape& shape, double value,
+                    DType dtype = DType::kFloat32);
+
+  // The prefix of this module's names, such as "layer1.0.", once it is initialised.
+  const std::string& path() const { return path_; }
+
+ private:
+  struct BufferEntry {
+    std::string name;
+    Buffer buffer;
+    Shape shape;
+    double initial_value;
+    DType dtype;
+  };
+
+  void claim(const std::string& name);
+  void visit(const std::string& prefix,
+             const std::function<void(const std::string&, const Module&)>& visitor) const;
+  void assign_paths(const std::string& prefix);
+
+  std::vector<std::string> names_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  std::vector<std::pair<std::string, Parameter>> parameters_;
+  std::vector<BufferEntry> buffers_;
+  std::string path_;
+  bool training_ = true;
+};
+
+}  // namespace coppice::nn

@@ -1,0 +1,119 @@
+#include "nn/parameter.h"
+
+#include <utility>
+
+#include "autograd/leaf.h"
+#include "base/error.h"
+
+namespace coppice::nn {
+namespace {
+
+constexpr Layout kLayout = Layout::kChannelsLast;
+
+}  // namespace
+
+struct Parameter::State {
+  Shape shape;
+  Initializer initializer;
+  Prunable prunable;
+  std::string name;
+  Tensor value;
+  Tensor mask;
+  std::shared_ptr<Leaf> leaf;
+};
+
+Parameter::Parameter(const Shape& shape, Initializer initializer, Prunable prunable)
+    : state_(std::make_shared<State>(State{shape, initializer, prunable})) {}
+
+const std::string& Parameter::name() const { return state_->name; }
+
+const Shape& Parameter::shape() const { return state_->shape; }
+
+bool Parameter::is_prunable() const { return state_->prunable == Prunable::kYes; }
+
+Parameter::State& Parameter::initialized() const {
+  if (!state_->leaf) {
+    fail("a parameter of shape ", shape(), " has no values yet. Register it and its module with ",
+         "add_parameter() and add(), and call initialize() on the model.");
+  }
+  return *state_;
+}
+
+const Tensor& Parameter::value() const {
+  if (!initialized().value.is_defined()) fail(name(), ": its value is released");
+  return state_->value;
+}
+
+Parameter::operator Variable() const { return {value(), state_->leaf}; }
+
+Tensor Parameter::grad() const { return initialized().leaf->grad(); }
+
+void Parameter::zero_grad() const { initialized().leaf->has_grad = false; }
+
+const Tensor& Parameter::mask() const { return state_->mask; }
+
+void Parameter::set_mask(const Tensor& mask) const {
+  const Tensor& weights = value();
+  if (mask.shape() != shape() || mask.dtype() != DType::kBool) {
+    fail("set_mask: ", name(), " needs bool ", shape(), ", not ", mask.dtype(), ' ', mask.shape());
+  }
+  Runtime& runtime = weights.runtime();
+  if (!state_->mask.is_defined()) {
+    state_->mask = Tensor::empty(runtime, shape(), {DType::kBool, kLayout, Purpose::kMasks});
+  }
+  state_->mask.copy_from(mask);
+  const Tensor zero = Tensor::zeros(runtime, {}, {weights.dtype()}).expand(shape());
+  runtime.launch(
+      kernel::Select{.condition = state_->mask, .a = weights, .b = zero, .output = weights});
+  weights.mark_changed();
+}
+
+void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const {
+  State& state = *state_;
+  if (!state.leaf) {
+    state.value = Tensor::empty(runtime, shape(), {dtype, kLayout, Purpose::kParameters});
+    state.leaf = std::make_shared<Leaf>(shape(), dtype, kLayout);
+  } else if (&value().runtime() != &runtime || value().dtype() != dtype) {
+    fail("initialize: ", state.name, " already has another runtime or dtype. Build a new model.");
+  }
+  state.name = std::move(name);
+  const RandomKey key = RandomKey(seed).with("initialize").with(state.name);
+  const int64_t count = shape().count();
+  state.value.flat().copy_from(
+      Tensor::from(runtime, {count}, state.initializer.draw(key, 0, count)));
+  if (state.mask.is_defined()) set_mask(state.mask);
+}
+
+Tensor Parameter::shaped(const char* op, const Tensor& slice) const {
+  const DType dtype = initialized().leaf->dtype;
+  if (slice.shape() != Shape{shape().count()} || slice.dtype() != dtype) {
+    fail(op, ": ", name(), " is ", dtype, ' ', shape(), ", which ", slice.dtype(), ' ',
+         slice.shape(), " cannot hold");
+  }
+  return slice.unflatten(shape(), kLayout);
+}
+
+void Parameter::bind_value(const Tensor& slice) const {
+  const Tensor home = shaped("bind_value", slice);
+  if (state_->value.is_defined()) home.copy_from(state_->value);
+  state_->value = home;
+}
+
+void Parameter::release() const { initialized().value = {}; }
+
+void Parameter::bind_grad(const Tensor& slice) const {
+  initialized().leaf->buffer = slice.is_defined() ? shaped("bind_grad", slice) : Tensor();
+  zero_grad();
+}
+
+void Parameter::mark_grad_present() const {
+  Leaf& leaf = *initialized().leaf;
+  if (!leaf.buffer.is_defined()) fail("mark_grad_present: ", name(), " has no gradient buffer");
+  leaf.has_grad = true;
+}
+
+Hook Parameter::on_grad_ready(std::function<void()> hook) const {
+  return initialized().leaf->accumulated_hooks.add(std::move(hook));
+}
+
+}  // namespace coppice::nn

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "autograd/variable.h"
+#include "nn/initializer.h"
+
+namespace coppice::nn {
+
+enum class Prunable { kNo, kYes };
+
+// A named handle to trainable values: copies refer to the same parameter. It has no name and no
+// memory until Module::initialize(). Its value, gradient and mask are contiguous and channels-last,
+// so their flat() views line up element for element.
+class Parameter {
+ public:
+  Parameter(const Shape& shape, Initializer initializer, Prunable prunable = Prunable::kNo);
+
+  // The path from the model's root, as in PyTorch: "layer1.0.conv1.weight".
+  const std::string& name() const;
+  const Shape& shape() const;
+  bool is_prunable() const;
+  bool operator==(const Parameter&) const = default;
+
+  const Tensor& value() const;
+  // So that a parameter can be passed to any op.
+  operator Variable() const;
+
+  // Undefined if backward has not reached this parameter since zero_grad().
+  Tensor grad() const;
+  void zero_grad() const;
+
+  // A bool tensor, false where the weight is pruned; undefined until the first set_mask().
+  const Tensor& mask() const;
+  // Copies the mask, and zeroes the weights that it prunes. Optimisers keep them at zero.
+  void set_mask(const Tensor& mask) const;
+
+  // The rest is for DDP and its like.
+
+  // Names the parameter and draws its values, from the seed and the name alone.
+  void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
+  // Makes `slice`, a flat tensor of the same length and dtype, the home of the value. It takes
+  // over the present values, or after release() supplies them.
+  void bind_value(const Tensor& slice) const;
+  // Frees the value until the next bind_value().
+  void release() const;
+  // Makes `slice` the home of the gradient, or with an undefined one, gives that home up. Any
+  // present gradient is dropped.
+  void bind_grad(const Tensor& slice) const;
+  // Declares that the gradient's home holds a gradient, which other ranks supplied, say.
+  void mark_grad_present() const;
+  // Calls `hook` in each backward pass that reaches this parameter, once its gradient is complete.
+  [[nodiscard]] Hook on_grad_ready(std::function<void()> hook) const;
+
+ private:
+  struct State;
+  State& initialized() const;
+  Tensor shaped(const char* op, const Tensor& slice) const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace coppice::nn
