@@ -44,3 +44,17 @@ coppice_library(
         "//tensor/backend",
     ],
 )
+
+coppice_library(
+    name = "safetensors",
+    srcs = [
+        "safetensors.cc",
+        "safetensors_header.cc",
+        "safetensors_header.h",
+    ],
+    hdrs = ["safetensors.h"],
+    deps = [
+        ":tensor",
+        "//third_party:json",
+    ],
+)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensor/dtype.h"
+#include "tensor/safetensors.h"
+#include "tensor/shape.h"
+
+namespace coppice {
+
+// A safetensors file is a little-endian 64-bit length, a JSON header of that length, and then the
+// tensors' elements, with no gaps.
+
+struct StoredType {
+  std::string_view name;
+  int64_t size;
+  DType dtype;  // What it is loaded as. If this is larger than `size`, the elements are widened.
+};
+
+const StoredType& stored_type_of(DType dtype);
+
+struct StoredTensor {
+  std::string name;
+  StoredType type;
+  Shape shape;
+  int64_t begin = 0;  // In bytes from the end of the header.
+  int64_t end = 0;
+};
+
+// The length and the JSON, padded so that the elements start at a multiple of 8 bytes.
+std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
+                                      SafetensorsMetadata metadata);
+
+struct SafetensorsContent {
+  std::vector<StoredTensor> tensors;
+  std::string_view elements;  // Points into the file.
+};
+
+// On return, the tensors are known to cover `elements` exactly. `path` is for messages.
+SafetensorsContent parse_safetensors(const std::string& path, std::string_view file);
+
+}  // namespace coppice
