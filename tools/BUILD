@@ -1,1 +1,42 @@
+load(":cuda.bzl", "bool_setting", "list_setting")
+
 exports_files(["defs.bzl"])
+
+# --config=cuda sets this.
+bool_setting(
+    name = "cuda",
+    build_setting_default = False,
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
+    name = "with_cuda",
+    flag_values = {":cuda": "true"},
+    visibility = ["//visibility:public"],
+)
+
+# For a quicker build, name only your card: --//tools:cuda_architectures=sm_90
+list_setting(
+    name = "cuda_architectures",
+    build_setting_default = [
+        "sm_75",
+        "sm_80",
+        "sm_90",
+    ],
+    visibility = ["//visibility:public"],
+)
+
+# No platform has this value, so Bazel skips the targets that ask for it, and names it as the cause.
+constraint_setting(name = "skipped_because")
+
+constraint_value(
+    name = "needs_config_cuda",
+    constraint_setting = ":skipped_because",
+    visibility = ["//visibility:public"],
+)
+
+constraint_value(
+    name = "needs_cuda_toolkit",
+    constraint_setting = ":skipped_because",
+    visibility = ["//visibility:public"],
+)
