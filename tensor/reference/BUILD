@@ -1,0 +1,32 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:tensor_and_above"])
+
+coppice_library(
+    name = "reference",
+    srcs = [
+        "convolution.cc",
+        "elements.cc",
+        "elements.h",
+        "elementwise.cc",
+        "families.h",
+        "indexing.cc",
+        "matmul.cc",
+        "normalization.cc",
+        "optimizer.cc",
+        "pooling.cc",
+        "reduction.cc",
+        "reference.cc",
+        "table.cc",
+        "table.h",
+        "windows.h",
+    ],
+    hdrs = ["reference.h"],
+    deps = [
+        "//tensor",
+        "//tensor/backend",
+        "//tensor/backend:host_device",
+        "//tensor/backend:kernel_support",
+        "//third_party:eigen",
+    ],
+)

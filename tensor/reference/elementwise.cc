@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "tensor/backend/scalar_math.h"
+#include "tensor/reference/elements.h"
+#include "tensor/reference/families.h"
+
+namespace coppice::reference {
+namespace {
+
+using kernel::BinaryOp;
+using kernel::CompareOp;
+using kernel::UnaryOp;
+
+double unary(UnaryOp op, double x, double alpha) {
+  switch (op) {
+    case UnaryOp::kAbs: return std::abs(x);
+    case UnaryOp::kExp: return std::exp(x);
+    case UnaryOp::kLog: return std::log(x);
+    case UnaryOp::kSqrt: return std::sqrt(x);
+    case UnaryOp::kTanh: return std::tanh(x);
+    case UnaryOp::kSigmoid: return 1 / (1 + std::exp(-x));
+    case UnaryOp::kRelu: return x < 0 ? 0 : x;
+    case UnaryOp::kLeakyRelu: return x > 0 ? x : alpha * x;
+    case UnaryOp::kPow: return std::pow(x, alpha);
+    case UnaryOp::kScale: return alpha * x;
+    case UnaryOp::kShift: break;
+  }
+  return x + alpha;
+}
+
+double unary_backward(UnaryOp op, double grad, double saved, double alpha) {
+  const double x = saved;  // Each op reads only the one that saves_output() gives it.
+  const double y = saved;
+  switch (op) {
+    case UnaryOp::kAbs: return x == 0 ? 0 : (x < 0 ? -grad : grad);
+    case UnaryOp::kExp: return grad * y;
+    case UnaryOp::kLog: return grad / x;
+    case UnaryOp::kSqrt: return 0.5 * grad / y;
+    case UnaryOp::kTanh: return grad * (1 - y) * (1 + y);
+    case UnaryOp::kSigmoid: return grad * (1 - y) * y;
+    case UnaryOp::kRelu: return y <= 0 ? 0 : grad;
+    case UnaryOp::kLeakyRelu: return x > 0 ? grad : alpha * grad;
+    case UnaryOp::kPow: return alpha == 0 ? 0 : alpha * std::pow(x, alpha - 1) * grad;
+    case UnaryOp::kScale: return alpha * grad;
+    case UnaryOp::kShift: break;
+  }
+  return grad;
+}
+
+template <class T>
+T binary(BinaryOp op, T a, T b) {
+  switch (op) {
+    case BinaryOp::kAdd: return a + b;
+    case BinaryOp::kSubtract: return a - b;
+    case BinaryOp::kMultiply: return a * b;
+    case BinaryOp::kDivide: return a / b;
+    // Given a NaN, std::max and std::min return their first argument.
+    case BinaryOp::kMaximum: return std::isnan(b) ? b : std::max(a, b);
+    case BinaryOp::kMinimum: break;
+  }
+  return std::isnan(b) ? b : std::min(a, b);
+}
+
+template <class T>
+void run_binary(const kernel::Binary& call) {
+  std::vector<T> a = read<T>(call.a);
+  const std::vector<T> b = read<T>(call.b);
+  for (size_t i = 0; i < a.size(); ++i) a[i] = binary(call.op, a[i], b[i]);
+  write(call.output, std::move(a));
+}
+
+template <class T>
+void run_compare(const kernel::Compare& call) {
+  const std::vector<T> a = read<T>(call.a);
+  const std::vector<T> b = read<T>(call.b);
+  std::vector<int64_t> holds(a.size());
+  for (size_t i = 0; i < a.size(); ++i) {
+    holds[i] = (call.op != CompareOp::kEqual && a[i] < b[i]) ||
+               (call.op != CompareOp::kLess && a[i] == b[i]);
+  }
+  write(call.output, std::move(holds));
+}
+
+class Elementwise final : public kernel::ElementwiseKernels {
+  void run(const kernel::Copy& call) override { convert(call.input, call.output); }
+
+  void run(const kernel::Fill& call) override {
+    write(call.output, std::vector<double>(call.output.count(), call.value));
+  }
+
+  void run(const kernel::Unary& call) override {
+    std::vector<double> values = read<double>(call.input);
+    for (double& value : values) value = unary(call.op, value, call.alpha);
+    write(call.output, std::move(values));
+  }
+
+  void run(const kernel::UnaryBackward& call) override {
+    std::vector<double> grad = read<double>(call.grad_output);
+    const std::vector<double> saved = read<double>(call.saved);
+    for (size_t i = 0; i < grad.size(); ++i) {
+      grad[i] = unary_backward(call.op, grad[i], saved[i], call.alpha);
+    }
+    write(call.grad_input, std::move(grad));
+  }
+
+  void run(const kernel::Binary& call) override {
+    is_floating(call.a.dtype) ? run_binary<double>(call) : run_binary<int64_t>(call);
+  }
+
+  void run(const kernel::Compare& call) override {
+    is_floating(call.a.dtype) ? run_compare<double>(call) : run_compare<int64_t>(call);
+  }
+
+  void run(const kernel::Select& call) override {
+    const std::vector<int64_t> condition = read<int64_t>(call.condition);
+    const std::vector<int64_t> a = offsets_of(call.a);
+    const std::vector<int64_t> b = offsets_of(call.b);
+    const std::vector<int64_t> output = offsets_of(call.output);
+    for (size_t i = 0; i < output.size(); ++i) {
+      if (condition[i] != 0) {
+        copy_element(call.a, a[i], call.output, output[i]);
+      } else {
+        copy_element(call.b, b[i], call.output, output[i]);
+      }
+    }
+  }
+
+  void run(const kernel::Dropout& call) override {
+    const std::vector<int64_t> position = read<int64_t>(dense(call.position));
+    const uint64_t key = derive_key(position[0], call.layer_key);
+    const int64_t features = call.input.shape[1];
+    std::vector<double> values = read<double>(dense(call.input));
+    for (int64_t i = 0; i < call.input.count(); ++i) {
+      const bool kept = scalar::dropout_keeps(key, position[1] + i / features, i % features,
+                                              static_cast<float>(call.probability));
+      values[i] = kept ? values[i] / (1 - call.probability) : 0;
+    }
+    write(dense(call.output), std::move(values));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::ElementwiseKernels> make_elementwise() {
+  return std::make_unique<Elementwise>();
+}
+
+}  // namespace coppice::reference
