@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "tensor/backend/backend.h"
+#include "tensor/cpu/loops.h"
+#include "tensor/cpu/scratch.h"
+#include "tensor/cpu/thread_pool.h"
+#include "tensor/reference/reference.h"
+
+namespace coppice::cpu {
+
+// Enough work to be worth handing to another thread.
+inline constexpr int64_t kTileElements = 32768;
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+// fp64 and integer arithmetic are left to the reference back end.
+constexpr bool is_tuned(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kBFloat16;
+}
+
+// What the kernels of one stream share.
+struct Context {
+  Context(const Ledger& runtime_ledger, int threads, const Loops& chosen_loops)
+      : ledger(runtime_ledger), loops(chosen_loops), pool(ledger, threads) {
+    for (int worker = 0; worker < threads; ++worker) worker_scratch.emplace_back(ledger);
+  }
+
+  // Calls body(begin, end) for consecutive ranges of `step` items that cover [0, count).
+  template <class Body>
+  void for_each_range(int64_t count, int64_t step, const Body& body) {
+    step = std::max<int64_t>(step, 1);
+    pool.for_each(divide_up(count, step), [&](int64_t tile, int) {
+      body(tile * step, std::min(count, (tile + 1) * step));
+    });
+  }
+
+  // Gives every worker this much, so that which of them takes which tile never allocates.
+  void reserve_for_workers(int64_t floats) {
+    for (Scratch& scratch : worker_scratch) scratch.get<float>(floats);
+  }
+
+  Ledger ledger;
+  const Loops& loops;
+  Backend reference = reference_backend();
+  Scratch operand_scratch{ledger};  // Widened or repacked inputs, which all tiles read.
+  Scratch partial_scratch{ledger};  // Each tile's share of a sum.
+  std::vector<Scratch> worker_scratch;
+  ThreadPool pool;
+};
+
+}  // namespace coppice::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tensor/backend/scalar_math.h"
+#include "tensor/bfloat16.h"
+
+namespace coppice::cpu {
+
+// Per-element coefficients of batch norm: y = (x - mean) * scale + shift.
+struct NormCoefficients {
+  const float* mean;
+  const float* scale;
+  const float* shift;
+  const float* slope;  // Backward only: dx = g * scale + (x - mean) * slope + shift.
+};
+
+// The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
+// instruction set. Pointers marked optional may be null.
+struct Loops {
+  void (*widen)(const BFloat16* x, float* y, int64_t n);
+  void (*narrow)(const float* x, BFloat16* y, int64_t n);
+
+  void (*unary)(kernel::UnaryOp op, float alpha, const float* x, float* y, int64_t n);
+  void (*unary_backward)(kernel::UnaryOp op, float alpha, const float* dy, const float* saved,
+                         float* dx, int64_t n);
+  void (*binary)(kernel::BinaryOp op, const float* a, const float* b, float* y, int64_t n);
+  // sum += x * scale
+  void (*accumulate)(const float* x, float scale, float* sum, int64_t n);
+
+  // With d = x - pivot: sum += d, and squares += d * d.
+  void (*accumulate_moments)(const float* x, const float* pivot, float* sum, float* squares,
+                             int64_t n);
+  void (*normalize)(NormCoefficients k, const float* x, const float* optional_residual, bool relu,
+                    float* y, int64_t n);
+  // sum += g, and products += g * (x - mean).
+  void (*accumulate_norm_grads)(const float* mean, const float* x,
+                                const float* optional_relu_output, const float* dy, float* sum,
+                                float* products, int64_t n);
+  void (*normalize_backward)(NormCoefficients k, const float* x, const float* optional_relu_output,
+                             const float* dy, float* dx, float* optional_dresidual, int64_t n);
+
+  // Where x beats best, takes it and notes `place`.
+  void (*keep_larger)(const float* x, uint8_t place, float* best, uint8_t* winner, int64_t n);
+  // sum += dy where winner == place.
+  void (*accumulate_winners)(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
+                             int64_t n);
+
+  void (*sgd)(scalar::SgdRule<float> rule, const float* grad, const bool* optional_mask,
+              float* weight, float* optional_velocity, int64_t n);
+  void (*adam)(scalar::AdamRule<float> rule, const float* grad, const bool* optional_mask,
+               float* weight, float* mean, float* square, int64_t n);
+};
+
+namespace sse2 {
+const Loops& loops();
+}
+namespace avx2 {
+const Loops& loops();
+}
+namespace avx512 {
+const Loops& loops();
+}
+
+}  // namespace coppice::cpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "base/thread.h"
+
+namespace coppice::cpu {
+
+// The only threads that compute. Kernels cut their work into tiles by shape alone, and whichever
+// thread is free takes the next, so the bits do not depend on how many there are.
+class ThreadPool {
+ public:
+  // `worker` is below threads(), and no two tiles that run at once share one.
+  using Body = std::function<void(int64_t tile, int worker)>;
+
+  // The caller of for_each() is one of the `threads`.
+  ThreadPool(const Ledger& ledger, int threads);
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  // Returns when all tiles are done. If some threw, rethrows what the lowest of them did.
+  template <class Callable>
+  void for_each(int64_t tiles, const Callable& body) {
+    run(tiles, std::cref(body));  // A reference fits inside a std::function: no allocation.
+  }
+
+ private:
+  struct Job {
+    const Body& body;
+    int64_t tiles;
+    std::atomic<int64_t> next_tile = 0;
+    std::exception_ptr failure;
+    int64_t failed_tile = 0;
+  };
+
+  void run(int64_t tiles, const Body& body);
+  void take_tiles(Job& job, int worker);
+  void help(int worker);
+  void stop();
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable drained_;
+  Job* job_ = nullptr;
+  bool stopping_ = false;
+  // Written under the mutex; atomic so that a thread can spin on them before it sleeps.
+  std::atomic<int64_t> posts_ = 0;
+  std::atomic<int> busy_helpers_ = 0;
+  std::vector<Thread> helpers_;
+};
+
+}  // namespace coppice::cpu
