@@ -1,0 +1,32 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:autograd_and_above"])
+
+FAMILIES = [
+    "activation",
+    "arithmetic",
+    "comparison",
+    "convolution",
+    "dropout",
+    "indexing",
+    "loss",
+    "matmul",
+    "normalization",
+    "pooling",
+    "reduction",
+    "shaping",
+]
+
+coppice_library(
+    name = "ops",
+    srcs = [family + ".cc" for family in FAMILIES] + [
+        "internal.cc",
+        "internal.h",
+    ],
+    hdrs = [family + ".h" for family in FAMILIES] + [
+        "operand.h",
+        "ops.h",
+        "size2d.h",
+    ],
+    deps = ["//autograd"],
+)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cmath>
+
+#include "autograd/variable.h"
+
+namespace coppice {
+
+// Without this, the overload below would hide the C library's from code in this namespace.
+using std::tanh;
+
+Variable relu(const Variable& x);
+Variable leaky_relu(const Variable& x, double negative_slope = 0.01);
+Variable sigmoid(const Variable& x);
+Variable tanh(const Variable& x);
+
+// Of bf16, these give fp32.
+Variable softmax(const Variable& x, int axis = -1);
+Variable log_softmax(const Variable& x, int axis = -1);
+
+}  // namespace coppice

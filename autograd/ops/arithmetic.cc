@@ -1,0 +1,131 @@
+#include "autograd/ops/arithmetic.h"
+
+#include "autograd/ops/comparison.h"
+#include "autograd/ops/internal.h"
+
+namespace coppice {
+namespace {
+
+using internal::saved_for;
+using internal::sum_to_shape;
+using internal::unary_op;
+using kernel::BinaryOp;
+using kernel::UnaryOp;
+
+// The operands in their common dtype and their own shapes, and the result.
+struct Computed {
+  Tensor a;
+  Tensor b;
+  Tensor result;
+};
+
+Computed compute(const char* op, BinaryOp kind, const Operand& a, const Operand& b) {
+  Runtime& runtime = internal::common_runtime(op, {&a.variable, &b.variable});
+  const DType promoted = internal::promoted_dtype(a, b);
+  const DType dtype = kind == BinaryOp::kDivide ? internal::at_least_floating(promoted)
+                                                : internal::at_least_int64(promoted);
+  const Tensor left = internal::tensor_of(a, runtime, dtype);
+  const Tensor right = internal::tensor_of(b, runtime, dtype);
+  const Shape shape = broadcast_shapes(op, left.shape(), right.shape());
+  const Tensor result = internal::empty_result(shape, dtype, {&left, &right});
+  runtime.launch(kernel::Binary{
+      .op = kind, .a = left.expand(shape), .b = right.expand(shape), .output = result});
+  return {left, right, result};
+}
+
+// Records an op whose `partial(pass, i)` is the gradient of operand i, before broadcasting is
+// undone.
+template <class Partial>
+Variable record_binary(const char* op, const Operand& a, const Operand& b, const Tensor& result,
+                       const std::vector<Tensor>& saved, Partial partial) {
+  const std::array shapes = {a.variable.shape(), b.variable.shape()};
+  return record_op(op, result, {a.variable, b.variable}, saved, [shapes, partial](Backward& pass) {
+    for (const int i : {0, 1}) {
+      if (pass.needs(i)) pass.set(i, sum_to_shape(partial(pass, i).value(), shapes[i]));
+    }
+  });
+}
+
+// Such a pair needs no tensor for the number, which also keeps its precision beside bf16.
+bool is_floating_and_number(const Operand& a, const Operand& b) {
+  return !a.is_number && is_floating(a.dtype) && b.is_number;
+}
+
+Variable extreme(const char* op, BinaryOp kind, const Operand& a, const Operand& b) {
+  const auto [left, right, result] = compute(op, kind, a, b);
+  return record_binary(op, a, b, result, {left, right}, [kind](Backward& pass, int i) {
+    const Tensor& own = pass.saved(i);
+    const Tensor& other = pass.saved(1 - i);
+    const Variable loses = kind == BinaryOp::kMaximum ? own < other : own > other;
+    return where(loses, 0, where(equal(own, other), pass.grad() * 0.5, pass.grad()));
+  });
+}
+
+}  // namespace
+
+Variable operator+(const Operand& a, const Operand& b) {
+  if (is_floating_and_number(a, b)) return unary_op("add", UnaryOp::kShift, a.variable, b.number);
+  if (is_floating_and_number(b, a)) return b + a;
+  return record_binary("add", a, b, compute("add", BinaryOp::kAdd, a, b).result, {},
+                       [](Backward& pass, int) { return Variable(pass.grad()); });
+}
+
+Variable operator-(const Operand& a, const Operand& b) {
+  if (is_floating_and_number(a, b)) return a + -b.number;
+  if (is_floating_and_number(b, a)) return -b.variable + a;
+  return record_binary(
+      "subtract", a, b, compute("subtract", BinaryOp::kSubtract, a, b).result, {},
+      [](Backward& pass, int i) { return i == 0 ? Variable(pass.grad()) : -pass.grad(); });
+}
+
+Variable operator*(const Operand& a, const Operand& b) {
+  if (is_floating_and_number(a, b)) {
+    return unary_op("multiply", UnaryOp::kScale, a.variable, b.number);
+  }
+  if (is_floating_and_number(b, a)) return b * a;
+  const auto [left, right, result] = compute("multiply", BinaryOp::kMultiply, a, b);
+  return record_binary("multiply", a, b, result,
+                       {saved_for(a.variable, right), saved_for(b.variable, left)},
+                       [](Backward& pass, int i) { return pass.grad() * pass.saved(i); });
+}
+
+Variable operator/(const Operand& a, const Operand& b) {
+  // Rounding the divisor to bf16 would lose far more than taking its reciprocal does.
+  if (a.dtype == DType::kBFloat16 && b.is_number) return a * (1 / b.number);
+  const auto [left, right, result] = compute("divide", BinaryOp::kDivide, a, b);
+  return record_binary("divide", a, b, result, {right, saved_for(b.variable, result)},
+                       [](Backward& pass, int i) {
+                         const Variable share = pass.grad() / pass.saved(0);
+                         return i == 0 ? share : -(share * pass.saved(1));
+                       });
+}
+
+Variable operator-(const Variable& x) { return x * -1; }
+
+Variable maximum(const Operand& a, const Operand& b) {
+  return extreme("maximum", BinaryOp::kMaximum, a, b);
+}
+
+Variable minimum(const Operand& a, const Operand& b) {
+  return extreme("minimum", BinaryOp::kMinimum, a, b);
+}
+
+Variable abs(const Variable& x) { return unary_op("abs", UnaryOp::kAbs, x); }
+
+Variable exp(const Variable& x) { return unary_op("exp", UnaryOp::kExp, x); }
+
+Variable log(const Variable& x) { return unary_op("log", UnaryOp::kLog, x); }
+
+Variable pow(const Variable& x, double exponent) {
+  return unary_op("pow", UnaryOp::kPow, x, exponent);
+}
+
+Variable sqrt(const Variable& x) { return unary_op("sqrt", UnaryOp::kSqrt, x); }
+
+Variable cast(const Variable& x, DType dtype) {
+  if (dtype == x.dtype()) return x;
+  return record_op("cast", x.value().to(dtype), {x}, {},
+                   [](Backward& pass) { pass.set(0, pass.grad()); });
+}
+
+}  // namespace coppice

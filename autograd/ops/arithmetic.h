@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cmath>
+
+#include "autograd/ops/operand.h"
+
+// Elementwise arithmetic. operand.h has the rules for broadcasting and promotion. bool and uint8
+// are computed as int64; division and the functions of one variable turn any integer into fp32.
+namespace coppice {
+
+// Without these, the overloads below would hide the C library's from code in this namespace.
+using std::abs;
+using std::exp;
+using std::log;
+using std::pow;
+using std::sqrt;
+
+Variable operator+(const Operand& a, const Operand& b);
+Variable operator-(const Operand& a, const Operand& b);
+Variable operator*(const Operand& a, const Operand& b);
+Variable operator/(const Operand& a, const Operand& b);
+Variable operator-(const Variable& x);
+
+// A NaN wins. Equal operands share the gradient.
+Variable maximum(const Operand& a, const Operand& b);
+Variable minimum(const Operand& a, const Operand& b);
+
+Variable abs(const Variable& x);
+Variable exp(const Variable& x);
+Variable log(const Variable& x);
+Variable pow(const Variable& x, double exponent);
+Variable sqrt(const Variable& x);
+
+// Gradients pass between floating dtypes only.
+Variable cast(const Variable& x, DType dtype);
+
+}  // namespace coppice

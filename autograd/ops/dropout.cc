@@ -1,0 +1,45 @@
+#include "autograd/ops/dropout.h"
+
+#include "autograd/ops/arithmetic.h"
+#include "autograd/ops/internal.h"
+#include "autograd/random_state.h"
+
+namespace coppice {
+namespace {
+
+// An image's features are numbered in channels-last order, whatever its strides.
+Tensor drop(const Tensor& x, double probability, uint64_t layer_key, const Tensor& position) {
+  constexpr Layout kLayout = Layout::kChannelsLast;
+  const int64_t samples = x.rank() == 0 ? 1 : x.size(0);
+  const Shape rows{samples, samples == 0 ? 0 : x.count() / samples};
+  const Tensor input = x.contiguous(kLayout).flat().reshape(rows);
+  const Tensor output = input.empty_like(x.dtype());
+  x.runtime().launch(kernel::Dropout{.probability = probability,
+                                     .layer_key = layer_key,
+                                     .position = position,
+                                     .input = input,
+                                     .output = output});
+  return output.unflatten(x.shape(), kLayout);
+}
+
+}  // namespace
+
+Variable dropout(const Variable& x, double probability, std::string_view layer) {
+  if (!(probability >= 0 && probability <= 1)) {
+    fail("dropout: the probability must be from 0 to 1, not ", probability);
+  }
+  if (!is_floating(x.dtype())) fail("dropout: ", x.dtype(), ' ', x.shape(), " is not floating");
+  if (probability == 0) return x;
+  if (probability == 1) return x * 0;
+
+  auto& random = x.runtime().state<RandomState>();
+  const uint64_t layer_key = random.next_key(layer);
+  // Backward draws the same numbers again instead of keeping a mask, even after another seek().
+  const Tensor position = random.position(x.runtime()).clone();
+  return record_op("dropout", drop(x.value(), probability, layer_key, position), {x}, {position},
+                   [probability, layer_key](Backward& pass) {
+                     pass.set(0, drop(pass.grad(), probability, layer_key, pass.saved(0)));
+                   });
+}
+
+}  // namespace coppice

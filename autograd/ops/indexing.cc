@@ -1,0 +1,92 @@
+#include "autograd/ops/indexing.h"
+
+#include "autograd/ops/internal.h"
+#include "autograd/ops/shaping.h"
+
+namespace coppice {
+namespace {
+
+using internal::fold_around;
+
+// `view` picks a part of a tensor. Its gradient goes to the same part of a tensor of zeros.
+template <class ViewOf>
+Variable view_op(const char* op, const Variable& x, ViewOf view) {
+  const TensorOptions options{x.dtype(), x.value().preferred_layout()};
+  return record_op(op, view(x.value()), {x}, {}, [view, options, from = x.shape()](Backward& pass) {
+    const Tensor grad_input = Tensor::zeros(pass.grad().runtime(), from, options);
+    view(grad_input).copy_from(pass.grad());
+    pass.set(0, grad_input);
+  });
+}
+
+// As [outer, the length of `list`, inner].
+Variable take(const char* op, const Variable& x, int axis, const Tensor& list) {
+  const Shape folded = fold_around(x.shape(), axis);
+  const Tensor index = list.unsqueeze(1).expand({folded[0], list.count(), folded[2]});
+  return internal::gather_middle(op, reshape(x, folded), index);
+}
+
+}  // namespace
+
+Variable internal::gather_middle(const char* op, const Variable& x, const Tensor& index) {
+  const Variable index_operand = index;
+  Runtime& runtime = common_runtime(op, {&x, &index_operand});
+  const Tensor input = x.value().contiguous();
+  const Tensor output = Tensor::empty(runtime, index.shape(), {x.dtype()});
+  runtime.launch(kernel::Gather{.op = op, .input = input, .index = index, .output = output});
+
+  return record_op(op, output, {x}, {index}, [op, from = x.shape()](Backward& pass) {
+    const Tensor grad = pass.grad().to(accumulator_of(pass.grad().dtype())).contiguous();
+    const Tensor sums = Tensor::zeros(grad.runtime(), from, {grad.dtype()});
+    grad.runtime().launch(
+        kernel::ScatterAdd{.op = op, .input = grad, .index = pass.saved(0), .output = sums});
+    pass.set(0, sums);
+  });
+}
+
+Variable slice(const Variable& x, int axis, int64_t begin, int64_t end, int64_t step) {
+  return view_op("slice", x, [=](const Tensor& all) { return all.slice(axis, begin, end, step); });
+}
+
+Variable select(const Variable& x, int axis, int64_t index) {
+  return view_op("select", x, [=](const Tensor& all) { return all.select(axis, index); });
+}
+
+Variable index_select(const Variable& x, int axis, const Variable& indices) {
+  axis = resolve_axis("index_select", x.shape(), axis);
+  if (indices.rank() != 1) {
+    fail("index_select: the indices into ", x.shape(), " must be a list, not ", indices.shape());
+  }
+  Shape shape = x.shape();
+  shape[axis] = indices.size(0);
+  const Tensor list = internal::as_indices("index_select", indices);
+  return reshape(take("index_select", x, axis, list), shape);
+}
+
+Variable gather(const Variable& x, int axis, const Variable& indices) {
+  axis = resolve_axis("gather", x.shape(), axis);
+  Variable source = x;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (indices.rank() != x.rank() || (i != axis && indices.size(i) > x.size(i))) {
+      fail("gather: indices ", indices.shape(), " do not fit ", x.shape(), " along axis ", axis);
+    }
+    if (i != axis && indices.size(i) < x.size(i)) source = slice(source, i, 0, indices.size(i));
+  }
+  const Tensor index =
+      internal::as_indices("gather", indices).reshape(fold_around(indices.shape(), axis));
+  source = reshape(source, fold_around(source.shape(), axis));
+  return reshape(internal::gather_middle("gather", source, index), indices.shape());
+}
+
+Variable embedding(const Variable& indices, const Variable& table) {
+  if (table.rank() != 2) {
+    fail("embedding: the table for indices ", indices.shape(), " must be [rows, width], not ",
+         table.shape());
+  }
+  Shape shape = indices.shape();
+  shape.push_back(table.size(1));
+  const Tensor list = internal::as_indices("embedding", indices).reshape({indices.shape().count()});
+  return reshape(take("embedding", table, 0, list), shape);
+}
+
+}  // namespace coppice

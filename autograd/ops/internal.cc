@@ -1,0 +1,87 @@
+#include "autograd/ops/internal.h"
+
+#include <algorithm>
+
+#include "autograd/modes.h"
+
+namespace coppice::internal {
+
+Runtime& common_runtime(const char* op, std::initializer_list<const Variable*> operands) {
+  Runtime* runtime = nullptr;
+  for (const Variable* operand : operands) {
+    if (!operand->is_defined()) continue;
+    if (runtime != nullptr && runtime != &operand->runtime()) {
+      fail(op, ": the tensors belong to different runtimes");
+    }
+    runtime = &operand->runtime();
+  }
+  if (runtime == nullptr) fail(op, ": no operand is a defined tensor");
+  return *runtime;
+}
+
+DType promoted_dtype(const Operand& a, const Operand& b) {
+  if (b.is_number && is_floating(a.dtype)) return a.dtype;
+  if (a.is_number && is_floating(b.dtype)) return b.dtype;
+  return std::max(a.dtype, b.dtype);
+}
+
+Tensor tensor_of(const Operand& operand, Runtime& runtime, DType dtype) {
+  if (operand.is_number) return Tensor::full(runtime, {}, operand.number, {dtype});
+  if (!operand.variable.is_defined()) fail("an undefined tensor was used");
+  return operand.variable.value().to(dtype);
+}
+
+Tensor empty_result(const Shape& shape, DType dtype,
+                    std::initializer_list<const Tensor*> operands) {
+  for (const Tensor* operand : operands) {
+    if (operand->shape() == shape) return operand->empty_like(dtype);
+  }
+  return Tensor::empty((*operands.begin())->runtime(), shape, {dtype});
+}
+
+DType product_dtype(const char* op, const Variable& a, const Variable& b) {
+  const DType dtype = std::max(a.dtype(), b.dtype());
+  if (!is_floating(dtype)) {
+    fail(op, ": neither ", a.dtype(), ' ', a.shape(), " nor ", b.dtype(), ' ', b.shape(),
+         " is floating. Use cast().");
+  }
+  return autocast_dtype(a.runtime(), dtype);
+}
+
+Tensor as_indices(const char* op, const Variable& indices) {
+  if (indices.dtype() != DType::kInt64 && indices.dtype() != DType::kUInt8) {
+    fail(op, ": indices must be int64 or uint8, not ", indices.dtype(), ' ', indices.shape());
+  }
+  return indices.value().to(DType::kInt64);
+}
+
+Variable unary_op(const char* op, kernel::UnaryOp kind, const Variable& x, double alpha) {
+  const Tensor input = x.value().to(at_least_floating(x.dtype()));
+  const Tensor output = input.empty_like(input.dtype());
+  x.runtime().launch(kernel::Unary{.op = kind, .alpha = alpha, .input = input, .output = output});
+
+  const bool is_affine = kind == kernel::UnaryOp::kScale || kind == kernel::UnaryOp::kShift;
+  const Tensor saved = is_affine ? Tensor() : kernel::saves_output(kind) ? output : input;
+  return record_op(op, output, {x}, {saved}, [kind, alpha, is_affine](Backward& pass) {
+    if (kind == kernel::UnaryOp::kShift) return pass.set(0, pass.grad());
+    // The kernel ignores `saved` for an affine op, but still wants a view of the right shape.
+    const Tensor& at = is_affine ? pass.grad() : pass.saved(0);
+    const Tensor grad_input = at.empty_like(at.dtype());
+    at.runtime().launch(kernel::UnaryBackward{.op = kind,
+                                              .alpha = alpha,
+                                              .grad_output = pass.grad(),
+                                              .saved = at,
+                                              .grad_input = grad_input});
+    pass.set(0, grad_input);
+  });
+}
+
+Shape fold_around(const Shape& shape, int axis) {
+  Shape folded{1, shape[axis], 1};
+  for (int i = 0; i < shape.rank(); ++i) {
+    if (i != axis) folded[i < axis ? 0 : 2] *= shape[i];
+  }
+  return folded;
+}
+
+}  // namespace coppice::internal

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "autograd/ops/operand.h"
+#include "autograd/record_op.h"
+#include "base/error.h"
+
+// What the families of ops share. `op` is the name that errors start with.
+namespace coppice::internal {
+
+// The runtime of all the operands. Undefined ones are passed over.
+Runtime& common_runtime(const char* op, std::initializer_list<const Variable*> operands);
+
+// `dtype` if it is floating, or else fp32.
+constexpr DType at_least_floating(DType dtype) {
+  return is_floating(dtype) ? dtype : DType::kFloat32;
+}
+
+// `dtype` if kernels can add and compare it, or else int64.
+constexpr DType at_least_int64(DType dtype) { return is_floating(dtype) ? dtype : DType::kInt64; }
+
+DType promoted_dtype(const Operand& a, const Operand& b);
+
+// A number becomes a tensor of rank 0.
+Tensor tensor_of(const Operand& operand, Runtime& runtime, DType dtype);
+
+// Room for the result of an elementwise op, laid out like the first operand of the full shape.
+Tensor empty_result(const Shape& shape, DType dtype, std::initializer_list<const Tensor*> operands);
+
+// The dtype in which a convolution or matrix product runs, under the present Autocast.
+DType product_dtype(const char* op, const Variable& a, const Variable& b);
+
+// For a list of saved tensors: `tensor` if `user` will get a gradient, or else nothing.
+inline Tensor saved_for(const Variable& user, const Tensor& tensor) {
+  return user.requires_grad() ? tensor : Tensor();
+}
+
+// Indices or labels, as int64.
+Tensor as_indices(const char* op, const Variable& indices);
+
+// A differentiable kernel::Unary.
+Variable unary_op(const char* op, kernel::UnaryOp kind, const Variable& x, double alpha = 0);
+
+// The backward of broadcasting: sums `grad` down to `shape`. Sums of bf16 are fp32.
+Tensor sum_to_shape(const Tensor& grad, const Shape& shape);
+
+// A differentiable kernel::Gather, of `x` [outer, n, inner] by int64 `index` [outer, m, inner].
+Variable gather_middle(const char* op, const Variable& x, const Tensor& index);
+
+// [the count of the axes before `axis`, its size, the count of those after it]
+Shape fold_around(const Shape& shape, int axis);
+
+}  // namespace coppice::internal

@@ -1,0 +1,55 @@
+#include "autograd/ops/loss.h"
+
+#include "autograd/ops/activation.h"
+#include "autograd/ops/arithmetic.h"
+#include "autograd/ops/internal.h"
+#include "autograd/ops/reduction.h"
+#include "autograd/ops/shaping.h"
+
+namespace coppice {
+namespace {
+
+Variable reduce(const Variable& losses, Reduction reduction) {
+  if (reduction == Reduction::kNone) return losses;
+  return reduction == Reduction::kSum || losses.shape().count() == 0 ? sum(losses) : mean(losses);
+}
+
+Tensor labels_for(const char* op, const Variable& scores, const Variable& labels) {
+  internal::common_runtime(op, {&scores, &labels});
+  if (scores.rank() != 2 || labels.shape() != Shape{scores.size(0)}) {
+    fail(op, ": scores ", scores.shape(), " do not fit labels ", labels.shape(),
+         ". They must be [rows, classes] and [rows].");
+  }
+  return internal::as_indices(op, labels).contiguous();
+}
+
+Variable widened(const Variable& x) {
+  return cast(x, accumulator_of(internal::at_least_floating(x.dtype())));
+}
+
+}  // namespace
+
+Variable cross_entropy(const Variable& logits, const Variable& labels, Reduction reduction) {
+  const Tensor index = labels_for("cross_entropy", logits, labels).unsqueeze(1).unsqueeze(2);
+  const Variable likelihoods =
+      internal::gather_middle("cross_entropy", unsqueeze(log_softmax(logits), 2), index);
+  return reduce(-reshape(likelihoods, labels.shape()), reduction);
+}
+
+Variable mse_loss(const Variable& prediction, const Variable& target, Reduction reduction) {
+  if (prediction.shape() != target.shape()) {
+    fail("mse_loss: prediction ", prediction.shape(), " and target ", target.shape(), " differ");
+  }
+  const Variable error = widened(prediction) - widened(target);
+  return reduce(error * error, reduction);
+}
+
+Variable label_rank(const Variable& scores, const Variable& labels) {
+  const Tensor index = labels_for("label_rank", scores, labels);
+  const Tensor input = scores.value().to(internal::at_least_floating(scores.dtype())).contiguous();
+  const Tensor rank = index.empty_like(DType::kInt64);
+  rank.runtime().launch(kernel::LabelRank{.scores = input, .labels = index, .rank = rank});
+  return rank;
+}
+
+}  // namespace coppice

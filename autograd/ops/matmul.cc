@@ -1,0 +1,141 @@
+#include "autograd/ops/matmul.h"
+
+#include "autograd/ops/internal.h"
+#include "autograd/ops/shaping.h"
+
+namespace coppice {
+namespace {
+
+using internal::saved_for;
+
+Shape batch_of(Shape shape) {
+  shape.erase(shape.rank() - 1);
+  shape.erase(shape.rank() - 1);
+  return shape;
+}
+
+Shape matrices_shape(Shape batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+Tensor transposed(const Tensor& matrices) { return matrices.transpose(-2, -1); }
+
+// As [batch, rows, columns], with strides that the kernel takes. Neither a transposed operand nor
+// one matrix that serves the whole batch is copied.
+Tensor as_stack(const Tensor& matrices, const Shape& batch) {
+  if (!matrices.is_contiguous() && transposed(matrices).is_contiguous()) {
+    return transposed(as_stack(transposed(matrices), batch));
+  }
+  const int64_t rows = matrices.size(-2);
+  const int64_t columns = matrices.size(-1);
+  const bool is_single = batch_of(matrices.shape()).count() == 1;
+  const Tensor distinct =
+      is_single ? matrices : matrices.expand(matrices_shape(batch, rows, columns));
+  return distinct.contiguous()
+      .unflatten({is_single ? 1 : batch.count(), rows, columns}, Layout::kRowMajor)
+      .expand({batch.count(), rows, columns});
+}
+
+Tensor multiply(const Tensor& a, const Tensor& b, DType dtype) {
+  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
+  const Tensor left = as_stack(a, batch);
+  const Tensor right = as_stack(b, batch);
+  const Tensor output =
+      Tensor::empty(a.runtime(), {batch.count(), a.size(-2), b.size(-1)}, {dtype});
+  a.runtime().launch(kernel::Matmul{.a = left, .b = right, .output = output});
+  return output.reshape(matrices_shape(batch, a.size(-2), b.size(-1)));
+}
+
+// Only an operand that came as bf16 gets its gradient rounded to bf16.
+DType gradient_dtype(const Variable& operand, DType dtype) {
+  return operand.dtype() == dtype ? dtype : accumulator_of(dtype);
+}
+
+Variable matrix_product(const Variable& a, const Variable& b, DType dtype) {
+  const Tensor left = a.value().to(dtype);
+  const Tensor right = b.value().to(dtype);
+  const std::array shapes = {a.shape(), b.shape()};
+  const std::array dtypes = {gradient_dtype(a, dtype), gradient_dtype(b, dtype)};
+  return record_op("matmul", multiply(left, right, dtype), {a, b},
+                   {saved_for(a, right), saved_for(b, left)}, [shapes, dtypes](Backward& pass) {
+                     for (const int i : {0, 1}) {
+                       if (!pass.needs(i)) continue;
+                       const Tensor other = transposed(pass.saved(i));
+                       const Tensor grad = i == 0 ? multiply(pass.grad(), other, dtypes[i])
+                                                  : multiply(other, pass.grad(), dtypes[i]);
+                       pass.set(i, internal::sum_to_shape(grad, shapes[i]));
+                     }
+                   });
+}
+
+bool can_multiply(const Shape& a, const Shape& b) {
+  if (a.rank() == 0 || b.rank() == 0) return false;
+  for (int back = 3; back <= a.rank() && back <= b.rank(); ++back) {
+    const int64_t left = a[a.rank() - back];
+    const int64_t right = b[b.rank() - back];
+    if (left != right && left != 1 && right != 1) return false;
+  }
+  return a[a.rank() - 1] == b[b.rank() == 1 ? 0 : b.rank() - 2];
+}
+
+// Applies `product` to `x` [..., in] as one matrix, whose rows are all of the leading axes.
+template <class Product>
+Variable by_rows(const Variable& x, const Product& product) {
+  const Shape folded = internal::fold_around(x.shape(), x.rank() - 1);
+  const Variable rows = product(reshape(x, {folded[0], folded[1]}));
+  Shape shape = x.shape();
+  shape[x.rank() - 1] = rows.size(1);
+  return reshape(rows, shape);
+}
+
+Variable linear_of_rows(const Variable& x, const Variable& weight, const Variable& bias) {
+  const DType dtype = internal::product_dtype("linear", x, weight);
+  const Tensor input = x.value().to(dtype);
+  const Tensor matrix = weight.value().to(dtype);
+  const Tensor sums =
+      multiply(input, transposed(matrix), bias.is_defined() ? accumulator_of(dtype) : dtype);
+  if (bias.is_defined()) sums.add_in_place(bias.value());
+
+  const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
+  return record_op("linear", sums.to(dtype), {x, weight, bias},
+                   {saved_for(x, matrix), saved_for(weight, input)}, [dtypes](Backward& pass) {
+                     const Tensor grad = pass.grad().contiguous();
+                     if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0]));
+                     if (pass.needs(1)) {
+                       pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1]));
+                     }
+                     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
+                   });
+}
+
+}  // namespace
+
+Variable matmul(const Variable& a, const Variable& b) {
+  internal::common_runtime("matmul", {&a, &b});
+  if (!can_multiply(a.shape(), b.shape())) {
+    fail("matmul: shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied");
+  }
+  const DType dtype = internal::product_dtype("matmul", a, b);
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
+  if (b.rank() == 2) {
+    return by_rows(a, [&](const Variable& rows) { return matrix_product(rows, b, dtype); });
+  }
+  if (a.rank() == 1) return squeeze(matrix_product(unsqueeze(a, 0), b, dtype), -2);
+  return matrix_product(a, b, dtype);
+}
+
+Variable linear(const Variable& x, const Variable& weight, const Variable& bias) {
+  internal::common_runtime("linear", {&x, &weight, &bias});
+  if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(1)) {
+    fail("linear: input ", x.shape(), " does not fit weight ", weight.shape(),
+         ". They must be [..., in] and [out, in].");
+  }
+  if (bias.is_defined() && bias.shape() != Shape{weight.size(0)}) {
+    fail("linear: bias ", bias.shape(), " does not fit weight ", weight.shape());
+  }
+  return by_rows(x, [&](const Variable& rows) { return linear_of_rows(rows, weight, bias); });
+}
+
+}  // namespace coppice

@@ -1,0 +1,146 @@
+#include "autograd/ops/normalization.h"
+
+#include "autograd/ops/internal.h"
+
+namespace coppice {
+namespace {
+
+enum Input { kX, kWeight, kBias, kResidual };
+enum Saved { kSavedInput, kSavedWeight, kSavedMean, kSavedVariance, kSavedReluOutput };
+
+Tensor with_channels_last(const Tensor& x) {
+  if (x.rank() == 4) return x.permute({0, 2, 3, 1});
+  return x.transpose(1, -1);
+}
+
+// [values per channel, channels], which for a channels-last image is only a view.
+Tensor to_rows(const Tensor& x) {
+  return with_channels_last(x).contiguous().reshape({x.count() / x.size(1), x.size(1)});
+}
+
+Tensor from_rows(const Tensor& rows, const Shape& shape) {
+  if (shape.rank() == 3) return rows.reshape({shape[0], shape[2], shape[1]}).transpose(1, 2);
+  return rows.unflatten(shape, Layout::kChannelsLast);
+}
+
+void check_per_channel(const char* role, const Tensor& tensor, const Variable& x) {
+  if (!tensor.is_defined()) fail("batch_norm: the ", role, " is missing");
+  if (tensor.shape() != Shape{x.size(1)}) {
+    fail("batch_norm: input ", x.shape(), " does not fit ", role, ' ', tensor.shape());
+  }
+}
+
+void check_running(const char* role, const Tensor& tensor, const Variable& x) {
+  check_per_channel(role, tensor, x);
+  if (tensor.dtype() != accumulator_of(x.dtype()) || !tensor.is_contiguous()) {
+    fail("batch_norm: a ", x.dtype(), " input needs a contiguous ", accumulator_of(x.dtype()), ' ',
+         role, ", and this one is ", tensor.dtype(), " with strides ", tensor.strides());
+  }
+}
+
+void check_operands(const Variable& x, const Variable& weight, const Variable& bias,
+                    const Variable& residual) {
+  if (x.rank() < 2 || x.rank() > 4 || x.size(1) == 0 || !is_floating(x.dtype())) {
+    fail("batch_norm: the input must be floating [N, C], [N, C, L] or [N, C, H, W], not ",
+         x.dtype(), ' ', x.shape());
+  }
+  check_per_channel("weight", weight.value(), x);
+  check_per_channel("bias", bias.value(), x);
+  if (residual.is_defined() && residual.shape() != x.shape()) {
+    fail("batch_norm: input ", x.shape(), " does not fit residual ", residual.shape());
+  }
+}
+
+// `share` is each row's part in the statistics: 0 if they did not come from the batch.
+void batch_norm_backward(Backward& pass, double epsilon, double share) {
+  const Shape& shape = pass.grad().shape();
+  const Tensor grad = to_rows(pass.grad());
+  const Tensor& weight = pass.saved(kSavedWeight);
+  const Tensor& relu_output = pass.saved(kSavedReluOutput);
+  const kernel::ChannelStatistics statistics{pass.saved(kSavedMean), pass.saved(kSavedVariance),
+                                             epsilon};
+  const Tensor grad_weight = weight.empty_like(weight.dtype());
+  const Tensor grad_bias = weight.empty_like(weight.dtype());
+  grad.runtime().launch(kernel::NormalizeBackwardSums{.statistics = statistics,
+                                                      .input = pass.saved(kSavedInput),
+                                                      .relu_output = relu_output,
+                                                      .grad_output = grad,
+                                                      .grad_weight = grad_weight,
+                                                      .grad_bias = grad_bias});
+  pass.set(kWeight, grad_weight);
+  pass.set(kBias, grad_bias);
+  if (!pass.needs(kX) && !pass.needs(kResidual)) return;
+
+  // With no ReLU in between, the residual's gradient is the incoming one.
+  const bool gates_residual = pass.needs(kResidual) && relu_output.is_defined();
+  const Tensor grad_residual = gates_residual ? grad.empty_like(grad.dtype()) : Tensor();
+  const Tensor grad_input = grad.empty_like(grad.dtype());
+  grad.runtime().launch(kernel::NormalizeBackwardInput{.statistics = statistics,
+                                                       .share = share,
+                                                       .weight = weight,
+                                                       .grad_weight = grad_weight,
+                                                       .grad_bias = grad_bias,
+                                                       .input = pass.saved(kSavedInput),
+                                                       .relu_output = relu_output,
+                                                       .grad_output = grad,
+                                                       .grad_input = grad_input,
+                                                       .grad_residual = grad_residual});
+  pass.set(kX, from_rows(grad_input, shape));
+  pass.set(kResidual, from_rows(gates_residual ? grad_residual : grad, shape));
+}
+
+}  // namespace
+
+Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                    const Tensor& running_mean, const Tensor& running_variance,
+                    const BatchNormOptions& options) {
+  const auto& [residual, relu] = options.fusion;
+  Runtime& runtime = internal::common_runtime("batch_norm", {&x, &weight, &bias, &residual});
+  check_operands(x, weight, bias, residual);
+  if (!options.training || running_mean.is_defined() || running_variance.is_defined()) {
+    check_running("running mean", running_mean, x);
+    check_running("running variance", running_variance, x);
+  }
+  const DType wide = accumulator_of(x.dtype());
+  const Tensor input = to_rows(x.value());
+  const int64_t rows = input.size(0);
+
+  Tensor mean = running_mean;
+  Tensor variance = running_variance;
+  if (options.training) {
+    mean = Tensor::empty(runtime, weight.shape(), {wide});
+    variance = mean.empty_like(wide);
+    runtime.launch(kernel::ChannelMoments{.input = input, .mean = mean, .variance = variance});
+  }
+  if (options.training && running_mean.is_defined() && rows >= 2) {
+    runtime.launch(kernel::UpdateRunningMoments{.momentum = options.momentum,
+                                                .rows = rows,
+                                                .mean = mean,
+                                                .variance = variance,
+                                                .running_mean = running_mean,
+                                                .running_variance = running_variance});
+    running_mean.mark_changed();
+    running_variance.mark_changed();
+  }
+
+  const Tensor scale = weight.value().to(wide).contiguous();
+  const Tensor shift = bias.value().to(wide).contiguous();
+  const Tensor addend = residual.is_defined() ? to_rows(residual.value().to(x.dtype())) : Tensor();
+  const Tensor output = input.empty_like(x.dtype());
+  runtime.launch(kernel::Normalize{.statistics = {mean, variance, options.epsilon},
+                                   .weight = scale,
+                                   .bias = shift,
+                                   .input = input,
+                                   .residual = addend,
+                                   .relu = relu,
+                                   .output = output});
+
+  const double share = options.training && rows > 0 ? 1 / static_cast<double>(rows) : 0;
+  return record_op("batch_norm", from_rows(output, x.shape()), {x, weight, bias, residual},
+                   {input, scale, mean, variance, relu ? output : Tensor()},
+                   [epsilon = options.epsilon, share](Backward& pass) {
+                     batch_norm_backward(pass, epsilon, share);
+                   });
+}
+
+}  // namespace coppice

@@ -1,0 +1,149 @@
+#include "autograd/ops/reduction.h"
+
+#include <algorithm>
+#include <bitset>
+
+#include "autograd/ops/arithmetic.h"
+#include "autograd/ops/internal.h"
+#include "autograd/ops/shaping.h"
+
+namespace coppice {
+namespace {
+
+using AxisSet = std::bitset<kMaxRank>;
+
+AxisSet resolve_axes(const char* op, const Shape& shape, const Axes& axes) {
+  if (!axes.listed) return (1U << shape.rank()) - 1;
+  AxisSet reduced;
+  for (const int64_t axis : *axes.listed) {
+    const int resolved = resolve_axis(op, shape, static_cast<int>(axis));
+    if (reduced[resolved]) fail(op, ": ", *axes.listed, " names an axis of ", shape, " twice");
+    reduced.set(resolved);
+  }
+  return reduced;
+}
+
+Shape reduced_shape(Shape shape, AxisSet reduced, bool keepdim) {
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (!reduced[axis]) continue;
+    shape[axis] = 1;
+    if (!keepdim) shape.erase(axis);
+  }
+  return shape;
+}
+
+// Kernels reduce the middle axis of [outer, n, inner]. Permuting by `order` brings the reduced axes
+// together; if they are already neighbours in `layout`, reshaping to `folded` then copies nothing.
+struct Folding {
+  Folding(const Shape& shape, AxisSet reduced, Layout layout) {
+    Shape memory_order;
+    for (int axis = 0; axis < shape.rank(); ++axis) memory_order.push_back(axis);
+    if (layout == Layout::kChannelsLast) memory_order = {0, 2, 3, 1};
+    std::array<Shape, 3> groups;
+    for (const int64_t axis : memory_order) {
+      const int group = reduced[axis] ? 1 : groups[1].rank() == 0 ? 0 : 2;
+      groups[group].push_back(axis);
+      folded[group] *= shape[axis];
+    }
+    for (const Shape& group : groups) {
+      for (const int64_t axis : group) order.push_back(axis);
+    }
+  }
+
+  Shape order;
+  Shape folded{1, 1, 1};
+};
+
+int64_t count_over(const Shape& shape, AxisSet reduced) {
+  return Folding(shape, reduced, Layout::kRowMajor).folded[1];
+}
+
+// The reduced axes stay, with size 1.
+Tensor scaled_sum(const Tensor& x, AxisSet reduced, double scale, DType dtype) {
+  const Layout layout = x.preferred_layout();
+  const auto [order, folded] = Folding(x.shape(), reduced, layout);
+  const Tensor input = x.permute(order).contiguous().reshape(folded);
+  const Tensor output =
+      Tensor::empty(x.runtime(), reduced_shape(x.shape(), reduced, true), {dtype, layout});
+  x.runtime().launch(kernel::Sum{
+      .scale = scale, .input = input, .output = output.flat().reshape({folded[0], folded[2]})});
+  return output;
+}
+
+Variable sum_op(const char* op, const Variable& x, AxisSet reduced, bool keepdim, double scale) {
+  const Tensor kept = scaled_sum(x.value(), reduced, scale, x.dtype());
+  const Tensor result = kept.reshape(reduced_shape(x.shape(), reduced, keepdim));
+  return record_op(op, result, {x}, {},
+                   [scale, from = x.shape(), kept_shape = kept.shape()](Backward& pass) {
+                     const Tensor grad = scale == 1 ? pass.grad() : (pass.grad() * scale).value();
+                     pass.set(0, grad.reshape(kept_shape).expand(from));
+                   });
+}
+
+enum class Wanted { kValue, kPlace };
+
+Variable extreme_op(const char* op, bool largest, Wanted wanted, const Variable& x,
+                    const Axes& axes, bool keepdim) {
+  const AxisSet reduced = resolve_axes(op, x.shape(), axes);
+  const auto [order, folded] = Folding(x.shape(), reduced, Layout::kRowMajor);
+  if (folded[1] == 0) fail(op, ": shape ", x.shape(), " has no elements along the reduced axes");
+  const Variable candidates = reshape(permute(x, order), folded);
+  const Tensor input = candidates.value().to(internal::at_least_int64(x.dtype())).contiguous();
+  const Tensor places = Tensor::empty(x.runtime(), {folded[0], folded[2]}, {DType::kInt64});
+  x.runtime().launch(kernel::FindExtreme{.largest = largest, .input = input, .index = places});
+
+  const Shape shape = reduced_shape(x.shape(), reduced, keepdim);
+  if (wanted == Wanted::kPlace) return places.reshape(shape);
+  return reshape(internal::gather_middle(op, candidates, places.unsqueeze(1)), shape);
+}
+
+}  // namespace
+
+Tensor internal::sum_to_shape(const Tensor& grad, const Shape& shape) {
+  if (grad.shape() == shape) return grad;
+  const int added = grad.rank() - shape.rank();
+  AxisSet reduced;
+  for (int axis = 0; axis < grad.rank(); ++axis) {
+    reduced[axis] = axis < added || shape[axis - added] != grad.size(axis);
+  }
+  return scaled_sum(grad, reduced, 1, accumulator_of(grad.dtype())).reshape(shape);
+}
+
+Variable sum(const Variable& x, const Axes& axes, bool keepdim) {
+  const AxisSet reduced = resolve_axes("sum", x.shape(), axes);
+  return sum_op("sum", cast(x, internal::at_least_int64(x.dtype())), reduced, keepdim, 1);
+}
+
+Variable mean(const Variable& x, const Axes& axes, bool keepdim) {
+  const AxisSet reduced = resolve_axes("mean", x.shape(), axes);
+  const double scale = 1 / static_cast<double>(count_over(x.shape(), reduced));
+  return sum_op("mean", cast(x, internal::at_least_floating(x.dtype())), reduced, keepdim, scale);
+}
+
+Variable variance(const Variable& x, const Axes& axes, bool keepdim, int64_t correction) {
+  const AxisSet reduced = resolve_axes("variance", x.shape(), axes);
+  const int64_t divisor = std::max<int64_t>(count_over(x.shape(), reduced) - correction, 0);
+  const DType dtype = internal::at_least_floating(x.dtype());
+  const Variable wide = cast(x, accumulator_of(dtype));
+  const Variable deviation = wide - mean(wide, axes, true);
+  const double scale = 1 / static_cast<double>(divisor);
+  return cast(sum_op("variance", deviation * deviation, reduced, keepdim, scale), dtype);
+}
+
+Variable max(const Variable& x, const Axes& axes, bool keepdim) {
+  return extreme_op("max", true, Wanted::kValue, x, axes, keepdim);
+}
+
+Variable min(const Variable& x, const Axes& axes, bool keepdim) {
+  return extreme_op("min", false, Wanted::kValue, x, axes, keepdim);
+}
+
+Variable argmax(const Variable& x, const Axes& axes, bool keepdim) {
+  return extreme_op("argmax", true, Wanted::kPlace, x, axes, keepdim);
+}
+
+Variable argmin(const Variable& x, const Axes& axes, bool keepdim) {
+  return extreme_op("argmin", false, Wanted::kPlace, x, axes, keepdim);
+}
+
+}  // namespace coppice
