@@ -1,0 +1,23 @@
+#pragma once
+
+#include "autograd/ops/activation.h"
+#include "nn/module.h"
+
+namespace coppice::nn {
+
+class ReLU : public Module {
+ public:
+  Variable forward(const Variable& input) override { return relu(input); }
+};
+
+class LeakyReLU : public Module {
+ public:
+  explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}
+
+  Variable forward(const Variable& input) override { return leaky_relu(input, negative_slope_); }
+
+ private:
+  double negative_slope_;
+};
+
+}  // namespace coppice::nn

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "autograd/ops/dropout.h"
+#include "nn/module.h"
+
+namespace coppice::nn {
+
+// Does nothing in eval mode. Each layer draws its own numbers, keyed by its place in the model.
+class Dropout : public Module {
+ public:
+  explicit Dropout(double probability = 0.5) : probability_(probability) {}
+
+  Variable forward(const Variable& input) override {
+    return is_training() ? dropout(input, probability_, path()) : input;
+  }
+
+ private:
+  double probability_;
+};
+
+}  // namespace coppice::nn

@@ -1,0 +1,18 @@
+#include "nn/layers/linear.h"
+
+#include "autograd/ops/matmul.h"
+#include "base/error.h"
+
+namespace coppice::nn {
+
+Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
+    : weight_(add_parameter("weight", {{out, in}, Initializer::for_fan_in(in), Prunable::kYes})) {
+  if (in < 0 || out < 0) fail("Linear: it cannot turn ", in, " features into ", out);
+  if (options.bias) bias_ = add_parameter("bias", {{out}, Initializer::for_fan_in(in)});
+}
+
+Variable Linear::forward(const Variable& input) {
+  return bias_ ? linear(input, weight_, *bias_) : linear(input, weight_);
+}
+
+}  // namespace coppice::nn

@@ -1,0 +1,71 @@
+#include "nn/optim/optimizer.h"
+
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+
+namespace coppice::nn {
+
+Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double learning_rate)
+    : name_(name), parameters_(std::move(parameters)) {
+  if (parameters_.empty()) fail(name_, ": there are no parameters to train");
+  Runtime& runtime = parameters_.front().value().runtime();
+  std::set<std::string> names;
+  for (const Parameter& parameter : parameters_) {
+    if (&parameter.value().runtime() != &runtime) {
+      fail(name_, ": the parameters belong to different runtimes");
+    }
+    if (!names.insert(parameter.name()).second) {
+      fail(name_, ": two parameters are named ", parameter.name(),
+           ". List each once, and make separate models the children of one module.");
+    }
+  }
+  learning_rate_ =
+      Tensor::empty(runtime, {}, {.dtype = DType::kFloat64, .purpose = Purpose::kOptimizer});
+  state_["learning_rate"] = learning_rate_;
+  set_learning_rate(learning_rate);
+}
+
+void Optimizer::zero_grad() {
+  for (const Parameter& parameter : parameters_) parameter.zero_grad();
+}
+
+void Optimizer::set_learning_rate(double rate) {
+  require_non_negative("learning rate", rate);
+  learning_rate_.fill(rate);
+}
+
+void Optimizer::require_non_negative(const char* option, double value) const {
+  if (!std::isfinite(value) || value < 0) {
+    refuse_input(name_, ": the ", option, " must be finite and at least 0, not ", value);
+  }
+}
+
+void Optimizer::add_state(const Parameter& owner, const std::string& name, const Tensor& tensor) {
+  state_[owner.name() + '.' + name] = tensor;
+}
+
+std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
+  std::vector<Tensor> moments;
+  moments.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) {
+    const Tensor moment =
+        Tensor::zeros(learning_rate_.runtime(), parameter.shape(),
+                      {parameter.value().dtype(), Layout::kChannelsLast, Purpose::kOptimizer});
+    add_state(parameter, name, moment);
+    moments.push_back(moment.flat());
+  }
+  return moments;
+}
+
+kernel::ParameterUpdate Optimizer::begin_update(const Parameter& parameter, double weight_decay) {
+  parameter.value().mark_changed();
+  return {.weight_decay = weight_decay,
+          .weight = parameter.value().flat(),
+          .grad = parameter.grad().flat(),
+          .mask = parameter.mask().is_defined() ? parameter.mask().flat() : Tensor()};
+}
+
+}  // namespace coppice::nn
