@@ -1,6 +1,9 @@
 load(":cuda.bzl", "bool_setting", "list_setting")
 
-exports_files(["defs.bzl"])
+exports_files([
+    "defs.bzl",
+    "embed_files.sh",
+])
 
 # --config=cuda sets this.
 bool_setting(

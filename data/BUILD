@@ -1,0 +1,77 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:data_and_above"])
+
+coppice_library(
+    name = "data",
+    deps = [
+        ":images",
+        ":loader",
+    ],
+)
+
+coppice_library(
+    name = "dataset",
+    srcs = ["dataset.cc"],
+    hdrs = ["dataset.h"],
+    deps = ["//tensor:types"],
+)
+
+coppice_library(
+    name = "loader",
+    srcs = [
+        "batch_filler.cc",
+        "batch_filler.h",
+        "batch_slot.cc",
+        "batch_slot.h",
+        "loader.cc",
+        "sampler.cc",
+    ],
+    hdrs = [
+        "loader.h",
+        "sampler.h",
+    ],
+    deps = [
+        ":dataset",
+        "//tensor",
+    ],
+)
+
+coppice_library(
+    name = "images",
+    srcs = [
+        "embedded_sample.cc",
+        "embedded_sample.h",
+        "gzip_reader.cc",
+        "gzip_reader.h",
+        "idx_array.cc",
+        "idx_array.h",
+        "idx_folder.cc",
+        "idx_folder.h",
+        "idx_images.cc",
+        "idx_images.h",
+        "image_data.cc",
+        "image_dataset.cc",
+        ":embed_sample",
+    ],
+    hdrs = [
+        "image_data.h",
+        "image_dataset.h",
+        "image_source.h",
+        "image_splits.h",
+    ],
+    deps = [
+        ":dataset",
+        "//base:sha256",
+        "//third_party:zlib",
+    ],
+)
+
+genrule(
+    name = "embed_sample",
+    srcs = glob(["fashion_mnist_sample/*.gz"]),
+    outs = ["fashion_mnist_sample.s"],
+    cmd = "bash $(location //tools:embed_files.sh) $(SRCS) > $@",
+    tools = ["//tools:embed_files.sh"],
+    visibility = ["//visibility:private"],
+)

@@ -1,0 +1,49 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace coppice::data {
+
+Sample::Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row)
+    : fields_(fields), columns_(columns), row_(row) {
+  // Otherwise an element that get() skips would show whichever batch used the buffer before.
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const int64_t bytes = fields[i].bytes();
+    std::memset(columns[i] + row * bytes, 0, bytes);
+  }
+}
+
+std::span<std::byte> Sample::bytes_of(std::string_view name, DType dtype) {
+  const auto field = std::ranges::find(fields_, name, &Field::name);
+  if (field == fields_.end()) fail("there is no field '", name, "'. Declare it in fields().");
+  if (field->dtype != dtype) fail("field '", name, "' is ", field->dtype, ", not ", dtype);
+  const auto column = field - fields_.begin();
+  written_ |= uint64_t{1} << column;
+  const int64_t bytes = field->bytes();
+  return {columns_[column] + row_ * bytes, static_cast<size_t>(bytes)};
+}
+
+void Sample::check_complete() const {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    if ((written_ >> i & 1) == 0) fail("get() did not write field '", fields_[i].name, "'");
+  }
+}
+
+void check_fields(std::span<const Field> fields) {
+  if (fields.empty() || fields.size() > kMaxFields) {
+    fail("Dataset: declare 1 to ", kMaxFields, " fields, not ", fields.size());
+  }
+  for (const Field& field : fields) {
+    if (std::ranges::count(fields, field.name, &Field::name) > 1) {
+      fail("Dataset: two fields are named '", field.name, "'");
+    }
+    if (std::ranges::any_of(field.shape, [](int64_t size) { return size < 0; })) {
+      fail("Dataset: field '", field.name, "' has a negative size: ", field.shape);
+    }
+  }
+}
+
+}  // namespace coppice::data

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensor/dtype.h"
+#include "tensor/random.h"
+#include "tensor/shape.h"
+
+namespace coppice::data {
+
+// One named part of every sample. In a batch of N it becomes a tensor of shape [N, shape...].
+struct Field {
+  int64_t bytes() const { return shape.count() * size_of(dtype); }
+
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  // Of the batch. Under kChannelsLast a sample of shape [C, H, W] is written in the order H, W, C.
+  Layout layout = Layout::kRowMajor;
+};
+
+inline constexpr int kMaxFields = 64;
+
+// One row of a batch that is being filled. It owns nothing, and is valid only during get().
+class Sample {
+ public:
+  // Sets the row to zeros. `columns` has the address of row 0 of each field.
+  Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row);
+
+  // The field's elements, in memory order. T must be the type that stores the field's dtype.
+  template <class T>
+  std::span<T> values(std::string_view name) {
+    const std::span<std::byte> bytes = bytes_of(name, dtype_of<T>());
+    return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  // Gives every element of the field this value: for a label, say.
+  template <class T>
+  void set(std::string_view name, T value) {
+    for (T& element : values<T>(name)) element = value;
+  }
+
+  // Throws if a field was never asked for.
+  void check_complete() const;
+
+ private:
+  std::span<std::byte> bytes_of(std::string_view name, DType dtype);
+
+  std::span<const Field> fields_;
+  std::span<std::byte* const> columns_;
+  int64_t row_;
+  uint64_t written_ = 0;  // A bit per field.
+};
+
+// Samples of one fixed shape, by index:
+//
+//   class NoisySquares : public Dataset {
+//     int64_t size() const override { return 1000; }
+//     std::vector<Field> fields() const override { return {{"x"}, {"y"}}; }
+//     void get(int64_t index, Random& random, Sample& sample) const override {
+//       const float x = index / 1000.0F;
+//       sample.set("x", x);
+//       sample.set("y", x * x + 0.1F * random.normal());
+//     }
+//   };
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  // Neither of these may change.
+  virtual int64_t size() const = 0;
+  virtual std::vector<Field> fields() const = 0;
+
+  // Writes every field of a sample, straight into the batch. Several threads call it at once. Draw
+  // random numbers only from `random`, and batches are the same whoever fills them.
+  virtual void get(int64_t index, Random& random, Sample& sample) const = 0;
+};
+
+// Throws unless there are 1 to kMaxFields fields, with names of their own and no negative size.
+void check_fields(std::span<const Field> fields);
+
+}  // namespace coppice::data

@@ -1,0 +1,77 @@
+#include "data/idx_folder.h"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "data/idx_images.h"
+
+namespace coppice::data {
+namespace {
+
+struct FileName {
+  std::vector<const char*> splits;  // The usual spelling comes first.
+  const char* content;
+  const char* format;
+};
+
+// `folder` ends in a slash.
+std::optional<std::string> find_file(const std::string& folder, const FileName& name) {
+  for (const char* split : name.splits) {
+    for (const char* separator : {"-", "."}) {
+      for (const char* ending : {"", ".gz"}) {
+        const std::string path =
+            concat_text(folder, split, '-', name.content, separator, name.format, ending);
+        struct stat status{};
+        // Some archives unpack a folder with a file's name beside the file itself.
+        if (::stat(path.c_str(), &status) == 0) {
+          if (!S_ISDIR(status.st_mode)) return path;
+        } else if (errno == EACCES) {
+          refuse_input(folder, ": cannot read: ", system_message(EACCES),
+                       ". Check its permissions.");
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::string require_file(const std::string& folder, const FileName& name) {
+  if (const auto path = find_file(folder, name)) return *path;
+  refuse_input(folder, name.splits[0], '-', name.content, '-', name.format,
+               ": is missing, with or without .gz. Give --data a folder that holds ",
+               "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and ",
+               "t10k-labels-idx1-ubyte.");
+}
+
+IdxArray read_idx(const std::string& path) {
+  return parse_idx(path, read_file(path, kMaxIdxBytes));
+}
+
+}  // namespace
+
+ImageSplits open_idx_folder(const std::string& folder) {
+  const FileName train_images_name{{"train"}, "images", "idx3-ubyte"};
+  std::string home = folder.ends_with('/') ? folder : folder + '/';
+  if (!find_file(home, train_images_name) && find_file(home + "raw/", train_images_name)) {
+    home += "raw/";
+  }
+  // All four are found before any is read, so that a missing one is reported at once.
+  const std::string train_images = require_file(home, train_images_name);
+  const std::string train_labels = require_file(home, {{"train"}, "labels", "idx1-ubyte"});
+  const std::string test_images = require_file(home, {{"t10k", "test"}, "images", "idx3-ubyte"});
+  const std::string test_labels = require_file(home, {{"t10k", "test"}, "labels", "idx1-ubyte"});
+
+  IdxSplit train{read_idx(train_images), read_idx(train_labels)};
+  IdxSplit test{read_idx(test_images), read_idx(test_labels)};
+  ImageSplits splits = make_idx_splits(std::move(train), std::move(test));
+  splits.description = "IDX files in " + folder;
+  return splits;
+}
+
+}  // namespace coppice::data

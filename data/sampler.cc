@@ -1,0 +1,69 @@
+#include "data/sampler.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+
+namespace coppice::data {
+namespace {
+
+// The earlier parts take one more each, when `whole` does not divide evenly.
+Range even_part(Range whole, int64_t part, int64_t parts) {
+  const int64_t least = whole.size() / parts;
+  const int64_t surplus = whole.size() % parts;
+  const int64_t begin = whole.begin + part * least + std::min(part, surplus);
+  return {begin, begin + least + (part < surplus ? 1 : 0)};
+}
+
+}  // namespace
+
+Sampler::Sampler(int64_t sample_count, const Batching& batching)
+    : batch_size_(batching.batch_size),
+      shard_count_(batching.shards == 0 ? batching.ranks : batching.shards) {
+  if (sample_count < 0) fail("Sampler: a data set cannot have ", sample_count, " samples");
+  if (batch_size_ < 1) fail("Sampler: the batch size must be positive, not ", batch_size_);
+  if (batching.rank < 0 || batching.rank >= batching.ranks) {
+    fail("Sampler: there is no rank ", batching.rank, " among ", batching.ranks);
+  }
+  if (shard_count_ < batching.ranks) {
+    fail("Sampler: ", batching.ranks, " ranks need at least as many shards, not ", shard_count_);
+  }
+  own_shards_ = even_part({0, shard_count_}, batching.rank, batching.ranks);
+  order_.resize(sample_count);
+  start({});
+}
+
+void Sampler::start(const EpochPlan& plan) {
+  if (plan.first_step < 0 || plan.first_step > step_count()) {
+    fail("Sampler: cannot start at step ", plan.first_step, " of an epoch of ", step_count());
+  }
+  sample_key_ = plan.key.with("sample").with(plan.epoch);
+  std::iota(order_.begin(), order_.end(), 0);
+  if (!plan.shuffle) return;
+  // Fisher and Yates's shuffle. std::shuffle differs from one standard library to the next.
+  Random random(plan.key.with("order").with(plan.epoch));
+  for (int64_t left = std::ssize(order_); left > 1; --left) {
+    std::swap(order_[left - 1], order_[random.below(left)]);
+  }
+}
+
+int64_t Sampler::step_count() const {
+  return order_.empty() ? 0 : (std::ssize(order_) - 1) / batch_size_ + 1;
+}
+
+Range Sampler::step_places(int64_t step) const {
+  const int64_t begin = step * batch_size_;
+  return {begin, begin + std::min<int64_t>(batch_size_, std::ssize(order_) - begin)};
+}
+
+Range Sampler::shard_places(int64_t step, int64_t shard) const {
+  return even_part(step_places(step), shard, shard_count_);
+}
+
+Range Sampler::own_places(int64_t step) const {
+  return {shard_places(step, own_shards_.begin).begin, shard_places(step, own_shards_.end - 1).end};
+}
+
+}  // namespace coppice::data
