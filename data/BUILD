@@ -67,9 +67,14 @@ coppice_library(
     ],
 )
 
+filegroup(
+    name = "sample_files",
+    srcs = glob(["fashion_mnist_sample/*.gz"]),
+)
+
 genrule(
     name = "embed_sample",
-    srcs = glob(["fashion_mnist_sample/*.gz"]),
+    srcs = [":sample_files"],
     outs = ["fashion_mnist_sample.s"],
     cmd = "bash $(location //tools:embed_files.sh) $(SRCS) > $@",
     tools = ["//tools:embed_files.sh"],

@@ -1,0 +1,285 @@
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "base/file.h"
+#include "data/image_data.h"
+#include "data/image_dataset.h"
+#include "data/loader.h"
+#include "tensor/reference/reference.h"
+#include "tests/support/support.h"
+
+namespace coppice::data {
+namespace {
+
+using namespace test;
+using ::testing::FloatNear;
+using ::testing::Pointwise;
+using ::testing::StartsWith;
+using Files = std::map<std::string, std::string>;
+using Image = std::vector<float>;
+
+constexpr const char* kTrainImages = "train-images-idx3-ubyte";
+constexpr const char* kTrainLabels = "train-labels-idx1-ubyte";
+constexpr const char* kTestImages = "t10k-images-idx3-ubyte";
+constexpr const char* kTestLabels = "t10k-labels-idx1-ubyte";
+
+std::string idx(const std::vector<uint32_t>& shape, const std::vector<uint8_t>& elements) {
+  std::string file = {0, 0, 8, static_cast<char>(shape.size())};
+  for (const uint32_t size : shape) {
+    for (const int shift : {24, 16, 8, 0}) file += static_cast<char>(size >> shift);
+  }
+  return file.append(elements.begin(), elements.end());
+}
+
+std::string gzip(std::string content) {
+  z_stream stream{};
+  deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
+  std::string file(deflateBound(&stream, content.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(content.data());
+  stream.avail_in = content.size();
+  stream.next_out = reinterpret_cast<Bytef*>(file.data());
+  stream.avail_out = file.size();
+  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
+  file.resize(stream.total_out);
+  deflateEnd(&stream);
+  return file;
+}
+
+Files tiny_set() {
+  return {{kTrainImages, idx({2, 1, 2}, {0, 255, 255, 255})},
+          {kTrainLabels, idx({2}, {1, 0})},
+          {kTestImages, idx({1, 1, 2}, {7, 9})},
+          {kTestLabels, idx({1}, {2})}};
+}
+
+std::string folder_with(const Files& files, const std::string& folder = fresh_folder()) {
+  for (const auto& [name, content] : files) append_to_file(folder + '/' + name, content);
+  return folder;
+}
+
+std::string refusal_of(const Files& changes) {
+  Files files = changes;
+  files.merge(tiny_set());
+  return input_error_of([&] { open_image_data(folder_with(files)); });
+}
+
+std::vector<uint8_t> pixels_of(const ImageSource& source, int64_t index) {
+  std::vector<uint8_t> scratch;
+  const std::span<const uint8_t> pixels = source.pixels(index, scratch);
+  return {pixels.begin(), pixels.end()};
+}
+
+TEST(Idx, ReadsAFolder) {
+  const ImageSplits splits = open_image_data(folder_with(tiny_set()));
+  EXPECT_EQ(splits.shape, (ImageShape{1, 1, 2}));
+  EXPECT_EQ(splits.classes, 3);
+  EXPECT_EQ(splits.train->size(), 2);
+  EXPECT_EQ(splits.train->label(0), 1);
+  EXPECT_THAT(pixels_of(*splits.train, 1), ElementsAre(255, 255));
+  EXPECT_THAT(pixels_of(*splits.test, 0), ElementsAre(7, 9));
+  EXPECT_THAT(splits.mean, ElementsAre(0.75));
+  EXPECT_THAT(splits.std, ElementsAre(0.433));  // The root of 3/16.
+  EXPECT_THAT(error_of([&] { splits.test->label(1); }), HasSubstr("has no image 1"));
+}
+
+TEST(Idx, NamesAndCompressionDoNotChangeTheChecksum) {
+  Files files = tiny_set();
+  const std::string checksum = open_image_data(folder_with(files)).checksum;
+  const std::string images = files[kTrainImages];
+  const Files respelled = {
+      {"train-images.idx3-ubyte.gz", gzip(images.substr(0, 6)) + gzip(images.substr(6))},
+      {"train-labels-idx1-ubyte.gz", files[kTrainLabels]},  // As some browsers save it.
+      {"test-images-idx3-ubyte", gzip(files[kTestImages]) + std::string(9, '\0')},
+      {"t10k-labels.idx1-ubyte", files[kTestLabels]}};
+  const std::string root = fresh_folder();
+  ASSERT_EQ(mkdir((root + "/raw").c_str(), 0777), 0);
+  ASSERT_EQ(mkdir((root + "/raw/" + kTestLabels).c_str(), 0777), 0);
+  folder_with(respelled, root + "/raw");
+  EXPECT_EQ(open_image_data(root).checksum, checksum);
+  EXPECT_EQ(open_image_data(root + "/raw/").checksum, checksum);
+
+  for (auto& [name, content] : files) {
+    content.back() ^= 1;
+    EXPECT_NE(open_image_data(folder_with(files)).checksum, checksum) << name;
+    content.back() ^= 1;
+  }
+}
+
+TEST(Idx, NamesWhatIsMissing) {
+  const std::string folder = folder_with(tiny_set());
+  const auto refusal = [](const std::string& path) {
+    return input_error_of([&] { open_image_data(path); });
+  };
+  EXPECT_THAT(refusal(folder + "/typo"), HasSubstr("/typo: cannot read: No such file"));
+  EXPECT_THAT(refusal(folder + '/' + kTrainImages), HasSubstr("is not a folder"));
+  ASSERT_EQ(unlink((folder + '/' + kTestLabels).c_str()), 0);
+  EXPECT_THAT(refusal(folder), StartsWith(folder + "/t10k-labels-idx1-ubyte: is missing"));
+}
+
+TEST(Idx, NamesTheFileAndTheCause) {
+  const Files good = tiny_set();
+  std::string bad_checksum = gzip(good.at(kTestImages));
+  bad_checksum[bad_checksum.size() - 6] ^= 1;
+  const std::vector<std::array<std::string, 3>> cases = {
+      {kTrainLabels, idx({3}, {0, 1, 0}), "has 3 labels"},
+      {kTestImages, idx({1, 2, 1}, {7, 9}), "must be the same size"},
+      {kTrainImages, good.at(kTrainLabels), "swapped"},
+      {kTrainLabels, good.at(kTrainImages), "swapped"},
+      {kTestImages, idx({0, 1, 2}, {}), "is empty"},
+      {kTestImages, idx({1, 1, 1, 5}, {1, 2, 3, 4, 5}), "at most 4 channels"},
+      {kTestImages, "<!DOCTYPE html>", "not an IDX file"},
+      {kTestImages, std::string{0, 0, 0x0d, 3}, "unsigned bytes"},
+      {kTestImages, idx({1, 1, 1, 1, 1}, {0}), "5 axes"},
+      {kTestImages, bad_checksum, "gzip data is damaged"},
+      {kTestImages, gzip(idx({~0U, ~0U, ~0U}, {})), "over the limit of 4.0 GiB"},
+      {kTestImages, gzip(idx({60000, 256, 256}, {})), "is truncated"},
+      {kTestImages, gzip(good.at(kTestImages) + std::string(1 << 22, '\0')),
+       "more than the 2 bytes"},
+  };
+  for (const auto& [name, content, cause] : cases) {
+    EXPECT_THAT(refusal_of({{name, content}}), AllOf(HasSubstr(name + ": "), HasSubstr(cause)));
+  }
+}
+
+TEST(Idx, RefusesEveryTruncation) {
+  const std::string plain = tiny_set()[kTrainImages];
+  for (const std::string& file : {plain, gzip(plain)}) {
+    for (size_t size = 0; size < file.size(); ++size) {
+      EXPECT_THAT(refusal_of({{kTrainImages, file.substr(0, size)}}),
+                  HasSubstr("train-images-idx3-ubyte: is truncated"));
+    }
+  }
+}
+
+TEST(Idx, AChangedGzipFileIsRefusedOrReadsTheSame) {
+  Files files = tiny_set();
+  const std::string checksum = open_image_data(folder_with(files)).checksum;
+  const std::string original = gzip(files[kTrainImages]);
+  Random random{RandomKey(1)};
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string& file = files[kTrainImages] = original;
+    file[random.below(std::ssize(file))] = static_cast<char>(random.bits());
+    input_error_of([&] { EXPECT_EQ(open_image_data(folder_with(files)).checksum, checksum); });
+  }
+}
+
+TEST(EmbeddedSample, IsBalancedFashionMnist) {
+  const ImageSplits splits = open_image_data("");
+  EXPECT_EQ(splits.shape, (ImageShape{1, 28, 28}));
+  EXPECT_EQ(splits.classes, 10);
+  ASSERT_EQ(splits.train->size(), 6000);
+  ASSERT_EQ(splits.test->size(), 1000);
+  for (const auto& split : {splits.train, splits.test}) {
+    for (int64_t i = 0; i < split->size(); ++i) ASSERT_EQ(split->label(i), i % 10);
+  }
+  EXPECT_THAT(splits.mean, ElementsAre(0.286));
+  EXPECT_THAT(splits.std, ElementsAre(0.353));
+  // The full set's first training image, an ankle boot, is the first of class 9.
+  int sum = 0;
+  for (const uint8_t pixel : pixels_of(*splits.train, 9)) sum += pixel;
+  EXPECT_EQ(sum, 76247);
+  EXPECT_EQ(splits.checksum, open_image_data("data/fashion_mnist_sample").checksum);
+}
+
+class Copies : public ImageSource {
+ public:
+  Copies(int64_t count, ImageShape shape, std::vector<uint8_t> image)
+      : count_(count), shape_(shape), image_(std::move(image)) {}
+
+  int64_t size() const override { return count_; }
+  ImageShape shape() const override { return shape_; }
+  int64_t label(int64_t index) const override { return index; }
+  std::span<const uint8_t> pixels(int64_t, std::vector<uint8_t>& scratch) const override {
+    return scratch = image_;
+  }
+
+ private:
+  int64_t count_;
+  ImageShape shape_;
+  std::vector<uint8_t> image_;
+};
+
+// Each image in the order C, H, W, by its place in the epoch.
+std::vector<Image> load_images(const Copies& source, const ImageOptions& options, int64_t epoch = 0,
+                               int workers = 1, int ranks = 1) {
+  Runtime runtime(reference_device());
+  const auto dataset = std::make_shared<ImageDataset>(std::make_shared<Copies>(source), options);
+  std::vector<Image> images(dataset->size());
+  for (int rank = 0; rank < ranks; ++rank) {
+    Loader loader(runtime, dataset, {16, ranks, rank}, {.workers = workers});
+    loader.start({.epoch = epoch});
+    while (const Batch* batch = loader.next()) {
+      const Tensor& pixels = batch->tensors.at("image");
+      EXPECT_TRUE(pixels.is_contiguous(Layout::kChannelsLast));
+      EXPECT_EQ(batch->tensors.at("label").to_vector<int64_t>(), batch->indices);
+      for (int64_t row = 0; row < batch->size; ++row) {
+        images[batch->first_place + row] = pixels.select(0, row).to_vector<float>();
+      }
+    }
+  }
+  return images;
+}
+
+TEST(ImageDataset, NormalizesEachChannel) {
+  const Copies source(5, {2, 1, 2}, {0, 51, 255, 102});
+  const auto images = load_images(source, {.mean = {0.5, 0.2}, .std = {0.25}, .limit = 3});
+  ASSERT_EQ(images.size(), 3U);
+  EXPECT_THAT(images[2], Pointwise(FloatNear(1e-6F), Image{-2, 2, 0, 0.8F}));
+  EXPECT_EQ(load_images(source, {.limit = 9}).size(), 5U);
+}
+
+TEST(ImageDataset, CropsFromBlackPaddingAndFlips) {
+  const auto outcomes = [](ImageOptions options) {
+    options.mean = {-1 / 255.0};  // Each pixel becomes its value plus one, so black becomes 1.
+    options.std = {1 / 255.0};
+    std::set<std::string> found;
+    for (const Image& image : load_images(Copies(200, {1, 2, 2}, {1, 2, 3, 4}), options)) {
+      std::string digits;
+      for (const float value : image) digits += std::to_string(std::lround(value) - 1);
+      found.insert(digits);
+    }
+    return found;
+  };
+  EXPECT_THAT(outcomes({}), ElementsAre("1234"));
+  EXPECT_THAT(outcomes({.flip = true}), ElementsAre("1234", "2143"));
+  EXPECT_THAT(outcomes({.crop_padding = 1}),
+              ElementsAre("0001", "0012", "0020", "0103", "0300", "1234", "2040", "3400", "4000"));
+}
+
+// Workers that share one generator state repeat their crops, with no error.
+TEST(ImageDataset, AugmentationVariesBySampleAndEpochButNotByWorkerOrRank) {
+  std::vector<uint8_t> ramp(100);
+  for (int i = 0; i < 100; ++i) ramp[i] = i + 1;
+  const Copies source(64, {1, 10, 10}, ramp);
+  const ImageOptions options{.crop_padding = 4, .flip = true};
+  const std::vector<Image> images = load_images(source, options);
+  // 64 draws from 162 outcomes give 53 different ones on average.
+  EXPECT_GT(std::set(images.begin(), images.end()).size(), 44U);
+  const std::vector<Image> later = load_images(source, options, 1);
+  int repeats = 0;
+  for (int i = 0; i < 64; ++i) repeats += images[i] == later[i] ? 1 : 0;
+  EXPECT_LT(repeats, 4);
+  for (const int workers : {1, 4}) {
+    for (const int ranks : {1, 2})
+      EXPECT_EQ(load_images(source, options, 0, workers, ranks), images);
+  }
+}
+
+TEST(ImageDataset, RefusesOptionsThatDoNotSuit) {
+  const auto refusal = [](const ImageOptions& options) {
+    return input_error_of([&] { load_images(Copies(1, {1, 1, 1}, {0}), options); });
+  };
+  EXPECT_THAT(refusal({.mean = {0, 0, 0}}), HasSubstr("--mean: has 3 values"));
+  EXPECT_THAT(refusal({.mean = {NAN}}), HasSubstr("--mean: must be a finite"));
+  EXPECT_THAT(refusal({.std = {0}}), HasSubstr("--std: must be"));
+  EXPECT_THAT(refusal({.crop_padding = -1}), HasSubstr("crop padding"));
+  EXPECT_THAT(refusal({.limit = -1}), HasSubstr("limit"));
+}
+
+}  // namespace
+}  // namespace coppice::data
