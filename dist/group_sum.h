@@ -1,0 +1,21 @@
+#pragma once
+
+#include "dist/process_group.h"
+#include "nn/rank_sum.h"
+
+namespace coppice::dist {
+
+// Sums host integers over the ranks of a group, which must outlive it.
+class GroupSum final : public nn::RankSum {
+ public:
+  explicit GroupSum(ProcessGroup& group) : group_(group) {}
+
+  void sum(std::vector<int64_t>& values) override;
+  int rank() const override { return group_.rank(); }
+  int size() const override { return group_.size(); }
+
+ private:
+  ProcessGroup& group_;
+};
+
+}  // namespace coppice::dist

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dist/launch/exit_status.h"
+#include "dist/launch/membership.h"
+#include "tensor/tensor.h"
+
+namespace coppice::dist {
+
+enum class TransportKind { kSharedMemory, kTcp };
+
+struct ProcessGroupOptions {
+  TransportKind transport = TransportKind::kSharedMemory;
+  // How long to wait for a rank that is alive but silent. A dead one is noticed without it.
+  std::chrono::milliseconds timeout = std::chrono::minutes(30);
+};
+
+// The ranks of a job, and the collectives among them.
+//
+// Every rank must make the same calls in the same order, with the same dtypes and shapes; if they
+// do not, all get an Error that names both sides. A rank that has died gives the others a
+// PeerError. After either, every later collective throws the same. Results have the same bits on
+// every rank, in every run and over either transport.
+//
+// A collective runs on the communication stream, after the compute work queued so far, and later
+// compute work waits for it. So it can be part of a CapturedStep.
+//
+// It belongs to its runtime's thread. Close it after captured steps and DataParallel, and before
+// the runtime. A group of one uses no socket and no thread.
+class ProcessGroup {
+  struct Connection;
+
+ public:
+  using Options = ProcessGroupOptions;
+
+  // A collective that compute work does not wait for yet. Its tensors stay alive until wait(), or
+  // if that is never called, until a later collective is waited for or the group closes.
+  class [[nodiscard]] Work {
+   public:
+    Work() = default;
+    // Makes the compute stream wait for the collective, and throws its failure. Until then, the
+    // tensor must be neither read nor written. May be called twice.
+    void wait();
+
+   private:
+    friend class ProcessGroup;
+    std::weak_ptr<Connection> connection_;
+    std::shared_ptr<Event> done_;
+    int64_t number_ = 0;
+  };
+
+  // Returns once every rank has joined.
+  ProcessGroup(Runtime& runtime, const Membership& membership, const Options& options = {});
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  // Cancels collectives that are under way.
+  ~ProcessGroup();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  Runtime& runtime() const { return link_->get("a ProcessGroup"); }
+
+  // Replaces a contiguous tensor by its sum over the ranks. It is floating or int64; bf16 is summed
+  // in fp32 and rounded once.
+  void all_reduce(const Tensor& tensor) { start_all_reduce(tensor).wait(); }
+  Work start_all_reduce(const Tensor& tensor);
+  // Takes [size(), ...], and returns the sum over the ranks of row rank().
+  Tensor reduce_scatter(const Tensor& tensor);
+  // Returns [size(), ...], where row r is the tensor of rank r.
+  Tensor all_gather(const Tensor& tensor);
+  // Replaces a contiguous tensor by the root's.
+  void broadcast(const Tensor& tensor, int root = 0);
+  // Returns once every rank has called it.
+  void barrier();
+  // Every rank's text, of up to 16 MiB, in order of rank. Waits on the host, so cannot be captured.
+  // `what` must be the same on all ranks.
+  std::vector<std::string> all_gather_text(const std::string& what, const std::string& text);
+
+  // Finishes the collectives under way and disconnects, then throws if one failed unnoticed. It
+  // does not wait for the other ranks to close. May be called twice.
+  void close();
+
+ private:
+  void require_open(const char* op) const;
+  void require_usable(const char* op, const Tensor& tensor) const;
+
+  std::shared_ptr<const Runtime::Link> link_;
+  int rank_;
+  int size_;
+  bool is_open_ = true;
+  std::shared_ptr<Connection> connection_;  // Null in a group of one.
+};
+
+using Work = ProcessGroup::Work;
+
+}  // namespace coppice::dist

@@ -1,0 +1,52 @@
+#include "dist/ring.h"
+
+namespace coppice::dist {
+namespace {
+
+View part_of(const View& data, const Range& range) {
+  return {
+      data.as<std::byte>() + range.begin * size_of(data.dtype), data.dtype, {range.count()}, {1}};
+}
+
+}  // namespace
+
+Ring::Ring(Runtime& runtime, Transport& transport, int rank, int size)
+    : stream_(runtime.stream(StreamRole::kCommunication)),
+      transport_(transport),
+      rank_(rank),
+      size_(size),
+      scratch_(Tensor::empty(runtime, {kSegmentBytes},
+                             {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication})) {}
+
+void Ring::reduce_scatter(const Tensor& tensor) {
+  const View data = tensor;
+  const View scratch{View(scratch_).data, data.dtype};
+  const int64_t segment = kSegmentBytes / size_of(data.dtype);
+  for (const RingStep& step : plan_reduce_scatter(data.count(), rank_, size_, segment)) {
+    const View theirs = part_of(scratch, {0, step.receive.count()});
+    const View ours = part_of(data, step.receive);
+    pass_on(part_of(data, step.send), theirs);
+    stream_.launch(
+        kernel::Binary{.op = kernel::BinaryOp::kAdd, .a = ours, .b = theirs, .output = ours});
+  }
+}
+
+void Ring::all_gather(const Tensor& tensor) {
+  copy_round(tensor, plan_all_gather(tensor.count(), rank_, size_));
+}
+
+void Ring::broadcast(const Tensor& tensor, int root) {
+  const int64_t segment = kSegmentBytes / size_of(tensor.dtype());
+  copy_round(tensor, plan_broadcast(tensor.count(), rank_, size_, root, segment));
+}
+
+void Ring::pass_on(const View& outgoing, const View& incoming) {
+  transport_.send_receive(stream_, outgoing, (rank_ + 1) % size_, incoming,
+                          (rank_ + size_ - 1) % size_);
+}
+
+void Ring::copy_round(const View& data, const RingPlan& plan) {
+  for (const RingStep& step : plan) pass_on(part_of(data, step.send), part_of(data, step.receive));
+}
+
+}  // namespace coppice::dist

@@ -1,0 +1,141 @@
+#include "dist/transport/control_channel.h"
+
+#include <array>
+#include <cstring>
+
+#include "dist/launch/exit_status.h"
+
+namespace coppice::dist {
+
+ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout)
+    : rank_(rank), peers_(mesh.size()), timeout_(timeout) {
+  for (int peer = 0; peer < size(); ++peer) peers_[peer].socket = std::move(mesh[peer]);
+}
+
+void ControlChannel::agree_on(const std::string& collective) {
+  activity_ = concat_text("collective ", ++collective_count_, " (", collective, ')');
+  const std::vector<std::string> announced = gather(activity_);
+  for (int peer = 1; peer < size(); ++peer) {
+    if (announced[peer] == announced[0]) continue;
+    // Every rank has the same list, and so finds this for itself.
+    failure_ = std::make_exception_ptr(Error(concat_text(
+        "the ranks disagree: rank 0 began ", announced[0], ", but rank ", peer, " began ",
+        announced[peer], ". Every rank must make the same calls in the same order.")));
+    std::rethrow_exception(failure_);
+  }
+}
+
+std::vector<std::string> ControlChannel::gather(const std::string& text) {
+  throw_if_failed();
+  post(Kind::kText, text);
+  const Clock::time_point began = Clock::now();
+  while (true) {
+    int awaited = -1;
+    for (int peer = size() - 1; peer >= 0; --peer) {
+      if (peer == rank_ || (!peers_[peer].texts.empty() && peers_[peer].unsent.empty())) continue;
+      if (has_left(peer)) lose(peer);
+      awaited = peer;
+    }
+    if (awaited < 0) break;
+    throw_if_failed();
+    if (Clock::now() - began > timeout_) check(awaited, began);
+    pump(Clock::now() + kCheckInterval);
+  }
+  std::vector<std::string> texts(size());
+  texts[rank_] = text;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer == rank_) continue;
+    texts[peer] = std::move(peers_[peer].texts.front());
+    peers_[peer].texts.pop_front();
+  }
+  return texts;
+}
+
+void ControlChannel::check(int peer, Clock::time_point waiting_since) {
+  pump(Clock::now());
+  throw_if_failed();
+  if (Clock::now() - waiting_since > timeout_) {
+    give_up(concat_text("rank ", rank_, " waited ", in_seconds(timeout_), " for rank ", peer,
+                        " in ", activity_, ". That rank is stuck or stopped; if it is only slow, ",
+                        "raise the timeout."));
+  }
+}
+
+void ControlChannel::lose(int peer) {
+  // The peer may have left because of a third rank, and said so.
+  pump(Clock::now());
+  throw_if_failed();
+  fail_group<PeerError>(concat_text("rank ", peer, " has died or left the group: rank ", rank_,
+                                    " needed it for ", activity_));
+}
+
+void ControlChannel::give_up(const std::string& reason) { fail_group<Error>(reason); }
+
+template <class Exception>
+void ControlChannel::fail_group(const std::string& reason) {
+  failure_ = std::make_exception_ptr(Exception(reason));
+  post(Kind::kFailure, reason);
+  std::rethrow_exception(failure_);
+}
+
+void ControlChannel::throw_if_failed() {
+  if (failure_) std::rethrow_exception(failure_);
+  if (is_cancelled_) fail(activity_, " was cancelled: its ProcessGroup is being destroyed");
+  if (!reported_failure_.empty()) fail_group<PeerError>(reported_failure_);
+}
+
+void ControlChannel::post(Kind kind, const std::string& text) {
+  const Header header{kind, static_cast<uint32_t>(text.size())};
+  for (Peer& peer : peers_) {
+    if (!peer.socket.is_open()) continue;
+    peer.unsent.append(reinterpret_cast<const char*>(&header), sizeof header).append(text);
+    flush(peer);
+  }
+}
+
+void ControlChannel::flush(Peer& peer) {
+  if (peer.unsent.empty()) return;
+  // If the peer has gone, read() finds out, after it has taken the peer's last words.
+  peer.unsent.erase(0, send_some(peer.socket, std::as_bytes(std::span(peer.unsent))).value_or(0));
+}
+
+void ControlChannel::read(Peer& peer) {
+  std::array<char, 4096> buffer;
+  std::optional<size_t> count;
+  do {
+    count = receive_some(peer.socket, std::as_writable_bytes(std::span(buffer)));
+    peer.unparsed.append(buffer.data(), count.value_or(0));
+  } while (count == buffer.size());
+  peer.has_left = !count;
+
+  Header header;
+  while (peer.unparsed.size() >= sizeof header) {
+    std::memcpy(&header, peer.unparsed.data(), sizeof header);
+    if (peer.unparsed.size() < sizeof header + header.length) break;
+    std::string text = peer.unparsed.substr(sizeof header, header.length);
+    peer.unparsed.erase(0, sizeof header + header.length);
+    if (header.kind == Kind::kText) {
+      peer.texts.push_back(std::move(text));
+    } else if (reported_failure_.empty()) {
+      reported_failure_ = std::move(text);
+    }
+  }
+}
+
+// Sleeps until some connection is ready or the deadline comes, and serves those that are.
+void ControlChannel::pump(Clock::time_point deadline) {
+  std::vector<pollfd> watched;
+  watched.reserve(size());
+  for (const Peer& peer : peers_) {
+    const short events = peer.unsent.empty() ? POLLIN : POLLIN | POLLOUT;
+    watched.push_back({peer.has_left ? -1 : peer.socket.get(), events});
+  }
+  if (!wait_for_any(watched, deadline)) return;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (watched[peer].revents == 0) continue;
+    read(peers_[peer]);
+    flush(peers_[peer]);
+  }
+}
+
+}  // namespace coppice::dist

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "dist/launch/rendezvous.h"
+#include "dist/launch/socket.h"
+
+namespace coppice::dist {
+
+// Short messages between the ranks' hosts, apart from the tensors. They turn what would be a hang
+// or a wrong sum into an error: ranks announce each collective before it moves any data, a closed
+// connection shows a dead rank, and a rank that gives up tells the others why.
+//
+// After one failure, every call throws that failure again. One thread at a time may use it, but
+// any thread may call cancel().
+class ControlChannel {
+ public:
+  static constexpr size_t kMaxMessageBytes = size_t{16} << 20;
+  // Whoever waits for a peer calls check() at least this often.
+  static constexpr std::chrono::milliseconds kCheckInterval{50};
+
+  ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout);
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(peers_.size()); }
+
+  // Returns once every rank has announced its next collective, and throws unless all are the same.
+  void agree_on(const std::string& collective);
+  // Every rank's text, in order of rank.
+  std::vector<std::string> gather(const std::string& text);
+
+  // For transports. Throws if the group has failed or was cancelled, or if `peer` has kept this
+  // rank waiting since too long ago.
+  void check(int peer, Clock::time_point waiting_since);
+  // As of the last check(). A rank that has sent all that it owes is free to leave.
+  bool has_left(int peer) const { return peers_[peer].has_left; }
+  // Fails the group, because a rank that is still needed has left.
+  [[noreturn]] void lose(int peer);
+  // Fails the group, for a reason of this rank's own.
+  [[noreturn]] void give_up(const std::string& reason);
+
+  // Makes the present wait, and every later one, throw. Sends nothing.
+  void cancel() { is_cancelled_ = true; }
+
+ private:
+  enum class Kind : uint32_t { kText, kFailure };
+  struct Header {
+    Kind kind;
+    uint32_t length;
+  };
+  struct Peer {
+    Descriptor socket;
+    std::string unsent;
+    std::string unparsed;
+    std::deque<std::string> texts;
+    bool has_left = false;
+  };
+
+  void post(Kind kind, const std::string& text);
+  void flush(Peer& peer);
+  void read(Peer& peer);
+  void pump(Clock::time_point deadline);
+  void throw_if_failed();
+  template <class Exception>
+  [[noreturn]] void fail_group(const std::string& reason);
+
+  int rank_;
+  std::vector<Peer> peers_;
+  std::chrono::milliseconds timeout_;
+  int64_t collective_count_ = 0;
+  std::string activity_ = "start-up";  // For messages.
+  std::string reported_failure_;       // The first that another rank sent.
+  std::exception_ptr failure_;
+  std::atomic<bool> is_cancelled_ = false;
+};
+
+}  // namespace coppice::dist

@@ -1,0 +1,127 @@
+#include "dist/transport/shared_memory.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "dist/transport/host_transport.h"
+#include "dist/transport/shared_segment.h"
+
+namespace coppice::dist {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kPipeBytes = size_t{1} << 20;
+// Smaller than the pipe, so that the reader starts while the writer goes on.
+constexpr size_t kPieceBytes = size_t{256} << 10;
+
+// One for each rank. A waiting rank sleeps on it and never spins: it shares cores with compute.
+struct alignas(kCacheLine) Doorbell {
+  void ring() {
+    ++rings;
+    if (is_asleep) syscall(SYS_futex, &rings, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  }
+
+  // Returns at once if it has rung since `rings` was `heard`, and false if it does not ring soon.
+  bool await(uint32_t heard) {
+    constexpr timespec kLimit{.tv_nsec =
+                                  std::chrono::nanoseconds(ControlChannel::kCheckInterval).count()};
+    is_asleep = true;
+    syscall(SYS_futex, &rings, FUTEX_WAIT, heard, &kLimit, nullptr, 0);
+    is_asleep = false;
+    return rings != heard;
+  }
+
+  std::atomic<uint32_t> rings;
+  std::atomic<bool> is_asleep;
+};
+
+// The state of a circular buffer from one rank to another. Each end advances its own count.
+struct Pipe {
+  size_t filled() const { return written - read; }
+
+  alignas(kCacheLine) std::atomic<uint64_t> written;
+  alignas(kCacheLine) std::atomic<uint64_t> read;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
+
+// The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
+// until it is used, so a ring of N ranks pays for N of them.
+class SharedMemoryTransport final : public HostTransport {
+ public:
+  SharedMemoryTransport(ControlChannel& control, const Ledger& ledger)
+      : HostTransport(control),
+        rank_(control.rank()),
+        size_(control.size()),
+        pipes_offset_(size_ * sizeof(Doorbell)),
+        buffers_offset_(pipes_offset_ + size_ * size_ * sizeof(Pipe)),
+        segment_(control, buffers_offset_ + size_ * size_ * kPipeBytes, ledger) {
+    segment_.reserve(0, buffers_offset_);
+  }
+
+ private:
+  size_t try_send(std::span<const std::byte> bytes, int to) override {
+    if (control().has_left(to)) control().lose(to);
+    Pipe& pipe = pipe_between(rank_, to);
+    if (pipe.written == 0) segment_.reserve(buffer_offset(rank_, to), kPipeBytes);
+    const size_t at = pipe.written % kPipeBytes;
+    const size_t count =
+        std::min({bytes.size(), kPipeBytes - pipe.filled(), kPipeBytes - at, kPieceBytes});
+    if (count == 0) return 0;
+    std::memcpy(segment_.data() + buffer_offset(rank_, to) + at, bytes.data(), count);
+    pipe.written += count;
+    doorbell(to).ring();
+    return count;
+  }
+
+  size_t try_receive(std::span<std::byte> bytes, int from) override {
+    Pipe& pipe = pipe_between(from, rank_);
+    const size_t at = pipe.read % kPipeBytes;
+    const size_t count = std::min({bytes.size(), pipe.filled(), kPipeBytes - at, kPieceBytes});
+    if (count == 0) {
+      // Its leaving was seen before this look at the pipe, so nothing more can come.
+      if (control().has_left(from)) control().lose(from);
+      return 0;
+    }
+    std::memcpy(bytes.data(), segment_.data() + buffer_offset(from, rank_) + at, count);
+    pipe.read += count;
+    doorbell(from).ring();
+    return count;
+  }
+
+  bool await(int to, int from) override {
+    // Read before the last look at the pipes, so that no change after that look is slept through.
+    const uint32_t heard = doorbell(rank_).rings;
+    if (to != kNobody && pipe_between(rank_, to).filled() < kPipeBytes) return true;
+    if (from != kNobody && pipe_between(from, rank_).filled() > 0) return true;
+    return doorbell(rank_).await(heard);
+  }
+
+  Doorbell& doorbell(int rank) const { return reinterpret_cast<Doorbell*>(segment_.data())[rank]; }
+  Pipe& pipe_between(int from, int to) const {
+    return reinterpret_cast<Pipe*>(segment_.data() + pipes_offset_)[from * size_ + to];
+  }
+  size_t buffer_offset(int from, int to) const {
+    return buffers_offset_ + (from * size_ + to) * kPipeBytes;
+  }
+
+  const int rank_;
+  const size_t size_;
+  const size_t pipes_offset_;
+  const size_t buffers_offset_;
+  SharedSegment segment_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
+                                                        const Ledger& ledger) {
+  return std::make_unique<SharedMemoryTransport>(control, ledger);
+}
+
+}  // namespace coppice::dist
