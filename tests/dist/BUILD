@@ -1,0 +1,58 @@
+load("//tools:defs.bzl", "coppice_binary", "coppice_library", "coppice_test")
+
+package(default_testonly = True)
+
+coppice_library(
+    name = "run_ranks",
+    srcs = ["run_ranks.cc"],
+    hdrs = ["run_ranks.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//dist:process_group",
+        "//tensor/reference",
+        "//third_party:gtest",
+    ],
+)
+
+coppice_test(
+    name = "process_group_test",
+    srcs = [
+        "collectives_test.cc",
+        "failures_test.cc",
+    ],
+    deps = [
+        ":run_ranks",
+        "//dist:ring",
+        "//dist/launch:socket",
+    ],
+)
+
+coppice_test(
+    name = "data_parallel_test",
+    deps = [
+        ":run_ranks",
+        "//dist:data_parallel",
+        "//nn/layers",
+        "//nn/models",
+        "//nn/optim",
+    ],
+)
+
+coppice_binary(
+    name = "sample_job",
+    srcs = ["sample_job.cc"],
+    deps = [
+        "//dist:process_group",
+        "//dist/launch",
+        "//tensor/reference",
+    ],
+)
+
+coppice_test(
+    name = "launch_test",
+    data = [":sample_job"],
+    deps = [
+        "//dist/launch",
+        "//dist/launch:socket",
+    ],
+)

@@ -1,0 +1,38 @@
+#include "tests/dist/run_ranks.h"
+
+#include <gtest/gtest.h>
+
+#include <thread>
+
+namespace coppice::test {
+
+void run_ranks(int size, const std::function<void(dist::ProcessGroup&)>& body,
+               const dist::ProcessGroup::Options& options, const DeviceFactory& device) {
+  const auto run_group = [&](Runtime& runtime, const dist::Membership& member) {
+    dist::ProcessGroup group(runtime, member, options);
+    body(group);
+    group.close();
+  };
+  run_members(dist::Membership::new_job(size), run_group, device);
+}
+
+void run_members(std::vector<dist::Membership> members,
+                 const std::function<void(Runtime&, const dist::Membership&)>& body,
+                 const DeviceFactory& device) {
+  std::vector<std::jthread> threads;
+  threads.reserve(members.size());
+  for (dist::Membership& member : members) {
+    threads.emplace_back([&body, &device, member = std::move(member)] {
+      SCOPED_TRACE(concat_text("rank ", member.rank, " of ", member.size));
+      try {
+        Runtime runtime(device);
+        body(runtime, member);
+        runtime.close();
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what();
+      }
+    });
+  }
+}
+
+}  // namespace coppice::test

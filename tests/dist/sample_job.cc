@@ -1,0 +1,74 @@
+// A job for launch_test.cc: sample_job RANKS shm|tcp SCENARIO.
+//
+// Each rank prints "ready RANK PID PORT" once the group is made. Then, by scenario:
+//   sum        all sum their ranks, and check the result
+//   patient    the same, once standard input ends, and with a line printed first
+//   forever    all reduce a large tensor for ever
+//   deaf       all ignore SIGTERM and sleep for ever
+//   bad-input  the last rank closes its group, and refuses its input only after the others end
+//   deserter   the last rank leaves with status 0
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "dist/launch/supervisor.h"
+#include "dist/process_group.h"
+#include "tensor/reference/reference.h"
+
+namespace coppice::dist {
+namespace {
+
+void run_rank(const Membership& member, TransportKind transport, const std::string& scenario) {
+  if (scenario == "deaf") std::signal(SIGTERM, SIG_IGN);
+  Runtime runtime(reference_device());
+  ProcessGroup group(runtime, member, {.transport = transport});
+  const std::string first_pid = group.all_gather_text("pids", std::to_string(getpid())).front();
+  std::fprintf(stderr, "ready %d %d %d\n", member.rank, getpid(), member.port);
+
+  const bool is_last = member.rank == member.size - 1;
+  if (scenario == "deserter" && is_last) return;
+  if (scenario == "bad-input" && is_last) {
+    group.close();
+    while (kill(std::stoi(first_pid), 0) == 0) usleep(1000);
+    refuse_input("no such file");
+  }
+  if (scenario == "patient") {
+    while (std::getchar() != EOF) continue;
+    std::fprintf(stderr, "nobody reads this\n");
+  }
+  if (scenario == "deaf") {
+    while (true) pause();
+  }
+  if (scenario == "forever") {
+    const Tensor large = Tensor::zeros(runtime, {2'000'000});
+    while (true) group.all_reduce(large);
+  }
+  const Tensor sum = Tensor::full(runtime, {}, member.rank);
+  group.all_reduce(sum);
+  if (2 * sum.item() != member.size * (member.size - 1)) fail("a wrong sum: ", sum.item());
+}
+
+int run(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 3) refuse_input("usage: sample_job RANKS shm|tcp SCENARIO");
+  if (const std::optional<Membership> member = Membership::from_environment()) {
+    run_rank(*member, arguments[1] == "tcp" ? TransportKind::kTcp : TransportKind::kSharedMemory,
+             arguments[2]);
+    return 0;
+  }
+  return supervise({"/proc/self/exe", arguments[0], arguments[1], arguments[2]},
+                   std::stoi(arguments[0]));
+}
+
+}  // namespace
+}  // namespace coppice::dist
+
+int main(int argc, char** argv) {
+  try {
+    return coppice::dist::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return coppice::dist::exit_status_for(error);
+  }
+}
