@@ -6,8 +6,6 @@ coppice_library(
     name = "reference",
     srcs = [
         "convolution.cc",
-        "elements.cc",
-        "elements.h",
         "elementwise.cc",
         "families.h",
         "indexing.cc",
@@ -23,10 +21,19 @@ coppice_library(
     ],
     hdrs = ["reference.h"],
     deps = [
+        ":elements",
         "//tensor",
         "//tensor/backend",
         "//tensor/backend:host_device",
         "//tensor/backend:kernel_support",
         "//third_party:eigen",
     ],
+)
+
+coppice_library(
+    name = "elements",
+    srcs = ["elements.cc"],
+    hdrs = ["elements.h"],
+    visibility = ["//tensor/conformance:__pkg__"],
+    deps = ["//tensor/backend"],
 )

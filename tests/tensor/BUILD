@@ -1,4 +1,4 @@
-load("//tools:defs.bzl", "coppice_test")
+load("//tools:defs.bzl", "coppice_library", "coppice_test")
 
 coppice_test(
     name = "safetensors_test",
@@ -6,5 +6,24 @@ coppice_test(
     deps = [
         "//tensor:safetensors",
         "//tensor/reference",
+
+coppice_library(
+    name = "odd_device",
+    testonly = True,
+    hdrs = ["odd_device.h"],
+    deps = ["//tensor/reference"],
+)
+
+coppice_test(
+    name = "reference_test",
+    deps = ["//tensor/reference"],
+)
+
+coppice_test(
+    name = "conformance_test",
+    deps = [
+        ":odd_device",
+        "//tensor/backend:host_device",
+        "//tensor/conformance",
     ],
 )

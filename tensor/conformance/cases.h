@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensor/conformance/trial.h"
+
+namespace coppice::conformance {
+
+// How one kernel is tried. `run` draws shapes and operands from the trial, and launches once.
+struct Case {
+  std::string name;
+  std::vector<DType> dtypes;
+  std::function<void(Trial&)> run;
+  int variants = 1;  // Its ops, say. Each is given every small round.
+  int large_rounds = 2;
+};
+
+inline std::vector<DType> floating() {
+  return {DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+}
+inline std::vector<DType> floating_or_int64() {
+  return {DType::kInt64, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+}
+inline std::vector<DType> any_dtype() {
+  return {DType::kBool,     DType::kUInt8,   DType::kInt64,
+          DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+}
+inline std::vector<DType> accumulators() { return {DType::kFloat32, DType::kFloat64}; }
+
+std::vector<Case> elementwise_cases();
+std::vector<Case> reduction_cases();
+std::vector<Case> indexing_cases();
+std::vector<Case> matmul_cases();
+std::vector<Case> convolution_cases(bool bf16_weight_gradients);
+std::vector<Case> normalization_cases();
+std::vector<Case> pooling_cases();
+std::vector<Case> optimizer_cases();
+
+}  // namespace coppice::conformance

@@ -1,0 +1,142 @@
+#include "tensor/conformance/conformance.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "base/error.h"
+#include "tensor/conformance/cases.h"
+#include "tensor/reference/reference.h"
+
+namespace coppice {
+namespace conformance {
+namespace {
+
+std::vector<Case> all_cases(const ConformanceOptions& options) {
+  std::vector<Case> cases;
+  for (const std::vector<Case>& family :
+       {elementwise_cases(), reduction_cases(), indexing_cases(), matmul_cases(),
+        convolution_cases(options.bf16_weight_gradients), normalization_cases(), pooling_cases(),
+        optimizer_cases()}) {
+    cases.insert(cases.end(), family.begin(), family.end());
+  }
+  return cases;
+}
+
+std::vector<Plan> plans_for(const Case& kernel, DType dtype, const ConformanceOptions& options) {
+  const RandomKey key = RandomKey(options.seed).with(kernel.name).with(to_string(dtype));
+  std::vector<Plan> plans;
+  const auto add = [&](Size size, int round, int variant) {
+    plans.push_back(
+        {key.with(static_cast<int>(size)).with(round).with(variant), dtype, size, round, variant});
+  };
+  for (int round = 0; round < 4; ++round) add(Size::kEmpty, round, round % kernel.variants);
+  for (int round = 0; round < options.rounds; ++round) {
+    for (int variant = 0; variant < kernel.variants; ++variant) add(Size::kSmall, round, variant);
+  }
+  if (options.include_large && (dtype == DType::kFloat32 || dtype == DType::kBFloat16)) {
+    Random random(key);
+    for (int round = 0; round < kernel.large_rounds; ++round) {
+      add(Size::kLarge, round, static_cast<int>(random.below(kernel.variants)));
+    }
+  }
+  return plans;
+}
+
+// The message of the Error that the trial ends in, if any.
+std::string perform(const Case& kernel, Trial& trial) {
+  std::string error;
+  try {
+    kernel.run(trial);
+    trial.runtime().synchronize();
+  } catch (const Error& thrown) {
+    error = thrown.what();
+  }
+  try {
+    trial.download();
+  } catch (const Error& thrown) {
+    error = concat_text("while reading results: ", thrown.what());
+  }
+  return error;
+}
+
+void compare_values(const Case& kernel, const Plan& plan, const Trial& actual, Runtime& reference,
+                    ConformanceResult& result) {
+  const auto output_of = [&](Pass pass) {
+    Trial trial(reference, plan, pass);
+    const std::string error = perform(kernel, trial);
+    if (!error.empty()) fail("conformance: the reference failed on ", kernel.name, ": ", error);
+    return trial;
+  };
+  const Trial expected = output_of(Pass::kExpected);
+  std::optional<Trial> magnitudes;
+  for (size_t i = 0; i < actual.operands().size(); ++i) {
+    const Operand& operand = actual.operands()[i];
+    if (!operand.tolerance) continue;
+    if (operand.tolerance->needs_magnitudes && !magnitudes) {
+      magnitudes.emplace(output_of(Pass::kMagnitudes));
+    }
+    const Verdict verdict =
+        judge(operand.elements(), expected.operands()[i].elements(),
+              magnitudes ? magnitudes->operands()[i].elements() : View{}, *operand.tolerance);
+    if (verdict.worst_error <= result.worst_error) continue;
+    result.worst_error = verdict.worst_error;
+    if (verdict.worst_error > 1) result.failure = concat_text("operand ", i, ": ", verdict.detail);
+  }
+}
+
+ConformanceResult run_trial(const Case& kernel, const Plan& plan, Runtime& candidate,
+                            Runtime& reference) {
+  Trial actual(candidate, plan, Pass::kActual);
+  const std::string error = perform(kernel, actual);
+  ConformanceResult result{.kernel = kernel.name, .description = actual.description()};
+  const std::string& wanted = actual.expected_error();
+  if (wanted.empty() && !error.empty()) {
+    result.failure = concat_text("threw \"", error, '"');
+  } else if (error.find(wanted) == std::string::npos) {
+    result.failure = concat_text("should have thrown \"", wanted, "\", not \"", error, '"');
+  }
+  for (size_t i = 0; i < actual.operands().size() && result.failure.empty(); ++i) {
+    const Operand& operand = actual.operands()[i];
+    if (operand.has_stray_write()) {
+      result.failure =
+          concat_text("wrote to memory in or around operand ", i, " that is no output");
+    }
+    // What an output holds after an error is not defined.
+    if (operand.tolerance && error.empty()) result.output_hash = operand.hash(result.output_hash);
+  }
+  if (!result.failure.empty()) {
+    result.worst_error = std::numeric_limits<double>::infinity();
+  } else if (error.empty()) {
+    compare_values(kernel, plan, actual, reference, result);
+  }
+  result.passed = result.failure.empty();
+  return result;
+}
+
+}  // namespace
+}  // namespace conformance
+
+std::vector<ConformanceResult> run_conformance(Runtime& candidate,
+                                               const ConformanceOptions& options) {
+  Runtime reference(reference_device());
+  std::vector<ConformanceResult> results;
+  for (const conformance::Case& kernel : conformance::all_cases(options)) {
+    if (kernel.name.find(options.filter) == std::string::npos) continue;
+    for (const DType dtype : options.dtypes) {
+      if (std::ranges::count(kernel.dtypes, dtype) == 0) continue;
+      for (const conformance::Plan& plan : conformance::plans_for(kernel, dtype, options)) {
+        results.push_back(conformance::run_trial(kernel, plan, candidate, reference));
+      }
+    }
+  }
+  reference.close();
+  return results;
+}
+
+std::string to_string(const ConformanceResult& result) {
+  return concat_text(result.kernel, ' ', result.description, ": ",
+                     result.passed ? "ok" : result.failure);
+}
+
+}  // namespace coppice

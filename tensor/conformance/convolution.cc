@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <array>
+
+#include "tensor/conformance/cases.h"
+
+namespace coppice::conformance {
+namespace {
+
+// What ResNets use, and what they do not.
+struct Layer {
+  kernel::ConvGeometry geometry;
+  Shape input;
+  Shape weight;
+};
+
+Layer square(int64_t batch, int64_t inputs, int64_t outputs, int64_t side, int64_t window,
+             int64_t stride, int64_t groups = 1) {
+  return {{.stride = {stride, stride}, .padding = {window / 2, window / 2}, .groups = groups},
+          {batch, inputs, side, side},
+          {outputs, inputs / groups, window, window}};
+}
+
+Layer familiar_layer(Trial& trial) {
+  const int64_t batch = trial.between(1, 5);
+  const int64_t side = trial.between(5, 8);
+  return trial.in_turn({
+      square(batch, 1, 16, side, 3, 1),
+      square(batch, 16, 16, side, 3, 1),
+      square(batch, 16, 32, side, 3, 2),
+      square(batch, 16, 32, side, 1, 2),
+      square(batch, 100, 17, side, 1, 1),
+      square(1, 3, 64, 2 * side, 7, 2),
+      square(batch, 17, 17, side, 3, 1, 17),
+      square(batch, 32, 32, side, 3, 2, 32),
+      square(batch, 8, 24, side, 3, 1, 8),
+      square(batch, 32, 32, side, 3, 1, 2),
+      square(batch, 64, 64, 1, 3, 1),
+      square(batch, 64, 64, 2, 3, 2),
+      square(1, 2048, 17, 2, 1, 1),
+      square(1, 17, 2048, 2, 1, 1),
+      square(19, 3, 16, side, 3, 1),
+      square(batch, 3, 1, side, 5, 1),
+  });
+}
+
+Layer odd_layer(Trial& trial) {
+  const auto groups = trial.any_of<int64_t>({1, 1, 2, 3});
+  const auto inputs = trial.any_of<int64_t>({1, 2, 3, 5, 17});
+  Layer layer{{.groups = groups},
+              {trial.between(1, 19), groups * inputs, 0, 0},
+              {groups * trial.any_of<int64_t>({1, 2, 4, 9}), inputs, 0, 0}};
+  kernel::ConvGeometry& geometry = layer.geometry;
+  for (const int axis : {0, 1}) {
+    layer.weight[2 + axis] = trial.between(1, 4);
+    geometry.stride[axis] = trial.between(1, 3);
+    geometry.padding[axis] = trial.between(0, 2);
+    geometry.dilation[axis] = trial.between(1, 2);
+    const int64_t span = (layer.weight[2 + axis] - 1) * geometry.dilation[axis] + 1;
+    layer.input[2 + axis] =
+        std::max<int64_t>(span - 2 * geometry.padding[axis], 1) + trial.between(0, 5);
+  }
+  return layer;
+}
+
+Layer large_layer(Trial& trial) {
+  return trial.in_turn({square(19, 16, 16, 17, 3, 1), square(3, 3, 64, 40, 7, 2),
+                        square(11, 256, 96, 7, 1, 1), square(5, 128, 160, 6, 3, 2)});
+}
+
+struct Problem {
+  kernel::ConvGeometry geometry;
+  Spec input;
+  Spec weight;
+  Spec output;
+};
+
+Spec image_with_arbitrary_strides(Trial& trial, const Shape& shape) {
+  Spec spec = image(shape);
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) (*spec.strides)[axis] = trial.between(1, 50);
+  }
+  return spec;
+}
+
+Problem draw_problem(Trial& trial) {
+  Layer layer = trial.is_large()       ? large_layer(trial)
+                : trial.variant() == 0 ? familiar_layer(trial)
+                                       : odd_layer(trial);
+  if (trial.is_empty()) layer.input[0] = 0;
+  const auto& [stride, padding, dilation, groups] = layer.geometry;
+  trial.note("stride ", stride[0], 'x', stride[1], " padding ", padding[0], 'x', padding[1],
+             " dilation ", dilation[0], 'x', dilation[1], " groups ", groups);
+  Shape output = {layer.input[0], layer.weight[0]};
+  for (const int axis : {0, 1}) {
+    const int64_t span = (layer.weight[2 + axis] - 1) * dilation[axis] + 1;
+    output.push_back((layer.input[2 + axis] + 2 * padding[axis] - span) / stride[axis] + 1);
+  }
+  return {layer.geometry, image_with_arbitrary_strides(trial, layer.input),
+          image_with_arbitrary_strides(trial, layer.weight),
+          image_with_arbitrary_strides(trial, output)};
+}
+
+void forward(Trial& trial) {
+  const Problem conv = draw_problem(trial);
+  trial.launch(kernel::ConvForward{conv.geometry, trial.input(conv.input), trial.input(conv.weight),
+                                   trial.output(conv.output, sum_of_terms())});
+}
+
+void backward_input(Trial& trial) {
+  const Problem conv = draw_problem(trial);
+  trial.launch(kernel::ConvBackwardInput{conv.geometry, trial.input(conv.output),
+                                         trial.input(conv.weight),
+                                         trial.output(conv.input, sum_of_terms())});
+}
+
+void backward_weight(Trial& trial, bool rounds_to_input_dtype) {
+  Problem conv = draw_problem(trial);
+  conv.weight.dtype = trial.accumulator();
+  Tolerance tolerance = sum_of_terms();
+  if (rounds_to_input_dtype) tolerance.rounded_to = trial.dtype();
+  trial.launch(kernel::ConvBackwardWeight{conv.geometry, trial.input(conv.output),
+                                          trial.input(conv.input),
+                                          trial.output(conv.weight, tolerance)});
+}
+
+}  // namespace
+
+std::vector<Case> convolution_cases(bool bf16_weight_gradients) {
+  return {
+      {"ConvForward", floating(), forward, 2, 4},
+      {"ConvBackwardInput", floating(), backward_input, 2, 4},
+      {"ConvBackwardWeight", floating(),
+       [=](Trial& trial) { backward_weight(trial, bf16_weight_gradients); }, 2, 4},
+  };
+}
+
+}  // namespace coppice::conformance

@@ -1,0 +1,170 @@
+#include <cmath>
+#include <vector>
+
+#include "tensor/conformance/cases.h"
+
+namespace coppice::conformance {
+namespace {
+
+constexpr double kRoundings = 8;  // Of the longest chain in these formulas.
+
+// [rows, channels]
+Shape draw_shape(Trial& trial) {
+  if (trial.is_large()) return trial.in_turn<Shape>({{20011, 16}, {1201, 100}, {67, 2048}});
+  const auto channels = trial.in_turn<int64_t>({1, 3, 16, 17, 64, 100, 2048});
+  if (trial.is_empty()) return {0, channels};
+  return {channels == 2048 ? trial.between(1, 3) : trial.awkward_size(), channels};
+}
+
+// In some trials the mean dwarfs the deviation, as far as the dtype can still show both.
+double draw_centre(Trial& trial) {
+  if (!trial.one_in(3)) return 0.5;
+  trial.note("far from 0");
+  return trial.dtype() == DType::kBFloat16 ? 64 : 4096;
+}
+
+// An input, with statistics that are about its own.
+struct Batch {
+  explicit Batch(Trial& trial)
+      : shape(draw_shape(trial)),
+        per_channel{{shape[1]}, trial.accumulator()},
+        epsilon(trial.any_of({1e-5, 0.1})),
+        centre(draw_centre(trial)),
+        mean(trial.input(per_channel, trial.uniform(centre - 1, centre + 1))),
+        variance(trial.input(per_channel, trial.uniform(0.01, 2))),
+        input(trial.input({shape}, trial.uniform(centre - 2, centre + 2))) {}
+
+  kernel::ChannelStatistics statistics() const { return {mean, variance, epsilon}; }
+  int64_t channel(int64_t index) const { return index % shape[1]; }
+  double deviation(int64_t index) const { return std::sqrt(variance[channel(index)] + epsilon); }
+  // The size of x_hat's terms. A back end may scale them before it subtracts, as PyTorch does.
+  double x_hat_terms(int64_t index) const {
+    return (std::abs(input[index]) + std::abs(mean[channel(index)])) / deviation(index);
+  }
+
+  Shape shape;
+  Spec per_channel;
+  double epsilon;
+  double centre;
+  const Operand& mean;
+  const Operand& variance;
+  const Operand& input;
+};
+
+View relu_output_if(bool given, Trial& trial, const Shape& shape) {
+  if (!given) return {};
+  trial.note("relu");
+  return trial.input({shape}, trial.with_specials(trial.ordinary()));
+}
+
+void channel_moments(Trial& trial) {
+  const Shape shape = draw_shape(trial);
+  const double centre = draw_centre(trial);
+  const Operand& input = trial.input({shape}, trial.uniform(centre - 2, centre + 2));
+  const double roundings = same_sign_sum_roundings(shape[0]);
+  const Spec per_channel{{shape[1]}, trial.accumulator()};
+  const Operand& mean = trial.output(
+      per_channel, {[=](const Element& element) { return roundings * (element.size + 1); }});
+  // A stable method errs in proportion to mean x deviation. The mean of the squares less the square
+  // of the mean errs in proportion to mean x mean (Chan, Golub and LeVeque, 1983).
+  const Operand& variance = trial.output(per_channel, {[=](const Element& element) {
+                                           return roundings * (element.size + 1) + 8 * centre;
+                                         }});
+  trial.launch(kernel::ChannelMoments{input, mean, variance});
+}
+
+void update_running_moments(Trial& trial) {
+  const Spec per_channel{{trial.is_empty() ? 0 : draw_shape(trial)[1]}};
+  const auto rows = trial.in_turn<int64_t>({1, 2, 3, 100000});
+  const double momentum = trial.any_of({0.1, 0.5, 1.0});
+  trial.note("rows ", rows, " momentum ", momentum);
+  const Operand& mean = trial.input(per_channel);
+  const Operand& variance = trial.input(per_channel, trial.uniform(0, 2));
+  const auto running = [&](const Operand& fresh, const Draw& draw) -> View {
+    Operand& old = trial.input(per_channel, draw);
+    old.tolerance = Tolerance{[&old, &fresh](const Element& element) {
+      return kRoundings * (std::abs(old[element.index]) + 2 * std::abs(fresh[element.index]));
+    }};
+    return old;
+  };
+  trial.launch(kernel::UpdateRunningMoments{momentum, rows, mean, variance,
+                                            running(mean, trial.ordinary()),
+                                            running(variance, trial.uniform(0, 2))});
+}
+
+void normalize(Trial& trial) {
+  const Batch batch(trial);
+  const Operand& weight = trial.input(batch.per_channel);
+  const Operand& bias = trial.input(batch.per_channel);
+  const bool relu = trial.flag(0);
+  if (relu) trial.note("relu");
+  const Operand* residual = nullptr;
+  if (trial.flag(1)) residual = &trial.input({batch.shape}, trial.with_specials(trial.ordinary()));
+  const auto slack = [=, &weight, &bias](const Element& element) {
+    const int64_t channel = batch.channel(element.index);
+    return kRoundings * (batch.x_hat_terms(element.index) * std::abs(weight[channel]) +
+                         std::abs(bias[channel]) + element.size);
+  };
+  trial.launch(kernel::Normalize{batch.statistics(), weight, bias, batch.input,
+                                 residual != nullptr ? *residual : View{}, relu,
+                                 trial.output({batch.shape}, {slack})});
+}
+
+void backward_sums(Trial& trial) {
+  const Batch batch(trial);
+  const View relu_output = relu_output_if(trial.flag(0), trial, batch.shape);
+  const Operand& grad = trial.input({batch.shape});
+  std::vector<double> weight_terms(batch.shape[1]);
+  std::vector<double> bias_terms(batch.shape[1]);
+  for (int64_t i = 0; i < batch.shape.count(); ++i) {
+    weight_terms[batch.channel(i)] += std::abs(grad[i]) * batch.x_hat_terms(i);
+    bias_terms[batch.channel(i)] += std::abs(grad[i]);
+  }
+  const auto sum_of = [&](const std::vector<double>& terms) -> View {
+    return trial.output(batch.per_channel, {[terms](const Element& element) {
+                          return kMixedSumRoundings * terms[element.index];
+                        }});
+  };
+  trial.launch(kernel::NormalizeBackwardSums{batch.statistics(), batch.input, relu_output, grad,
+                                             sum_of(weight_terms), sum_of(bias_terms)});
+}
+
+void backward_input(Trial& trial) {
+  const Batch batch(trial);
+  const auto rows = static_cast<double>(batch.shape[0]);
+  const double share = trial.flag(2) || rows == 0 ? 0 : 1 / rows;
+  trial.note("share ", share);
+  const Operand& weight = trial.input(batch.per_channel);
+  const Operand& grad_weight = trial.input(batch.per_channel, trial.uniform(-rows, rows));
+  const Operand& grad_bias = trial.input(batch.per_channel, trial.uniform(-rows, rows));
+  const View relu_output = relu_output_if(trial.flag(0), trial, batch.shape);
+  const Operand& grad = trial.input({batch.shape});
+  const auto slack = [=, &weight, &grad_weight, &grad_bias, &grad](const Element& element) {
+    const int64_t i = element.index;
+    const int64_t channel = batch.channel(i);
+    const double through_statistics =
+        std::abs(grad_bias[channel]) + batch.x_hat_terms(i) * std::abs(grad_weight[channel]);
+    return 2 * kRoundings * std::abs(weight[channel]) / batch.deviation(i) *
+           (std::abs(grad[i]) + share * through_statistics);
+  };
+  const Operand& grad_input = trial.output({batch.shape}, {slack});
+  View grad_residual;
+  if (trial.flag(1)) grad_residual = trial.output({batch.shape}, within_roundings(0));
+  trial.launch(kernel::NormalizeBackwardInput{batch.statistics(), share, weight, grad_weight,
+                                              grad_bias, batch.input, relu_output, grad, grad_input,
+                                              grad_residual});
+}
+
+}  // namespace
+
+std::vector<Case> normalization_cases() {
+  return {
+      {"ChannelMoments", floating(), channel_moments, 2, 3},
+      {"UpdateRunningMoments", accumulators(), update_running_moments, 1, 0},
+      {"Normalize", floating(), normalize, 1, 3},
+      {"NormalizeBackwardSums", floating(), backward_sums, 1, 3},
+      {"NormalizeBackwardInput", floating(), backward_input, 1, 3},
+  };
+}
+
+}  // namespace coppice::conformance
