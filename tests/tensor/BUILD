@@ -6,6 +6,8 @@ coppice_test(
     deps = [
         "//tensor:safetensors",
         "//tensor/reference",
+    ],
+)
 
 coppice_library(
     name = "odd_device",
