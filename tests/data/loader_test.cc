@@ -275,6 +275,13 @@ TEST_F(LoaderTest, MisuseIsANamedError) {
   EXPECT_THAT(error_of([&] { loader.next(); }), HasSubstr("after its Runtime closed"));
 }
 
+TEST(LoaderOnAnAsynchronousDevice, ComputeWaitsForTheUpload) {
+  Runtime runtime(lazy_device);
+  Loader loader(runtime, counting(20), {.batch_size = 4});
+  loader.start();
+  EXPECT_EQ(read_rest(loader, "index"), up_to(20));
+}
+
 TEST(LoaderOnAnAsynchronousDevice, NeverReusesASlotTooSoon) {
   for (const int workers : {0, 2}) {
     Runtime runtime(lazy_device);
