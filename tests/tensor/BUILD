@@ -29,3 +29,18 @@ coppice_test(
         "//tensor/conformance",
     ],
 )
+
+coppice_test(
+    name = "tensor_test",
+    deps = ["//tensor/reference"],
+)
+
+coppice_test(
+    name = "allocator_test",
+    deps = [":odd_device"],
+)
+
+coppice_test(
+    name = "runtime_test",
+    deps = ["//tensor/reference"],
+)
