@@ -4,7 +4,8 @@ namespace coppice {
 
 void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
   // fill() takes a double, which holds 53 bits exactly, and unlike an upload it does not wait.
-  position(runtime).select(0, 0).fill(static_cast<double>(key.bits() >> 11));
+  // The key is mixed first, or small seeds would differ only in the bits that are dropped.
+  position(runtime).select(0, 0).fill(static_cast<double>(key.with("ops").bits() >> 11));
   position_.select(0, 1).fill(static_cast<double>(first_sample));
   draws_ = 0;
 }
