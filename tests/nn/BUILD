@@ -1,0 +1,32 @@
+load("//tools:defs.bzl", "coppice_test")
+
+coppice_test(
+    name = "module_test",
+    deps = [
+        "//nn/layers",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "models_test",
+    deps = [
+        "//nn/models",
+        "//nn/optim",
+        "//tensor/cpu",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)
+
+coppice_test(
+    name = "optim_test",
+    deps = [
+        "//nn/layers",
+        "//nn/optim",
+        "//tensor/cpu",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)
