@@ -6,7 +6,6 @@
 namespace coppice::conformance {
 namespace {
 
-// What ResNets use, and what they do not.
 struct Layer {
   kernel::ConvGeometry geometry;
   Shape input;
@@ -20,6 +19,7 @@ Layer square(int64_t batch, int64_t inputs, int64_t outputs, int64_t side, int64
           {outputs, inputs / groups, window, window}};
 }
 
+// The kinds of layer for which libraries have kernels of their own.
 Layer familiar_layer(Trial& trial) {
   const int64_t batch = trial.between(1, 5);
   const int64_t side = trial.between(5, 8);

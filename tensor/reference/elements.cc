@@ -19,6 +19,18 @@ To converted(From value) {
   }
 }
 
+// As offsets_of(), but with no list for a row-major view, which most are.
+class Offsets {
+ public:
+  explicit Offsets(const View& view) {
+    if (view.strides != dense(view).strides) list_ = offsets_of(view);
+  }
+  int64_t operator[](int64_t index) const { return list_.empty() ? index : list_[index]; }
+
+ private:
+  std::vector<int64_t> list_;
+};
+
 }  // namespace
 
 View dense(View view) {
@@ -43,11 +55,12 @@ std::vector<int64_t> offsets_of(const View& view) {
 }
 
 void convert(const View& from, const View& to) {
-  const std::vector<int64_t> sources = offsets_of(from);
-  const std::vector<int64_t> targets = offsets_of(to);
+  const Offsets sources(from);
+  const Offsets targets(to);
+  const int64_t count = to.count();
   visit_dtype(from.dtype, [&]<class From>(From) {
     visit_dtype(to.dtype, [&]<class To>(To) {
-      for (size_t i = 0; i < targets.size(); ++i) {
+      for (int64_t i = 0; i < count; ++i) {
         to.as<To>()[targets[i]] = converted<To>(from.as<From>()[sources[i]]);
       }
     });

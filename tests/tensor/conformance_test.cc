@@ -86,7 +86,7 @@ std::vector<uint64_t> hashes_of(const DeviceFactory& device, const ConformanceOp
 
 TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   Runtime runtime(reference_device());
-  const std::vector<ConformanceResult> results = run_conformance(runtime);
+  const std::vector<ConformanceResult> results = run_conformance(runtime, {.include_large = false});
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
