@@ -16,8 +16,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A failing rank drops its connections before it has printed why, so its peers may end first.
+// Once one rank has failed, how long the others have to print what they know.
 constexpr auto kTimeToExplain = 1s;
+// A failing rank drops its connections before it has freed its memory and printed why, so its peers
+// may well end first. Stopping it then would lose the cause.
+constexpr auto kTimeToFindCause = 5s;
 constexpr auto kTimeToStop = 800ms;
 
 // While it lives, the signals that matter queue up for wait(), and a lost terminal is ignored.
@@ -104,8 +107,8 @@ class Job {
 
   int run() {
     while (is_running() && stop_signal_ == 0 && failures_.empty()) watch();
-    const auto explained_by = Clock::now() + kTimeToExplain;
-    while (is_running() && stop_signal_ == 0 && Clock::now() < explained_by) watch();
+    const auto failed_at = Clock::now();
+    while (is_running() && stop_signal_ == 0 && Clock::now() - failed_at < patience()) watch();
     // Taken now: the endings that stopping causes explain nothing.
     const std::vector<Failure> failures = failures_;
     stop_ranks();
@@ -122,6 +125,11 @@ class Job {
 
  private:
   bool is_running() const { return std::ranges::any_of(processes_, &RankProcess::is_running); }
+
+  Clock::duration patience() const {
+    const auto lost_a_peer = [](const Failure& one) { return one.ending.status == kExitLostPeer; };
+    return std::ranges::all_of(failures_, lost_a_peer) ? kTimeToFindCause : kTimeToExplain;
+  }
 
   void watch() {
     const int signal = signals_.wait();

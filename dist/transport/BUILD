@@ -1,6 +1,9 @@
 load("//tools:defs.bzl", "coppice_library")
 
-package(default_visibility = ["//dist:__subpackages__"])
+package(default_visibility = [
+    "//dist:__subpackages__",
+    "//tests/dist:__pkg__",
+])
 
 # What the ring is written against.
 coppice_library(

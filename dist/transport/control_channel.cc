@@ -6,6 +6,12 @@
 #include "dist/launch/exit_status.h"
 
 namespace coppice::dist {
+namespace {
+
+// How much later than another rank this one may hear the same message.
+constexpr std::chrono::seconds kLongestDelivery{2};
+
+}  // namespace
 
 ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout)
     : rank_(rank), peers_(mesh.size()), timeout_(timeout) {
@@ -28,19 +34,7 @@ void ControlChannel::agree_on(const std::string& collective) {
 std::vector<std::string> ControlChannel::gather(const std::string& text) {
   throw_if_failed();
   post(Kind::kText, text);
-  const Clock::time_point began = Clock::now();
-  while (true) {
-    int awaited = -1;
-    for (int peer = size() - 1; peer >= 0; --peer) {
-      if (peer == rank_ || (!peers_[peer].texts.empty() && peers_[peer].unsent.empty())) continue;
-      if (has_left(peer)) lose(peer);
-      awaited = peer;
-    }
-    if (awaited < 0) break;
-    throw_if_failed();
-    if (Clock::now() - began > timeout_) check(awaited, began);
-    pump(Clock::now() + kCheckInterval);
-  }
+  await_texts();
   std::vector<std::string> texts(size());
   texts[rank_] = text;
   for (int peer = 0; peer < size(); ++peer) {
@@ -51,9 +45,38 @@ std::vector<std::string> ControlChannel::gather(const std::string& text) {
   return texts;
 }
 
+// Returns once every peer has sent its text, and has been sent this rank's.
+void ControlChannel::await_texts() {
+  const Clock::time_point began = Clock::now();
+  Clock::time_point last_all_present = began;
+  while (true) {
+    int awaited = -1;
+    int absent = -1;
+    for (int peer = size() - 1; peer >= 0; --peer) {
+      if (peer == rank_) continue;
+      if (has_left(peer)) absent = peer;
+      if (!peers_[peer].texts.empty() && peers_[peer].unsent.empty()) continue;
+      if (has_left(peer)) lose(peer);
+      awaited = peer;
+    }
+    if (awaited < 0) return;
+    // A rank that spoke and then left may have heard everyone, and be done. But then the texts
+    // that this rank lacks are on their way.
+    if (absent < 0) last_all_present = Clock::now();
+    if (absent >= 0 && Clock::now() - last_all_present > kLongestDelivery) lose(absent);
+    throw_if_failed();
+    throw_if_overdue(awaited, began);
+    pump(Clock::now() + kCheckInterval);
+  }
+}
+
 void ControlChannel::check(int peer, Clock::time_point waiting_since) {
   pump(Clock::now());
   throw_if_failed();
+  throw_if_overdue(peer, waiting_since);
+}
+
+void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since) {
   if (Clock::now() - waiting_since > timeout_) {
     give_up(concat_text("rank ", rank_, " waited ", in_seconds(timeout_), " for rank ", peer,
                         " in ", activity_, ". That rank is stuck or stopped; if it is only slow, ",

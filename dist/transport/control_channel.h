@@ -62,11 +62,13 @@ class ControlChannel {
     bool has_left = false;
   };
 
+  void await_texts();
   void post(Kind kind, const std::string& text);
   void flush(Peer& peer);
   void read(Peer& peer);
   void pump(Clock::time_point deadline);
   void throw_if_failed();
+  void throw_if_overdue(int peer, Clock::time_point waiting_since);
   template <class Exception>
   [[noreturn]] void fail_group(const std::string& reason);
 

@@ -24,6 +24,7 @@ coppice_test(
         ":run_ranks",
         "//dist:ring",
         "//dist/launch:socket",
+        "//dist/transport:host_transports",
     ],
 )
 
@@ -33,7 +34,6 @@ coppice_test(
         ":run_ranks",
         "//dist:data_parallel",
         "//nn/layers",
-        "//nn/models",
         "//nn/optim",
     ],
 )
@@ -54,5 +54,16 @@ coppice_test(
     deps = [
         "//dist/launch",
         "//dist/launch:socket",
+    ],
+)
+
+coppice_test(
+    name = "same_bits_test",
+    deps = [
+        ":run_ranks",
+        "//dist:data_parallel",
+        "//nn/models",
+        "//nn/optim",
+        "//tensor/cpu",
     ],
 )

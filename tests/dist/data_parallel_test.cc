@@ -2,7 +2,6 @@
 
 #include "autograd/ops/ops.h"
 #include "nn/layers/layers.h"
-#include "nn/models/models.h"
 #include "nn/optim/sgd.h"
 #include "tensor/captured_step.h"
 #include "tests/dist/run_ranks.h"
@@ -203,14 +202,6 @@ TEST(DataParallel, NamesWhatTheRanksDisagreeOn) {
     Heads model(group.runtime());
     EXPECT_THAT(error_of([&] { DataParallel(model, group, {.bucket_bytes = 1 + group.rank()}); }),
                 HasSubstr("the bucket size: the ranks differ"));
-  });
-}
-
-TEST(DataParallel, GivesASmallResNetSeveralBuckets) {
-  run_ranks(1, [](ProcessGroup& group) {
-    const auto model = nn::resnet20({.channels = 1, .height = 28, .width = 28, .classes = 10});
-    model->initialize(group.runtime(), 0);
-    EXPECT_GE(DataParallel(*model, group).bucket_count(), 3);
   });
 }
 

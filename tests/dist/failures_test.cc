@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "dist/launch/socket.h"
+#include "dist/transport/shared_memory.h"
+#include "dist/transport/tcp.h"
 #include "tensor/captured_step.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
@@ -47,6 +49,16 @@ int threads_named(const std::string& wanted) {
     count += name == wanted;
   }
   return count;
+}
+
+// A thread stays in /proc for a moment after it has been joined.
+bool communication_threads_settle_at(int64_t count) {
+  const Clock::time_point deadline = Clock::now() + 10s;
+  while (threads_named("communication") != count) {
+    if (Clock::now() > deadline) return false;
+    std::this_thread::sleep_for(1ms);
+  }
+  return true;
 }
 
 class Failures : public ::testing::TestWithParam<TransportKind> {
@@ -91,7 +103,20 @@ TEST_P(Failures, EveryRankNamesThePeerThatLeft) {
   run_ranks(4, body, options());
 }
 
-TEST_P(Failures, ASilentPeerIsNamedAfterTheTimeout) {
+TEST(ProcessGroup, NoticesADeathWhileItWaitsForAThirdRank) {
+  std::latch noticed(1);
+  run_members(Membership::new_job(3), [&](Runtime& runtime, const Membership& member) {
+    ProcessGroup group(runtime, member);
+    if (member.rank == 1) return noticed.wait();
+    const Tensor tensor = Tensor::zeros(runtime, {100});
+    Work work = group.start_all_reduce(tensor);
+    if (member.rank == 2) return std::this_thread::sleep_for(100ms);  // Time to announce it.
+    EXPECT_THAT(peer_error_of([&] { work.wait(); }), HasSubstr("rank 2 has died or left"));
+    noticed.count_down();
+  });
+}
+
+TEST(ProcessGroup, NamesASilentPeerAfterTheTimeout) {
   std::latch timed_out(1);
   const auto body = [&timed_out](ProcessGroup& group) {
     if (group.rank() == 1) return timed_out.wait();
@@ -99,7 +124,7 @@ TEST_P(Failures, ASilentPeerIsNamedAfterTheTimeout) {
                 HasSubstr("rank 0 waited 2 s for rank 1 in collective 1 (barrier)"));
     timed_out.count_down();
   };
-  run_ranks(2, body, {.transport = GetParam(), .timeout = 2s});
+  run_ranks(2, body, {.timeout = 2s});
 }
 
 TEST_P(Failures, ASlowPeerIsWaitedFor) {
@@ -126,6 +151,37 @@ TEST_P(Failures, TheDestructorCancelsABlockedCollective) {
   });
 }
 
+// Below the group, where a peer can be made to stop between announcing a collective and ending it.
+TEST_P(Failures, ATransferEndsWhenItsPeerLeavesOrStallsOrItIsCancelled) {
+  enum Fault { kLeaves, kStalls, kCancelled };
+  const std::array expected = {"rank 1 has died or left", "rank 0 waited 1 s for rank 1",
+                               "was cancelled"};
+  for (const Fault fault : {kLeaves, kStalls, kCancelled}) {
+    for (const bool sends : {false, true}) {
+      if (fault == kStalls && sends) continue;  // Each stall takes a second.
+      std::latch ended(1);
+      run_members(Membership::new_job(2), [&](Runtime& runtime, const Membership& member) {
+        std::vector<Mesh> meshes = rendezvous(member, 2, 1min, runtime.ledger());
+        ControlChannel control(member.rank, std::move(meshes[0]), fault == kStalls ? 1s : 60s);
+        control.gather("");
+        const std::unique_ptr<Transport> transport =
+            GetParam() == TransportKind::kTcp
+                ? make_tcp_transport(control, std::move(meshes[1]))
+                : make_shared_memory_transport(control, runtime.ledger());
+        if (member.rank == 1) return fault == kLeaves ? void() : ended.wait();
+
+        const Tensor whole = Tensor::empty(runtime, {16'000'000});  // More than sockets buffer.
+        const Tensor none = whole.slice(0, 0, 0);
+        Stream& stream = runtime.stream(StreamRole::kCommunication);
+        transport->send_receive(stream, sends ? whole : none, 1, sends ? none : whole, 1);
+        if (fault == kCancelled) control.cancel();
+        EXPECT_THAT(error_of([&] { stream.synchronize(); }), HasSubstr(expected[fault]));
+        ended.count_down();
+      });
+    }
+  }
+}
+
 TEST_P(Failures, TheLedgerMatchesProcAndNothingIsLeft) {
   const int descriptors_before = proc_entries("fd");
   std::vector<Membership> members = Membership::new_job(3);
@@ -148,13 +204,13 @@ TEST_P(Failures, TheLedgerMatchesProcAndNothingIsLeft) {
     EXPECT_EQ(proc_entries("fd"), descriptors_before + total(Resource::kDescriptors) + 1);
     EXPECT_EQ(shared_mappings(), total(Resource::kMappings));
     EXPECT_EQ(shared_mappings(), GetParam() == TransportKind::kTcp ? 0 : 3);
-    EXPECT_EQ(threads_named("communication"), total(Resource::kThreads));
+    EXPECT_TRUE(communication_threads_settle_at(total(Resource::kThreads)));
     counted.count_down();
   });
   for (const Ledger& ledger : ledgers) EXPECT_EQ(to_string(ledger.balance()), "nothing");
   EXPECT_EQ(proc_entries("fd"), descriptors_before);
   EXPECT_EQ(shared_mappings(), 0);
-  EXPECT_EQ(threads_named("communication"), 0);
+  EXPECT_TRUE(communication_threads_settle_at(0));
   EXPECT_FALSE(connect_to_job(outsider).is_open());
 }
 
