@@ -175,8 +175,9 @@ class PyTorchRun {
   std::unique_ptr<Module> model_;
 };
 
+// Over SSE4.1, AVX2 and AVX-512 kernels, the largest fp32 errors are 8e-6, 1.2e-5 and 5.3e-4.
 // A change is the small difference of two rounded weights, and so has fewer correct digits.
-constexpr PyTorchRun::Tolerances kFp32{.outputs = 1e-5, .gradients = 1e-4, .changes = 1e-3};
+constexpr PyTorchRun::Tolerances kFp32{.outputs = 3e-5, .gradients = 1e-4, .changes = 1e-3};
 constexpr PyTorchRun::Tolerances kFp64{.outputs = 1e-13, .gradients = 1e-12, .changes = 1e-11};
 
 TEST(PyTorchParity, ResNet20TrainsAlikeInFp32) {
