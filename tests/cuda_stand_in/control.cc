@@ -1,0 +1,81 @@
+#include "tests/cuda_stand_in/control.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "tests/cuda_stand_in/process.h"
+
+namespace coppice::stand_in {
+namespace {
+
+std::optional<int64_t> NumberIn(const char* variable) {
+  const char* text = std::getenv(variable);
+  if (text == nullptr) return std::nullopt;
+  char* end = nullptr;
+  const int64_t number = std::strtoll(text, &end, 10);
+  if (end == text || *end != '\0' || number < 0) {
+    Die(Text(variable, " cannot be '", text, "': see tests/cuda_stand_in/README.md"));
+  }
+  return number;
+}
+
+}  // namespace
+
+Machine MachineFromEnvironment() {
+  Machine machine;
+  machine.device_count = NumberIn("CUDA_STAND_IN_DEVICES").value_or(machine.device_count);
+  machine.compute_capability =
+      NumberIn("CUDA_STAND_IN_CAPABILITY").value_or(machine.compute_capability);
+  machine.memory_bytes = NumberIn("CUDA_STAND_IN_MEMORY").value_or(machine.memory_bytes);
+  machine.driver_version = NumberIn("CUDA_STAND_IN_DRIVER").value_or(machine.driver_version);
+  machine.nccl_fails_after = NumberIn("CUDA_STAND_IN_NCCL_FAILS_AFTER");
+  if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) machine.visible_devices = list;
+  if (const char* schedule = std::getenv("CUDA_STAND_IN_SCHEDULE")) {
+    if (schedule == std::string("run-ahead")) {
+      machine.schedule = Schedule::kRunAhead;
+    } else if (schedule != std::string("lazy")) {
+      machine.schedule = Schedule::kSeeded;
+      machine.seed = *NumberIn("CUDA_STAND_IN_SCHEDULE");
+    }
+  }
+  return machine;
+}
+
+void Configure(const Machine& machine) {
+  const std::lock_guard lock(TheProcess().mutex);
+  TheProcess().Adopt(machine);
+  ThisThread().device = 0;
+}
+
+ScopedMachine::ScopedMachine(const Machine& machine) {
+  {
+    const std::lock_guard lock(TheProcess().mutex);
+    previous_ = TheProcess().machine;
+  }
+  Configure(machine);
+}
+
+ScopedMachine::~ScopedMachine() { Configure(previous_); }
+
+Counters ReadCounters() {
+  const std::lock_guard lock(TheProcess().mutex);
+  return TheProcess().counters;
+}
+
+std::map<std::string, int> LiveObjects() {
+  const std::lock_guard lock(TheProcess().mutex);
+  std::map<std::string, int> counts;
+  for (const auto& [handle, object] : TheProcess().objects) ++counts[object->kind];
+  for (const auto& [address, block] : TheProcess().memory.blocks()) {
+    ++counts[block.pinned ? "pinned memory" : "device memory"];
+  }
+  return counts;
+}
+
+std::vector<std::string> TakeViolations() {
+  const std::lock_guard lock(TheProcess().mutex);
+  TheProcess().sticky_error = cudaSuccess;
+  return std::exchange(TheProcess().violations, {});
+}
+
+}  // namespace coppice::stand_in
