@@ -1,0 +1,66 @@
+#include "nn/prune/masks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "nn/prune/select_smallest.h"
+
+namespace coppice::nn {
+namespace {
+
+std::vector<Parameter> prunable_parameters(const Module& model) {
+  std::vector<Parameter> parameters = model.parameters();
+  std::erase_if(parameters, [](const Parameter& parameter) { return !parameter.is_prunable(); });
+  return parameters;
+}
+
+}  // namespace
+
+void attach_masks(const Module& model) {
+  for (const Parameter& weight : prunable_parameters(model)) {
+    if (weight.mask().is_defined()) continue;
+    const Tensor keep = Tensor::full(weight.value().runtime(), {}, 1, {DType::kBool});
+    weight.set_mask(keep.expand(weight.shape()));
+  }
+}
+
+NamedTensors masks_of(const Module& model) {
+  NamedTensors masks;
+  for (const Parameter& weight : model.parameters()) {
+    if (weight.mask().is_defined()) masks[weight.name()] = weight.mask();
+  }
+  return masks;
+}
+
+Density density_of(const Module& model) {
+  Density density;
+  for (const Parameter& weight : prunable_parameters(model)) {
+    const int64_t total = weight.shape().count();
+    const int64_t live = weight.mask().is_defined()
+                             ? std::ranges::count(weight.mask().flat().to_vector<uint8_t>(), 1)
+                             : total;
+    density.total += total;
+    density.live += live;
+    if (live == 0 && total > 0) density.emptied.push_back(weight.name());
+  }
+  return density;
+}
+
+void prune_by_magnitude(const Module& model, double rate) {
+  if (!(rate >= 0 && rate <= 1)) fail("prune_by_magnitude: the rate ", rate, " is not from 0 to 1");
+  attach_masks(model);
+  const std::vector<Parameter> weights = prunable_parameters(model);
+  std::vector<ScoredSlice> slices;
+  slices.reserve(weights.size());
+  for (const Parameter& weight : weights) {
+    slices.push_back({.scores = weight.value().flat(), .mask = weight.mask().flat()});
+  }
+  // Halves round to even, as in torch.nn.utils.prune.
+  const int64_t count = std::llrint(rate * static_cast<double>(density_of(model).live));
+  NoOtherRanks whole_model;
+  mask_smallest(slices, count, whole_model);
+  for (const Parameter& weight : weights) weight.set_mask(weight.mask());
+}
+
+}  // namespace coppice::nn

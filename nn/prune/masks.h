@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "nn/module.h"
+
+// Pruning of a whole model. Its prunable parameters are the convolution and linear weights.
+namespace coppice::nn {
+
+// Gives each prunable parameter that has no mask one that keeps everything.
+void attach_masks(const Module& model);
+
+// The live masks, under their parameters' names.
+NamedTensors masks_of(const Module& model);
+
+struct Density {
+  double sparsity() const {
+    return total == 0 ? 0 : static_cast<double>(total - live) / static_cast<double>(total);
+  }
+
+  int64_t live = 0;
+  int64_t total = 0;
+  std::vector<std::string> emptied;  // Parameters that have lost every weight.
+};
+
+Density density_of(const Module& model);
+
+// Removes the fraction `rate` of the live weights, rounded to the nearest count: those of smallest
+// magnitude in the whole model. Ranks that hold equal weights choose equal masks.
+void prune_by_magnitude(const Module& model, double rate);
+
+}  // namespace coppice::nn
