@@ -21,6 +21,8 @@ class RandomState {
 
   // Differs by layer, and for each use since the last seek().
   uint64_t next_key(std::string_view layer) { return RandomKey(draws_++).with(layer).bits(); }
+  // For running the same pass again, with the same numbers.
+  void restart_draws() { draws_ = 0; }
 
  private:
   Tensor position_;

@@ -31,3 +31,8 @@ coppice_library(
         "//third_party:crypto",
     ],
 )
+
+coppice_library(
+    name = "split",
+    hdrs = ["split.h"],
+)

@@ -12,6 +12,12 @@ COPTS = [
     "-Wno-maybe-uninitialized",
 ]
 
+# For code that runs once, or in tests: it compiles two or three times as fast.
+UNOPTIMIZED = [
+    "-O0",
+    "-U_FORTIFY_SOURCE",
+]
+
 def coppice_library(name, copts = [], **kwargs):
     native.cc_library(name = name, copts = COPTS + copts, **kwargs)
 
@@ -25,8 +31,7 @@ def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "modera
         srcs = srcs or [name + ".cc"],
         size = size,
         timeout = timeout,
-        # A test's own code is not worth optimising: it compiles twice as fast without.
-        copts = COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        copts = COPTS + UNOPTIMIZED,
         deps = deps + ["//tests/support", "//third_party:gtest"],
         **kwargs
     )

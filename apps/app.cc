@@ -1,0 +1,102 @@
+#include "apps/app.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "apps/commands/commands.h"
+#include "apps/commands/read_options.h"
+#include "apps/options/help.h"
+#include "apps/options/settings.h"
+#include "apps/trainer/catalog.h"
+#include "apps/version.h"
+#include "base/error.h"
+#include "base/split.h"
+#include "dist/launch/exit_status.h"
+
+namespace coppice {
+namespace app {
+namespace {
+
+// `bazel run` starts a binary among its build files, but the user's paths mean the user's folder.
+void enter_users_folder() {
+  const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
+  if (folder != nullptr && chdir(folder) != 0) {
+    refuse_input(folder, ": cannot enter the working folder: ", system_message(errno));
+  }
+}
+
+// Removes the command's name from the arguments.
+Command take_command(std::vector<std::string>& arguments) {
+  std::vector<std::string> names;
+  for (const CommandSpec& spec : all_commands()) {
+    const std::vector<std::string> words = split(spec.name, ' ');
+    if (std::ranges::mismatch(words, arguments).in1 == words.end()) {
+      arguments.erase(arguments.begin(), arguments.begin() + std::ssize(words));
+      return spec.command;
+    }
+    names.emplace_back(spec.name);
+  }
+  refuse_input('\'', arguments[0], "' is not a command.", suggest(arguments[0], names));
+}
+
+bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+int dispatch(const Invocation& invocation, const std::string& program) {
+  std::vector<std::string> flags = invocation.arguments;
+  if (flags.empty() || flags[0] == "help" || asks_for_help(flags[0])) {
+    std::fputs(program_help(program).c_str(), flags.empty() ? stderr : stdout);
+    return flags.empty() ? dist::kExitBadInput : 0;
+  }
+  if (flags[0] == "--version") {
+    std::printf("Coppice %s\n", kVersion);
+    return 0;
+  }
+  const Command command = take_command(flags);
+  const Extensions& extensions = invocation.extensions;
+  if (std::ranges::any_of(flags, asks_for_help)) {
+    const Options defaults = default_options(command, extensions);
+    std::fputs(command_help(program, defaults, model_names(extensions)).c_str(), stdout);
+    return 0;
+  }
+  const Options options = read_options(command, flags, extensions);
+  switch (command) {
+    case Command::kPrune:
+    case Command::kTrain: return prune_command(invocation, options);
+    case Command::kEval: return eval_command(invocation, options);
+    case Command::kBenchStep: return bench_step_command(invocation, options);
+    case Command::kDoctor: break;
+  }
+  return doctor_command(invocation, options);
+}
+
+}  // namespace
+}  // namespace app
+
+int run_app(int argc, const char* const* argv, const Extensions& extensions) {
+  // A closed terminal or pipe must not cost a run.
+  std::signal(SIGHUP, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::string program = split(argv[0], '/').back();
+  std::string speaker = program;
+  try {
+    app::enter_users_folder();
+    const app::Invocation invocation{.arguments = {argv + 1, argv + argc},
+                                     .extensions = extensions,
+                                     .membership = dist::Membership::from_environment()};
+    if (invocation.membership) speaker += concat_text(": rank ", invocation.membership->rank);
+    return app::dispatch(invocation, program);
+  } catch (const std::bad_alloc&) {
+    std::fprintf(stderr, "%s: out of host memory. Use a smaller batch or model, or fewer ranks.\n",
+                 speaker.c_str());
+    return dist::kExitFailed;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", speaker.c_str(), error.what());
+    return dist::exit_status_for(error);
+  }
+}
+
+}  // namespace coppice

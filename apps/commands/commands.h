@@ -1,0 +1,15 @@
+#pragma once
+
+#include "apps/commands/job.h"
+
+// Each returns the exit status. It runs first in the user's process, which checks all that it can
+// and starts the ranks, and then again in each rank.
+namespace coppice::app {
+
+// `train` too, which is level 0 alone.
+int prune_command(const Invocation& invocation, Options options);
+int eval_command(const Invocation& invocation, Options options);
+int bench_step_command(const Invocation& invocation, const Options& options);
+int doctor_command(const Invocation& invocation, const Options& options);
+
+}  // namespace coppice::app

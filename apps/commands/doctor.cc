@@ -1,0 +1,131 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "apps/commands/commands.h"
+#include "apps/commands/machine.h"
+#include "apps/commands/random_shard.h"
+#include "apps/trainer/learner.h"
+#include "apps/version.h"
+#include "base/error.h"
+#include "base/sha256.h"
+#include "dist/agreement.h"
+#include "nn/models/resnet.h"
+#include "tensor/conformance/conformance.h"
+#include "tensor/safetensors.h"
+
+namespace coppice::app {
+namespace {
+
+void print_facts() {
+  Console console(STDOUT_FILENO);
+  console.print(concat_text("Coppice ", kVersion));
+  for (const Facts& facts : {machine_facts(), library_facts()}) {
+    for (auto [name, value] : facts) {
+      std::ranges::replace(name, '_', ' ');
+      name.resize(std::max<size_t>(name.size(), 16), ' ');
+      console.print(concat_text("  ", name, ' ', value));
+    }
+  }
+}
+
+// Every rank tries its own device.
+std::string check_kernels(const Rank& rank) {
+  constexpr size_t kMostListed = 10;
+  const std::vector<ConformanceResult> results = run_conformance(rank.runtime);
+  std::vector<std::string> failures;
+  for (const ConformanceResult& result : results) {
+    if (!result.passed) failures.push_back(to_string(result));
+  }
+  if (const size_t count = failures.size(); count > 0) {
+    failures.resize(std::min(count, kMostListed));
+    fail("kernels: ", count, " of ", results.size(), " trials on ", rank.runtime.device().name(),
+         " disagree with the reference. Do not trust its results; please report this.\n  ",
+         join(failures, "\n  "));
+  }
+  return concat_text(with_commas(std::ssize(results)), " trials agree with the reference");
+}
+
+std::string check_collectives(const Rank& rank) {
+  constexpr int64_t kCount = 300007;  // A prime, so no rank count divides it.
+  dist::ProcessGroup& group = rank.group;
+  const auto ramp = [](int factor) {
+    std::vector<float> values(kCount);
+    for (int64_t i = 0; i < kCount; ++i) values[i] = static_cast<float>(i % 251 * factor);
+    return values;
+  };
+  const auto own = [&] { return Tensor::from(rank.runtime, {kCount}, ramp(group.rank() + 1)); };
+  const auto expect = [&](const char* op, const Tensor& result, int factor) {
+    if (result.to_vector<float>() != ramp(factor)) {
+      fail("collectives: ", op,
+           " gave wrong values. Do not trust its results; please report this.");
+    }
+  };
+  const Tensor sum = own();
+  group.all_reduce(sum);
+  expect("all-reduce", sum, group.size() * (group.size() + 1) / 2);
+  const Tensor gathered = group.all_gather(own());
+  for (int from = 0; from < group.size(); ++from) {
+    expect("all-gather", gathered.select(0, from), from + 1);
+  }
+  const Tensor copy = own();
+  group.broadcast(copy, group.size() - 1);
+  expect("broadcast", copy, group.size());
+  group.barrier();
+  return "all-reduce, all-gather, broadcast and barrier are exact";
+}
+
+// A small ResNet must learn one batch by heart, eagerly and captured.
+std::string check_training(const Rank& outer, bool capture) {
+  constexpr int kSteps = 20;
+  constexpr nn::ModelSpec kSpec{.channels = 3, .height = 8, .width = 8, .classes = 4};
+  Options options = outer.options;
+  options.batch_size = std::max(8, 2 * outer.group.size());
+  options.capture = capture;
+  const Rank rank{options, outer.runtime, outer.group, outer.console};
+  auto model = nn::resnet(
+      kSpec, {nn::ResNetConfig::Family::kCifar, nn::ResNetConfig::Block::kBasic, {1, 1}});
+  model->initialize(rank.runtime, options.seed);
+  Learner learner(rank, std::move(model), kSpec);
+  const Shard shard = random_shard(rank, kSpec);
+  std::vector<double> losses;
+  for (int step = 0; step < kSteps; ++step) {
+    learner.step(shard, 0.05, RandomKey(step), 0);
+    if (step == 0 || step == kSteps - 2 || step == kSteps - 1) {
+      losses.push_back(learner.collect_scores().loss());
+    }
+  }
+  learner.sync_buffers();
+  dist::require_same_on_all_ranks(rank.group, "training: the weights",
+                                  sha256(encode_safetensors(learner.model().state_dict())));
+  const std::string course =
+      concat_text("the loss went from ", fixed_point(losses.front(), 3), " to ",
+                  fixed_point(losses.back(), 3), " in ", kSteps, " steps");
+  if (!(losses.back() < losses.front() / 2)) {
+    fail("training: ", course, ", and should have halved. Please report this.");
+  }
+  return course;
+}
+
+void run_checks(const Rank& rank) {
+  const auto passed = [&](const char* check, const std::string& finding) {
+    rank.group.barrier();
+    rank.console.print(concat_text("  ok  ", check, ": ", finding));
+  };
+  rank.console.print(concat_text("Checking ", *rank.options.ranks, " x ",
+                                 rank.runtime.device().name(), ", ", rank.options.precision));
+  passed("kernels", check_kernels(rank));
+  passed("collectives", check_collectives(rank));
+  passed("training", check_training(rank, false));
+  passed("captured training", check_training(rank, true));
+}
+
+}  // namespace
+
+int doctor_command(const Invocation& invocation, const Options& options) {
+  if (invocation.is_first_process()) print_facts();
+  return run_on_ranks(invocation, options, run_checks);
+}
+
+}  // namespace coppice::app

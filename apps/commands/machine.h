@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "apps/options/options.h"
+
+namespace coppice::app {
+
+// Names and values, for a person and for the manifest alike.
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
+Facts machine_facts();
+Facts library_facts();
+
+// "2 ranks of 1 thread on cpu (AVX2); batch 128 (64 a rank), fp32"
+std::string describe_job(const Options& options, const std::string& device_name);
+
+}  // namespace coppice::app

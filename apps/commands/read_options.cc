@@ -1,0 +1,54 @@
+#include "apps/commands/read_options.h"
+
+#include "apps/options/flags.h"
+#include "apps/options/recipe.h"
+#include "apps/output/run_folder.h"
+#include "apps/trainer/devices.h"
+
+namespace coppice::app {
+namespace {
+
+// Only what decides the figures: the run's devices and threads may not exist here.
+std::vector<Setting> settings_of_run(const std::string& recipe) {
+  std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
+  std::erase_if(settings, [](const Setting& setting) {
+    const std::string_view name = setting.option->name;
+    return name == "devices" || name == "ranks" || name == "threads";
+  });
+  return settings;
+}
+
+}  // namespace
+
+Options default_options(Command command, const Extensions& extensions) {
+  Options options{.command = command};
+  std::vector<Setting> settings = parse_flags(Command::kPrune, extensions.defaults);
+  std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(command); });
+  apply_settings(settings, options);
+  return options;
+}
+
+Options read_options(Command command, const std::vector<std::string>& flags,
+                     const Extensions& extensions) {
+  const std::vector<Setting> flagged = parse_flags(command, flags);
+  Options given;
+  apply_settings(flagged, given);
+
+  Options options = default_options(command, extensions);
+  if (!given.recipe.empty()) {
+    apply_settings(read_recipe(given.recipe, command), options);
+  } else if (command == Command::kEval) {
+    options.recipe = RunFolder::recipe_beside(given.weights);
+    if (!options.recipe.empty()) apply_settings(settings_of_run(options.recipe), options);
+  }
+  apply_settings(flagged, options);
+
+  resolve_devices(options);
+  if (options.batch_size_per_rank)
+    options.batch_size = *options.batch_size_per_rank * *options.ranks;
+  options.batch_size_per_rank.reset();
+  if (command != Command::kPrune) options.levels = 0;
+  return options;
+}
+
+}  // namespace coppice::app

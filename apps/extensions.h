@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/image_splits.h"
+#include "nn/models/model_spec.h"
+#include "nn/module.h"
+
+namespace coppice {
+
+// Builds a model that turns images [N, channels, height, width] into logits [N, classes].
+using ModelFactory = std::function<std::unique_ptr<nn::Module>(const nn::ModelSpec&)>;
+
+// For a module whose constructor takes the ModelSpec.
+template <class Model>
+std::unique_ptr<nn::Module> build_model(const nn::ModelSpec& spec) {
+  return std::make_unique<Model>(spec);
+}
+
+// What an app adds to Coppice.
+struct Extensions {
+  // By the name that --model takes.
+  std::map<std::string, ModelFactory> models = {};
+  // By the name that --data takes in place of a folder.
+  std::map<std::string, std::function<data::ImageSplits()>> datasets = {};
+  // Flags of `prune`, such as "--lr=0.05", that replace the defaults of every command that has
+  // them.
+  std::vector<std::string> defaults = {};
+};
+
+}  // namespace coppice

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "apps/options/settings.h"
+
+namespace coppice::app {
+
+// Reads --name VALUE, --name=VALUE, --switch and --no-switch. A list is several words, or one with
+// commas. Throws InputError for a flag that the command lacks.
+std::vector<Setting> parse_flags(Command command, std::span<const std::string> arguments);
+
+}  // namespace coppice::app

@@ -1,0 +1,66 @@
+#include "apps/options/help.h"
+
+#include "apps/options/option_table.h"
+#include "base/split.h"
+#include "base/text.h"
+
+namespace coppice::app {
+namespace {
+
+// The second column is wrapped to fit 100 characters.
+std::string two_columns(const std::string& left, const std::string& right, size_t indent) {
+  constexpr size_t kWidth = 100;
+  std::string text;
+  std::string line = "  " + left;
+  const auto end_line = [&] {
+    text += line + '\n';
+    line.clear();
+  };
+  if (line.size() >= indent) end_line();
+  for (const std::string& word : split(right, ' ')) {
+    if (line.size() + 1 + word.size() > kWidth) end_line();
+    line.resize(std::max(line.size(), indent), ' ');
+    line += ' ' + word;
+  }
+  end_line();
+  return text;
+}
+
+std::string default_note(const OptionValue& value) {
+  const auto note = []<class T>(const T& given) -> std::string {
+    if constexpr (std::is_same_v<T, int64_t> || std::is_same_v<T, double> ||
+                  std::is_same_v<T, std::string>) {
+      return concat_text(" (default: ", given, ')');
+    } else {
+      return "";
+    }
+  };
+  return std::visit(note, value);
+}
+
+}  // namespace
+
+std::string program_help(const std::string& program) {
+  std::string text = concat_text("Usage: ", program, " COMMAND [FLAGS]\n\n");
+  for (const CommandSpec& command : all_commands()) {
+    text += two_columns(std::string(command.name), std::string(command.summary), 14);
+  }
+  return concat_text(text, "\n'", program, " COMMAND --help' lists a command's flags.\n");
+}
+
+std::string command_help(const std::string& program, const Options& defaults,
+                         const std::vector<std::string>& models) {
+  const CommandSpec& command = spec_of(defaults.command);
+  std::string text =
+      concat_text(command.summary, ".\n\nUsage:   ", program, ' ', command.name, " [FLAGS]\n",
+                  "Example: ", program, ' ', command.name, ' ', command.example, "\n\n");
+  for (const OptionSpec& option : all_options()) {
+    if (!option.applies_to(command.command)) continue;
+    text += two_columns(concat_text("--", option.name, ' ', option.value),
+                        concat_text(option.help, default_note(option.get(defaults))), 28);
+  }
+  if (!find_option("model")->applies_to(command.command)) return text;
+  return concat_text(text, "\nModels: ", join(models, ", "), '\n');
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,103 @@
+#include "apps/options/recipe.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "apps/options/text_file.h"
+#include "base/error.h"
+#include "base/split.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr int64_t kMaxRecipeBytes = 1 << 20;
+// This also bounds how deep dotted keys can nest, which the parser does not.
+constexpr size_t kMaxLineBytes = 8 << 10;
+
+toml::table parse_table(const std::string& path) {
+  const std::string text = read_text_file(path, kMaxRecipeBytes);
+  int number = 0;
+  for (const std::string& line : split(text, '\n')) {
+    ++number;
+    if (line.size() <= kMaxLineBytes) continue;
+    refuse_input(path, ':', number, ": the line is over ", readable_bytes(kMaxLineBytes),
+                 ". Check that this is a recipe.");
+  }
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    refuse_input(path, ':', error.source().begin.line, ": ", error.description(),
+                 ". A recipe is TOML, with lines such as: lr = 0.1 or model = \"resnet20\"");
+  }
+}
+
+std::string word_of(const toml::node& node, const std::string& where) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
+  if (const auto* number = node.as_floating_point()) return shortest_decimal(number->get());
+  if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
+  refuse_input(where, ": expected a number, a quoted text, true or false");
+}
+
+std::vector<std::string> words_of(const toml::node& node, const std::string& where) {
+  if (!node.is_array()) return {word_of(node, where)};
+  std::vector<std::string> words;
+  for (const toml::node& item : *node.as_array()) words.push_back(word_of(item, where));
+  return words;
+}
+
+struct ValueWriter {
+  std::string operator()(std::monostate) const { return ""; }
+  std::string operator()(bool truth) const { return truth ? "true" : "false"; }
+  std::string operator()(int64_t whole) const { return std::to_string(whole); }
+  std::string operator()(double number) const { return shortest_decimal(number); }
+  std::string operator()(const std::string& text) const {
+    std::ostringstream quoted;
+    quoted << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
+    return quoted.str();
+  }
+  std::string operator()(const std::vector<double>& numbers) const {
+    std::vector<std::string> items(numbers.size());
+    std::ranges::transform(numbers, items.begin(), shortest_decimal);
+    return concat_text('[', join(items, ", "), ']');
+  }
+};
+
+}  // namespace
+
+std::vector<Setting> read_recipe(const std::string& path, Command command) {
+  const toml::table table = parse_table(path);
+  if (table.contains("format") && table["format"].value<int64_t>() != kRecipeFormat) {
+    refuse_input(path, ": its format is not ", kRecipeFormat,
+                 ", the one that this Coppice reads. Use a newer Coppice.");
+  }
+  std::vector<Setting> settings;
+  for (const auto& [key, node] : table) {
+    const std::string name(key.str());
+    const std::string where = concat_text(path, ':', key.source().begin.line, ": ", name);
+    if (name == "format") continue;
+    if (node.is_table())
+      refuse_input(where, ": a recipe has no sections. Put each key at the top.");
+    const OptionSpec* option = find_option(name);
+    if (option == nullptr) refuse_input(where, ": no such key.", suggest_option(name, command, ""));
+    if (!option->is_in_recipe) {
+      refuse_input(where, ": is no part of a recipe. Give it as the flag --", option->name, '.');
+    }
+    if (option->applies_to(command)) settings.push_back({option, words_of(node, where), where});
+  }
+  return settings;
+}
+
+std::string recipe_text(const Options& options) {
+  std::string text = concat_text("format = ", kRecipeFormat, '\n');
+  for (const OptionSpec& option : all_options()) {
+    if (!option.is_in_recipe || !option.applies_to(options.command)) continue;
+    const std::string value = std::visit(ValueWriter(), option.get(options));
+    if (!value.empty()) text += concat_text(option.name, " = ", value, '\n');
+  }
+  return text;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/options/settings.h"
+
+// A recipe is a flat TOML file whose keys are the flags' names.
+namespace coppice::app {
+
+inline constexpr int kRecipeFormat = 1;
+
+// Keys of other commands are passed over, so that one recipe serves prune, train and eval. Throws
+// InputError for any other key, for a file over 1 MiB, or for a line over 8 KiB.
+std::vector<Setting> read_recipe(const std::string& path, Command command);
+
+// Every option of the command that has a value.
+std::string recipe_text(const Options& options);
+
+}  // namespace coppice::app

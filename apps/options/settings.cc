@@ -1,0 +1,66 @@
+#include "apps/options/settings.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+
+namespace coppice::app {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+void apply_settings(const std::vector<Setting>& settings, Options& options) {
+  const auto given = [&](std::string_view name) {
+    return std::ranges::find(settings, name, [](const Setting& s) { return s.option->name; });
+  };
+  if (const auto global = given("batch-size"); global != settings.end()) {
+    if (given("batch-size-per-rank") != settings.end()) {
+      refuse_input(global->where, ": batch-size-per-rank is given too. Keep one of the two.");
+    }
+    options.batch_size_per_rank.reset();
+  }
+  // A rank count from an earlier source was chosen for that source's devices.
+  if (const auto devices = given("devices");
+      devices != settings.end() && devices->words != std::vector{options.devices}) {
+    options.ranks.reset();
+  }
+  for (const Setting& setting : settings)
+    setting.option->set(options, setting.words, setting.where);
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& names,
+                    std::string_view prefix) {
+  // A name that holds the word, or that the word holds, beats any number of edits.
+  const auto distance = [&](const std::string& name) {
+    const bool overlaps = std::min(name.size(), word.size()) >= 4 &&
+                          (name.find(word) != name.npos || word.find(name) != word.npos);
+    return std::pair(!overlaps, edit_distance(word, name));
+  };
+  return concat_text(" Did you mean ", prefix, *std::ranges::min_element(names, {}, distance), '?');
+}
+
+std::string suggest_option(std::string_view word, Command command, std::string_view prefix) {
+  if (word == "learning-rate" || word == "learning_rate") word = "lr";
+  std::vector<std::string> names;
+  for (const OptionSpec& option : all_options()) {
+    if (option.applies_to(command)) names.emplace_back(option.name);
+  }
+  return suggest(word, names, prefix);
+}
+
+}  // namespace coppice::app

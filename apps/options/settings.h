@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "apps/options/option_table.h"
+
+namespace coppice::app {
+
+// One option as a flag or a recipe gave it.
+struct Setting {
+  const OptionSpec* option;
+  std::vector<std::string> words;
+  std::string where;  // For messages: "--lr", or "sweep.toml:3: lr".
+};
+
+// Applies the settings of one source over those of earlier ones.
+void apply_settings(const std::vector<Setting>& settings, Options& options);
+
+// " Did you mean PREFIXNAME?" for the name that is fewest edits from `word`.
+std::string suggest(std::string_view word, const std::vector<std::string>& names,
+                    std::string_view prefix = "");
+std::string suggest_option(std::string_view word, Command command, std::string_view prefix);
+
+}  // namespace coppice::app

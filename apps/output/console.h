@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace coppice::app {
+
+struct Progress {
+  std::string label;  // "level 2 epoch 1/3"
+  int64_t done = 0;   // In images.
+  int64_t total = 0;
+  double images_per_second = 0;
+  std::string detail;  // "loss 0.52"
+};
+
+// "1:05", or "2:01:05".
+std::string clock_time(double seconds);
+
+// Columns aligned to the right; the first row is the heading.
+std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
+
+// What a run tells its user: a bar that redraws itself on a terminal, and plain lines anywhere
+// else. Output that cannot be written is dropped, since a closed terminal must not end a run.
+class Console {
+ public:
+  // With a descriptor of -1 it is silent, as on every rank but 0.
+  explicit Console(int descriptor);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console();
+
+  // From now on, lines are added to this file too.
+  void keep_log(std::string path) { log_path_ = std::move(path); }
+
+  void print(const std::string& line);
+  // Call it at every step: it decides for itself when to show something.
+  void show(const Progress& progress);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void write(const std::string& text) const;
+  void erase_bar();
+
+  int descriptor_;
+  bool is_terminal_;
+  bool has_bar_ = false;
+  std::string log_path_;
+  Clock::time_point last_output_ = Clock::now();
+};
+
+}  // namespace coppice::app

@@ -1,0 +1,50 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "trainer",
+    srcs = [
+        "catalog.cc",
+        "devices.cc",
+        "evaluation.cc",
+        "learner.cc",
+        "rewind_point.cc",
+        "run_log.cc",
+        "step_cache.cc",
+        "tally.cc",
+        "task.cc",
+        "trainer.cc",
+    ],
+    hdrs = [
+        "catalog.h",
+        "devices.h",
+        "evaluation.h",
+        "learner.h",
+        "progress_meter.h",
+        "rank.h",
+        "rewind_point.h",
+        "run_log.h",
+        "step_cache.h",
+        "stopwatch.h",
+        "tally.h",
+        "task.h",
+        "trainer.h",
+    ],
+    deps = [
+        "//apps:extensions",
+        "//apps/options",
+        "//apps/output",
+        "//autograd/ops",
+        "//base:sha256",
+        "//data",
+        "//dist:data_parallel",
+        "//dist:process_group",
+        "//dist/launch",
+        "//nn/models",
+        "//nn/optim",
+        "//nn/prune",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)

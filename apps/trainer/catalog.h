@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "apps/extensions.h"
+#include "apps/options/options.h"
+
+// Finds the models that --model names: the built-in ones and the app's own.
+namespace coppice::app {
+
+std::vector<std::string> model_names(const Extensions& extensions);
+
+// Throws InputError, with the nearest name, if there is no such model.
+ModelFactory find_model(const std::string& name, const Extensions& extensions);
+
+// The model of the options, drawn from their seed or loaded from their weights.
+std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
+                                       const nn::ModelSpec& spec, const Extensions& extensions);
+
+// Throws whatever make_model() would throw in a rank, so that the user hears it once, and at once.
+void check_model(const Options& options, const nn::ModelSpec& spec, const Extensions& extensions);
+
+}  // namespace coppice::app

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+
+#include "apps/trainer/rank.h"
+#include "apps/trainer/tally.h"
+#include "data/loader.h"
+#include "nn/module.h"
+
+namespace coppice::app {
+
+// Sees each batch of this rank, with its logits; they are undefined if the batch has no rows.
+using BatchObserver = std::function<void(const data::Batch&, const Variable& logits)>;
+
+// A collective. Scores every sample exactly once, and leaves the model in the mode it found.
+Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
+                const BatchObserver& observe);
+
+}  // namespace coppice::app

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "apps/trainer/rank.h"
+#include "apps/trainer/step_cache.h"
+#include "apps/trainer/tally.h"
+#include "dist/data_parallel.h"
+#include "nn/models/model_spec.h"
+#include "nn/optim/optimizer.h"
+#include "tensor/random.h"
+
+namespace coppice::app {
+
+// One rank's copy of the model, and all that it takes to train it by one step.
+class Learner {
+ public:
+  Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec);
+
+  // `key` and `first_place` decide the random numbers: see RandomState::seek().
+  void step(const Shard& shard, double learning_rate, RandomKey key, int64_t first_place);
+
+  // Collectives.
+  Scores collect_scores() { return tally_.collect(rank_.group); }
+  void sync_buffers() { ddp_.sync_buffers(); }
+
+  nn::Module& model() const { return *model_; }
+  // The live tensors of the model and of the optimiser: all that a step changes.
+  NamedTensors state() const;
+  int64_t steps() const { return steps_; }
+  int64_t replays() const { return captures_ ? captures_->replays() : 0; }
+
+ private:
+  void compute(const Shard& shard);
+
+  const Rank& rank_;
+  int64_t steps_ = 0;
+  // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
+  std::unique_ptr<nn::Module> model_;
+  std::unique_ptr<nn::Optimizer> optimizer_;
+  Tally tally_;
+  dist::DataParallel ddp_;
+  std::optional<StepCache> captures_;
+};
+
+}  // namespace coppice::app

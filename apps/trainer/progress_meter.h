@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "apps/output/console.h"
+#include "apps/trainer/stopwatch.h"
+
+namespace coppice::app {
+
+// Shows the way through one pass over a data set.
+class ProgressMeter {
+ public:
+  // `skipped` images count as done, but not towards the rate.
+  ProgressMeter(Console& console, std::string label, int64_t total, int64_t skipped = 0)
+      : console_(console),
+        progress_{.label = std::move(label), .done = skipped, .total = total},
+        skipped_(skipped) {}
+
+  void advance(int64_t images) {
+    progress_.done += images;
+    progress_.images_per_second = static_cast<double>(progress_.done - skipped_) / watch_.seconds();
+    console_.show(progress_);
+  }
+  void set_detail(std::string detail) { progress_.detail = std::move(detail); }
+  double images_per_second() const { return progress_.images_per_second; }
+
+ private:
+  Console& console_;
+  Progress progress_;
+  int64_t skipped_;
+  Stopwatch watch_;
+};
+
+}  // namespace coppice::app

@@ -1,0 +1,21 @@
+#include "apps/trainer/rewind_point.h"
+
+namespace coppice::app {
+
+RewindPoint::RewindPoint(const Learner& learner) : learner_(learner) {
+  for (const auto& [name, tensor] : learner.state())
+    saved_[name] = tensor.clone(Purpose::kSnapshots);
+}
+
+void RewindPoint::save() const {
+  for (const auto& [name, tensor] : learner_.state()) saved_.at(name).copy_from(tensor);
+}
+
+void RewindPoint::restore() const {
+  for (const auto& [name, tensor] : learner_.state()) tensor.copy_from(saved_.at(name));
+  for (const nn::Parameter& parameter : learner_.model().parameters()) {
+    if (parameter.mask().is_defined()) parameter.set_mask(parameter.mask());
+  }
+}
+
+}  // namespace coppice::app

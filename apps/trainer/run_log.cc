@@ -1,0 +1,107 @@
+#include "apps/trainer/run_log.h"
+
+#include <cmath>
+
+#include "base/text.h"
+#include "nn/prune/masks.h"
+
+namespace coppice::app {
+namespace {
+
+JsonObject metrics_line(const char* kind, const Position& position) {
+  JsonObject line;
+  line.set("kind", kind).set("level", position.level);
+  line.set("epoch", position.epoch).set("step", position.step);
+  return line;
+}
+
+}  // namespace
+
+std::string percent(double fraction) { return fixed_point(100 * fraction, 2) + '%'; }
+
+RunLog::RunLog(const Rank& rank) : rank_(rank) {
+  if (!rank.is_leader()) return;
+  folder_.emplace(rank.options.out);
+  rank.console.keep_log(folder_->log_path());
+}
+
+std::string RunLog::label(const Position& position) const {
+  const Options& options = rank_.options;
+  return concat_text(options.levels > 0 ? concat_text("level ", position.level, ' ') : "", "epoch ",
+                     position.epoch + 1, '/', options.epochs);
+}
+
+void RunLog::step(const Position& position, double learning_rate, const Scores& scores) const {
+  if (!folder_) return;
+  folder_->add_metrics(metrics_line("step", position)
+                           .set("lr", learning_rate)
+                           .set("loss", scores.loss())
+                           .set("top1", scores.top1()));
+}
+
+void RunLog::epoch(const Position& position, const Scores& train, const Scores& test,
+                   double images_per_second) const {
+  if (!folder_) return;
+  folder_->add_metrics(metrics_line("epoch", position)
+                           .set("train_loss", train.loss())
+                           .set("train_top1", train.top1())
+                           .set("eval_loss", test.loss())
+                           .set("top1", test.top1())
+                           .set("top5", test.top5())
+                           .set("eval_samples", std::lround(test.samples))
+                           .set("images_per_second", images_per_second));
+  rank_.console.print(concat_text(label(position), "  train loss ", fixed_point(train.loss(), 4),
+                                  "  eval loss ", fixed_point(test.loss(), 4), "  top-1 ",
+                                  percent(test.top1()), "  ",
+                                  with_commas(std::llround(images_per_second)), " images/s"));
+}
+
+void RunLog::level(LevelResult result, const Learner& learner) {
+  if (!folder_) return;
+  const nn::Module& model = learner.model();
+  const nn::Density density = nn::density_of(model);
+  result.sparsity = density.sparsity();
+  result.remaining_weights = density.live;
+  folder_->add_level(std::move(result), model.state_dict(), nn::masks_of(model));
+}
+
+void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) const {
+  if (!folder_) return;
+  const bool is_level = now.without_caches() == baseline.without_caches();
+  folder_->add_metrics(JsonObject()
+                           .set("kind", "ledger")
+                           .set("level", level)
+                           .set("at_baseline", is_level)
+                           .set("live", to_string(now)));
+  if (is_level) return;
+  rank_.console.print(
+      concat_text("warning: level ", level, " leaves more alive than the run began ",
+                  "with. Does the model keep tensors?\n  at the start: ", baseline.without_caches(),
+                  "\n  now: ", now.without_caches()));
+}
+
+void RunLog::summary(const Learner& learner, double seconds) const {
+  if (!folder_) return;
+  std::vector<std::vector<std::string>> rows = {{"level", "sparsity", "weights", "train loss",
+                                                 "eval loss", "top-1", "top-5", "time", "sha256"}};
+  for (const LevelResult& row : folder_->levels()) {
+    rows.push_back({std::to_string(row.level), percent(row.sparsity),
+                    with_commas(row.remaining_weights), fixed_point(row.train_loss, 4),
+                    fixed_point(row.eval_loss, 4), percent(row.top1), percent(row.top5),
+                    clock_time(row.seconds), row.weights_sha256.substr(0, 12)});
+  }
+  Console& console = rank_.console;
+  console.print('\n' + aligned_table(rows) + '\n');
+  folder_->add_metrics(JsonObject()
+                           .set("kind", "end")
+                           .set("steps", learner.steps())
+                           .set("replays", learner.replays())
+                           .set("seconds", seconds));
+  if (rank_.options.capture) {
+    console.print(concat_text("Replayed ", with_commas(learner.replays()), " of ",
+                              with_commas(learner.steps()), " steps."));
+  }
+  console.print(concat_text("Done in ", clock_time(seconds), ". Results are in ", folder_->path()));
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "tensor/captured_step.h"
+#include "tensor/tensor.h"
+
+namespace coppice::app {
+
+// One rank's part of a training step.
+struct Shard {
+  Tensor images;
+  Tensor labels;
+  int64_t global_size;  // The samples of all ranks together.
+};
+
+// Runs training steps by replaying captures. A step's shapes follow from its global batch size,
+// which every rank knows, so all ranks hit and miss together without a word between them.
+class StepCache {
+ public:
+  using Step = std::function<void(const Shard&)>;
+
+  // `image_shape` is that of the largest shard.
+  StepCache(Runtime& runtime, const Shape& image_shape);
+
+  // A miss runs `step` eagerly, which also warms it up, and then captures it for the next time.
+  void run(const Shard& shard, const Step& step);
+  int64_t replays() const { return replays_; }
+
+ private:
+  struct Entry {
+    Entry(Runtime& runtime, int64_t size, const std::function<void()>& work)
+        : global_size(size), step(runtime, work) {}
+
+    int64_t global_size;
+    CapturedStep step;
+  };
+
+  // A capture reads fixed addresses, so each batch is copied to these.
+  Tensor images_;
+  Tensor labels_;
+  std::list<Entry> entries_;  // The last used comes first.
+  int64_t replays_ = 0;
+};
+
+}  // namespace coppice::app
