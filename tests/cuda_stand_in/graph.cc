@@ -77,7 +77,10 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t handle,
                                  unsigned long long flags) {
   return RuntimeCall(__func__, [&] {
-    if (flags != 0) Refuse(cudaErrorNotSupported, "flags are not modelled");
+    // A priority is a hint, so no schedule heeds it.
+    if (flags != 0 && flags != cudaGraphInstantiateFlagUseNodePriority) {
+      Refuse(cudaErrorNotSupported, "these flags are not modelled");
+    }
     const Graph& graph = Find<Graph>(handle);
     RequireCurrentDevice(graph);
     Create<ExecutableGraph>(executable).nodes = graph.nodes;

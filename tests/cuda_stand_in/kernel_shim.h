@@ -42,7 +42,11 @@ template <typename Parameter>
 ArgumentBytes BytesOf(Parameter& parameter) {
   static_assert(std::is_trivially_copyable_v<Parameter>, "kernel arguments are copied as bytes");
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&parameter);  // Stale bytes there could pass for a pointer.
+  // Stale bytes there could pass for a pointer. An empty class shares its byte with a neighbour,
+  // and in a class with long arrays g++ 12 clears the wrong bytes.
+  if constexpr (!std::is_empty_v<Parameter> && sizeof(Parameter) <= 256) {
+    __builtin_clear_padding(&parameter);
+  }
 #endif
   constexpr bool kIsPointer = std::is_pointer_v<Parameter>;
   return {&parameter, sizeof(Parameter), kIsPointer,

@@ -5,6 +5,11 @@
 namespace coppice::stand_in {
 namespace {
 
+cudaStreamCaptureMode& ThreadCaptureMode() {
+  thread_local cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+  return mode;
+}
+
 void ReportStickyError() {
   if (TheProcess().sticky_error != cudaSuccess) Fail(TheProcess().sticky_error, "a kernel failed");
 }
@@ -99,10 +104,14 @@ void Invalidate(Capture& capture, cudaError_t status, const char* why) {
 }
 
 void RequireNoCapture() {
+  const cudaStreamCaptureMode thread_mode = ThreadCaptureMode();
+  if (thread_mode == cudaStreamCaptureModeRelaxed) return;
   for (const auto& capture : TheProcess().captures) {
-    if (capture->mode == cudaStreamCaptureModeGlobal ||
-        (capture->mode == cudaStreamCaptureModeThreadLocal &&
-         capture->thread == std::this_thread::get_id())) {
+    const bool forbids = capture->thread == std::this_thread::get_id()
+                             ? capture->mode != cudaStreamCaptureModeRelaxed
+                             : capture->mode == cudaStreamCaptureModeGlobal &&
+                                   thread_mode == cudaStreamCaptureModeGlobal;
+    if (forbids) {
       Invalidate(*capture, cudaErrorStreamCaptureUnsupported, "not permitted during capture");
     }
   }
@@ -110,6 +119,10 @@ void RequireNoCapture() {
 
 // With C linkage, these are the functions that the vendor's header declares, namespace or not.
 extern "C" {
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return RuntimeCall(__func__, [&] { std::swap(Required(mode), ThreadCaptureMode()); });
+}
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return RuntimeCall(__func__, [&] { CreateStream(stream, flags); });
