@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+
+#include "tensor/cuda/event.h"
+
+namespace coppice::cuda {
+
+// A CUDA graph in the making. It holds the work of the compute stream, and of each other stream
+// from the moment that one waits for captured work.
+//
+// Inside a graph an event is only an edge, and CUDA refuses edges that cross its border. So a
+// replay begins by waiting for the outside events that the step waited for, and ends by recording
+// those that the step recorded.
+class Capture {
+ public:
+  explicit Capture(DeviceContext& context);
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  // Throws the work away, unless finish() has taken it.
+  ~Capture();
+
+  bool includes(StreamRole role) const {
+    return role == StreamRole::kCompute || side_streams_.contains(role);
+  }
+
+  // As Stream's, for any stream while the capture lasts.
+  void record(StreamRole role, const std::shared_ptr<CudaEvent>& event);
+  void wait(StreamRole role, const std::shared_ptr<CudaEvent>& event);
+
+  std::unique_ptr<Recording> finish();
+
+ private:
+  using Graph = Handle<cudaGraph_t, cudaGraphDestroy>;
+
+  cudaError_t end(Graph& graph) noexcept;
+
+  DeviceContext& context_;
+  EventHandle join_;
+  std::set<StreamRole> side_streams_;
+  std::map<std::shared_ptr<CudaEvent>, EventHandle> edges_;
+  std::set<std::shared_ptr<CudaEvent>> awaited_;
+};
+
+}  // namespace coppice::cuda

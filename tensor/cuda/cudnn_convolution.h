@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cudnn.h>
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensor/cuda/handle.h"
+#include "tensor/dtype.h"
+
+// Every convolution call into cuDNN is behind this header. It uses the legacy API, which cuDNN 9
+// deprecates but still ships: its calls are typed, so the compiler checks them against the vendor's
+// headers, and each has one documented meaning that a test without a GPU can hold us to. The graph
+// API sets attributes through void pointers, and only a GPU can say which graphs it accepts. What
+// we give up is its fusions and its finer choice of engines.
+namespace coppice::cuda {
+
+// Throws an Error that starts with `what`, unless the call succeeded.
+void check_cudnn(cudnnStatus_t status, const std::string& what);
+
+enum class ConvPass { kForward, kBackwardInput, kBackwardWeight };
+
+// All that the choice of an algorithm depends on. Shapes are [N, C, H, W] and [out, in, kH, kW].
+struct ConvProblem {
+  auto operator<=>(const ConvProblem&) const = default;
+
+  ConvPass pass;
+  DType dtype;
+  std::array<int, 4> input;
+  std::array<int, 4> weight;
+  std::array<int, 4> output;
+  std::array<int, 2> stride;
+  std::array<int, 2> padding;
+  std::array<int, 2> dilation;
+  int groups;
+};
+
+// "conv2d: the forward pass of fp32 [...] with weights [...]", to start a message.
+std::string to_string(const ConvProblem& problem);
+
+// In a backward pass, `output` and the one that is written are gradients.
+struct ConvMemory {
+  void* input;
+  void* weight;
+  void* output;
+  void* workspace;
+  size_t workspace_bytes;
+};
+
+struct ConvAlgorithm {
+  int number;  // Of the pass's own enum.
+  cudnnMathType_t math;
+  size_t workspace_bytes = 0;
+};
+
+// One problem, described to cuDNN. It uses `handle` and does not own it.
+class CudnnConvolution {
+ public:
+  CudnnConvolution(cudnnHandle_t handle, const ConvProblem& problem, bool allow_tf32,
+                   const Ledger& ledger);
+
+  // Both give the deterministic algorithms that take this problem with the precision asked for and
+  // at most `workspace_limit` bytes, best first. Timing waits for the device, and overwrites the
+  // result's memory.
+  std::vector<ConvAlgorithm> suggest(size_t workspace_limit);
+  std::vector<ConvAlgorithm> time(const ConvMemory& memory);
+
+  void run(const ConvAlgorithm& algorithm, const ConvMemory& memory);
+
+ private:
+  using TensorDescriptor = Handle<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
+
+  TensorDescriptor describe_images(const std::array<int, 4>& shape, const Ledger& ledger) const;
+  void check(cudnnStatus_t status) const;
+  void set_math(cudnnMathType_t math);
+  template <class Result, class Search>
+  std::vector<ConvAlgorithm> search(const Search& call);
+  std::optional<size_t> workspace_for(const ConvAlgorithm& algorithm);
+  std::vector<ConvAlgorithm> keep_usable(const std::vector<ConvAlgorithm>& found, size_t limit);
+
+  cudnnHandle_t handle_;
+  ConvProblem problem_;
+  cudnnMathType_t math_;
+  TensorDescriptor input_;
+  TensorDescriptor output_;
+  Handle<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight_;
+  Handle<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution_;
+};
+
+}  // namespace coppice::cuda

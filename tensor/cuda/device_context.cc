@@ -1,0 +1,158 @@
+#include "tensor/cuda/device_context.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
+#include "tensor/cuda/status.h"
+
+namespace coppice::cuda {
+
+Dependent::Dependent(DeviceContext& context) : context_(&context) {
+  context.dependents_.insert(this);
+}
+
+Dependent::~Dependent() {
+  if (context_ != nullptr) context_->dependents_.erase(this);
+}
+
+DeviceContext::DeviceContext(const CudaOptions& options, CudaCard card, Ledger ledger)
+    : options_(options),
+      card_(std::move(card)),
+      name_(concat_text("GPU ", options.ordinal, " (", card_.name, ")")),
+      ledger_(std::move(ledger)),
+      streams_(make_streams()),
+      waiter_(name_, options.wait_limit,
+              {streams_[0].get(), streams_[1].get(), streams_[2].get()}) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, sizeof(IndexFault), cudaHostAllocMapped), "cudaHostAlloc");
+  index_fault_ = {memory, ledger_.enter(Resource::kHandles)};
+  index_fault() = {};
+  check(cudaHostGetDevicePointer(&memory, index_fault_.get(), 0), "cudaHostGetDevicePointer");
+  index_fault_on_device_ = static_cast<IndexFault*>(memory);
+}
+
+DeviceContext::~DeviceContext() {
+  if (!waiter_.settle()) index_fault_.abandon();
+}
+
+std::array<DeviceContext::StreamHandle, 3> DeviceContext::make_streams() const {
+  make_current();
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+  std::array<StreamHandle, 3> streams;
+  for (const StreamRole role :
+       {StreamRole::kCompute, StreamRole::kCopy, StreamRole::kCommunication}) {
+    // Other ranks wait for a collective, so it goes ahead of compute. The streams are non-blocking
+    // because a library's use of the legacy default stream would otherwise spoil a capture.
+    const int priority = role == StreamRole::kCommunication ? highest : lowest;
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+          "cudaStreamCreateWithPriority");
+    streams[static_cast<int>(role)] = {stream, ledger_.enter(Resource::kHandles)};
+  }
+  return streams;
+}
+
+int DeviceContext::op_number(const char* op) {
+  const auto number = std::ranges::find(op_names_, op) - op_names_.begin();
+  if (number == std::ssize(op_names_)) op_names_.push_back(op);
+  return static_cast<int>(number);
+}
+
+void DeviceContext::make_current() const { check(cudaSetDevice(options_.ordinal), name_.c_str()); }
+
+EventHandle DeviceContext::make_event() const {
+  make_current();
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  return {event, ledger_.enter(Resource::kHandles)};
+}
+
+void DeviceContext::require_support(const char* op, DType dtype) const {
+  if (dtype == DType::kBFloat16 && !card_.supports_bf16()) {
+    refuse_input(op, ": bf16 needs a card of sm_80 or later, such as an A100, and ", name_,
+                 " is sm_", card_.compute_capability, ". Use --precision fp32.");
+  }
+}
+
+void* DeviceContext::allocate(MemoryKind kind, int64_t bytes) {
+  make_current();
+  // A captured step's pool grows while it is recorded. That is safe, as the memory outlives it.
+  const CaptureExemption exemption(*this);
+  void* memory = nullptr;
+  const bool on_device = kind == MemoryKind::kDevice;
+  const cudaError_t status =
+      on_device ? cudaMalloc(&memory, bytes) : cudaHostAlloc(&memory, bytes, cudaHostAllocDefault);
+  if (status == cudaErrorMemoryAllocation) {
+    forget_last_error();
+    return nullptr;
+  }
+  check(status, on_device ? "cudaMalloc" : "cudaHostAlloc");
+  if (!on_device) staging_bytes_.emplace(static_cast<std::byte*>(memory), bytes);
+  return memory;
+}
+
+void DeviceContext::free(MemoryKind kind, void* memory) noexcept {
+  if (is_capturing_) {
+    freed_in_capture_.emplace_back(kind, memory);
+    return;
+  }
+  if (kind == MemoryKind::kStaging) staging_bytes_.erase(static_cast<std::byte*>(memory));
+  // Queued work may still use the memory. CUDA would wait for it too, but without a bound.
+  if (cudaSetDevice(options_.ordinal) == cudaSuccess && waiter_.settle()) {
+    static_cast<void>(kind == MemoryKind::kDevice ? cudaFree(memory) : cudaFreeHost(memory));
+  }
+  forget_last_error();
+}
+
+bool DeviceContext::is_staging_memory(const void* memory, int64_t bytes) const {
+  const auto after = staging_bytes_.upper_bound(static_cast<const std::byte*>(memory));
+  if (after == staging_bytes_.begin()) return false;
+  const auto& [start, size] = *std::prev(after);
+  return reinterpret_cast<uintptr_t>(memory) + bytes <= reinterpret_cast<uintptr_t>(start) + size;
+}
+
+void DeviceContext::wait_and_report(const std::function<void(Waiter&)>& wait) {
+  forbid_in_capture("waits for the device");
+  make_current();
+  waiter_.throw_kept_failure();
+  wait(waiter_);
+  if (std::atomic_ref(index_fault().raised).load() == 0) return;
+  waiter_.wait_for_all();  // A kernel on another stream may be halfway through its report.
+  const IndexFault fault = std::exchange(index_fault(), {});
+  kernel::fail_on_index(op_names_.at(fault.op), fault.index, fault.size);
+}
+
+void DeviceContext::set_capturing(bool capturing) noexcept {
+  is_capturing_ = capturing;
+  for (const auto& [kind, memory] : std::exchange(freed_in_capture_, {})) free(kind, memory);
+}
+
+void DeviceContext::forbid_in_capture(const char* action) const {
+  if (is_capturing_) {
+    fail("cannot capture a step that ", action,
+         ": a CUDA graph repeats only the device's work. Move that out of the step, or do not "
+         "capture.");
+  }
+}
+
+void DeviceContext::release_dependents() noexcept {
+  // One at a time, because a recording may be the last owner of an event.
+  while (!dependents_.empty()) {
+    Dependent* dependent = dependents_.extract(dependents_.begin()).value();
+    dependent->context_ = nullptr;
+    dependent->release_handles();
+  }
+}
+
+CaptureExemption::CaptureExemption(const DeviceContext& context) noexcept
+    : is_active_(context.is_capturing() &&
+                 cudaThreadExchangeStreamCaptureMode(&mode_) == cudaSuccess) {}
+
+CaptureExemption::~CaptureExemption() {
+  if (is_active_) static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_));
+}
+
+}  // namespace coppice::cuda

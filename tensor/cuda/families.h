@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+// Each family's kernels for one stream, whose context must outlive them.
+namespace coppice::kernel {
+
+class ConvolutionKernels;
+class ElementwiseKernels;
+class IndexingKernels;
+class MatmulKernels;
+class NormalizationKernels;
+class OptimizerKernels;
+class PoolingKernels;
+class ReductionKernels;
+
+}  // namespace coppice::kernel
+
+namespace coppice::cuda {
+
+class StreamContext;
+
+// When a family opens its library. That is slow, and most streams never need one.
+enum class OpenLibrary { kNow, kOnFirstUse };
+
+std::unique_ptr<kernel::ConvolutionKernels> make_convolution(StreamContext& context,
+                                                             OpenLibrary when);
+std::unique_ptr<kernel::MatmulKernels> make_matmul(StreamContext& context, OpenLibrary when);
+
+std::unique_ptr<kernel::ElementwiseKernels> make_elementwise(StreamContext& context);
+std::unique_ptr<kernel::IndexingKernels> make_indexing(StreamContext& context);
+std::unique_ptr<kernel::NormalizationKernels> make_normalization(StreamContext& context);
+std::unique_ptr<kernel::OptimizerKernels> make_optimizer(StreamContext& context);
+std::unique_ptr<kernel::PoolingKernels> make_pooling(StreamContext& context);
+std::unique_ptr<kernel::ReductionKernels> make_reduction(StreamContext& context);
+
+}  // namespace coppice::cuda

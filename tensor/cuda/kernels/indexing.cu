@@ -1,0 +1,100 @@
+#include "tensor/backend/indexing.h"
+
+#include "tensor/cuda/families.h"
+#include "tensor/cuda/kernels/elements.h"
+#include "tensor/cuda/kernels/launch.h"
+
+namespace coppice::cuda {
+namespace {
+
+// The indices [outer, m, inner] into an axis of size n.
+struct Indices {
+  Indices(const StreamContext& context, const char* caller, const View& index, int64_t axis_size)
+      : data(index.as<int64_t>()),
+        outer(index.shape[0]),
+        m(index.shape[1]),
+        inner(index.shape[2]),
+        strides{index.strides[0], index.strides[1], index.strides[2]},
+        n(axis_size),
+        op(context.op_number(caller)),
+        fault(context.index_fault()) {}
+
+  // The offset in [outer, n, inner] that an index points to, or -1 after reporting it.
+  __device__ int64_t target(int64_t o, int64_t j, int64_t i) const {
+    const int64_t index = data[o * strides[0] + j * strides[1] + i * strides[2]];
+    if (index >= 0 && index < n) return (o * n + index) * inner + i;
+    if (atomicCAS(&fault->raised, 0, 1) == 0) {
+      fault->op = op;
+      fault->index = index;
+      fault->size = n;
+    }
+    return -1;
+  }
+
+  const int64_t* data;
+  int64_t outer;
+  int64_t m;
+  int64_t inner;
+  int64_t strides[3];
+  int64_t n;
+  int op;
+  IndexFault* fault;
+};
+
+template <class T>
+COPPICE_KERNEL gather_kernel(Indices indices, const T* __restrict__ input, T* __restrict__ output) {
+  const int64_t count = indices.outer * indices.m * indices.inner;
+  for (int64_t item = first_item(); item < count; item += item_step()) {
+    const int64_t row = item / indices.inner;
+    const int64_t source = indices.target(row / indices.m, row % indices.m, item % indices.inner);
+    if (source >= 0) output[item] = input[source];
+  }
+}
+
+// One thread makes all the additions that could meet, in order, so there are no atomics.
+template <class T>
+COPPICE_KERNEL scatter_add_kernel(Indices indices, const T* __restrict__ input,
+                                  T* __restrict__ output) {
+  for (int64_t item = first_item(); item < indices.outer * indices.inner; item += item_step()) {
+    const int64_t o = item / indices.inner;
+    const int64_t i = item % indices.inner;
+    for (int64_t j = 0; j < indices.m; ++j) {
+      const int64_t target = indices.target(o, j, i);
+      if (target >= 0) output[target] += input[(o * indices.m + j) * indices.inner + i];
+    }
+  }
+}
+
+class Indexing final : public kernel::IndexingKernels {
+ public:
+  explicit Indexing(StreamContext& context) : context_(context) {}
+
+  void run(const kernel::Gather& call) override {
+    const Indices indices(context_, call.op, call.index, call.input.shape[1]);
+    visit_size(call.input.dtype, [&]<class T>(T) {
+      launch(context_, call.op, blocks_for(call.index.count()), gather_kernel<T>, indices,
+             call.input.as<T>(), call.output.as<T>());
+    });
+  }
+
+  void run(const kernel::ScatterAdd& call) override {
+    if (call.index.count() == 0) return;
+    const Indices indices(context_, call.op, call.index, call.output.shape[1]);
+    visit_floating(call.input.dtype, [&]<class T>(T) {
+      launch(context_, call.op, blocks_for(indices.outer * indices.inner),
+             scatter_add_kernel<Wide<T>>, indices, call.input.as<Wide<T>>(),
+             call.output.as<Wide<T>>());
+    });
+  }
+
+ private:
+  StreamContext& context_;
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::IndexingKernels> make_indexing(StreamContext& context) {
+  return std::make_unique<Indexing>(context);
+}
+
+}  // namespace coppice::cuda

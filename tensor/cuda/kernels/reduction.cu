@@ -1,0 +1,202 @@
+#include "tensor/backend/reduction.h"
+
+#include "tensor/backend/scalar_math.h"
+#include "tensor/cuda/families.h"
+#include "tensor/cuda/kernels/sum.h"
+
+namespace coppice::cuda {
+namespace {
+
+// Searches [outer, n, inner] along n, in chunks. With `candidates`, [outer, inner, length], it
+// looks only at the places that an earlier launch found.
+struct ExtremeSearch {
+  bool largest;
+  int64_t searches;  // outer * inner
+  int64_t n;
+  int64_t inner;
+  int64_t length;
+  int64_t chunks;
+  int64_t chunk_length;
+  const int64_t* candidates = nullptr;
+};
+
+template <class W>
+struct Extreme {
+  // Takes the other if it is the better one, or as good and earlier.
+  __device__ void consider(bool largest, W other_value, int64_t other_index) {
+    if (other_index < 0) return;
+    if (index < 0 || (other_index < index ? !scalar::displaces(largest, value, other_value)
+                                          : scalar::displaces(largest, other_value, value))) {
+      value = other_value;
+      index = other_index;
+    }
+  }
+
+  W value = 0;
+  int64_t index = -1;
+};
+
+// A thread or a warp for each chunk. `found` is [outer, inner, chunks].
+template <class T, int kGroup>
+COPPICE_KERNEL extreme_kernel(ExtremeSearch search, const T* input, int64_t* found) {
+  const int64_t items = search.searches * search.chunks;
+  for (int64_t item = first_item<kGroup>(); item < items; item += item_step<kGroup>()) {
+    const int64_t line = item / search.chunks;
+    const T* values = input + line / search.inner * search.n * search.inner + line % search.inner;
+    const int64_t start = item % search.chunks * search.chunk_length;
+    const int64_t end = smaller(start + search.chunk_length, search.length);
+    Extreme<Wide<T>> best;
+    for (int64_t i = start + lane<kGroup>(); i < end; i += kGroup) {
+      const int64_t index = search.candidates ? search.candidates[line * search.length + i] : i;
+      best.consider(search.largest, widen(values[index * search.inner]), index);
+    }
+    for (int distance = kGroup / 2; distance > 0; distance /= 2) {
+      const Wide<T> value = __shfl_xor_sync(kWholeWarp, best.value, distance);
+      best.consider(search.largest, value, __shfl_xor_sync(kWholeWarp, best.index, distance));
+    }
+    if (lane<kGroup>() == 0) found[item] = best.index;
+  }
+}
+
+// In the next three, a warp takes a row, which stays in cache between its passes.
+template <class T>
+COPPICE_KERNEL softmax_kernel(bool logarithm, int64_t rows, int64_t n, const T* __restrict__ input,
+                              T* __restrict__ output) {
+  for (int64_t row = first_item<kWarpSize>(); row < rows; row += item_step<kWarpSize>()) {
+    const T* x = input + row * n;
+    constexpr auto kMaximum = kernel::BinaryOp::kMaximum;
+    Wide<T> top = widen(x[0]);
+    for (int64_t i = lane(); i < n; i += kWarpSize)
+      top = scalar::binary<kMaximum>(top, widen(x[i]));
+    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+      top = scalar::binary<kMaximum>(top, __shfl_xor_sync(kWholeWarp, top, distance));
+    }
+    Wide<T> total = 0;
+    for (int64_t i = lane(); i < n; i += kWarpSize) total += scalar::exp_of(widen(x[i]) - top);
+    total = warp_sum(total);
+    const Wide<T> log_total = scalar::log_of(total);
+    for (int64_t i = lane(); i < n; i += kWarpSize) {
+      const Wide<T> shifted = widen(x[i]) - top;
+      output[row * n + i] =
+          convert<T>(logarithm ? shifted - log_total : scalar::exp_of(shifted) / total);
+    }
+  }
+}
+
+template <class T>
+COPPICE_KERNEL softmax_backward_kernel(bool logarithm, int64_t rows, int64_t n,
+                                       const T* __restrict__ grad_output,
+                                       const T* __restrict__ output, T* __restrict__ grad_input) {
+  for (int64_t row = first_item<kWarpSize>(); row < rows; row += item_step<kWarpSize>()) {
+    const int64_t end = (row + 1) * n;
+    Wide<T> total = 0;
+    for (int64_t i = row * n + lane(); i < end; i += kWarpSize) {
+      total += logarithm ? widen(grad_output[i]) : widen(grad_output[i]) * widen(output[i]);
+    }
+    total = warp_sum(total);
+    for (int64_t i = row * n + lane(); i < end; i += kWarpSize) {
+      const Wide<T> g = widen(grad_output[i]);
+      const Wide<T> y = widen(output[i]);
+      grad_input[i] = convert<T>(logarithm ? g - scalar::exp_of(y) * total : y * (g - total));
+    }
+  }
+}
+
+template <class T>
+COPPICE_KERNEL label_rank_kernel(int64_t rows, int64_t classes, const T* scores,
+                                 const int64_t* labels, int64_t* rank) {
+  for (int64_t row = first_item<kWarpSize>(); row < rows; row += item_step<kWarpSize>()) {
+    const T* score = scores + row * classes;
+    const int64_t label = labels[row];
+    const bool is_ranked = label >= 0 && label < classes && !scalar::is_nan(widen(score[label]));
+    int64_t before = 0;
+    for (int64_t i = lane(); i < classes; i += kWarpSize) {
+      before += !is_ranked || scalar::ranks_before(widen(score[i]), i, widen(score[label]), label);
+    }
+    before = warp_sum(before);
+    if (lane() == 0) rank[row] = before;
+  }
+}
+
+class Reduction final : public kernel::ReductionKernels {
+ public:
+  explicit Reduction(StreamContext& context) : context_(context) {}
+
+  void run(const kernel::Sum& call) override {
+    const Shape& shape = call.input.shape;
+    visit_numeric(call.input.dtype, [&]<class T>(T) {
+      sum<T>(context_, call.input.as<T>(), shape[0], shape[1], shape[2],
+             {call.output.data, static_cast<Wide<T>>(call.scale),
+              call.output.dtype == DType::kBFloat16});
+    });
+  }
+
+  void run(const kernel::FindExtreme& call) override {
+    const int64_t searches = call.index.count();
+    if (searches == 0) return;
+    const int64_t n = call.input.shape[1];
+    const int64_t inner = call.input.shape[2];
+    const int64_t chunk_length = chunk_length_for(searches, n);
+    const int64_t chunks = divide_up(n, chunk_length);
+    auto* found =
+        chunks > 1 ? context_.workspace<int64_t>(searches * chunks) : call.index.as<int64_t>();
+    find(call.input, {call.largest, searches, n, inner, n, chunks, chunk_length}, found);
+    if (chunks > 1) {
+      find(call.input, {call.largest, searches, n, inner, chunks, 1, chunks, found},
+           call.index.as<int64_t>());
+    }
+  }
+
+  void run(const kernel::Softmax& call) override {
+    if (call.input.count() == 0) return;
+    const Shape& shape = call.input.shape;
+    visit_floating(call.input.dtype, [&]<class T>(T) {
+      launch(context_, "softmax", blocks_for<kWarpSize>(shape[0]), softmax_kernel<T>,
+             call.logarithm, shape[0], shape[1], call.input.as<T>(), call.output.as<T>());
+    });
+  }
+
+  void run(const kernel::SoftmaxBackward& call) override {
+    if (call.output.count() == 0) return;
+    const Shape& shape = call.output.shape;
+    visit_floating(call.output.dtype, [&]<class T>(T) {
+      launch(context_, "softmax backward", blocks_for<kWarpSize>(shape[0]),
+             softmax_backward_kernel<T>, call.logarithm, shape[0], shape[1],
+             call.grad_output.as<T>(), call.output.as<T>(), call.grad_input.as<T>());
+    });
+  }
+
+  void run(const kernel::LabelRank& call) override {
+    const Shape& shape = call.scores.shape;
+    visit_floating(call.scores.dtype, [&]<class T>(T) {
+      launch(context_, "label_rank", blocks_for<kWarpSize>(shape[0]), label_rank_kernel<T>,
+             shape[0], shape[1], call.scores.as<T>(), call.labels.as<int64_t>(),
+             call.rank.as<int64_t>());
+    });
+  }
+
+ private:
+  void find(const View& input, const ExtremeSearch& search, int64_t* found) {
+    const int64_t items = search.searches * search.chunks;
+    visit_numeric(input.dtype, [&]<class T>(T) {
+      // Neighbouring threads should read neighbouring elements.
+      if (search.length < kWarpSize || search.inner >= kWarpSize) {
+        launch(context_, "find_extreme", blocks_for(items), extreme_kernel<T, 1>, search,
+               input.as<T>(), found);
+      } else {
+        launch(context_, "find_extreme", blocks_for<kWarpSize>(items), extreme_kernel<T, kWarpSize>,
+               search, input.as<T>(), found);
+      }
+    });
+  }
+
+  StreamContext& context_;
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::ReductionKernels> make_reduction(StreamContext& context) {
+  return std::make_unique<Reduction>(context);
+}
+
+}  // namespace coppice::cuda

@@ -1,0 +1,46 @@
+#include "tensor/cuda/stream_context.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "tensor/cuda/device_context.h"
+
+namespace coppice::cuda {
+namespace {
+
+constexpr uint64_t kSmallestBlock = uint64_t{2} << 20;
+
+}  // namespace
+
+StreamContext::~StreamContext() {
+  while (!blocks_.empty()) free_largest();
+}
+
+IndexFault* StreamContext::index_fault() const { return device_.index_fault_on_device(); }
+
+int StreamContext::op_number(const char* op) const { return device_.op_number(op); }
+
+void* StreamContext::reserve(int64_t bytes) {
+  if (blocks_.empty() || blocks_.back().bytes < bytes) {
+    if (!blocks_.empty() && !blocks_.back().is_in_a_graph) free_largest();
+    const auto size =
+        static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, kSmallestBlock)));
+    void* memory = device_.allocate(MemoryKind::kDevice, size);
+    if (memory == nullptr) {
+      fail("out of memory on ", device_.name(), ": a workspace of ", readable_bytes(size),
+           " was needed, and the limit is ", readable_bytes(device_.card().memory_bytes),
+           ". Held now: ", device_.ledger().balance(), ". Use a smaller batch, or bf16.");
+    }
+    blocks_.push_back({memory, size, device_.ledger().enter(Resource::kReservedBytes, size)});
+  }
+  if (device_.is_capturing()) blocks_.back().is_in_a_graph = true;
+  return blocks_.back().memory;
+}
+
+void StreamContext::free_largest() noexcept {
+  device_.free(MemoryKind::kDevice, blocks_.back().memory);
+  blocks_.pop_back();
+}
+
+}  // namespace coppice::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/ledger.h"
+#include "tensor/cuda/index_fault.h"
+
+namespace coppice::cuda {
+
+class DeviceContext;
+
+// What the kernels of one stream work with.
+class StreamContext {
+ public:
+  StreamContext(DeviceContext& device, cudaStream_t stream) : device_(device), stream_(stream) {}
+  StreamContext(const StreamContext&) = delete;
+  StreamContext& operator=(const StreamContext&) = delete;
+  ~StreamContext();
+
+  DeviceContext& device() const { return device_; }
+  cudaStream_t stream() const { return stream_; }
+  IndexFault* index_fault() const;
+  // What stands for the string literal `op` in an IndexFault.
+  int op_number(const char* op) const;
+
+  // Scratch memory, aligned to 256 bytes, for the work that is queued before the next call. It
+  // doubles as needed while a run warms up. A block that a graph has used stays until the device
+  // closes, so all the blocks together take less than twice the largest.
+  template <class T>
+  T* workspace(int64_t count) {
+    return static_cast<T*>(reserve(count * static_cast<int64_t>(sizeof(T))));
+  }
+
+ private:
+  struct Block {
+    void* memory;
+    int64_t bytes;
+    Ledger::Entry entry;
+    bool is_in_a_graph = false;
+  };
+
+  void* reserve(int64_t bytes);
+  void free_largest() noexcept;
+
+  DeviceContext& device_;
+  cudaStream_t stream_;
+  std::vector<Block> blocks_;  // The last is the largest.
+};
+
+}  // namespace coppice::cuda
