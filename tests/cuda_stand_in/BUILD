@@ -14,6 +14,7 @@ coppice_library(
     deps = [
         ":cublas",
         ":cudnn",
+        ":nccl",
         ":runtime",
     ],
 )
@@ -98,6 +99,22 @@ coppice_library(
         "cudnn_convolution.cc",
         "cudnn_descriptors.cc",
         "cudnn_descriptors.h",
+    ],
+    linkstatic = True,
+    deps = [":numerics"],
+    alwayslink = True,
+)
+
+coppice_library(
+    name = "nccl",
+    srcs = [
+        "communicator.cc",
+        "communicator.h",
+        "exchange.cc",
+        "exchange.h",
+        "mesh.cc",
+        "mesh.h",
+        "nccl_operations.cc",
     ],
     linkstatic = True,
     deps = [":numerics"],

@@ -49,6 +49,11 @@ Layout MakeLayout(cudnnTensorFormat_t format, cudnnDataType_t type, int n, int c
   return layout;
 }
 
+void RequireSmallEnough(const Layout& layout) {
+  if (static_cast<double>(layout.n) * layout.c * layout.h * layout.w <= INT_MAX) return;
+  Fail(CUDNN_STATUS_NOT_SUPPORTED, ShapeText(layout), " has 2^31 elements or more");
+}
+
 int64_t OutputSize(int64_t input, int64_t taps, const Window& window) {
   const int64_t room = input + 2 * window.padding - ((taps - 1) * window.dilation + 1);
   if (room < 0) Refuse(CUDNN_STATUS_BAD_PARAM, "the filter is larger than the padded input");
@@ -87,6 +92,8 @@ Convolution Resolve(const Descriptors& descriptors) {
   if (ShapeText(y.layout) != expected) {
     Refuse(CUDNN_STATUS_BAD_PARAM, "the output is ", ShapeText(y.layout), ", not ", expected);
   }
+  RequireSmallEnough(x.layout);
+  RequireSmallEnough(y.layout);
   if (w.layout.n % convolution.groups != 0) {
     Refuse(CUDNN_STATUS_BAD_PARAM, "the groups do not divide the output channels");
   }
@@ -193,12 +200,10 @@ cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t handle, cudnnTe
                                          cudnnDataType_t type, int n, int c, int h, int w) {
   return DnnCall(__func__, [&] {
     Array& tensor = Find<TensorDescriptor>(handle);
-    const Layout layout = MakeLayout(format, type, n, c, h, w);
-    if (static_cast<double>(n) * c * h * w > INT_MAX) {
-      Fail(CUDNN_STATUS_NOT_SUPPORTED, ShapeText(layout), " has 2^31 elements or more");
-    }
-    tensor.layout = layout;
+    tensor.layout = MakeLayout(format, type, n, c, h, w);
     tensor.type = type;
+    // The real library, too, keeps the sizes that it refuses.
+    RequireSmallEnough(tensor.layout);
   });
 }
 

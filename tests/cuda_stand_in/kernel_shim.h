@@ -71,7 +71,8 @@ cudaError_t Launch(const char* site, const cudaLaunchConfig_t* config,
     const ArgumentBytes bytes[] = {BytesOf(parameters)..., {}};
     return LaunchKernel(config, {run_thread, call, site}, bytes);
   };
-  return std::apply(launch, call->parameters);
+  auto inspected = call->parameters;  // BytesOf() writes, and must not touch what the kernel gets.
+  return std::apply(launch, inspected);
 }
 
 inline int LaneId() {
