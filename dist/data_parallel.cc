@@ -71,7 +71,7 @@ void DataParallel::run_backward(const Variable& loss, double share) {
   }
 
   // Weighting each rank's mean by its share makes a plain sum the mean over all samples.
-  if (loss.is_defined() && share > 0) {
+  if (loss.is_defined() && (share > 0 || loss.requires_grad())) {
     loss.backward(Tensor::full(loss.runtime(), loss.shape(), share, {.dtype = loss.dtype()}));
   }
   if (group_.size() == 1) return;

@@ -57,7 +57,9 @@ void Learner::compute(const Shard& shard) {
   const int64_t samples = shard.labels.size(0);
   optimizer_->zero_grad();
   Variable loss;
-  if (samples > 0) {  // A rank with none still joins in the sums.
+  // A rank with no samples still joins in the sums. It skips the model, unless it is captured: a
+  // capture cannot ask the other ranks which parameters they used, so it runs the empty batch.
+  if (samples > 0 || captures_) {
     const Autocast autocast(rank_.runtime, rank_.precision());
     const Variable logits = model_->forward(shard.images);
     const Variable losses = cross_entropy(logits, shard.labels, Reduction::kNone);

@@ -30,3 +30,14 @@ coppice_test(
         "//tests/fixtures",
     ],
 )
+
+coppice_test(
+    name = "prune_test",
+    deps = [
+        "//dist:process_group",
+        "//nn/layers",
+        "//nn/prune",
+        "//tensor/cpu",
+        "//tests/dist:run_ranks",
+    ],
+)

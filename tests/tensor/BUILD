@@ -44,3 +44,11 @@ coppice_test(
     name = "runtime_test",
     deps = ["//tensor/reference"],
 )
+
+coppice_test(
+    name = "cpu_test",
+    deps = [
+        "//tensor/conformance",
+        "//tensor/cpu",
+    ],
+)

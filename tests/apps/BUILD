@@ -1,0 +1,44 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
+
+coppice_library(
+    name = "program",
+    testonly = True,
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//base:split",
+        "//tests/support",
+    ],
+)
+
+coppice_test(
+    name = "command_test",
+    data = [
+        "//:README.md",
+        "//apps:coppice",
+        "//apps/examples:own_model",
+        "//apps/examples:own_model.cc",
+    ] + glob(["run_folder_v1/**"]),
+    deps = [":program"],
+)
+
+coppice_test(
+    name = "options_test",
+    deps = [
+        "//apps/commands",
+        "//base:split",
+    ],
+)
+
+coppice_test(
+    name = "prune_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//base:sha256",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
