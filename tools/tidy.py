@@ -63,7 +63,11 @@ def check(source: str, deadline: float) -> bool | None:
     if time.monotonic() > deadline:
         return None
     command = ["clang-tidy-19", "--quiet", "-p", ".", source]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace")
+    # Huge pages spare clang-tidy a quarter of its time in a virtual machine.
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    done = subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)
     return done.returncode == 0
