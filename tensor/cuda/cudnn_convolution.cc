@@ -186,7 +186,11 @@ std::optional<size_t> CudnnConvolution::workspace_for(const ConvAlgorithm& algor
           static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm.number), &bytes);
       break;
   }
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return std::nullopt;
+  // The search has accepted the descriptors, so a bad parameter here can only be the algorithm.
+  const int category = CUDNN_STATUS_CATEGORY(status);
+  if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM) {
+    return std::nullopt;
+  }
   check(status);
   return bytes;
 }
