@@ -26,9 +26,24 @@ COPPICE_SCALAR Wide<T> widen(T value) {
   return value;
 }
 
+template <class T>
+COPPICE_SCALAR T narrow(Wide<T> value) {
+  return static_cast<T>(value);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// The same rounding in one instruction. Only a NaN's payload differs.
+template <>
+COPPICE_SCALAR BFloat16 narrow<BFloat16>(float value) {
+  BFloat16 result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+#endif
+
 template <class To, class From>
 COPPICE_SCALAR To convert(From value) {
-  return static_cast<To>(static_cast<Wide<To>>(widen(value)));
+  return narrow<To>(static_cast<Wide<To>>(widen(value)));
 }
 
 // Each calls `visitor` with a value of the type that stores `dtype`.
@@ -78,8 +93,18 @@ COPPICE_SCALAR Pack<T, kWidth> load_pack(const T* data) {
   return *reinterpret_cast<const Pack<T, kWidth>*>(data);
 }
 
+// `data` is in global memory.
 template <int kWidth, class T>
 COPPICE_SCALAR void store_pack(T* data, const Pack<T, kWidth>& pack) {
+#ifdef __CUDA_ARCH__
+  // In unrolled loops, nvcc splits a plain assignment into a store for each element.
+  if constexpr (sizeof pack == sizeof(uint4)) {
+    uint4 words;
+    memcpy(&words, &pack, sizeof words);
+    __stwb(reinterpret_cast<uint4*>(data), words);
+    return;
+  }
+#endif
   *reinterpret_cast<Pack<T, kWidth>*>(data) = pack;
 }
 
