@@ -1,6 +1,7 @@
 #include "tensor/backend/convolution.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 
 #include "base/error.h"
@@ -41,7 +42,10 @@ View flat(void* data, DType dtype, int64_t count) { return {data, dtype, {count}
 class Convolution final : public kernel::ConvolutionKernels {
  public:
   Convolution(StreamContext& context, OpenLibrary when)
-      : context_(context), device_(context.device()), elementwise_(make_elementwise(context)) {
+      : context_(context),
+        device_(context.device()),
+        elementwise_(make_elementwise(context)),
+        fp64_(make_fp64_convolution(context)) {
     if (when == OpenLibrary::kNow) open();
   }
   ~Convolution() override {
@@ -49,13 +53,16 @@ class Convolution final : public kernel::ConvolutionKernels {
   }
 
   void run(const kernel::ConvForward& call) override {
+    if (call.input.dtype == DType::kFloat64) return fp64_->run(call);
     convolve(ConvPass::kForward, call.geometry, {call.input, call.weight, call.output});
   }
   void run(const kernel::ConvBackwardInput& call) override {
+    if (call.weight.dtype == DType::kFloat64) return fp64_->run(call);
     convolve(ConvPass::kBackwardInput, call.geometry,
              {call.grad_input, call.weight, call.grad_output});
   }
   void run(const kernel::ConvBackwardWeight& call) override {
+    if (call.input.dtype == DType::kFloat64) return fp64_->run(call);
     convolve(ConvPass::kBackwardWeight, call.geometry,
              {call.input, call.grad_weight, call.grad_output});
   }
@@ -141,6 +148,10 @@ class Convolution final : public kernel::ConvolutionKernels {
     CudnnConvolution convolution(handle_.get(), problem, device_.options().allow_tf32,
                                  device_.ledger());
     std::vector<ConvAlgorithm> ranked = convolution.suggest(kWorkspaceLimit);
+    if (ranked.empty() && convolution.suggest(SIZE_MAX).empty()) {
+      fail(to_string(problem), " has no deterministic algorithm in cuDNN on ", device_.name(),
+           ". Try another precision, or --devices cpu.");
+    }
     if (ranked.empty()) {
       fail(to_string(problem), " has no deterministic algorithm in cuDNN that needs at most ",
            readable_bytes(kWorkspaceLimit), " of workspace. Use a smaller batch.");
@@ -170,6 +181,7 @@ class Convolution final : public kernel::ConvolutionKernels {
   StreamContext& context_;
   DeviceContext& device_;
   std::unique_ptr<kernel::ElementwiseKernels> elementwise_;
+  std::unique_ptr<kernel::ConvolutionKernels> fp64_;
   Cudnn handle_;
   std::map<ConvProblem, Plan> plans_;
   int64_t uses_ = 0;

@@ -10,14 +10,13 @@ namespace {
 constexpr int kMostResults = 2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT;
 
 cudnnDataType_t cudnn_type(DType dtype) {
-  if (dtype == DType::kBFloat16) return CUDNN_DATA_BFLOAT16;
-  return dtype == DType::kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  return dtype == DType::kBFloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
 }
 
 // For fp32, cuDNN's default allows TF32, and only FMA math rules it out.
 cudnnMathType_t math_for(DType dtype, bool allow_tf32) {
   if (dtype == DType::kBFloat16) return CUDNN_TENSOR_OP_MATH;
-  return dtype == DType::kFloat32 && !allow_tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+  return allow_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
 }
 
 // The deterministic algorithm that takes the widest range of channels-last problems.
@@ -61,10 +60,9 @@ CudnnConvolution::CudnnConvolution(cudnnHandle_t handle, const ConvProblem& prob
   cudnnConvolutionDescriptor_t convolution = nullptr;
   check(cudnnCreateConvolutionDescriptor(&convolution));
   convolution_ = {convolution, ledger.enter(Resource::kPlans)};
-  check(cudnnSetConvolution2dDescriptor(convolution, problem.padding[0], problem.padding[1],
-                                        problem.stride[0], problem.stride[1], problem.dilation[0],
-                                        problem.dilation[1], CUDNN_CROSS_CORRELATION,
-                                        cudnn_type(accumulator_of(problem.dtype))));
+  check(cudnnSetConvolution2dDescriptor(
+      convolution, problem.padding[0], problem.padding[1], problem.stride[0], problem.stride[1],
+      problem.dilation[0], problem.dilation[1], CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
   check(cudnnSetConvolutionGroupCount(convolution, problem.groups));
 }
 
@@ -98,7 +96,7 @@ std::vector<ConvAlgorithm> CudnnConvolution::search(const Search& call) {
     const Result& result = results[i];
     if (result.status != CUDNN_STATUS_SUCCESS || result.determinism != CUDNN_DETERMINISTIC)
       continue;
-    // bf16 runs with the math that was ranked. For the wider types that might lower the precision.
+    // bf16 runs with the math that was ranked. For fp32 that might lower the precision.
     found.push_back({result.algo, problem_.dtype == DType::kBFloat16 ? result.mathType : math_});
   }
   return found;
@@ -207,28 +205,25 @@ std::vector<ConvAlgorithm> CudnnConvolution::keep_usable(const std::vector<ConvA
 
 void CudnnConvolution::run(const ConvAlgorithm& algorithm, const ConvMemory& memory) {
   // result = one * convolution + zero * result, with factors of the accumulator's type.
-  static constexpr float kFloats[] = {0, 1};
-  static constexpr double kDoubles[] = {0, 1};
-  const bool is_double = problem_.dtype == DType::kFloat64;
-  const void* zero = is_double ? static_cast<const void*>(&kDoubles[0]) : &kFloats[0];
-  const void* one = is_double ? static_cast<const void*>(&kDoubles[1]) : &kFloats[1];
+  const float zero = 0;
+  const float one = 1;
   set_math(algorithm.math);
   switch (problem_.pass) {
     case ConvPass::kForward:
       return check(cudnnConvolutionForward(
-          handle_, one, input_.get(), memory.input, weight_.get(), memory.weight,
+          handle_, &one, input_.get(), memory.input, weight_.get(), memory.weight,
           convolution_.get(), static_cast<cudnnConvolutionFwdAlgo_t>(algorithm.number),
-          memory.workspace, memory.workspace_bytes, zero, output_.get(), memory.output));
+          memory.workspace, memory.workspace_bytes, &zero, output_.get(), memory.output));
     case ConvPass::kBackwardInput:
       return check(cudnnConvolutionBackwardData(
-          handle_, one, weight_.get(), memory.weight, output_.get(), memory.output,
+          handle_, &one, weight_.get(), memory.weight, output_.get(), memory.output,
           convolution_.get(), static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm.number),
-          memory.workspace, memory.workspace_bytes, zero, input_.get(), memory.input));
+          memory.workspace, memory.workspace_bytes, &zero, input_.get(), memory.input));
     case ConvPass::kBackwardWeight:
       return check(cudnnConvolutionBackwardFilter(
-          handle_, one, input_.get(), memory.input, output_.get(), memory.output,
+          handle_, &one, input_.get(), memory.input, output_.get(), memory.output,
           convolution_.get(), static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm.number),
-          memory.workspace, memory.workspace_bytes, zero, weight_.get(), memory.weight));
+          memory.workspace, memory.workspace_bytes, &zero, weight_.get(), memory.weight));
   }
 }
 

@@ -29,7 +29,7 @@ struct ConvProblem {
   auto operator<=>(const ConvProblem&) const = default;
 
   ConvPass pass;
-  DType dtype;
+  DType dtype;  // bf16 or fp32.
   std::array<int, 4> input;
   std::array<int, 4> weight;
   std::array<int, 4> output;

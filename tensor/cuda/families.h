@@ -28,6 +28,7 @@ std::unique_ptr<kernel::ConvolutionKernels> make_convolution(StreamContext& cont
 std::unique_ptr<kernel::MatmulKernels> make_matmul(StreamContext& context, OpenLibrary when);
 
 std::unique_ptr<kernel::ElementwiseKernels> make_elementwise(StreamContext& context);
+std::unique_ptr<kernel::ConvolutionKernels> make_fp64_convolution(StreamContext& context);
 std::unique_ptr<kernel::IndexingKernels> make_indexing(StreamContext& context);
 std::unique_ptr<kernel::NormalizationKernels> make_normalization(StreamContext& context);
 std::unique_ptr<kernel::OptimizerKernels> make_optimizer(StreamContext& context);

@@ -108,6 +108,9 @@ Convolution Resolve(const Descriptors& descriptors) {
   if (w.layout.channels_last && !(x.layout.channels_last && y.layout.channels_last)) {
     Refuse(CUDNN_STATUS_NOT_SUPPORTED_LAYOUT, "an NHWC filter needs NHWC tensors");
   }
+  if (is_double && w.layout.channels_last && descriptors.pass == Pass::kBackwardFilter) {
+    Refuse(CUDNN_STATUS_NOT_SUPPORTED, "no algorithm gives an NHWC filter's gradient in fp64");
+  }
   const bool has_ampere_types = TheProcess().machine.compute_capability >= 80;
   if (x.type == CUDNN_DATA_BFLOAT16 && !has_ampere_types) {
     Fail(CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH, "bf16 needs compute capability 8.0");
