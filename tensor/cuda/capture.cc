@@ -1,5 +1,6 @@
 #include "tensor/cuda/capture.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -14,9 +15,17 @@ using Executable = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
 struct Border {
   std::vector<StreamRole> side_streams;
   std::vector<std::shared_ptr<CudaEvent>> awaited;
-  std::vector<std::shared_ptr<CudaEvent>> recorded;
+  std::vector<std::weak_ptr<CudaEvent>> recorded;  // One that has gone, nobody can wait for.
+  std::vector<Prelude> preludes;
   EventHandle fence;
 };
+
+// Part of its graph, so the ledger counts it among the caches too.
+EventHandle make_fence(const DeviceContext& context) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  return {event, context.ledger().enter(Resource::kPlans)};
+}
 
 class GraphRecording final : public Recording, public Dependent {
  public:
@@ -32,13 +41,17 @@ class GraphRecording final : public Recording, public Dependent {
   void replay() override {
     if (context() == nullptr) fail("a recording was replayed after its device closed");
     context()->forbid_in_capture("replays another");
+    if (!executable_) fail("cannot replay a captured step: ", why_destroyed_);
+    for (const Prelude& prelude : border_.preludes) prelude.action();
     context()->make_current();
     cudaStream_t compute = context()->stream(StreamRole::kCompute);
     // The graph runs on the compute stream, but keeps its place on each stream that took part.
     for (const StreamRole role : border_.side_streams) order(context()->stream(role), compute);
     for (const auto& event : border_.awaited) wait_for_event(compute, event->native());
     check(cudaGraphLaunch(executable_.get(), compute), "cudaGraphLaunch");
-    for (const auto& event : border_.recorded) record_event(event->native(), compute);
+    for (const auto& recorded : border_.recorded) {
+      if (const auto event = recorded.lock()) record_event(event->native(), compute);
+    }
     for (const StreamRole role : border_.side_streams) order(compute, context()->stream(role));
   }
 
@@ -53,8 +66,16 @@ class GraphRecording final : public Recording, public Dependent {
     border_ = {};
   }
 
+  void disown(const void* owner, const std::string& reason) override {
+    if (std::ranges::count(border_.preludes, owner, &Prelude::owner) == 0) return;
+    executable_ = {};
+    border_.preludes.clear();
+    why_destroyed_ = reason;
+  }
+
   Executable executable_;
   Border border_;
+  std::string why_destroyed_;
 };
 
 }  // namespace
@@ -68,8 +89,13 @@ Capture::Capture(DeviceContext& context) : context_(context), join_(context.make
 }
 
 Capture::~Capture() {
-  Graph unwanted;
-  if (context_.is_capturing()) end(unwanted);
+  if (context_.is_capturing()) {
+    Graph unwanted;
+    end(unwanted);
+  }
+  // Freeing waits, and a health check may then abort NCCL, which a graph it cannot reach would
+  // hang.
+  context_.free_deferred();
 }
 
 void Capture::record(StreamRole role, const std::shared_ptr<CudaEvent>& event) {
@@ -118,9 +144,10 @@ std::unique_ptr<Recording> Capture::finish() {
         "cudaGraphInstantiate");
   Executable executable(native, context_.ledger().enter(Resource::kPlans));
   Border border{.side_streams = {side_streams_.begin(), side_streams_.end()},
-                .awaited = {awaited_.begin(), awaited_.end()}};
+                .awaited = {awaited_.begin(), awaited_.end()},
+                .preludes = std::move(preludes_)};
   for (const auto& [event, edge] : edges_) border.recorded.push_back(event);
-  if (!side_streams_.empty()) border.fence = context_.make_event();
+  if (!side_streams_.empty()) border.fence = make_fence(context_);
   return std::make_unique<GraphRecording>(context_, std::move(executable), std::move(border));
 }
 

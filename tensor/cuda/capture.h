@@ -1,12 +1,20 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
+#include <vector>
 
 #include "tensor/cuda/event.h"
 
 namespace coppice::cuda {
+
+// Host work that goes before each replay.
+struct Prelude {
+  const void* owner;
+  std::function<void()> action;
+};
 
 // A CUDA graph in the making. It holds the work of the compute stream, and of each other stream
 // from the moment that one waits for captured work.
@@ -30,6 +38,8 @@ class Capture {
   void record(StreamRole role, const std::shared_ptr<CudaEvent>& event);
   void wait(StreamRole role, const std::shared_ptr<CudaEvent>& event);
 
+  void add_prelude(Prelude prelude) { preludes_.push_back(std::move(prelude)); }
+
   std::unique_ptr<Recording> finish();
 
  private:
@@ -42,6 +52,7 @@ class Capture {
   std::set<StreamRole> side_streams_;
   std::map<std::shared_ptr<CudaEvent>, EventHandle> edges_;
   std::set<std::shared_ptr<CudaEvent>> awaited_;
+  std::vector<Prelude> preludes_;
 };
 
 }  // namespace coppice::cuda

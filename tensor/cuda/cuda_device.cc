@@ -99,6 +99,10 @@ class CudaDevice final : public Device {
   }
 
   DeviceContext& context() { return context_; }
+  Capture& capture() {
+    if (!capture_) fail(name(), " is not recording");
+    return *capture_;
+  }
 
   std::string name() const override { return context_.name(); }
   bool is_host() const override { return false; }
@@ -128,11 +132,13 @@ class CudaDevice final : public Device {
   std::array<CudaStream, 3> streams_;
 };
 
-DeviceContext& context_of(Device& device) {
+CudaDevice& gpu_of(Device& device) {
   auto* gpu = dynamic_cast<CudaDevice*>(&device);
   if (gpu == nullptr) fail("a CUDA device is needed here, and not ", device.name());
-  return gpu->context();
+  return *gpu;
 }
+
+DeviceContext& context_of(Device& device) { return gpu_of(device).context(); }
 
 }  // namespace
 
@@ -142,12 +148,28 @@ CUstream_st* native_stream(Stream& stream) {
   return ours->native();
 }
 
+bool is_busy(Stream& stream) {
+  const cudaError_t status = cudaStreamQuery(native_stream(stream));
+  forget_last_error();
+  return status == cudaErrorNotReady;
+}
+
 int ordinal_of(Device& device) { return context_of(device).options().ordinal; }
 
-std::shared_ptr<const void> watch_health(Device& device, std::function<void()> check) {
-  auto watched = std::make_shared<const Waiter::HealthCheck>(std::move(check));
+std::string pci_bus_id_of(Device& device) { return context_of(device).card().pci_bus_id; }
+
+std::shared_ptr<const void> watch_health(Device& device, HealthCheck check) {
+  auto watched = std::make_shared<const HealthCheck>(std::move(check));
   context_of(device).waiter().watch(watched);
   return watched;
+}
+
+void before_each_replay(Device& device, const void* owner, std::function<void()> action) {
+  gpu_of(device).capture().add_prelude({owner, std::move(action)});
+}
+
+void destroy_graphs_of(Device& device, const void* owner, const std::string& reason) {
+  context_of(device).disown_dependents(owner, reason);
 }
 
 }  // namespace cuda

@@ -125,8 +125,7 @@ void DeviceContext::wait_and_report(const std::function<void(Waiter&)>& wait) {
   kernel::fail_on_index(op_names_.at(fault.op), fault.index, fault.size);
 }
 
-void DeviceContext::set_capturing(bool capturing) noexcept {
-  is_capturing_ = capturing;
+void DeviceContext::free_deferred() noexcept {
   for (const auto& [kind, memory] : std::exchange(freed_in_capture_, {})) free(kind, memory);
 }
 
@@ -136,6 +135,10 @@ void DeviceContext::forbid_in_capture(const char* action) const {
          ": a CUDA graph repeats only the device's work. Move that out of the step, or do not "
          "capture.");
   }
+}
+
+void DeviceContext::disown_dependents(const void* owner, const std::string& reason) {
+  for (Dependent* dependent : dependents_) dependent->disown(owner, reason);
 }
 
 void DeviceContext::release_dependents() noexcept {

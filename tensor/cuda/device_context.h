@@ -38,6 +38,8 @@ class Dependent {
  private:
   friend class DeviceContext;
   virtual void release_handles() noexcept = 0;
+  // Lets go of whatever refers to `owner`.
+  virtual void disown(const void* /*owner*/, const std::string& /*reason*/) {}
 
   DeviceContext* context_;
 };
@@ -74,10 +76,13 @@ class DeviceContext {
   void wait_and_report(const std::function<void(Waiter&)>& wait);
 
   bool is_capturing() const { return is_capturing_; }
-  void set_capturing(bool capturing) noexcept;
+  void set_capturing(bool capturing) noexcept { is_capturing_ = capturing; }
+  // Does what free() put off during the capture.
+  void free_deferred() noexcept;
   // `action` completes "cannot capture a step that ...".
   void forbid_in_capture(const char* action) const;
 
+  void disown_dependents(const void* owner, const std::string& reason);
   void release_dependents() noexcept;
 
  private:

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "tensor/backend/device.h"
 
@@ -15,11 +17,25 @@ namespace coppice::cuda {
 // that work becomes part of the graph.
 CUstream_st* native_stream(Stream& stream);
 
+// Whether queued work is unfinished. It does not wait.
+bool is_busy(Stream& stream);
+
 int ordinal_of(Device& device);
+std::string pci_bus_id_of(Device& device);
+
+using HealthCheck = std::function<void(std::chrono::steady_clock::time_point waiting_since)>;
 
 // Has `check` polled during every host wait for the device, for as long as the result lives. To end
 // a wait that would never end, it aborts its work on the device and throws. It must not wait for
 // the device, or add a check.
-[[nodiscard]] std::shared_ptr<const void> watch_health(Device& device, std::function<void()> check);
+[[nodiscard]] std::shared_ptr<const void> watch_health(Device& device, HealthCheck check);
+
+// During a capture: has `action` run on the host before each replay, which it stops by throwing.
+// `owner` must call destroy_graphs_of() before it goes.
+void before_each_replay(Device& device, const void* owner, std::function<void()> action);
+
+// Destroys each graph that has an action of `owner`, though a replay in flight goes on. Later
+// replays fail, with `reason` after "cannot replay a captured step: ".
+void destroy_graphs_of(Device& device, const void* owner, const std::string& reason);
 
 }  // namespace coppice::cuda

@@ -50,7 +50,7 @@ void Waiter::poll(const std::function<cudaError_t()>& query) {
   for (; status == cudaErrorNotReady; status = query()) {
     forget_last_error();
     for (const auto& watched : checks_) {
-      if (const auto check_health = watched.lock()) (*check_health)();
+      if (const auto check_health = watched.lock()) (*check_health)(start);
     }
     const auto waited = Clock::now() - start;
     if (std::chrono::duration_cast<std::chrono::milliseconds>(waited) > limit) {

@@ -9,14 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "tensor/cuda/interop.h"
+
 namespace coppice::cuda {
 
 // How the host waits for a device. CUDA's own waits never return from a collective whose peer has
 // died, so this one polls, and between polls it runs health checks and watches the clock.
 class Waiter {
  public:
-  using HealthCheck = std::function<void()>;
-
   Waiter(std::string device_name, std::chrono::milliseconds limit,
          std::vector<cudaStream_t> streams);
 

@@ -19,6 +19,7 @@ coppice_test(
 stand_in_kernels(
     name = "kernels",
     srcs = ["//tensor/cuda:kernel_sources"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//tensor/backend:kernel_support",
         "//tensor/cuda:context",

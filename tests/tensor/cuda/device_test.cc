@@ -162,7 +162,7 @@ TEST_F(CudaDevice, EventsAndRecordingsMayOutliveIt) {
 
 TEST_F(CudaDevice, AHealthCheckEndsAWaitForAsLongAsItIsKept) {
   Runtime runtime(cuda_device());
-  auto watch = cuda::watch_health(runtime.device(), [] { fail("rank 1 has died"); });
+  auto watch = cuda::watch_health(runtime.device(), [](auto) { fail("rank 1 has died"); });
   const Tensor value = Tensor::full(runtime, {}, 1);
   EXPECT_EQ(error_of([&] { runtime.synchronize(); }), "rank 1 has died");
   value.fill(2);
@@ -175,7 +175,7 @@ TEST_F(CudaDevice, AHealthCheckEndsAWaitForAsLongAsItIsKept) {
 TEST_F(CudaDevice, AFailureMetWhileFreeingIsThrownByTheNextWait) {
   Runtime runtime(cuda_device());
   std::optional<StagingBuffer> staging(std::in_place, runtime, 4, Purpose::kBatches);
-  const auto watch = cuda::watch_health(runtime.device(), [] { fail("rank 1 has died"); });
+  const auto watch = cuda::watch_health(runtime.device(), [](auto) { fail("rank 1 has died"); });
   const Tensor value = Tensor::full(runtime, {}, 1);
   staging.reset();
   EXPECT_EQ(error_of([&] { runtime.synchronize(); }), "rank 1 has died");
@@ -185,7 +185,7 @@ TEST_F(CudaDevice, AWaitEndsAtItsLimit) {
   Runtime runtime(cuda_device({.wait_limit = std::chrono::milliseconds(1)}));
   // The stand-in is busy only when it is first asked, so the limit has to pass just then.
   const auto watch = cuda::watch_health(
-      runtime.device(), [] { std::this_thread::sleep_for(std::chrono::milliseconds(3)); });
+      runtime.device(), [](auto) { std::this_thread::sleep_for(std::chrono::milliseconds(3)); });
   const Tensor value = Tensor::full(runtime, {}, 1);
   EXPECT_THAT(error_of([&] { runtime.synchronize(); }),
               HasSubstr("has not finished its work after 0.001 s"));
