@@ -37,6 +37,7 @@ coppice_library(
         "//dist/launch:rendezvous",
         "//dist/transport:control_channel",
         "//dist/transport:host_transports",
+        "//dist/transport:nccl",
         "//nn:rank_sum",
         "//tensor",
     ],

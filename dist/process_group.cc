@@ -1,12 +1,14 @@
 #include "dist/process_group.h"
 
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "dist/launch/rendezvous.h"
 #include "dist/ring.h"
 #include "dist/transport/control_channel.h"
+#include "dist/transport/nccl_transport.h"
 #include "dist/transport/shared_memory.h"
 #include "dist/transport/tcp.h"
 
@@ -41,18 +43,34 @@ Tensor communication_buffer(Runtime& runtime, const Shape& shape, DType dtype) {
 }  // namespace
 
 // All that a group of several ranks owns. Once built, `control` and `transport` are used only by
-// tasks on the communication stream.
+// tasks on the communication stream. On a GPU, those run on the runtime's own thread.
 struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
   Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes, const Options& options)
-      : link(runtime.link()),
-        control(rank, std::move(meshes.front()), options.timeout),
-        transport(options.transport == TransportKind::kTcp
-                      ? make_tcp_transport(control, std::move(meshes.back()))
-                      : make_shared_memory_transport(control, runtime.ledger())),
-        ring(runtime, *transport, rank, control.size()) {
-    control.gather("");  // Nobody may leave while another is still connecting.
+      : link(runtime.link()), control(rank, std::move(meshes.front()), options.timeout) {
+    if (!runtime.device().is_host()) {
+      std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control);
+      gpu = nccl.get();
+      transport = std::move(nccl);
+    } else if (options.transport == TransportKind::kTcp) {
+      transport = make_tcp_transport(control, std::move(meshes.back()));
+    } else {
+      transport = make_shared_memory_transport(control, runtime.ledger());
+    }
+    if (gpu == nullptr || options.collectives == CollectivesKind::kRing) {
+      ring.emplace(runtime, *transport, rank, control.size());
+    }
+    // This also keeps a rank from leaving while another is still connecting.
+    const std::vector<std::string> kinds = control.gather(ring ? "the ring" : "NCCL's collectives");
+    for (int peer = 1; peer < control.size(); ++peer) {
+      if (kinds[peer] == kinds[0]) continue;
+      fail("ProcessGroup: rank 0 uses ", kinds[0], ", but rank ", peer, " uses ", kinds[peer]);
+    }
   }
 
+  Collectives& collectives() {
+    if (ring) return *ring;
+    return *gpu;
+  }
   Runtime& runtime() const { return link->get("a ProcessGroup"); }
   Stream& stream() const { return runtime().stream(StreamRole::kCommunication); }
 
@@ -61,6 +79,7 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
     const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
     runtime().stream().record(inputs_ready);
     stream().wait(inputs_ready);
+    if (gpu != nullptr) return gpu->announce(collective);
     // A task, so that replays are checked too. If it throws, the stream skips the transfers.
     stream().submit([self = weak_from_this(), collective = std::move(collective)](Backend&) {
       const std::shared_ptr<Connection> connection = self.lock();
@@ -82,7 +101,8 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
   std::shared_ptr<const Runtime::Link> link;
   ControlChannel control;
   std::unique_ptr<Transport> transport;
-  Ring ring;
+  GpuTransport* gpu = nullptr;  // The transport, between GPUs.
+  std::optional<Ring> ring;
   int64_t started = 0;
   // By collective. The allocator must not reuse these until the compute stream has waited.
   std::map<int64_t, std::vector<Tensor>> in_use;
@@ -109,10 +129,8 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
   }
   if (size_ == 1) return;
   runtime.forbid_in_capture("makes a ProcessGroup");
-  if (!runtime.device().is_host()) {
-    fail("ProcessGroup: shared memory and TCP cannot reach tensors on ", runtime.device().name());
-  }
-  const int mesh_count = options.transport == TransportKind::kTcp ? 2 : 1;
+  const int mesh_count =
+      runtime.device().is_host() && options.transport == TransportKind::kTcp ? 2 : 1;
   connection_ = std::make_shared<Connection>(
       runtime, rank_, rendezvous(membership, mesh_count, options.timeout, runtime.ledger()),
       options);
@@ -121,6 +139,7 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
 ProcessGroup::~ProcessGroup() {
   if (!connection_ || !link_->is_open()) return;
   connection_->control.cancel();
+  if (connection_->gpu != nullptr) connection_->gpu->abort();
   try {
     connection_->stream().synchronize();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody wants these results.
@@ -130,7 +149,9 @@ ProcessGroup::~ProcessGroup() {
 void ProcessGroup::close() {
   is_open_ = false;
   const std::shared_ptr<Connection> connection = std::exchange(connection_, nullptr);
-  if (connection && link_->is_open()) connection->stream().synchronize();
+  if (!connection || !link_->is_open()) return;
+  connection->stream().synchronize();
+  if (connection->gpu != nullptr) connection->gpu->close();
 }
 
 Work ProcessGroup::start_all_reduce(const Tensor& tensor) {
@@ -143,8 +164,7 @@ Work ProcessGroup::start_all_reduce(const Tensor& tensor) {
   const Tensor values = tensor.flat();
   const Tensor sums = values.to(accumulator_of(values.dtype()));
   connection_->begin(describe("all_reduce", tensor));
-  connection_->ring.reduce_scatter(sums);
-  connection_->ring.all_gather(sums);
+  connection_->collectives().all_reduce(sums);
   if (sums.dtype() != values.dtype()) {
     connection_->stream().launch(kernel::Copy{.input = sums, .output = values});
   }
@@ -163,7 +183,7 @@ Tensor ProcessGroup::reduce_scatter(const Tensor& tensor) {
   sums.copy_from(tensor);
   if (size_ > 1) {
     connection_->begin(concat_text("reduce_scatter of ", tensor.dtype(), ' ', tensor.shape()));
-    connection_->ring.reduce_scatter(sums);
+    connection_->collectives().reduce_scatter(sums);
     connection_->end({sums}).wait();
   }
   const Tensor row = sums.select(0, rank_);
@@ -181,7 +201,7 @@ Tensor ProcessGroup::all_gather(const Tensor& tensor) {
   own_row.copy_from(tensor);
   if (size_ > 1) {
     connection_->begin(describe("all_gather", own_row));
-    connection_->ring.all_gather(rows);
+    connection_->collectives().all_gather(rows);
     connection_->end({rows}).wait();
   }
   return rows;
@@ -194,7 +214,7 @@ void ProcessGroup::broadcast(const Tensor& tensor, int root) {
   tensor.mark_changed();
   if (size_ == 1) return;
   connection_->begin(describe("broadcast", tensor) + concat_text(" from rank ", root));
-  connection_->ring.broadcast(tensor, root);
+  connection_->collectives().broadcast(tensor, root);
   connection_->end({tensor}).wait();
 }
 

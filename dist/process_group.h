@@ -12,12 +12,16 @@
 
 namespace coppice::dist {
 
+// Between CPUs. GPUs always use NCCL.
 enum class TransportKind { kSharedMemory, kTcp };
+// Between GPUs: NCCL's own collectives, or the ring over its send and receive. CPUs use the ring.
+enum class CollectivesKind { kNative, kRing };
 
 struct ProcessGroupOptions {
   TransportKind transport = TransportKind::kSharedMemory;
   // How long to wait for a rank that is alive but silent. A dead one is noticed without it.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
+  CollectivesKind collectives = CollectivesKind::kNative;
 };
 
 // The ranks of a job, and the collectives among them.
@@ -25,10 +29,13 @@ struct ProcessGroupOptions {
 // Every rank must make the same calls in the same order, with the same dtypes and shapes; if they
 // do not, all get an Error that names both sides. A rank that has died gives the others a
 // PeerError. After either, every later collective throws the same. Results have the same bits on
-// every rank, in every run and over either transport.
+// every rank. The ring's are also the same in every run, over any transport, and captured or not;
+// NCCL's own sums promise less.
 //
 // A collective runs on the communication stream, after the compute work queued so far, and later
-// compute work waits for it. So it can be part of a CapturedStep.
+// compute work waits for it. So it can be part of a CapturedStep. On a GPU, the call waits until
+// the other ranks have made theirs, but never for a device. A failure or a timeout on the device is
+// thrown by the next host wait or collective.
 //
 // It belongs to its runtime's thread. Close it after captured steps and DataParallel, and before
 // the runtime. A group of one uses no socket and no thread.
@@ -81,8 +88,10 @@ class ProcessGroup {
   // `what` must be the same on all ranks.
   std::vector<std::string> all_gather_text(const std::string& what, const std::string& text);
 
-  // Finishes the collectives under way and disconnects, then throws if one failed unnoticed. It
-  // does not wait for the other ranks to close. May be called twice.
+  // Finishes the collectives under way and disconnects, then throws if one failed unnoticed. On
+  // CPUs it does not wait for the other ranks to close. On GPUs it does, and a rank that goes
+  // without it counts as lost. Replaying a step that used the group is an Error from then on. May
+  // be called twice.
   void close();
 
  private:

@@ -18,8 +18,12 @@ Ring::Ring(Runtime& runtime, Transport& transport, int rank, int size)
       scratch_(Tensor::empty(runtime, {kSegmentBytes},
                              {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication})) {}
 
-void Ring::reduce_scatter(const Tensor& tensor) {
-  const View data = tensor;
+void Ring::all_reduce(const View& data) {
+  reduce_scatter(data);
+  all_gather(data);
+}
+
+void Ring::reduce_scatter(const View& data) {
   const View scratch{View(scratch_).data, data.dtype};
   const int64_t segment = kSegmentBytes / size_of(data.dtype);
   for (const RingStep& step : plan_reduce_scatter(data.count(), rank_, size_, segment)) {
@@ -31,13 +35,13 @@ void Ring::reduce_scatter(const Tensor& tensor) {
   }
 }
 
-void Ring::all_gather(const Tensor& tensor) {
-  copy_round(tensor, plan_all_gather(tensor.count(), rank_, size_));
+void Ring::all_gather(const View& data) {
+  copy_round(data, plan_all_gather(data.count(), rank_, size_));
 }
 
-void Ring::broadcast(const Tensor& tensor, int root) {
-  const int64_t segment = kSegmentBytes / size_of(tensor.dtype());
-  copy_round(tensor, plan_broadcast(tensor.count(), rank_, size_, root, segment));
+void Ring::broadcast(const View& data, int root) {
+  const int64_t segment = kSegmentBytes / size_of(data.dtype);
+  copy_round(data, plan_broadcast(data.count(), rank_, size_, root, segment));
 }
 
 void Ring::pass_on(const View& outgoing, const View& incoming) {

@@ -1,24 +1,25 @@
 #pragma once
 
 #include "dist/ring_plan.h"
+#include "dist/transport/collectives.h"
 #include "dist/transport/transport.h"
 #include "tensor/tensor.h"
 
 namespace coppice::dist {
 
-// Queues the plans of ring_plan.h on the communication stream, for any transport and device. Each
-// call works in place on a contiguous tensor, which the caller keeps alive until the work is done.
-class Ring {
+// Queues the plans of ring_plan.h on the communication stream, for any transport and device.
+class Ring final : public Collectives {
  public:
   // The most that one step receives before it is summed: all the extra memory that a sum needs.
   static constexpr int64_t kSegmentBytes = int64_t{512} << 10;
 
   Ring(Runtime& runtime, Transport& transport, int rank, int size);
 
-  // Leaves the sum in this rank's chunk, and partial sums in the others.
-  void reduce_scatter(const Tensor& tensor);
-  void all_gather(const Tensor& tensor);
-  void broadcast(const Tensor& tensor, int root);
+  void all_reduce(const View& data) override;
+  // These two take uneven chunks as well.
+  void reduce_scatter(const View& data) override;
+  void all_gather(const View& data) override;
+  void broadcast(const View& data, int root) override;
 
  private:
   void pass_on(const View& outgoing, const View& incoming);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <vector>
 
 namespace coppice::dist {
 namespace {
@@ -29,25 +30,45 @@ int64_t within_quota(int64_t cores, const std::string& folder) {
   return quota > 0 && period > 0 ? std::min(cores, quota / period) : cores;
 }
 
-}  // namespace
-
-int usable_cores(const std::string& root) {
-  int64_t cores = cores_in_affinity_mask();
+// The folders of this process's control group and of every enclosing one, whose limits bind too.
+std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
+  std::vector<std::string> folders;
   std::ifstream groups(root + "/proc/self/cgroup");
   std::string id, controllers, group;
   while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
          std::getline(groups, group)) {
     const bool is_version2 = controllers.empty();
-    if (!is_version2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (is_version2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    // The quota of every enclosing group binds too.
-    cores = within_quota(cores, mount + group);
+    const bool is_listed =
+        ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
+    if (!is_version2 && !is_listed) continue;
+    const std::string mount = root + "/sys/fs/cgroup" + (is_version2 ? "" : "/" + controller);
+    folders.push_back(mount + group);
     for (size_t slash; (slash = group.rfind('/')) != std::string::npos;) {
       group.resize(slash);
-      cores = within_quota(cores, mount + group);
+      folders.push_back(mount + group);
     }
   }
+  return folders;
+}
+
+}  // namespace
+
+int usable_cores(const std::string& root) {
+  int64_t cores = cores_in_affinity_mask();
+  for (const std::string& folder : group_folders(root, "cpu")) cores = within_quota(cores, folder);
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+std::optional<int64_t> memory_quota(const std::string& root) {
+  // For no limit, version 2 writes "max", and version 1 a number close to the largest.
+  constexpr int64_t kNoLimit = int64_t{1} << 62;
+  int64_t least = kNoLimit;
+  for (const std::string& folder : group_folders(root, "memory")) {
+    for (const char* file : {"/memory.max", "/memory.limit_in_bytes"}) {
+      if (int64_t bytes = 0; std::ifstream(folder + file) >> bytes) least = std::min(least, bytes);
+    }
+  }
+  return least < kNoLimit ? std::optional(least) : std::nullopt;
 }
 
 }  // namespace coppice::dist

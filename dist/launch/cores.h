@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 namespace coppice::dist {
@@ -7,5 +9,8 @@ namespace coppice::dist {
 // How many cores this process can keep busy: those in its affinity mask, or fewer if a control
 // group caps its CPU time, as containers do. At least 1. /proc and /sys are read under `root`.
 int usable_cores(const std::string& root = "");
+
+// The most bytes that a control group lets this process and its siblings use, if one sets a limit.
+std::optional<int64_t> memory_quota(const std::string& root = "");
 
 }  // namespace coppice::dist

@@ -5,10 +5,13 @@ package(default_visibility = [
     "//tests/dist:__pkg__",
 ])
 
-# What the ring is written against.
+# What the ring is written against, and what it provides.
 coppice_library(
     name = "transport",
-    hdrs = ["transport.h"],
+    hdrs = [
+        "collectives.h",
+        "transport.h",
+    ],
     deps = ["//tensor/backend"],
 )
 
@@ -45,4 +48,61 @@ coppice_library(
         "//dist/launch:rendezvous",
         "//dist/launch:socket",
     ],
+)
+
+coppice_library(
+    name = "last_deadline",
+    srcs = ["last_deadline.cc"],
+    hdrs = ["last_deadline.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//base",
+        "//dist/launch",
+    ],
+)
+
+# make_nccl_transport(): NCCL under --config=cuda, and otherwise a refusal.
+coppice_library(
+    name = "nccl",
+    hdrs = ["nccl_transport.h"],
+    visibility = ["//:dist_and_above"],
+    deps = select({
+        "//tools:with_cuda": [
+            ":nccl_transport",
+            "//tensor/cuda",
+        ],
+        "//conditions:default": [":without_nccl"],
+    }),
+)
+
+NCCL_DEPS = [
+    ":control_channel",
+    ":transport",
+    "//tensor",
+]
+
+coppice_library(
+    name = "without_nccl",
+    srcs = ["without_nccl.cc"],
+    hdrs = ["nccl_transport.h"],
+    visibility = ["//visibility:private"],
+    deps = NCCL_DEPS,
+)
+
+# It names no library, so that the tests can link it to a stand-in.
+coppice_library(
+    name = "nccl_transport",
+    srcs = [
+        "nccl_communicator.cc",
+        "nccl_communicator.h",
+        "nccl_transport.cc",
+    ],
+    hdrs = ["nccl_transport.h"],
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = NCCL_DEPS + [
+        ":last_deadline",
+        "//tensor/cuda:interop",
+        "//third_party:cuda_headers",
+    ],
+    alwayslink = True,
 )

@@ -10,6 +10,8 @@ namespace {
 
 // How much later than another rank this one may hear the same message.
 constexpr std::chrono::seconds kLongestDelivery{2};
+// A rank that aborts its transport drops this channel only afterwards.
+constexpr std::chrono::seconds kTimeForNews{1};
 
 }  // namespace
 
@@ -49,6 +51,7 @@ std::vector<std::string> ControlChannel::gather(const std::string& text) {
 void ControlChannel::await_texts() {
   const Clock::time_point began = Clock::now();
   Clock::time_point last_all_present = began;
+  std::string trouble;
   while (true) {
     int awaited = -1;
     int absent = -1;
@@ -66,6 +69,9 @@ void ControlChannel::await_texts() {
     if (absent >= 0 && Clock::now() - last_all_present > kLongestDelivery) lose(absent);
     throw_if_failed();
     throw_if_overdue(awaited, began);
+    // A round late, since a peer's text may have come just before the trouble that it then made.
+    if (!trouble.empty()) give_up_or_blame(trouble);
+    if (trouble_) trouble = trouble_();
     pump(Clock::now() + kCheckInterval);
   }
 }
@@ -74,6 +80,14 @@ void ControlChannel::check(int peer, Clock::time_point waiting_since) {
   pump(Clock::now());
   throw_if_failed();
   throw_if_overdue(peer, waiting_since);
+}
+
+void ControlChannel::require_all_present() {
+  pump(Clock::now());
+  throw_if_failed();
+  for (int peer = 0; peer < size(); ++peer) {
+    if (has_left(peer)) lose(peer);
+  }
 }
 
 void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since) {
@@ -94,6 +108,12 @@ void ControlChannel::lose(int peer) {
 
 void ControlChannel::give_up(const std::string& reason) { fail_group<Error>(reason); }
 
+void ControlChannel::give_up_or_blame(const std::string& reason) {
+  const Clock::time_point deadline = Clock::now() + kTimeForNews;
+  for (require_all_present(); Clock::now() < deadline; require_all_present()) pump(deadline);
+  give_up(reason);
+}
+
 template <class Exception>
 void ControlChannel::fail_group(const std::string& reason) {
   failure_ = std::make_exception_ptr(Exception(reason));
@@ -105,6 +125,15 @@ void ControlChannel::throw_if_failed() {
   if (failure_) std::rethrow_exception(failure_);
   if (is_cancelled_) fail(activity_, " was cancelled: its ProcessGroup is being destroyed");
   if (!reported_failure_.empty()) fail_group<PeerError>(reported_failure_);
+}
+
+std::string ControlChannel::failure_text() const {
+  if (!failure_) return "";
+  try {
+    std::rethrow_exception(failure_);
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 void ControlChannel::post(Kind kind, const std::string& text) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,9 @@ class ControlChannel {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(peers_.size()); }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+  // For messages: "collective 7 (barrier)".
+  const std::string& activity() const { return activity_; }
 
   // Returns once every rank has announced its next collective, and throws unless all are the same.
   void agree_on(const std::string& collective);
@@ -38,12 +42,25 @@ class ControlChannel {
   // For transports. Throws if the group has failed or was cancelled, or if `peer` has kept this
   // rank waiting since too long ago.
   void check(int peer, Clock::time_point waiting_since);
+  // For a transport whose transfers go on without the host. Throws if the group has failed, or if
+  // any rank has left.
+  void require_all_present();
+  // Has `trouble` polled during each wait for a peer. Any text but "" goes to give_up_or_blame().
+  void watch(std::function<std::string()> trouble) { trouble_ = std::move(trouble); }
   // As of the last check(). A rank that has sent all that it owes is free to leave.
   bool has_left(int peer) const { return peers_[peer].has_left; }
   // Fails the group, because a rank that is still needed has left.
   [[noreturn]] void lose(int peer);
   // Fails the group, for a reason of this rank's own.
   [[noreturn]] void give_up(const std::string& reason);
+  // The same, for what may be the effect of another rank's end. It first waits a moment for news of
+  // that, which names the cause better.
+  [[noreturn]] void give_up_or_blame(const std::string& reason);
+
+  void throw_if_failed();
+  // Whether a failure has been thrown, and its message if so.
+  bool has_failed() const { return failure_ != nullptr; }
+  std::string failure_text() const;
 
   // Makes the present wait, and every later one, throw. Sends nothing.
   void cancel() { is_cancelled_ = true; }
@@ -67,7 +84,6 @@ class ControlChannel {
   void flush(Peer& peer);
   void read(Peer& peer);
   void pump(Clock::time_point deadline);
-  void throw_if_failed();
   void throw_if_overdue(int peer, Clock::time_point waiting_since);
   template <class Exception>
   [[noreturn]] void fail_group(const std::string& reason);
@@ -79,6 +95,7 @@ class ControlChannel {
   std::string activity_ = "start-up";  // For messages.
   std::string reported_failure_;       // The first that another rank sent.
   std::exception_ptr failure_;
+  std::function<std::string()> trouble_;
   std::atomic<bool> is_cancelled_ = false;
 };
 

@@ -213,13 +213,31 @@ TEST(Membership, NamesABadVariable) {
   for (const auto& [name, value] : variables) unsetenv(name);
 }
 
-int cores_with(const std::map<std::string, std::string>& files) {
+std::string root_with(const std::map<std::string, std::string>& files) {
   const std::filesystem::path root = fresh_folder();
   for (const auto& [name, content] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << content;
   }
-  return usable_cores(root);
+  return root;
+}
+
+int cores_with(const std::map<std::string, std::string>& files) {
+  return usable_cores(root_with(files));
+}
+
+TEST(MemoryQuota, IsTheLeastOfTheEnclosingGroups) {
+  EXPECT_EQ(memory_quota(root_with({{"proc/self/cgroup", "0::/job/step\n"},
+                                    {"sys/fs/cgroup/job/step/memory.max", "max\n"},
+                                    {"sys/fs/cgroup/job/memory.max", "4096\n"},
+                                    {"sys/fs/cgroup/memory.max", "8192\n"}})),
+            4096);
+  const auto in_version1 = [](const char* limit) {
+    return memory_quota(root_with({{"proc/self/cgroup", "5:memory:/a\n"},
+                                   {"sys/fs/cgroup/memory/a/memory.limit_in_bytes", limit}}));
+  };
+  EXPECT_EQ(in_version1("1024\n"), 1024);
+  EXPECT_EQ(in_version1("9223372036854771712\n"), std::nullopt);
 }
 
 TEST(UsableCores, HonoursAffinityAndQuotas) {
