@@ -39,6 +39,12 @@ constraint_value(
 )
 
 constraint_value(
+    name = "needs_no_config_cuda",
+    constraint_setting = ":skipped_because",
+    visibility = ["//visibility:public"],
+)
+
+constraint_value(
     name = "needs_cuda_toolkit",
     constraint_setting = ":skipped_because",
     visibility = ["//visibility:public"],

@@ -29,6 +29,7 @@ coppice_library(
         "//apps/output",
         "//apps/trainer",
         "//dist/launch",
+        "//dist/transport:nccl",
         "//tensor/conformance",
     ],
 )

@@ -6,6 +6,7 @@
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
 #include "apps/commands/random_shard.h"
+#include "apps/trainer/devices.h"
 #include "apps/trainer/learner.h"
 #include "apps/version.h"
 #include "base/error.h"
@@ -18,22 +19,26 @@
 namespace coppice::app {
 namespace {
 
-void print_facts() {
+void print_facts(const Options& options) {
   Console console(STDOUT_FILENO);
   console.print(concat_text("Coppice ", kVersion));
-  for (const Facts& facts : {machine_facts(), library_facts()}) {
+  for (const Facts& facts : {machine_facts(options), library_facts(options)}) {
     for (auto [name, value] : facts) {
       std::ranges::replace(name, '_', ' ');
       name.resize(std::max<size_t>(name.size(), 16), ' ');
       console.print(concat_text("  ", name, ' ', value));
     }
   }
+  if (!uses_gpus(options)) console.print("To list and check GPUs, add --devices all.");
 }
 
 // Every rank tries its own device.
 std::string check_kernels(const Rank& rank) {
   constexpr size_t kMostListed = 10;
-  const std::vector<ConformanceResult> results = run_conformance(rank.runtime);
+  ConformanceOptions suite{.bf16_weight_gradients = uses_gpus(rank.options)};
+  const bool has_bf16 = all_support_bf16(rank.options);
+  if (!has_bf16) std::erase(suite.dtypes, DType::kBFloat16);
+  const std::vector<ConformanceResult> results = run_conformance(rank.runtime, suite);
   std::vector<std::string> failures;
   for (const ConformanceResult& result : results) {
     if (!result.passed) failures.push_back(to_string(result));
@@ -44,7 +49,8 @@ std::string check_kernels(const Rank& rank) {
          " disagree with the reference. Do not trust its results; please report this.\n  ",
          join(failures, "\n  "));
   }
-  return concat_text(with_commas(std::ssize(results)), " trials agree with the reference");
+  return concat_text(with_commas(std::ssize(results)), " trials agree with the reference",
+                     has_bf16 ? "" : " (none in bf16, which needs sm_80)");
 }
 
 std::string check_collectives(const Rank& rank) {
@@ -124,8 +130,10 @@ void run_checks(const Rank& rank) {
 }  // namespace
 
 int doctor_command(const Invocation& invocation, const Options& options) {
-  if (invocation.is_first_process()) print_facts();
-  return run_on_ranks(invocation, options, run_checks);
+  if (invocation.is_first_process()) print_facts(options);
+  Options resolved = options;
+  resolve_devices(resolved);
+  return run_on_ranks(invocation, resolved, run_checks);
 }
 
 }  // namespace coppice::app

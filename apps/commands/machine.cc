@@ -1,10 +1,14 @@
 #include "apps/commands/machine.h"
 
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "apps/trainer/devices.h"
 #include "base/text.h"
 #include "dist/launch/cores.h"
+#include "dist/transport/nccl_transport.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
@@ -14,28 +18,75 @@ std::string counted(int64_t count, const char* noun) {
   return concat_text(count, ' ', noun, count == 1 ? "" : "s");
 }
 
-}  // namespace
-
-Facts machine_facts() {
-  utsname system{};
-  uname(&system);
-  return {{"processor", processor_name()},
-          {"instruction_set", to_string(best_instruction_set())},
-          {"usable_cores", std::to_string(dist::usable_cores())},
-          {"memory", readable_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))},
-          {"system", concat_text(system.sysname, ' ', system.release)}};
+std::string memory_limit() {
+  const std::optional<int64_t> quota = dist::memory_quota();
+  std::string text = quota ? readable_bytes(*quota) + " by cgroup" : "none by cgroup";
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    text += ", " + readable_bytes(static_cast<int64_t>(limit.rlim_cur)) + " by ulimit -v";
+  }
+  return text;
 }
 
-Facts library_facts() { return {{"compiler", __VERSION__}, {"onednn", onednn_version()}}; }
+// NCCL needs it too, and containers have little by default.
+std::string shared_memory() {
+  struct statvfs folder{};
+  if (statvfs("/dev/shm", &folder) != 0) return "no /dev/shm";
+  return readable_bytes(static_cast<int64_t>(folder.f_blocks * folder.f_frsize)) + " in /dev/shm";
+}
+
+void add_gpus(Facts& facts) {
+  const CudaSurvey survey = survey_gpus();
+  facts.emplace_back("nvidia_driver",
+                     survey.driver_version.empty() ? "none" : "for CUDA " + survey.driver_version);
+  if (survey.cards.empty()) facts.emplace_back("gpus", "none");
+  for (size_t gpu = 0; gpu < survey.cards.size(); ++gpu) {
+    const CudaCard& card = survey.cards[gpu];
+    facts.emplace_back(concat_text("gpu_", gpu),
+                       concat_text(card.name, ", sm_", card.compute_capability, ", ",
+                                   readable_bytes(card.memory_bytes), ", at ", card.pci_bus_id));
+  }
+}
+
+}  // namespace
+
+Facts machine_facts(const Options& options) {
+  utsname system{};
+  uname(&system);
+  Facts facts = {{"processor", processor_name()},
+                 {"instruction_set", to_string(best_instruction_set())},
+                 {"usable_cores", std::to_string(dist::usable_cores())},
+                 {"memory", readable_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))},
+                 {"memory_limit", memory_limit()},
+                 {"shared_memory", shared_memory()},
+                 {"system", concat_text(system.sysname, ' ', system.release)}};
+  if (uses_gpus(options)) add_gpus(facts);
+  return facts;
+}
+
+Facts library_facts(const Options& options) {
+  Facts facts = {{"compiler", __VERSION__}, {"onednn", onednn_version()}};
+  if (!uses_gpus(options)) return facts;
+  const CudaSurvey survey = survey_gpus();
+  facts.insert(facts.end(), {{"cuda_runtime", survey.runtime_version},
+                             {"cublas", survey.cublas_version},
+                             {"cudnn", survey.cudnn_version},
+                             {"nccl", dist::nccl_version()}});
+  std::erase_if(facts, [](const auto& fact) { return fact.second.empty(); });
+  return facts;
+}
 
 std::string describe_job(const Options& options, const std::string& device_name) {
   const int64_t ranks = *options.ranks;
   const int64_t least = options.batch_size / ranks;
   const std::string each = options.batch_size % ranks == 0 ? std::to_string(least)
                                                            : concat_text(least, " or ", least + 1);
-  return concat_text(counted(ranks, "rank"), " of ", counted(*options.threads, "thread"), " on ",
-                     device_name, "; batch ", options.batch_size, " (", each, " a rank), ",
-                     options.precision);
+  const std::string where =
+      uses_gpus(options)
+          ? concat_text(" on ", device_name,
+                        ranks > 1 ? concat_text(" and ", ranks - 1, " more") : "")
+          : concat_text(" of ", counted(*options.threads, "thread"), " on ", device_name);
+  return concat_text(counted(ranks, "rank"), where, "; batch ", options.batch_size, " (", each,
+                     " a rank), ", options.precision);
 }
 
 }  // namespace coppice::app

@@ -11,8 +11,9 @@ namespace coppice::app {
 // Names and values, for a person and for the manifest alike.
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
-Facts machine_facts();
-Facts library_facts();
+// These include the visible GPUs and the CUDA libraries, unless --devices is cpu.
+Facts machine_facts(const Options& options);
+Facts library_facts(const Options& options);
 
 // "2 ranks of 1 thread on cpu (AVX2); batch 128 (64 a rank), fp32"
 std::string describe_job(const Options& options, const std::string& device_name);

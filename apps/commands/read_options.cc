@@ -43,6 +43,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   }
   apply_settings(flagged, options);
 
+  if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   resolve_devices(options);
   if (options.batch_size_per_rank)
     options.batch_size = *options.batch_size_per_rank * *options.ranks;

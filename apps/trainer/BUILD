@@ -37,6 +37,7 @@ coppice_library(
         "//apps/output",
         "//autograd/ops",
         "//base:sha256",
+        "//base:split",
         "//data",
         "//dist:data_parallel",
         "//dist:process_group",
@@ -46,5 +47,6 @@ coppice_library(
         "//nn/prune",
         "//tensor:safetensors",
         "//tensor/cpu",
+        "//tensor/cuda",
     ],
 )

@@ -1,16 +1,112 @@
 #include "apps/trainer/devices.h"
 
 #include <algorithm>
+#include <charconv>
+#include <csignal>
+#include <cstdlib>
+#include <numeric>
 
 #include "base/error.h"
+#include "base/split.h"
 #include "dist/launch/cores.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
+namespace {
+
+constexpr int kOldestCapability = 75;
+
+// Threads inherit the mask of the one that starts them, so those that start meanwhile never take a
+// signal that dist::supervise() waits for.
+class LauncherSignalsBlocked {
+ public:
+  LauncherSignalsBlocked() {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&blocked, signal);
+    pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
+  }
+  LauncherSignalsBlocked(const LauncherSignalsBlocked&) = delete;
+  LauncherSignalsBlocked& operator=(const LauncherSignalsBlocked&) = delete;
+  ~LauncherSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_;
+};
+
+template <class... Parts>
+[[noreturn]] void refuse_devices(const Options& options, const Parts&... parts) {
+  refuse_input("--devices ", options.devices, ": ", parts...);
+}
+
+// People repeat the variable's numbers, though CUDA has renumbered those GPUs from 0.
+bool means_all(const std::string& devices) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return devices == "all" || (visible != nullptr && devices == visible);
+}
+
+std::vector<int> parse_gpu_list(const Options& options) {
+  std::vector<int> gpus;
+  for (const std::string& word : split(options.devices, ',')) {
+    int gpu = -1;
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, gpu).ptr != end || gpu < 0) {
+      refuse_devices(options, "give cpu, all, or GPU numbers such as 0,1.");
+    }
+    if (std::ranges::count(gpus, gpu) > 0) {
+      refuse_devices(options, "GPU ", gpu, " is listed twice, and two ranks cannot share a GPU.");
+    }
+    gpus.push_back(gpu);
+  }
+  return gpus;
+}
+
+void require_fit(const Options& options, int gpu, const CudaCard& card) {
+  const std::string fact =
+      concat_text("GPU ", gpu, " (", card.name, ") is sm_", card.compute_capability);
+  if (card.compute_capability < kOldestCapability) {
+    refuse_devices(options, fact, ", and Coppice needs sm_", kOldestCapability,
+                   " or later. Choose another, or use --devices cpu.");
+  }
+  if (options.precision == "bf16" && !card.supports_bf16()) {
+    refuse_input("--precision bf16: needs a card of sm_80 or later, such as an A100, and ", fact,
+                 ". Use --precision fp32.");
+  }
+}
+
+}  // namespace
+
+CudaSurvey survey_gpus() {
+  const LauncherSignalsBlocked blocked;  // The driver starts threads, and they stay.
+  return survey_cuda();
+}
+
+std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
+  const auto visible = static_cast<int>(survey.cards.size());
+  std::vector<int> gpus(visible);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  if (!means_all(options.devices)) gpus = parse_gpu_list(options);
+  if (visible == 0) refuse_devices(options, survey.why_no_cards);
+  if (const int last = std::ranges::max(gpus); last >= visible) {
+    refuse_devices(options, "there is no GPU ", last, ": ", visible, visible == 1 ? " is" : " are",
+                   " visible. They are counted from 0, whatever numbers CUDA_VISIBLE_DEVICES "
+                   "holds.");
+  }
+  if (options.ranks > std::ssize(gpus)) {
+    refuse_input("--ranks ", *options.ranks, ": two ranks cannot share a GPU, and --devices ",
+                 options.devices, " gives only ", gpus.size(), ". Use --ranks ", gpus.size(),
+                 ", or more devices.");
+  }
+  if (options.ranks) gpus.resize(*options.ranks);
+  return gpus;
+}
 
 void resolve_devices(Options& options) {
-  if (options.devices != "cpu") {
-    refuse_input("--devices: this build has no GPU back end. Use --devices cpu.");
+  if (uses_gpus(options)) {
+    const CudaSurvey survey = survey_gpus();
+    const std::vector<int> gpus = gpus_of(options, survey);
+    for (const int gpu : gpus) require_fit(options, gpu, survey.cards[gpu]);
+    options.ranks = std::ssize(gpus);
   }
   const bool works_alone =
       options.command == Command::kEval || options.command == Command::kBenchStep;
@@ -19,14 +115,34 @@ void resolve_devices(Options& options) {
     options.threads = std::max<int64_t>(dist::usable_cores() / *options.ranks, 1);
 }
 
-DeviceFactory device_for(const Options& options, int) {
-  return cpu_device({.threads = static_cast<int>(*options.threads)});
+bool all_support_bf16(const Options& options) {
+  if (!uses_gpus(options)) return true;
+  const CudaSurvey survey = survey_gpus();
+  return std::ranges::all_of(gpus_of(options, survey),
+                             [&](int gpu) { return survey.cards[gpu].supports_bf16(); });
+}
+
+DeviceFactory device_for(const Options& options, int local_rank) {
+  if (!uses_gpus(options)) return cpu_device({.threads = static_cast<int>(*options.threads)});
+  const std::vector<int> gpus = gpus_of(options, survey_gpus());
+  if (local_rank >= std::ssize(gpus)) {
+    refuse_devices(options, "no GPU is left for local rank ", local_rank,
+                   ", and two ranks cannot share one.");
+  }
+  CudaOptions cuda{.ordinal = gpus[local_rank],
+                   .allow_tf32 = options.tf32,
+                   .time_algorithms = options.time_convolutions};
+  // On top of the group's timeout, which should come first: it knows what was awaited.
+  cuda.wait_limit += std::chrono::seconds(options.timeout);
+  return cuda_device(cuda);
 }
 
 dist::ProcessGroupOptions group_options(const Options& options) {
   return {.transport = options.transport == "tcp" ? dist::TransportKind::kTcp
                                                   : dist::TransportKind::kSharedMemory,
-          .timeout = std::chrono::seconds(options.timeout)};
+          .timeout = std::chrono::seconds(options.timeout),
+          .collectives = options.collectives == "ring" ? dist::CollectivesKind::kRing
+                                                       : dist::CollectivesKind::kNative};
 }
 
 }  // namespace coppice::app

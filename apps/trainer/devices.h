@@ -1,16 +1,29 @@
 #pragma once
 
+#include <vector>
+
 #include "apps/options/options.h"
 #include "dist/process_group.h"
+#include "tensor/cuda/cuda_device.h"
 #include "tensor/runtime.h"
 
-// The one place in the trainer that knows a CPU from a GPU.
+// The one place in the trainer that knows a CPU from a GPU. With --devices cpu, nothing here calls
+// CUDA.
 namespace coppice::app {
+
+inline bool uses_gpus(const Options& options) { return options.devices != "cpu"; }
+
+// survey_cuda(), for a process that may yet become a launcher.
+CudaSurvey survey_gpus();
 
 // Checks --devices against the machine, and fills in the ranks and the threads of each.
 void resolve_devices(Options& options);
 
 // The rest take resolved options.
+
+// Each rank's GPU, counted among the visible ones.
+std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey);
+bool all_support_bf16(const Options& options);
 DeviceFactory device_for(const Options& options, int local_rank);
 dist::ProcessGroupOptions group_options(const Options& options);
 

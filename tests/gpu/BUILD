@@ -1,0 +1,70 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library", "coppice_test")
+
+package(default_testonly = True)
+
+# The real CUDA back end and NCCL transport, on the stand-in. They take the place of the refusals
+# that a build without CUDA links, so every other object is the product's own.
+coppice_library(
+    name = "stand_in_gpus",
+    target_compatible_with = select({
+        "//tools:with_cuda": ["//tools:needs_no_config_cuda"],
+        "//conditions:default": [],
+    }),
+    deps = [
+        "//dist/transport:nccl_transport",
+        "//tensor/cuda:device",
+        "//tests/cuda_stand_in",
+        "//tests/tensor/cuda:kernels",
+    ],
+)
+
+coppice_library(
+    name = "tiny_resnet",
+    hdrs = ["tiny_resnet.h"],
+    deps = ["//nn/models"],
+)
+
+coppice_binary(
+    name = "coppice_on_stand_in",
+    srcs = ["coppice_on_stand_in.cc"],
+    copts = UNOPTIMIZED,
+    deps = [
+        ":stand_in_gpus",
+        ":tiny_resnet",
+        "//apps:app",
+    ],
+)
+
+coppice_test(
+    name = "nccl_test",
+    srcs = [
+        "collectives_test.cc",
+        "failures_test.cc",
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+    ],
+    deps = [
+        ":stand_in_gpus",
+        ":tiny_resnet",
+        "//apps/trainer",
+        "//dist:process_group",
+        "//dist/launch",
+        "//dist/transport:last_deadline",
+    ],
+)
+
+coppice_test(
+    name = "command_test",
+    timeout = "long",
+    data = [
+        ":coppice_on_stand_in",
+        "//apps:coppice",
+    ],
+    deps = [
+        "//base:split",
+        "//tensor:safetensors",
+        "//tensor/reference",
+        "//tests/apps:program",
+        "//third_party:json",
+    ],
+)

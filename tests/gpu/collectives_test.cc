@@ -1,0 +1,160 @@
+#include "apps/trainer/learner.h"
+#include "nn/prune/masks.h"
+#include "tensor/captured_step.h"
+#include "tests/gpu/gpu_ranks.h"
+#include "tests/gpu/tiny_resnet.h"
+
+namespace coppice::test {
+namespace {
+
+using dist::CollectivesKind;
+using dist::ProcessGroup;
+using ::testing::Each;
+
+struct Job {
+  CollectivesKind collectives;
+  int ranks;
+};
+
+class GpuCollectives : public ::testing::TestWithParam<Job> {
+ protected:
+  static void run(const std::function<void(ProcessGroup&)>& body) {
+    run_on_gpus(GetParam().ranks, body, {.collectives = GetParam().collectives});
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, GpuCollectives,
+                         ::testing::Values(Job{CollectivesKind::kNative, 2},
+                                           Job{CollectivesKind::kNative, 3},
+                                           Job{CollectivesKind::kRing, 2},
+                                           Job{CollectivesKind::kRing, 3}),
+                         [](const auto& job) {
+                           const bool is_ring = job.param.collectives == CollectivesKind::kRing;
+                           return concat_text(is_ring ? "Ring" : "Native", job.param.ranks);
+                         });
+
+std::vector<double> ramp(int64_t count, int factor) {
+  std::vector<double> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<double>((i % 7 + 1) * factor);
+  return values;
+}
+
+Tensor own_ramp(ProcessGroup& group, int64_t count, DType dtype) {
+  return Tensor::from(group.runtime(), {count}, ramp(count, group.rank() + 1)).to(dtype);
+}
+
+int sum_of_factors(const ProcessGroup& group) { return group.size() * (group.size() + 1) / 2; }
+
+void check_collectives(ProcessGroup& group, int64_t count, DType dtype) {
+  SCOPED_TRACE(concat_text(count, " of ", dtype));
+  const Tensor gathered = group.all_gather(own_ramp(group, count, dtype));
+  for (int from = 0; from < group.size(); ++from) {
+    EXPECT_TRUE(gathered.select(0, from).to_vector<double>() == ramp(count, from + 1));
+  }
+  const Tensor copy = own_ramp(group, count, dtype);
+  group.broadcast(copy, 1);
+  EXPECT_TRUE(copy.to_vector<double>() == ramp(count, 2));
+  if (dtype == DType::kUInt8) return;
+
+  const Tensor sum = own_ramp(group, count, dtype);
+  group.all_reduce(sum);
+  EXPECT_TRUE(sum.to_vector<double>() == ramp(count, sum_of_factors(group)));
+  // Row r is rank r's ramp on every rank.
+  EXPECT_TRUE(group.reduce_scatter(gathered).to_vector<double>() ==
+              ramp(count, (group.rank() + 1) * group.size()));
+}
+
+TEST_P(GpuCollectives, AreExactInEveryDtypeAndSize) {
+  run([](ProcessGroup& group) {
+    for (const DType dtype :
+         {DType::kUInt8, DType::kInt64, DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+      for (const int64_t count : {0, 1, 101}) check_collectives(group, count, dtype);
+    }
+    group.barrier();
+    EXPECT_EQ(group.all_gather_text("names", std::to_string(group.rank()))[1], "1");
+    // More than one of the ring's segments for each rank.
+    if (group.size() == 2) check_collectives(group, 140001, DType::kFloat64);
+  });
+}
+
+TEST_P(GpuCollectives, UseTheChosenAlgorithm) {
+  run([](ProcessGroup& group) {
+    const int64_t before = stand_in::ReadCounters().nccl_operations;
+    group.all_reduce(own_ramp(group, 12, DType::kFloat32));
+    // Each of the ring's 2 (N - 1) rounds is a send and a receive.
+    EXPECT_EQ(stand_in::ReadCounters().nccl_operations - before,
+              GetParam().collectives == CollectivesKind::kRing ? 4 * (group.size() - 1) : 1);
+  });
+}
+
+// bf16 holds 256 and 258, but rounds 257 back to 256.
+TEST_P(GpuCollectives, SumBf16InFp32) {
+  run([](ProcessGroup& group) {
+    for (int large = 0; large < group.size(); ++large) {
+      const double small = 2.0 / (group.size() - 1);
+      const Tensor values = Tensor::full(group.runtime(), {6}, group.rank() == large ? 256 : small,
+                                         {.dtype = DType::kBFloat16});
+      group.all_reduce(values);
+      EXPECT_THAT(values.to_vector<float>(), Each(258));
+    }
+  });
+}
+
+TEST_P(GpuCollectives, ReplayWithNewValuesBetweenEagerOnes) {
+  run([](ProcessGroup& group) {
+    const Tensor input = Tensor::zeros(group.runtime(), {5}, {.dtype = DType::kBFloat16});
+    const Tensor output = Tensor::zeros(group.runtime(), {5});
+    CapturedStep step(group.runtime(), [&] {
+      const Tensor sum = input.clone();
+      group.all_reduce(sum);
+      output.copy_from(sum);
+    });
+    for (int round = 1; round <= 3; ++round) {
+      input.fill(round * (group.rank() + 1));
+      step.replay();
+      group.all_reduce(output);
+      EXPECT_THAT(output.to_vector<float>(), Each(round * sum_of_factors(group) * group.size()));
+    }
+  });
+}
+
+void check_steady_steps(ProcessGroup& group, bool capture) {
+  constexpr nn::ModelSpec kSpec{.channels = 1, .height = 4, .width = 4, .classes = 4};
+  Runtime& runtime = group.runtime();
+  const app::Options options{.batch_size = 8, .precision = "bf16", .capture = capture};
+  app::Console console(-1);
+  const app::Rank rank{options, runtime, group, console};
+  auto model = tiny_resnet(kSpec);
+  model->initialize(runtime, 1);
+  app::Learner learner(rank, std::move(model), kSpec);
+  nn::prune_by_magnitude(learner.model(), 0.5);
+  const app::Shard shard{
+      random_tensor(runtime, {4, 1, 4, 4}, group.rank(), {.layout = Layout::kChannelsLast}),
+      Tensor::from(runtime, {4}, std::vector<int64_t>{0, 1, 2, 3}), 8};
+  for (int step = 0; step < 2; ++step) learner.step(shard, 0.05, RandomKey(step), 0);
+  const double first_loss = learner.collect_scores().loss();
+
+  const stand_in::Counters before = stand_in::ReadCounters();
+  for (int step = 2; step < 5; ++step) learner.step(shard, 0.1 / step, RandomKey(step), 0);
+  const stand_in::Counters after = stand_in::ReadCounters();
+  EXPECT_EQ(after.host_synchronizations, before.host_synchronizations);
+  EXPECT_EQ(after.polled_waits, before.polled_waits);
+  EXPECT_EQ(after.device_allocations, before.device_allocations);
+  EXPECT_EQ(after.pinned_allocations, before.pinned_allocations);
+  EXPECT_EQ(after.graph_launches - before.graph_launches, capture ? 3 : 0);
+  EXPECT_EQ(after.nccl_operations == before.nccl_operations, capture);
+
+  EXPECT_LT(learner.collect_scores().loss(), first_loss);
+  EXPECT_GT(stand_in::ReadCounters().polled_waits, after.polled_waits) << "waits go uncounted";
+}
+
+TEST(SteadyGpuStep, NeitherWaitsNorAllocatesWhenEager) {
+  run_on_gpus(2, [](ProcessGroup& group) { check_steady_steps(group, false); });
+}
+
+TEST(SteadyGpuStep, NeitherWaitsNorAllocatesWhenReplayed) {
+  run_on_gpus(2, [](ProcessGroup& group) { check_steady_steps(group, true); });
+}
+
+}  // namespace
+}  // namespace coppice::test

@@ -1,0 +1,186 @@
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/split.h"
+#include "tensor/reference/reference.h"
+#include "tensor/safetensors.h"
+#include "tests/apps/program.h"
+
+namespace coppice::test {
+namespace {
+
+using nlohmann::json;
+using ::testing::Not;
+
+// A rank that leaves anything in its ledger or in the stand-in, or that breaks one of the
+// stand-in's rules, does not exit with 0.
+class GpuCommand : public ProgramTest {
+ protected:
+  GpuCommand() : ProgramTest("tests/gpu/coppice_on_stand_in") {}
+
+  Outcome run_with(const std::string& variables, const std::string& arguments) const {
+    return shell(variables + " \"$COPPICE\" " + arguments);
+  }
+
+  std::vector<json> metrics(const std::string& run, const std::string& kind) const {
+    std::vector<json> lines;
+    for (const std::string& text : split(content(run + "/metrics.jsonl"), '\n')) {
+      if (!text.empty() && json::parse(text)["kind"] == kind) lines.push_back(json::parse(text));
+    }
+    return lines;
+  }
+
+  // The distance between two files' weights, over the length of the first's.
+  double distance(const std::string& first, const std::string& second) const {
+    Runtime runtime(reference_device());
+    const NamedTensors others = load_safetensors(runtime, path(second));
+    double squared_gap = 0;
+    double squared_length = 0;
+    for (const auto& [name, tensor] : load_safetensors(runtime, path(first))) {
+      if (tensor.rank() < 2) continue;
+      const std::vector<double> ours = tensor.to_vector<double>();
+      const std::vector<double> theirs = others.at(name).to_vector<double>();
+      for (size_t i = 0; i < ours.size(); ++i) {
+        squared_gap += std::pow(ours[i] - theirs[i], 2);
+        squared_length += std::pow(ours[i], 2);
+      }
+    }
+    return std::sqrt(squared_gap / squared_length);
+  }
+};
+
+// 61 images make seven batches of 8 and one of 5, which two ranks share as 3 and 2.
+constexpr char kJob[] = "prune --levels 2 --epochs 1 --lr 0.05 --rewind-step 1 --threads 1 ";
+
+std::string weights_of(const std::string& run, int level) {
+  return concat_text(run, "/levels/0", level, "/model.safetensors");
+}
+
+TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
+  succeed(kJob + std::string("--devices cpu --out cpu"));
+  succeed(kJob + std::string("--devices 0,1 --capture --out gpu"));
+  for (int level = 0; level < 3; ++level) {  // The distances are about 1e-7.
+    EXPECT_LT(distance(weights_of("cpu", level), weights_of("gpu", level)), 1e-5) << level;
+    EXPECT_NEAR(std::stod(levels("gpu")[level].at("eval_loss")),
+                std::stod(levels("cpu")[level].at("eval_loss")), 1e-4);
+  }
+}
+
+TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
+  const std::string job = kJob + std::string("--precision bf16 ");
+  succeed(kJob + std::string("--devices cpu --out unrounded"));
+  succeed(job + "--devices cpu --out cpu");
+  succeed(job + "--devices 0,1 --capture --out native");
+  succeed(job + "--devices 0,1 --collectives ring --out eager");
+  const Outcome ring = run_with("CUDA_STAND_IN_SCHEDULE=run-ahead",
+                                job + "--devices 0,1 --collectives ring --capture --out ring");
+  ASSERT_EQ(ring.status, 0) << ring.output;
+
+  ASSERT_EQ(checksums("ring").size(), 3);
+  EXPECT_EQ(checksums("ring"), checksums("eager"));
+  for (const std::string run : {"native", "ring"}) {
+    for (int level = 0; level < 3; ++level) {
+      SCOPED_TRACE(concat_text(run, ", level ", level));
+      EXPECT_EQ(levels(run).at(level).at("remaining_weights"),
+                levels("cpu").at(level).at("remaining_weights"));
+      // Rounding decides which weights near the threshold are pruned, so its effect grows with each
+      // level. The measure of it is how far bf16 moves the CPU's own run. Two runs that each stray
+      // so far can be twice that apart.
+      const double rounding = distance(weights_of("cpu", level), weights_of("unrounded", level));
+      EXPECT_LT(distance(weights_of("cpu", level), weights_of(run, level)), 2 * rounding);
+      EXPECT_EQ(metrics(run, "ledger").at(level)["at_baseline"], true);
+    }
+    const json end = metrics(run, "end").at(0);
+    EXPECT_GT(end["replays"].get<double>(), 0.9 * end["steps"].get<double>());
+  }
+
+  const json manifest = json::parse(content("native/manifest.json"));
+  EXPECT_THAT(manifest["machine"].value("gpu_1", ""), HasSubstr("stand-in (no GPU), sm_80"));
+  for (const char* library : {"cuda_runtime", "cublas", "cudnn", "nccl"}) {
+    EXPECT_THAT(manifest["libraries"].value(library, ""), HasSubstr(".")) << library;
+  }
+  EXPECT_THAT(content("cpu/manifest.json"), Not(HasSubstr("cudnn")));
+  EXPECT_THAT(succeed("eval --devices all --weights native/levels/02/model.safetensors"),
+              HasSubstr("on 19 images"));
+}
+
+struct Refusal {
+  std::string variables;
+  std::string flags;
+  std::string message;
+};
+
+TEST_F(GpuCommand, EveryCommandRefusesUnfitDevicesOnceAndMakesNothing) {
+  const std::vector<Refusal> refusals = {
+      {"CUDA_STAND_IN_DRIVER=0", "--devices all", "No NVIDIA driver is installed"},
+      {"CUDA_STAND_IN_DRIVER=12080", "--devices 0,1", "driver is too old: it supports CUDA 12.8"},
+      {"CUDA_VISIBLE_DEVICES=", "--devices all", "finds no GPU"},
+      {"", "--devices 0,2", "there is no GPU 2: 2 are visible"},
+      {"CUDA_VISIBLE_DEVICES=1", "--devices 0,1", "there is no GPU 1: 1 is visible"},
+      {"CUDA_STAND_IN_CAPABILITY=75", "--devices all --precision bf16", "needs a card of sm_80"},
+      {"CUDA_STAND_IN_CAPABILITY=70", "--devices all", "needs sm_75 or later"},
+      {"", "--devices 1,1", "two ranks cannot share a GPU"},
+      {"", "--devices 0 --ranks 2", "two ranks cannot share a GPU"},
+      {"", "--devices cuda:0", "give cpu, all, or GPU numbers"},
+      {"", "--devices 0,", "give cpu, all, or GPU numbers"},
+  };
+  for (const Refusal& refusal : refusals) {
+    for (const std::string command :
+         {"prune", "train", "eval --weights none", "bench step", "doctor"}) {
+      const Outcome outcome = run_with(refusal.variables, command + ' ' + refusal.flags);
+      EXPECT_EQ(outcome.status, 2) << command << '\n' << outcome.output;
+      EXPECT_EQ(occurrences(outcome.output, refusal.message), 1) << outcome.output;
+      EXPECT_EQ(occurrences(outcome.output, "nvidia driver"), command == "doctor" ? 1 : 0);
+    }
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(path(".")));
+}
+
+TEST_F(GpuCommand, ABuildWithoutCudaSaysSo) {
+  const Outcome outcome =
+      shell(std::filesystem::absolute("apps/coppice").string() + " prune --devices 0,1");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_EQ(occurrences(outcome.output, "built without --config=cuda"), 1) << outcome.output;
+  EXPECT_TRUE(std::filesystem::is_empty(path(".")));
+}
+
+TEST_F(GpuCommand, DevicesCountTheVisibleOnesOrRepeatTheVariable) {
+  const auto job_with = [&](const std::string& devices) {
+    const Outcome outcome = run_with("CUDA_STAND_IN_DEVICES=4 CUDA_VISIBLE_DEVICES=3,2",
+                                     "bench step --image-size 4 --steps 1 --warmup 0 " + devices);
+    EXPECT_EQ(outcome.status, 0) << outcome.output;
+    return outcome.output;
+  };
+  EXPECT_THAT(job_with("--devices 3,2"), HasSubstr("2 ranks on GPU 0"));
+  EXPECT_THAT(job_with("--devices 1"), HasSubstr("1 rank on GPU 1"));
+  EXPECT_THAT(job_with("--devices all --ranks 1 --time-convolutions"),
+              HasSubstr("1 rank on GPU 0"));
+}
+
+TEST_F(GpuCommand, Tf32ReachesTheDevice) {
+  const std::string job = "train --devices 0 --epochs 1 --train-limit 8 --eval-limit 1 ";
+  succeed(job + "--out exact");
+  succeed(job + "--out rounded --tf32");
+  EXPECT_NE(checksums("exact"), checksums("rounded"));
+}
+
+TEST_F(GpuCommand, ANetworkFaultEndsTheJobWithItsCause) {
+  const Outcome outcome =
+      run_with("CUDA_STAND_IN_NCCL_FAILS_AFTER=45", "prune --devices 0,1 --capture");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.output,
+              AllOf(HasSubstr("injected failure"), HasSubstr("in or before collective"),
+                    Not(HasSubstr("CUDA stand-in: "))));
+}
+
+TEST_F(GpuCommand, DoctorPassesOnTwoGpus) {
+  const std::string output = succeed("doctor --devices 0,1");
+  EXPECT_EQ(occurrences(output, "\n  ok  "), 4) << output;
+  for (const char* fact : {"gpu 1 ", "nvidia driver", "cudnn", "nccl", "memory limit"}) {
+    EXPECT_THAT(output, HasSubstr(fact));
+  }
+}
+
+}  // namespace
+}  // namespace coppice::test
