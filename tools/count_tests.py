@@ -12,6 +12,8 @@ from typing import Any
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
+SKIPPED_STATUS = 77
+
 
 def outcome_of(case: ElementTree.Element) -> str:
     if case.find("failure") is not None or case.find("error") is not None:
@@ -63,6 +65,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", type=Path, help="written by Bazel's --build_event_json_file")
     parser.add_argument("--bazel-status", type=int, default=0)
+    parser.add_argument("--cuda-status", type=int, default=0, help="that of tools/gpu-build-check")
     parser.add_argument("--failed-linters", type=int, default=0)
     arguments = parser.parse_args()
 
@@ -72,6 +75,8 @@ def main() -> int:
     if not counts["failed"] and (arguments.bazel_status != 0 or not counts["passed"]):
         counts["failed"] = 1
     counts["failed"] += arguments.failed_linters
+    if arguments.cuda_status != 0:
+        counts["skipped" if arguments.cuda_status == SKIPPED_STATUS else "failed"] += 1
 
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
     print(f"{counts['passed']} passed, {counts['failed']} failed{skipped}")
