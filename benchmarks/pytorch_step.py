@@ -55,35 +55,75 @@ def make_sgd(model: nn.Module, kind: str) -> torch.optim.SGD:
     )
 
 
-def time_calls(call: Callable[[], object], warmup: int, count: int) -> list[float]:
+def time_calls(
+    call: Callable[[], object], warmup: int, count: int, device: torch.device
+) -> list[float]:
     seconds = []
     for _ in range(warmup + count):
         start = time.perf_counter()
         call()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
     return seconds[warmup:]
 
 
-def fastest_sgd(model: nn.Module) -> str:
+def fastest_sgd(model: nn.Module, device: torch.device) -> str:
     for parameter in model.parameters():
         parameter.grad = torch.randn_like(parameter)
-    return min(
-        SGD_KINDS, key=lambda kind: statistics.median(time_calls(make_sgd(model, kind).step, 2, 7))
-    )
+
+    def seconds(kind: str) -> float:
+        return statistics.median(time_calls(make_sgd(model, kind).step, 2, 7, device))
+
+    return min(SGD_KINDS, key=seconds)
 
 
-def time_training(model: nn.Module, classes: int, arguments: argparse.Namespace) -> list[float]:
+def captured(step: Callable[[], None]) -> Callable[[], object]:
+    """The whole step as one CUDA graph. PyTorch asks for a warm-up on a side stream first."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    replay: Callable[[], object] = graph.replay
+    return replay
+
+
+def time_training(
+    model: nn.Module, classes: int, device: torch.device, arguments: argparse.Namespace
+) -> list[float]:
     side = arguments.image_size
-    images = torch.randn(arguments.batch_size, side, side, 3).permute(0, 3, 1, 2)
-    labels = torch.randint(classes, (arguments.batch_size,))
+    images = torch.randn(arguments.batch_size, side, side, 3, device=device).permute(0, 3, 1, 2)
+    labels = torch.randint(classes, (arguments.batch_size,), device=device)
     optimizer = make_sgd(model, arguments.sgd)
+    if arguments.mode.startswith("compile"):
+        model = torch.compile(model, mode="reduce-overhead" if "graphs" in arguments.mode else None)
+    is_bf16 = arguments.precision == "bf16"
 
     def step() -> None:
         optimizer.zero_grad(set_to_none=True)
-        nn.functional.cross_entropy(model(images), labels).backward()
+        # A graph cannot capture autocast's cache, and each weight is used only once anyway.
+        with torch.autocast(device.type, torch.bfloat16, enabled=is_bf16, cache_enabled=False):
+            loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
         optimizer.step()
 
-    return time_calls(step, arguments.warmup, arguments.steps)
+    call = captured(step) if arguments.mode == "graphs" else step
+    return time_calls(call, arguments.warmup, arguments.steps, device)
+
+
+def open_device(devices: str) -> torch.device:
+    if devices == "cpu":
+        return torch.device("cpu")
+    device = torch.device("cuda", int(devices))
+    torch.cuda.set_device(device)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # Coppice's default.
+    return device
 
 
 def main() -> None:
@@ -93,22 +133,30 @@ def main() -> None:
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--sgd", choices=list(SGD_KINDS), default="fused")
     parser.add_argument("--choose-sgd", action="store_true", help="only name the fastest --sgd")
+    parser.add_argument("--devices", default="cpu", help="cpu, or one GPU's number")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument(
+        "--mode", choices=["eager", "compile", "graphs", "compile+graphs"], default="eager"
+    )
     arguments = parser.parse_args()
 
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
     classes = 10 if arguments.model == "resnet20" else 1000
-    model = make_model(arguments.model, classes).to(memory_format=torch.channels_last)
+    device = open_device(arguments.devices)
+    model = make_model(arguments.model, classes).to(device, memory_format=torch.channels_last)
     if arguments.choose_sgd:
-        print(json.dumps({"sgd": fastest_sgd(model)}))
+        print(json.dumps({"sgd": fastest_sgd(model, device)}))
         return
-    seconds = time_training(model, classes, arguments)
+    seconds = time_training(model, classes, device, arguments)
     report = {
         "images_per_second": arguments.batch_size / statistics.median(seconds),
         "step_seconds": seconds,
         "version": torch.__version__,
         "sgd": arguments.sgd,
     }
+    if device.type == "cuda":
+        report["reserved_bytes"] = torch.cuda.max_memory_reserved()
     print(json.dumps(report))
 
 
