@@ -88,3 +88,13 @@ cuda_objects = rule(
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
     },
 )
+
+def _link_only(ctx):
+    merged = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps])
+    return [CcInfo(linking_context = merged.linking_context)]
+
+link_only = rule(
+    doc = "Links deps, but hides their include paths, so --config=cuda recompiles nothing above.",
+    implementation = _link_only,
+    attrs = {"deps": attr.label_list(providers = [CcInfo])},
+)

@@ -1,3 +1,4 @@
+load("//tools:cuda.bzl", "link_only")
 load("//tools:defs.bzl", "coppice_library")
 
 package(default_visibility = [
@@ -61,11 +62,22 @@ coppice_library(
     ],
 )
 
+NCCL_DEPS = [
+    ":control_channel",
+    ":transport",
+    "//tensor",
+]
+
 # make_nccl_transport(): NCCL under --config=cuda, and otherwise a refusal.
 coppice_library(
     name = "nccl",
     hdrs = ["nccl_transport.h"],
     visibility = ["//:dist_and_above"],
+    deps = NCCL_DEPS + [":nccl_implementation"],
+)
+
+link_only(
+    name = "nccl_implementation",
     deps = select({
         "//tools:with_cuda": [
             ":nccl_transport",
@@ -74,12 +86,6 @@ coppice_library(
         "//conditions:default": [":without_nccl"],
     }),
 )
-
-NCCL_DEPS = [
-    ":control_channel",
-    ":transport",
-    "//tensor",
-]
 
 coppice_library(
     name = "without_nccl",

@@ -1,4 +1,4 @@
-load("//tools:cuda.bzl", "cuda_objects", "only_with_cuda")
+load("//tools:cuda.bzl", "cuda_objects", "link_only", "only_with_cuda")
 load("//tools:defs.bzl", "coppice_library")
 
 # The tests link the same host code, and the same kernel sources, to a stand-in for CUDA.
@@ -9,6 +9,14 @@ coppice_library(
     name = "cuda",
     hdrs = ["cuda_device.h"],
     visibility = ["//:tensor_and_above"],
+    deps = [
+        ":api",
+        ":implementation",
+    ],
+)
+
+link_only(
+    name = "implementation",
     deps = select({
         "//tools:with_cuda": [
             ":device",
