@@ -25,7 +25,7 @@ std::unique_ptr<nn::Module> build_model(const nn::ModelSpec& spec) {
 struct Extensions {
   // By the name that --model takes.
   std::map<std::string, ModelFactory> models = {};
-  // By the name that --data takes in place of a folder.
+  // By the name that --data takes in place of a folder. `train`, `test` and `classes` are needed.
   std::map<std::string, std::function<data::ImageSplits()>> datasets = {};
   // Flags of `prune`, such as "--lr=0.05", that replace the defaults of every command that has
   // them.

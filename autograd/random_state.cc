@@ -7,7 +7,7 @@ void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
   // The key is mixed first, or small seeds would differ only in the bits that are dropped.
   position(runtime).select(0, 0).fill(static_cast<double>(key.with("ops").bits() >> 11));
   position_.select(0, 1).fill(static_cast<double>(first_sample));
-  draws_ = 0;
+  restart_draws();
 }
 
 const Tensor& RandomState::position(Runtime& runtime) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <string_view>
 
 #include "tensor/random.h"
@@ -19,14 +21,16 @@ class RandomState {
   // int64 [2], for kernel::Dropout. It is on the device, so that a replayed step sees a new seek().
   const Tensor& position(Runtime& runtime);
 
-  // Differs by layer, and for each use since the last seek().
-  uint64_t next_key(std::string_view layer) { return RandomKey(draws_++).with(layer).bits(); }
+  // Differs by layer, and for each use of that layer since the last seek().
+  uint64_t next_key(std::string_view layer) {
+    return RandomKey(draws_[std::string(layer)]++).with(layer).bits();
+  }
   // For running the same pass again, with the same numbers.
-  void restart_draws() { draws_ = 0; }
+  void restart_draws() { draws_.clear(); }
 
  private:
   Tensor position_;
-  uint64_t draws_ = 0;
+  std::map<std::string, uint64_t> draws_;
 };
 
 }  // namespace coppice

@@ -5,6 +5,15 @@
 #include "base/error.h"
 
 namespace coppice {
+namespace {
+
+Leaf& leaf_of(const Variable& variable) {
+  auto* leaf = dynamic_cast<Leaf*>(variable.node().get());
+  if (leaf == nullptr) fail("grad: only a leaf keeps its gradient. Use on_gradient() for others.");
+  return *leaf;
+}
+
+}  // namespace
 
 Variable Variable::leaf(Tensor value) {
   if (!is_floating(value.dtype())) fail("leaf: a ", value.dtype(), " tensor has no gradient");
@@ -12,11 +21,9 @@ Variable Variable::leaf(Tensor value) {
   return {std::move(value), std::move(node)};
 }
 
-Tensor Variable::grad() const {
-  const auto* leaf = dynamic_cast<const Leaf*>(node_.get());
-  if (leaf == nullptr) fail("grad: only a leaf keeps its gradient. Use on_gradient() for others.");
-  return leaf->grad();
-}
+Tensor Variable::grad() const { return leaf_of(*this).grad(); }
+
+void Variable::zero_grad() const { leaf_of(*this).has_grad = false; }
 
 void Variable::backward(const Tensor& seed) const {
   if (!requires_grad()) {

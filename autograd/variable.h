@@ -33,8 +33,10 @@ class Variable {
 
   bool requires_grad() const { return node_ != nullptr; }
   Variable detach() const { return value_; }
-  // A leaf's gradient; undefined until backward() reaches it.
+  // A leaf's gradient; undefined until backward() reaches it. Later passes write to the same
+  // memory, so clone() it to keep it.
   Tensor grad() const;
+  void zero_grad() const;
 
   // Adds this variable's gradient to every leaf that it depends on, and frees the record on the
   // way, so a second call is an error. `seed` may be left out if there is one element.

@@ -36,3 +36,8 @@ coppice_library(
     name = "split",
     hdrs = ["split.h"],
 )
+
+coppice_library(
+    name = "range",
+    hdrs = ["range.h"],
+)

@@ -33,6 +33,7 @@ coppice_library(
     ],
     deps = [
         ":dataset",
+        "//base:range",
         "//tensor",
     ],
 )

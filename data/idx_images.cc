@@ -102,8 +102,11 @@ ImageSplits make_idx_splits(IdxSplit train, IdxSplit test) {
     refuse_input(test.images.name, ": has shape ", test.images.shape, ", and ", train.images.name,
                  " has ", train.images.shape, ". Training and test images must be the same size.");
   }
-  splits.classes = 1 + std::max(std::ranges::max(bytes_of(train.labels)),
-                                std::ranges::max(bytes_of(test.labels)));
+  splits.classes = 1 + std::ranges::max(bytes_of(train.labels));
+  if (const int64_t label = std::ranges::max(bytes_of(test.labels)); label >= splits.classes) {
+    refuse_input(test.labels.name, ": has the label ", label, ", and those of ", train.labels.name,
+                 " end at ", splits.classes - 1, ". Check that the two belong to one data set.");
+  }
   measure_channels(train.images, splits);
   splits.checksum = sha256(fingerprint(train) + fingerprint(test));
   splits.train = std::make_shared<IdxImages>(std::move(train));

@@ -7,17 +7,6 @@
 #include "base/error.h"
 
 namespace coppice::data {
-namespace {
-
-// The earlier parts take one more each, when `whole` does not divide evenly.
-Range even_part(Range whole, int64_t part, int64_t parts) {
-  const int64_t least = whole.size() / parts;
-  const int64_t surplus = whole.size() % parts;
-  const int64_t begin = whole.begin + part * least + std::min(part, surplus);
-  return {begin, begin + least + (part < surplus ? 1 : 0)};
-}
-
-}  // namespace
 
 Sampler::Sampler(int64_t sample_count, const Batching& batching)
     : batch_size_(batching.batch_size),
@@ -30,7 +19,7 @@ Sampler::Sampler(int64_t sample_count, const Batching& batching)
   if (shard_count_ < batching.ranks) {
     fail("Sampler: ", batching.ranks, " ranks need at least as many shards, not ", shard_count_);
   }
-  own_shards_ = even_part({0, shard_count_}, batching.rank, batching.ranks);
+  own_shards_ = Range{0, shard_count_}.part(batching.rank, batching.ranks);
   order_.resize(sample_count);
   start({});
 }
@@ -59,7 +48,7 @@ Range Sampler::step_places(int64_t step) const {
 }
 
 Range Sampler::shard_places(int64_t step, int64_t shard) const {
-  return even_part(step_places(step), shard, shard_count_);
+  return step_places(step).part(shard, shard_count_);
 }
 
 Range Sampler::own_places(int64_t step) const {

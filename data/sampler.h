@@ -3,18 +3,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/range.h"
 #include "tensor/random.h"
 
 namespace coppice::data {
-
-// From `begin` up to, but not including, `end`.
-struct Range {
-  int64_t size() const { return end - begin; }
-  bool operator==(const Range&) const = default;
-
-  int64_t begin = 0;
-  int64_t end = 0;
-};
 
 // How an epoch is cut into steps, a step into shards, and the shards among the ranks.
 struct Batching {

@@ -14,6 +14,7 @@ coppice_library(
     ],
     visibility = ["//tests/dist:__pkg__"],
     deps = [
+        "//base:range",
         "//dist/transport",
         "//tensor",
     ],

@@ -48,6 +48,7 @@ void DataParallel::backward(const Variable& loss, double share) {
   if (loss.is_defined() && loss.shape().count() != 1) {
     fail("DataParallel::backward: the loss has shape ", loss.shape(), ". Pass its mean.");
   }
+  largest_share_ = std::max(largest_share_.value_or(0), share);
   state_ = State::kInBackward;
   try {
     run_backward(loss, share);
@@ -99,7 +100,7 @@ void DataParallel::start_full_buckets() {
 
 void DataParallel::sync_buffers() {
   require_idle("sync_buffers");
-  average_buffers(model_, group_);
+  average_buffers(model_, group_, group_.rank() == 0 || largest_share_ != 0);
 }
 
 void DataParallel::close() {

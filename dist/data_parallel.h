@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "dist/gradient_bucket.h"
@@ -45,7 +46,8 @@ class DataParallel {
   void backward(const Variable& loss) { backward(loss, 1.0 / group_.size()); }
 
   // Each rank's norm statistics follow its own samples, so call this before evaluating or saving.
-  // Floating buffers become their mean over the ranks, and the others take rank 0's values.
+  // Floating buffers become their mean over the ranks, and the others take rank 0's values. A
+  // rank whose shards have all been empty has no statistics, and is left out of the mean.
   void sync_buffers();
 
   int bucket_count() const { return static_cast<int>(buckets_.size()); }
@@ -64,6 +66,7 @@ class DataParallel {
   nn::Module& model_;
   ProcessGroup& group_;
   State state_ = State::kIdle;
+  std::optional<double> largest_share_;  // Over all passes so far.
   std::vector<GradientBucket> buckets_;
   std::vector<Hook> hooks_;
   std::vector<size_t> awaited_;  // For each bucket, the gradients that this pass has yet to give.

@@ -43,7 +43,7 @@ void replicate(const nn::Module& model, ProcessGroup& group) {
   for (const auto& [name, tensor] : model.state_dict()) group.broadcast(tensor);
 }
 
-void average_buffers(const nn::Module& model, ProcessGroup& group) {
+void average_buffers(const nn::Module& model, ProcessGroup& group, bool this_rank_counts) {
   if (group.size() == 1) return;
   std::vector<Tensor> statistics;
   std::vector<Tensor> counters;
@@ -51,9 +51,11 @@ void average_buffers(const nn::Module& model, ProcessGroup& group) {
     (is_floating(buffer.dtype()) ? statistics : counters).push_back(buffer);
   }
   // In fp64 the mean of equal fp32 values is exact, so averaging again changes no bit.
-  change_together(statistics, DType::kFloat64, [&group](const Tensor& all) {
+  statistics.push_back(Tensor::full(group.runtime(), {}, 1));  // Sums to the ranks that count.
+  change_together(statistics, DType::kFloat64, [&](const Tensor& all) {
+    if (!this_rank_counts) all.fill(0);
     group.all_reduce(all);
-    const Tensor ranks = Tensor::full(all.runtime(), {}, group.size(), {.dtype = all.dtype()});
+    const Tensor ranks = all.select(0, -1).clone();
     all.runtime().launch(kernel::Binary{
         .op = kernel::BinaryOp::kDivide, .a = all, .b = ranks.expand(all.shape()), .output = all});
   });

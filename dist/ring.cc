@@ -5,7 +5,7 @@ namespace {
 
 View part_of(const View& data, const Range& range) {
   return {
-      data.as<std::byte>() + range.begin * size_of(data.dtype), data.dtype, {range.count()}, {1}};
+      data.as<std::byte>() + range.begin * size_of(data.dtype), data.dtype, {range.size()}, {1}};
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ void Ring::reduce_scatter(const View& data) {
   const View scratch{View(scratch_).data, data.dtype};
   const int64_t segment = kSegmentBytes / size_of(data.dtype);
   for (const RingStep& step : plan_reduce_scatter(data.count(), rank_, size_, segment)) {
-    const View theirs = part_of(scratch, {0, step.receive.count()});
+    const View theirs = part_of(scratch, {0, step.receive.size()});
     const View ours = part_of(data, step.receive);
     pass_on(part_of(data, step.send), theirs);
     stream_.launch(

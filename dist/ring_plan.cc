@@ -7,9 +7,7 @@ namespace {
 
 // `index` wraps round the ring.
 Range chunk_of(int64_t count, int size, int index) {
-  const int64_t chunk = (index % size + size) % size;
-  const auto start = [&](int64_t i) { return i * (count / size) + std::min(i, count % size); };
-  return {start(chunk), start(chunk + 1)};
+  return Range{0, count}.part((index % size + size) % size, size);
 }
 
 // Up to `length` elements of `whole`, from `offset` on. What lies outside `whole` is cut off.
@@ -21,7 +19,7 @@ Range segment_of(const Range& whole, int64_t offset, int64_t length) {
 }  // namespace
 
 RingPlan plan_reduce_scatter(int64_t count, int rank, int size, int64_t segment) {
-  const int64_t longest_chunk = chunk_of(count, size, 0).count();
+  const int64_t longest_chunk = chunk_of(count, size, 0).size();
   RingPlan plan;
   for (int round = 1; round < size; ++round) {
     const Range send = chunk_of(count, size, rank - round);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/range.h"
+
 // The schedules of the ring collectives: arithmetic only, done before any byte moves.
 //
 // N ranks stand in a circle, and each only ever sends to the next and receives from the one before.
@@ -10,14 +12,6 @@
 // take N - 1 rounds, in which every rank passes on one chunk. An all-reduce is one after the other,
 // so each rank sends 2 (N - 1) / N times the tensor, however many ranks there are.
 namespace coppice::dist {
-
-struct Range {
-  int64_t count() const { return end - begin; }
-  bool operator==(const Range&) const = default;
-
-  int64_t begin = 0;
-  int64_t end = 0;
-};
 
 // The elements that one rank sends and receives at the same time. Either range may be empty.
 struct RingStep {

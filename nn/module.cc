@@ -103,6 +103,10 @@ void Module::load_state_dict(const NamedTensors& state, const std::string& sourc
                  ". Use the model and the data that it was made with.");
   }
   for (const auto& [name, tensor] : own) tensor.copy_from(state.at(name));
+  apply_masks();
+}
+
+void Module::apply_masks() const {
   for (const Parameter& parameter : parameters()) {
     if (parameter.mask().is_defined()) parameter.set_mask(parameter.mask());
   }
@@ -128,6 +132,14 @@ Buffer Module::add_buffer(std::string name, const Shape& shape, double value, DT
   claim(name);
   buffers_.push_back({std::move(name), Buffer(), shape, value, dtype});
   return buffers_.back().buffer;
+}
+
+const std::string& Module::path() const {
+  if (!path_) {
+    fail("a layer is not part of an initialised model, so eval() would not reach it. Register it ",
+         "with add(), and call initialize() on the model.");
+  }
+  return *path_;
 }
 
 void Module::claim(const std::string& name) {

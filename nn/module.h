@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,6 +48,9 @@ class Module {
   // throws an InputError that starts with `source`.
   void load_state_dict(const NamedTensors& state, const std::string& source = "state dict");
 
+  // Zeroes the pruned weights again, after their values or masks were changed in place.
+  void apply_masks() const;
+
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const { return training_; }
@@ -66,8 +70,8 @@ class Module {
   Buffer add_buffer(std::string name, const Shape& shape, double value,
                     DType dtype = DType::kFloat32);
 
-  // The prefix of this module's names, such as "layer1.0.", once it is initialised.
-  const std::string& path() const { return path_; }
+  // The prefix of this module's names, such as "layer1.0.". An Error until it is initialised.
+  const std::string& path() const;
 
  private:
   struct BufferEntry {
@@ -87,7 +91,7 @@ class Module {
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::vector<std::pair<std::string, Parameter>> parameters_;
   std::vector<BufferEntry> buffers_;
-  std::string path_;
+  std::optional<std::string> path_;
   bool training_ = true;
 };
 

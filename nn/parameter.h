@@ -28,7 +28,8 @@ class Parameter {
   // So that a parameter can be passed to any op.
   operator Variable() const;
 
-  // Undefined if backward has not reached this parameter since zero_grad().
+  // Undefined if backward has not reached this parameter since zero_grad(). Later passes write to
+  // the same memory, so clone() it to keep it.
   Tensor grad() const;
   void zero_grad() const;
 

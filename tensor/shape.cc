@@ -21,6 +21,8 @@ int64_t Shape::count() const {
   return product;
 }
 
+int Shape::place_from_end(int axis) const { return resolve_axis("Shape", *this, axis); }
+
 void Shape::insert(int axis, int64_t value) {
   if (rank_ == kMaxRank) {
     fail("shape ", *this, " cannot take another axis: the limit is ", kMaxRank);

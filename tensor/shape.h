@@ -20,8 +20,9 @@ class Shape {
   // The product of the sizes: 1 at rank 0.
   int64_t count() const;
 
-  int64_t operator[](int axis) const { return values_[axis]; }
-  int64_t& operator[](int axis) { return values_[axis]; }
+  // A negative axis counts from the end.
+  int64_t operator[](int axis) const { return values_[place_of(axis)]; }
+  int64_t& operator[](int axis) { return values_[place_of(axis)]; }
   const int64_t* begin() const { return values_.data(); }
   const int64_t* end() const { return values_.data() + rank_; }
 
@@ -32,6 +33,9 @@ class Shape {
   bool operator==(const Shape&) const = default;
 
  private:
+  int place_of(int axis) const { return axis >= 0 && axis < rank_ ? axis : place_from_end(axis); }
+  int place_from_end(int axis) const;
+
   std::array<int64_t, kMaxRank> values_{};
   int rank_ = 0;
 };

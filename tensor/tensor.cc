@@ -101,7 +101,21 @@ Tensor Tensor::operand_for(const char* op, const Tensor& source) const {
   if (broadcast_shapes(op, source.shape_, shape_) != shape_) {
     fail(op, ": shape ", source.shape_, " does not broadcast to ", shape_);
   }
-  return source.expand(shape_);
+  const auto last_offset = [](const Tensor& tensor) {
+    int64_t last = tensor.offset_;
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      last += (tensor.shape_[axis] - 1) * tensor.strides_[axis];
+    }
+    return last;
+  };
+  Tensor operand = source.expand(shape_);
+  // A kernel may write an element before another tile has read it, unless the two views are one.
+  const bool overlaps = source.storage_ == storage_ && source.offset_ <= last_offset(*this) &&
+                        offset_ <= last_offset(source);
+  if (overlaps && (operand.offset_ != offset_ || operand.strides_ != strides_)) {
+    return source.clone().expand(shape_);
+  }
+  return operand;
 }
 
 void Tensor::fill(double value) const {

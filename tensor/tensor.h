@@ -76,7 +76,7 @@ class Tensor {
   // A new tensor of this shape and preferred layout, with no values yet.
   Tensor empty_like(DType dtype, Purpose purpose = Purpose::kActivations) const;
 
-  // Changes in place. A source is broadcast and converted, and must not partly overlap this tensor.
+  // Changes in place. A source is broadcast and converted, and may overlap this tensor.
   void fill(double value) const;
   void copy_from(const Tensor& source) const;
   void add_in_place(const Tensor& source) const;

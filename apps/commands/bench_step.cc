@@ -52,7 +52,7 @@ Measurement measure(const Rank& rank, const Extensions& extensions) {
   const Shard shard = random_shard(rank, spec);
   const auto timed_step = [&] {
     const Stopwatch watch;
-    learner.step(shard, options.lr, RandomKey(options.seed).with(learner.steps()), 0);
+    learner.step(shard, *options.lr, RandomKey(options.seed).with(learner.steps()), 0);
     runtime.synchronize();
     return watch.seconds();
   };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 
 #include "apps/commands/commands.h"
 #include "apps/trainer/catalog.h"
@@ -15,6 +16,8 @@
 
 namespace coppice::app {
 namespace {
+
+constexpr std::string_view kCsvHeading = "sample,label,prediction,confidence";
 
 // Each sample's label, prediction and confidence. A rank fills in its own samples and leaves zeros
 // for the rest, so a sum over the ranks completes the table.
@@ -38,7 +41,7 @@ class Predictions {
     const Tensor table = Tensor::from(group.runtime(), {std::ssize(cells_)}, cells_);
     group.all_reduce(table);
     const std::vector<double> all = table.to_vector<double>();
-    std::string text = "sample,label,prediction,confidence\n";
+    std::string text = concat_text(kCsvHeading, '\n');
     for (size_t at = 0; at < all.size(); at += kColumns) {
       text += concat_text(at / kColumns, ',', std::lround(all[at]), ',', std::lround(all[at + 1]),
                           ',', fixed_point(all[at + 2], 6), '\n');
@@ -61,14 +64,15 @@ void check_predictions_path(const Options& options) {
     refuse_input("--predictions: cannot write the file ", options.predictions,
                  ". Give a file's name in a folder that exists and is writable.");
   }
-  if (fs::equivalent(path, options.weights, error)) {
-    refuse_input("--predictions: ", options.predictions, " holds the weights. Give another name.");
+  std::string first_line;
+  if (std::getline(std::ifstream(path), first_line) && !first_line.starts_with(kCsvHeading)) {
+    refuse_input("--predictions: ", options.predictions,
+                 " holds something other than predictions. Give another name.");
   }
 }
 
 void evaluate_weights(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
-  if (!options.recipe.empty()) rank.console.print("Options from " + options.recipe);
   const auto model = make_model(rank.runtime, options, task.spec, extensions);
   data::Loader loader = make_loader(rank, task.test);
   std::optional<Predictions> predictions;
@@ -93,6 +97,9 @@ int eval_command(const Invocation& invocation, Options options) {
   if (options.weights.empty()) {
     refuse_input(
         "eval: --weights is missing. Give a file such as RUN/levels/00/model.safetensors.");
+  }
+  if (invocation.is_first_process() && !options.recipe.empty()) {
+    Console(STDOUT_FILENO).print("Options from " + options.recipe);
   }
   const Task task(options, invocation.extensions);
   if (invocation.is_first_process()) {

@@ -12,7 +12,8 @@ namespace coppice::app {
 namespace {
 
 void resolve_rewind_step(Options& options, const Task& task) {
-  const int64_t steps = options.epochs * ((task.train->size() - 1) / options.batch_size + 1);
+  const int64_t steps =
+      options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
   if (!options.rewind_step) options.rewind_step = steps / 20;
   if (options.levels > 0 && *options.rewind_step >= steps) {
     refuse_input("--rewind-step: a level has only ", steps, " steps, so there is no step ",
@@ -63,7 +64,13 @@ void introduce(const Rank& rank, const Task& task) {
   const Options& options = rank.options;
   rank.console.print(concat_text(options.model, " on ", task.splits.description, ": ",
                                  with_commas(task.train->size()), " training and ",
-                                 with_commas(task.test->size()), " test images"));
+                                 with_commas(task.test->size()), " test images in ",
+                                 task.spec.classes, " classes"));
+  if (!options.weights.empty()) {
+    const bool has_masks = !RunFolder::masks_beside(options.weights).empty();
+    rank.console.print(
+        concat_text("Starting from ", options.weights, has_masks ? " and its masks" : ""));
+  }
   rank.console.print(describe_job(options, rank.runtime.device().name()));
   rank.console.print("Run folder: " + options.out);
 }
@@ -74,20 +81,27 @@ int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
   std::optional<Task> task(std::in_place, options, extensions);
   resolve_rewind_step(options, *task);
-  if (invocation.is_first_process()) {
-    check_model(options, task->spec, extensions);
-    const RunFolder folder = RunFolder::claim(options.out, spec_of(options.command).name);
-    options.out = folder.path();
-    const Options recorded = with_absolute_paths(options, extensions);
-    folder.describe(recipe_text(recorded), manifest_of(recorded, *task));
-    if (*options.ranks > 1) task.reset();  // A launcher has no more use for the data.
-  }
   const auto train = [&](const Rank& rank) {
     Trainer trainer(rank, *task, make_model(rank.runtime, options, task->spec, extensions));
     introduce(rank, *task);
     trainer.run();
   };
-  return run_on_ranks(invocation, options, train, {"--out=" + options.out});
+  if (!invocation.is_first_process()) return run_on_ranks(invocation, options, train);
+
+  check_model(options, task->spec, extensions);
+  const RunFolder folder = RunFolder::claim(options.out, spec_of(options.command).name);
+  options.out = folder.path();
+  try {
+    const Options recorded = with_absolute_paths(options, extensions);
+    folder.describe(recipe_text(recorded), manifest_of(recorded, *task));
+    if (*options.ranks > 1) task.reset();  // A launcher has no more use for the data.
+    const int status = run_on_ranks(invocation, options, train, {"--out=" + options.out});
+    folder.release_if_unused();
+    return status;
+  } catch (...) {
+    folder.release_if_unused();
+    throw;
+  }
 }
 
 }  // namespace coppice::app

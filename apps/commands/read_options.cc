@@ -9,11 +9,12 @@ namespace coppice::app {
 namespace {
 
 // Only what decides the figures: the run's devices and threads may not exist here.
-std::vector<Setting> settings_of_run(const std::string& recipe) {
+std::vector<Setting> settings_of_run(const std::string& recipe, bool has_other_data) {
   std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
-  std::erase_if(settings, [](const Setting& setting) {
+  std::erase_if(settings, [&](const Setting& setting) {
     const std::string_view name = setting.option->name;
-    return name == "devices" || name == "ranks" || name == "threads";
+    return name == "devices" || name == "ranks" || name == "threads" ||
+           (has_other_data && name == "eval-limit");
   });
   return settings;
 }
@@ -39,9 +40,12 @@ Options read_options(Command command, const std::vector<std::string>& flags,
     apply_settings(read_recipe(given.recipe, command), options);
   } else if (command == Command::kEval) {
     options.recipe = RunFolder::recipe_beside(given.weights);
-    if (!options.recipe.empty()) apply_settings(settings_of_run(options.recipe), options);
+    if (!options.recipe.empty())
+      apply_settings(settings_of_run(options.recipe, !given.data.empty()), options);
   }
+  if (command == Command::kEval) options.weights.clear();  // Those are what a run started from.
   apply_settings(flagged, options);
+  if (!options.lr) options.lr = options.optimizer == "adam" ? 1e-3 : 0.1;
 
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   resolve_devices(options);

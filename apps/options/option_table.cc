@@ -20,13 +20,13 @@ constexpr unsigned kAll = kWithModel | bit(Command::kDoctor);
 constexpr auto kCommands = std::to_array<CommandSpec>({
     {Command::kPrune, "prune", "Train, prune the smallest weights, rewind, and repeat",
      "--levels 10 --ranks 4 --out runs/sweep"},
-    {Command::kTrain, "train", "Train one dense model", "--data fashion-mnist --epochs 3"},
+    {Command::kTrain, "train", "Train one dense model", "--data /usr/share/datasets/fashion-mnist"},
     {Command::kEval, "eval", "Give the loss, top-1 and top-5 of saved weights",
      "--weights runs/sweep/levels/05/model.safetensors"},
     {Command::kBenchStep, "bench step", "Time a training step on random images",
      "--model resnet50 --image-size 224 --batch-size 16"},
     {Command::kDoctor, "doctor", "Check this machine, its kernels, collectives and training",
-     "--devices all"},
+     "--ranks 4 --transport tcp"},
 });
 
 // clang-format off
@@ -56,9 +56,10 @@ constexpr auto kOptions = std::to_array<OptionSpec>({
     {"batch-size-per-rank", "N", &Options::batch_size_per_rank, kWithModel,
      "The same, for each rank", 1, 1e7},
     {"optimizer", "sgd|adam", &Options::optimizer, kWithSteps, "The update rule"},
-    {"lr", "X", &Options::lr, kWithSteps, "The learning rate, which falls to 0 along a cosine"},
+    {"lr", "X", &Options::lr, kWithSteps,
+     "The learning rate, which falls to 0 along a cosine (default: 0.1, or 0.001 for Adam)"},
     {"momentum", "X", &Options::momentum, kWithSteps, "SGD's momentum", 0, 1},
-    {"nesterov", "", &Options::nesterov, kWithSteps, "Use Nesterov's form of momentum"},
+    {"nesterov", "", &Options::nesterov, kWithSteps, "Use Nesterov's form of SGD's momentum"},
     {"weight-decay", "X", &Options::weight_decay, kWithSteps, "The L2 penalty"},
 
     {"levels", "N", &Options::levels, kPrune, "Prunings after the dense level 0", 0, 1000},

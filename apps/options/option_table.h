@@ -38,7 +38,8 @@ struct OptionSpec {
   // "N" or "PATH" for the help; or "a|b", which also lists the only values allowed.
   std::string_view value;
   std::variant<bool Options::*, int64_t Options::*, std::optional<int64_t> Options::*,
-               double Options::*, std::string Options::*, std::vector<double> Options::*>
+               double Options::*, std::optional<double> Options::*, std::string Options::*,
+               std::vector<double> Options::*>
       member;
   unsigned commands;  // A bit for each Command.
   std::string_view help;

@@ -58,7 +58,7 @@ void OptionSpec::set(Options& options, const std::vector<std::string>& words,
         refuse_input(where, ": '", word, "' is not allowed. Give true or false.");
       }
       options.*field = word == "true";
-    } else if constexpr (std::is_same_v<T, double>) {
+    } else if constexpr (std::is_same_v<T, double> || std::is_same_v<T, std::optional<double>>) {
       options.*field = parse_number<double>(*this, word, where);
     } else if constexpr (std::is_same_v<T, std::string>) {
       options.*field = parse_text(*this, word, where);
@@ -77,7 +77,7 @@ void OptionSpec::set(Options& options, const std::vector<std::string>& words,
 OptionValue OptionSpec::get(const Options& options) const {
   const auto read = [&]<class T>(T Options::* field) -> OptionValue {
     const T& stored = options.*field;
-    if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
+    if constexpr (requires { stored.has_value(); }) {
       return stored ? OptionValue(*stored) : OptionValue();
     } else if constexpr (requires { stored.empty(); }) {
       return stored.empty() ? OptionValue() : OptionValue(stored);

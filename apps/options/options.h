@@ -31,7 +31,7 @@ struct Options {
   int64_t batch_size = 128;
   std::optional<int64_t> batch_size_per_rank;
   std::string optimizer = "sgd";
-  double lr = 0.1;
+  std::optional<double> lr;
   double momentum = 0.9;
   bool nesterov = false;
   double weight_decay = 1e-4;

@@ -34,7 +34,8 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
     }
     options.batch_size_per_rank.reset();
   }
-  // A rank count from an earlier source was chosen for that source's devices.
+  // An earlier source chose its ranks for its own devices, and its threads for its own ranks.
+  if (given("ranks") != settings.end()) options.threads.reset();
   if (const auto devices = given("devices");
       devices != settings.end() && devices->words != std::vector{options.devices}) {
     options.ranks.reset();

@@ -71,6 +71,23 @@ std::string RunFolder::recipe_beside(const std::string& weights) {
   return levels.filename() == "levels" && fs::exists(recipe, error) ? recipe.native() : "";
 }
 
+std::string RunFolder::masks_beside(const std::string& weights) {
+  std::error_code error;
+  const fs::path model = fs::canonical(weights, error);
+  const fs::path masks = model.parent_path() / "masks.safetensors";
+  return model.filename() == "model.safetensors" && fs::exists(masks, error) ? masks.native() : "";
+}
+
+void RunFolder::release_if_unused() const {
+  const fs::path folder = path_;
+  std::error_code error;
+  if (fs::exists(folder / "metrics.jsonl", error) || error) return;
+  // Folders go only if they are empty.
+  for (const char* name : {"recipe.toml", "manifest.json", "logs/run.log", "logs", "levels"}) {
+    fs::remove(folder / name, error);
+  }
+}
+
 void RunFolder::describe(const std::string& recipe, const JsonObject& manifest) const {
   replace_file(path_ + "/recipe.toml", recipe);
   replace_file(path_ + "/manifest.json", manifest.indented() + '\n');

@@ -34,8 +34,12 @@ class RunFolder {
   // One that the launcher has claimed.
   explicit RunFolder(std::string path) : path_(std::move(path)) {}
 
-  // The recipe of the run that wrote this levels/NN/model.safetensors, or "" if there is none.
+  // The recipe and the masks that go with a levels/NN/model.safetensors, or "" if there are none.
   static std::string recipe_beside(const std::string& weights);
+  static std::string masks_beside(const std::string& weights);
+
+  // Undoes the claim of a run that failed before it logged a step, so that its name is free again.
+  void release_if_unused() const;
 
   const std::string& path() const { return path_; }
   std::string log_path() const { return path_ + "/logs/run.log"; }

@@ -12,10 +12,8 @@ namespace coppice::app {
 
 std::vector<std::string> model_names(const Extensions& extensions);
 
-// Throws InputError, with the nearest name, if there is no such model.
-ModelFactory find_model(const std::string& name, const Extensions& extensions);
-
-// The model of the options, drawn from their seed or loaded from their weights.
+// The model of the options, drawn from their seed or loaded from their weights. A level's weights
+// bring their masks.
 std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
                                        const nn::ModelSpec& spec, const Extensions& extensions);
 

@@ -14,10 +14,10 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const Options& options, const nn::
   if (options.optimizer == "adam") {
     return std::make_unique<nn::Adam>(
         model.parameters(),
-        nn::AdamOptions{.learning_rate = options.lr, .weight_decay = options.weight_decay});
+        nn::AdamOptions{.learning_rate = *options.lr, .weight_decay = options.weight_decay});
   }
   return std::make_unique<nn::Sgd>(model.parameters(),
-                                   nn::SgdOptions{.learning_rate = options.lr,
+                                   nn::SgdOptions{.learning_rate = *options.lr,
                                                   .momentum = options.momentum,
                                                   .nesterov = options.nesterov,
                                                   .weight_decay = options.weight_decay});

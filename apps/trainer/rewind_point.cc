@@ -13,9 +13,7 @@ void RewindPoint::save() const {
 
 void RewindPoint::restore() const {
   for (const auto& [name, tensor] : learner_.state()) tensor.copy_from(saved_.at(name));
-  for (const nn::Parameter& parameter : learner_.model().parameters()) {
-    if (parameter.mask().is_defined()) parameter.set_mask(parameter.mask());
-  }
+  learner_.model().apply_masks();
 }
 
 }  // namespace coppice::app

@@ -80,6 +80,18 @@ void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) 
                   "\n  now: ", now.without_caches()));
 }
 
+void RunLog::warn_of_idle_norms(const nn::Module& model) const {
+  if (!folder_) return;
+  constexpr std::string_view kCounter = ".num_batches_tracked";
+  for (const auto& [name, buffer] : model.buffers()) {
+    if (!name.ends_with(kCounter) || buffer.item() > 0) continue;
+    return rank_.console.print(
+        concat_text("warning: ", name.substr(0, name.size() - kCounter.size()),
+                    " has had no batch with two values a channel, so no gradient passes through ",
+                    "it. Use a larger batch for each rank."));
+  }
+}
+
 void RunLog::summary(const Learner& learner, double seconds) const {
   if (!folder_) return;
   std::vector<std::vector<std::string>> rows = {{"level", "sparsity", "weights", "train loss",

@@ -32,6 +32,8 @@ class RunLog {
   // Saves the level's weights and masks. `result` needs neither its density nor its checksum.
   void level(LevelResult result, const Learner& learner);
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
+  // Batch norm accepts one value a channel, for the sake of short last batches, but learns nothing.
+  void warn_of_idle_norms(const nn::Module& model) const;
   void summary(const Learner& learner, double seconds) const;
 
  private:

@@ -1,5 +1,6 @@
 #include "apps/trainer/task.h"
 
+#include "base/error.h"
 #include "data/image_data.h"
 #include "data/image_dataset.h"
 
@@ -10,7 +11,19 @@ constexpr int64_t kCropPadding = 4;
 
 data::ImageSplits open_splits(const std::string& name, const Extensions& extensions) {
   const auto own = extensions.datasets.find(name);
-  return own == extensions.datasets.end() ? data::open_image_data(name) : own->second();
+  if (own == extensions.datasets.end()) return data::open_image_data(name);
+
+  data::ImageSplits splits = own->second();
+  if (!splits.train || !splits.test || splits.train->size() < 1 || splits.test->size() < 1 ||
+      splits.classes < 1 || splits.train->shape() != splits.test->shape()) {
+    refuse_input("--data ", name, ": the app must give `train` and `test` images of one shape, at ",
+                 "least one of each, and the number of `classes`.");
+  }
+  splits.shape = splits.train->shape();
+  if (splits.mean.empty()) splits.mean = {0};
+  if (splits.std.empty()) splits.std = {1};
+  if (splits.description.empty()) splits.description = name;
+  return splits;
 }
 
 }  // namespace

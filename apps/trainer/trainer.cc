@@ -60,7 +60,9 @@ LevelResult Trainer::train_level(int64_t level, int64_t first_step) {
     ProgressMeter meter(rank_.console, log_.label(at), task_.train->size(),
                         at.step % steps_per_epoch * options_.batch_size);
     train = train_epoch(at, meter);
+    if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
     test = evaluate_epoch(at);
+    require_finite(test, at);
     log_.epoch(at, train, test, meter.images_per_second());
   }
   return {.level = level,
@@ -83,7 +85,7 @@ Scores Trainer::train_epoch(Position& at, ProgressMeter& meter) {
   while (const data::Batch* batch = train_loader_.next()) {
     if (rewind_point_ && at.level == 0 && at.step == options_.rewind_step) rewind_point_->save();
     const double rate =
-        nn::cosine_schedule(options_.lr, at.step, options_.epochs * steps_per_epoch);
+        nn::cosine_schedule(*options_.lr, at.step, options_.epochs * steps_per_epoch);
     learner_.step({batch->tensors.at("image"), batch->tensors.at("label"), batch->global_size},
                   rate, dropout_key, batch->first_place);
     ++at.step;
@@ -91,10 +93,7 @@ Scores Trainer::train_epoch(Position& at, ProgressMeter& meter) {
     // Reading scores waits for the device and the other ranks, so it is done seldom.
     if (at.step % options_.log_every == 0 || at.step % steps_per_epoch == 0) {
       const Scores scores = learner_.collect_scores();
-      if (!std::isfinite(scores.loss())) {
-        fail(log_.label(at), ": the loss is not finite by step ", at.step,
-             ". Lower --lr. Finished levels are safe in ", options_.out);
-      }
+      require_finite(scores, at);
       log_.step(at, rate, scores);
       meter.set_detail("loss " + fixed_point(scores.loss(), 3));
       epoch_scores += scores;
@@ -110,6 +109,12 @@ Scores Trainer::evaluate_epoch(const Position& at) {
   return evaluate(
       rank_, learner_.model(), test_loader_,
       [&](const data::Batch& batch, const Variable&) { meter.advance(batch.global_size); });
+}
+
+void Trainer::require_finite(const Scores& scores, const Position& at) const {
+  if (std::isfinite(scores.loss())) return;
+  fail(log_.label(at), ": the loss is not finite by step ", at.step,
+       ". Lower --lr. Finished levels are safe in ", options_.out);
 }
 
 }  // namespace coppice::app

@@ -24,6 +24,7 @@ class Trainer {
   // Leaves `position` at the next step.
   Scores train_epoch(Position& position, ProgressMeter& meter);
   Scores evaluate_epoch(const Position& position);
+  void require_finite(const Scores& scores, const Position& position) const;
 
   const Rank& rank_;
   const Options& options_;

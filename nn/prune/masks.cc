@@ -33,6 +33,18 @@ NamedTensors masks_of(const Module& model) {
   return masks;
 }
 
+void load_masks(const Module& model, const NamedTensors& masks, const std::string& source) {
+  const std::vector<Parameter> weights = prunable_parameters(model);
+  for (const auto& [name, mask] : masks) {
+    const auto weight = std::ranges::find(weights, name, &Parameter::name);
+    if (weight == weights.end() || weight->shape() != mask.shape()) {
+      refuse_input(source, ": the mask ", name, ' ', mask.shape(),
+                   " fits no weight of the model. Use the model that it was made with.");
+    }
+    weight->set_mask(mask.to(DType::kBool));
+  }
+}
+
 Density density_of(const Module& model) {
   Density density;
   for (const Parameter& weight : prunable_parameters(model)) {
@@ -60,7 +72,7 @@ void prune_by_magnitude(const Module& model, double rate) {
   const int64_t count = std::llrint(rate * static_cast<double>(density_of(model).live));
   NoOtherRanks whole_model;
   mask_smallest(slices, count, whole_model);
-  for (const Parameter& weight : weights) weight.set_mask(weight.mask());
+  model.apply_masks();
 }
 
 }  // namespace coppice::nn

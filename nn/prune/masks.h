@@ -15,6 +15,9 @@ void attach_masks(const Module& model);
 // The live masks, under their parameters' names.
 NamedTensors masks_of(const Module& model);
 
+// The inverse. Throws an InputError that starts with `source` if a mask fits no parameter.
+void load_masks(const Module& model, const NamedTensors& masks, const std::string& source);
+
 struct Density {
   double sparsity() const {
     return total == 0 ? 0 : static_cast<double>(total - live) / static_cast<double>(total);

@@ -16,14 +16,12 @@ namespace coppice::cpu {
 // thread is free takes the next, so the bits do not depend on how many there are.
 class ThreadPool {
  public:
-  // `worker` is below threads(), and no two tiles that run at once share one.
+  // `worker` is below the number of threads, and no two tiles that run at once share one.
   using Body = std::function<void(int64_t tile, int worker)>;
 
   // The caller of for_each() is one of the `threads`.
   ThreadPool(const Ledger& ledger, int threads);
   ~ThreadPool();
-
-  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
 
   // Returns when all tiles are done. If some threw, rethrows what the lowest of them did.
   template <class Callable>

@@ -97,6 +97,15 @@ TEST_F(Command, ALossThatIsNotFiniteStopsTheRun) {
   EXPECT_FALSE(std::filesystem::exists(path("run/levels.csv")));
 }
 
+TEST_F(Command, AFailureBeforeTheFirstStepLeavesTheFolderFree) {
+  const std::string train = concat_text("train --ranks 1 --out run", kQuick);
+  // No file may grow, so the recipe cannot be written.
+  const Outcome outcome = shell("trap '' XFSZ; ulimit -f 0; \"$COPPICE\" " + train);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.output, HasSubstr("run/recipe.toml: cannot write"));
+  succeed(train);
+}
+
 TEST_F(Command, SteadyStepsAskTheSystemForNoMemory) {
   EXPECT_THAT(succeed("bench step --batch-size 8 --image-size 16 --steps 3 --sparsity 0.5 --json"),
               AllOf(HasSubstr("\"images_per_second\":"),

@@ -44,6 +44,11 @@ TEST(Flags, TakeTheUsualSpellings) {
   EXPECT_FALSE(options.capture);
 }
 
+TEST(Flags, TheLearningRateDefaultsByOptimizer) {
+  EXPECT_EQ(options_of("--optimizer sgd").lr, 0.1);
+  EXPECT_EQ(options_of("--optimizer adam").lr, 0.001);
+}
+
 TEST(Flags, RefuseWhatTheyCannotRead) {
   EXPECT_THAT(refusal_of("--epochs 2.5"), HasSubstr("--epochs: '2.5' is not a whole number"));
   EXPECT_THAT(refusal_of("--epochs 99999999999999999999"), HasSubstr("out of range"));

@@ -118,6 +118,27 @@ TEST_F(Prune, EvalOfALevelsFileGivesItsFigureOnAnyNumberOfRanks) {
   EXPECT_THAT(succeed(eval + " --ranks 4 --eval-limit 3"), HasSubstr("on 3 images"));
 }
 
+TEST_F(Prune, ARankThatNeverHasASampleChangesNothing) {
+  const std::string job =
+      "train --batch-size 1 --train-limit 3 --eval-limit 1 --epochs 2 --lr 0.01";
+  succeed(job + " --ranks 1 --out alone");
+  succeed(job + " --ranks 2 --out joined");
+  EXPECT_EQ(checksums("joined"), checksums("alone"));
+}
+
+TEST_F(Prune, ALevelsWeightsBringTheirMasks) {
+  const std::string flags = concat_text(" --model lenet300 --epochs 1 --ranks 1", kShortEpoch);
+  succeed("prune --levels 1 --rate 0.5 --out first" + flags);
+  succeed("prune --levels 1 --rate 0.5 --weights first/levels/01/model.safetensors --out more" +
+          flags);
+  EXPECT_EQ(levels("more").at(0).at("remaining_weights"), "133100");
+  EXPECT_EQ(levels("more").at(1).at("remaining_weights"), "66550");
+  EXPECT_THAT(run("eval --recipe more/recipe.toml").output, HasSubstr("--weights is missing"));
+  EXPECT_THAT(
+      run("eval --weights more/levels/00/model.safetensors --predictions more/levels.csv").output,
+      HasSubstr("holds something other than predictions"));
+}
+
 TEST_F(Prune, TrainIsLevelZeroAndARunsRecipeRepeatsIt) {
   const std::string flags =
       concat_text(" --model lenet300 --epochs 1 --seed 7 --nesterov", kShortEpoch);

@@ -52,7 +52,7 @@ std::string gzip(std::string content) {
 
 Files tiny_set() {
   return {{kTrainImages, idx({2, 1, 2}, {0, 255, 255, 255})},
-          {kTrainLabels, idx({2}, {1, 0})},
+          {kTrainLabels, idx({2}, {1, 2})},
           {kTestImages, idx({1, 1, 2}, {7, 9})},
           {kTestLabels, idx({1}, {2})}};
 }
@@ -127,6 +127,7 @@ TEST(Idx, NamesTheFileAndTheCause) {
   bad_checksum[bad_checksum.size() - 6] ^= 1;
   const std::vector<std::array<std::string, 3>> cases = {
       {kTrainLabels, idx({3}, {0, 1, 0}), "has 3 labels"},
+      {kTestLabels, idx({1}, {3}), "has the label 3"},
       {kTestImages, idx({1, 2, 1}, {7, 9}), "must be the same size"},
       {kTrainImages, good.at(kTrainLabels), "swapped"},
       {kTrainLabels, good.at(kTrainImages), "swapped"},

@@ -157,6 +157,11 @@ TEST_F(Modules, CanDrawAShardAlone) {
   }
 }
 
+TEST_F(Modules, RefuseADropoutThatEvalWouldNotReach) {
+  Dropout unregistered;
+  EXPECT_THAT(test::error_of([&] { unregistered(images()); }), test::HasSubstr("Register it"));
+}
+
 TEST_F(Modules, DropTheSameElementsHoweverABatchIsSplit) {
   Dropout model(0.5);
   model.initialize(runtime_, 1);

@@ -24,6 +24,12 @@ TEST(Shape, CountsAndPrints) {
   EXPECT_EQ(shape, (Shape{5, 2}));
 }
 
+TEST(Shape, CountsNegativeAxesFromTheEnd) {
+  const Shape shape{2, 3};
+  EXPECT_EQ(shape[-1], 3);
+  EXPECT_EQ(error_of([&] { shape[2]; }), "Shape: shape [2, 3] has no axis 2");
+}
+
 TEST(Shape, RefusesTooManyAxesOrElements) {
   EXPECT_THAT(error_of([] { Shape({1, 1, 1, 1, 1, 1, 1}); }), HasSubstr("the limit is 6"));
   EXPECT_THAT(error_of([] { Shape({int64_t{1} << 32, int64_t{1} << 32}).count(); }),
@@ -198,6 +204,14 @@ TEST_F(Tensors, ErrorsNameTheOpAndTheShapes) {
             "copy_from: shape [2, 3] does not broadcast to [3]");
   EXPECT_EQ(error_of([&] { x.item(); }), "item: shape [2, 3] does not hold exactly one element");
   EXPECT_THAT(error_of([&] { x.transpose(0, 1).flat(); }), HasSubstr("is not contiguous"));
+}
+
+TEST_F(Tensors, AnOverlappingSourceIsReadBeforeItIsOverwritten) {
+  const Tensor x = Tensor::from<float>(runtime, {2, 2}, {1, 2, 3, 4});
+  x.copy_from(x.transpose(0, 1));
+  EXPECT_THAT(x.to_vector<float>(), ElementsAre(1, 3, 2, 4));
+  x.add_in_place(x.select(0, 0));
+  EXPECT_THAT(x.to_vector<float>(), ElementsAre(2, 6, 3, 7));
 }
 
 TEST_F(Tensors, MisuseIsAnError) {
