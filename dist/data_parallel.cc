@@ -55,7 +55,7 @@ void DataParallel::backward(const Variable& loss, double share) {
     state_ = State::kIdle;
   } catch (...) {
     // Sums that really began have left this rank out of step with the others.
-    const bool has_sent = started_ > 0 && !group_.runtime().is_capturing();
+    const bool has_sent = started_ > 0 && !group_->runtime().is_capturing();
     state_ = has_sent ? State::kFailed : State::kIdle;
     throw;
   }
@@ -67,7 +67,7 @@ void DataParallel::run_backward(const Variable& loss, double share) {
   for (const GradientBucket& bucket : buckets_) {
     awaited_.push_back(bucket.parameters().size());
     // Gradients kept from an earlier pass are already sums, so only one rank may bring them in.
-    if (group_.rank() == 0) continue;
+    if (group_->rank() == 0) continue;
     for (const nn::Parameter& parameter : bucket.parameters()) parameter.zero_grad();
   }
 
@@ -75,7 +75,7 @@ void DataParallel::run_backward(const Variable& loss, double share) {
   if (loss.is_defined() && (share > 0 || loss.requires_grad())) {
     loss.backward(Tensor::full(loss.runtime(), loss.shape(), share, {.dtype = loss.dtype()}));
   }
-  if (group_.size() == 1) return;
+  if (group_->size() == 1) return;
 
   std::ranges::fill(awaited_, 0);  // What has not come by now will not come.
   start_full_buckets();
@@ -88,19 +88,19 @@ void DataParallel::on_gradient_ready(size_t bucket) {
          "ranks sum their gradients.");
   }
   --awaited_[bucket];
-  if (group_.size() > 1) start_full_buckets();
+  if (group_->size() > 1) start_full_buckets();
 }
 
 // Buckets may fill in a different order on each rank, but collectives must start in the same one.
 void DataParallel::start_full_buckets() {
   while (started_ < buckets_.size() && awaited_[started_] == 0) {
-    buckets_[started_++].start_sum(group_);
+    buckets_[started_++].start_sum(*group_);
   }
 }
 
 void DataParallel::sync_buffers() {
   require_idle("sync_buffers");
-  average_buffers(model_, group_, group_.rank() == 0 || largest_share_ != 0);
+  average_buffers(model_, *group_, group_->rank() == 0 || largest_share_ != 0);
 }
 
 void DataParallel::close() {

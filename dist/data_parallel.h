@@ -43,7 +43,7 @@ class DataParallel {
   // Ranks may use different parameters. One that no rank used gets no gradient. A step in which
   // this rank leaves a parameter unused reads back from the device, and so cannot be captured.
   void backward(const Variable& loss, double share);
-  void backward(const Variable& loss) { backward(loss, 1.0 / group_.size()); }
+  void backward(const Variable& loss) { backward(loss, 1.0 / group_->size()); }
 
   // Each rank's norm statistics follow its own samples, so call this before evaluating or saving.
   // Floating buffers become their mean over the ranks, and the others take rank 0's values. A
@@ -64,7 +64,7 @@ class DataParallel {
   void start_full_buckets();
 
   nn::Module& model_;
-  ProcessGroup& group_;
+  ProcessGroup::Link group_;
   State state_ = State::kIdle;
   std::optional<double> largest_share_;  // Over all passes so far.
   std::vector<GradientBucket> buckets_;

@@ -11,11 +11,11 @@ class GroupSum final : public nn::RankSum {
   explicit GroupSum(ProcessGroup& group) : group_(group) {}
 
   void sum(std::vector<int64_t>& values) override;
-  int rank() const override { return group_.rank(); }
-  int size() const override { return group_.size(); }
+  int rank() const override { return group_->rank(); }
+  int size() const override { return group_->size(); }
 
  private:
-  ProcessGroup& group_;
+  ProcessGroup::Link group_;
 };
 
 }  // namespace coppice::dist

@@ -117,6 +117,12 @@ void ProcessGroup::Work::wait() {
   connection->in_use.erase(connection->in_use.begin(), connection->in_use.upper_bound(number_));
 }
 
+ProcessGroup& ProcessGroup::Link::operator*() const {
+  const std::shared_ptr<ProcessGroup> group = group_.lock();
+  if (!group) fail("a ProcessGroup was used after it was destroyed. Destroy its users first.");
+  return *group;
+}
+
 ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const Options& options)
     : link_(runtime.link()), rank_(membership.rank), size_(membership.size) {
   if (size_ > kMaxRanks || rank_ < 0 || rank_ >= size_) {

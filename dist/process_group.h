@@ -61,6 +61,17 @@ class ProcessGroup {
     int64_t number_ = 0;
   };
 
+  // What users of a group hold, so that outliving it is an Error and not a crash.
+  class Link {
+   public:
+    explicit Link(ProcessGroup& group) : group_(group.self_) {}
+    ProcessGroup& operator*() const;
+    ProcessGroup* operator->() const { return &**this; }
+
+   private:
+    std::weak_ptr<ProcessGroup> group_;
+  };
+
   // Returns once every rank has joined.
   ProcessGroup(Runtime& runtime, const Membership& membership, const Options& options = {});
   ProcessGroup(const ProcessGroup&) = delete;
@@ -102,7 +113,8 @@ class ProcessGroup {
   int rank_;
   int size_;
   bool is_open_ = true;
-  std::shared_ptr<Connection> connection_;  // Null in a group of one.
+  std::shared_ptr<Connection> connection_;                          // Null in a group of one.
+  std::shared_ptr<ProcessGroup> self_{this, [](ProcessGroup*) {}};  // Owns nothing: for Link.
 };
 
 using Work = ProcessGroup::Work;

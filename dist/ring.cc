@@ -3,6 +3,9 @@
 namespace coppice::dist {
 namespace {
 
+// On the host a segment should stay in the cache. On a GPU each costs a call to NCCL.
+int64_t segment_bytes(const Device& device) { return device.is_host() ? 512 << 10 : 16 << 20; }
+
 View part_of(const View& data, const Range& range) {
   return {
       data.as<std::byte>() + range.begin * size_of(data.dtype), data.dtype, {range.size()}, {1}};
@@ -15,7 +18,7 @@ Ring::Ring(Runtime& runtime, Transport& transport, int rank, int size)
       transport_(transport),
       rank_(rank),
       size_(size),
-      scratch_(Tensor::empty(runtime, {kSegmentBytes},
+      scratch_(Tensor::empty(runtime, {segment_bytes(runtime.device())},
                              {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication})) {}
 
 void Ring::all_reduce(const View& data) {
@@ -25,7 +28,7 @@ void Ring::all_reduce(const View& data) {
 
 void Ring::reduce_scatter(const View& data) {
   const View scratch{View(scratch_).data, data.dtype};
-  const int64_t segment = kSegmentBytes / size_of(data.dtype);
+  const int64_t segment = scratch_.bytes() / size_of(data.dtype);
   for (const RingStep& step : plan_reduce_scatter(data.count(), rank_, size_, segment)) {
     const View theirs = part_of(scratch, {0, step.receive.size()});
     const View ours = part_of(data, step.receive);
@@ -40,7 +43,7 @@ void Ring::all_gather(const View& data) {
 }
 
 void Ring::broadcast(const View& data, int root) {
-  const int64_t segment = kSegmentBytes / size_of(data.dtype);
+  const int64_t segment = scratch_.bytes() / size_of(data.dtype);
   copy_round(data, plan_broadcast(data.count(), rank_, size_, root, segment));
 }
 

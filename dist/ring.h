@@ -10,9 +10,6 @@ namespace coppice::dist {
 // Queues the plans of ring_plan.h on the communication stream, for any transport and device.
 class Ring final : public Collectives {
  public:
-  // The most that one step receives before it is summed: all the extra memory that a sum needs.
-  static constexpr int64_t kSegmentBytes = int64_t{512} << 10;
-
   Ring(Runtime& runtime, Transport& transport, int rank, int size);
 
   void all_reduce(const View& data) override;
@@ -29,6 +26,7 @@ class Ring final : public Collectives {
   Transport& transport_;
   int rank_;
   int size_;
+  // As large as the most that one step receives before it is summed: all the extra memory needed.
   Tensor scratch_;
 };
 

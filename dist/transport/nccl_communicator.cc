@@ -3,6 +3,8 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 #include <thread>
 
 #include "base/error.h"
@@ -16,6 +18,16 @@ namespace {
 constexpr std::chrono::milliseconds kSpinTime{1};
 constexpr std::chrono::microseconds kNap{100};
 constexpr std::chrono::seconds kLongestAbort{30};
+
+// As NCCL tells machines apart: containers on different ones may share a host name.
+std::string machine_identity() {
+  if (const char* chosen = std::getenv("NCCL_HOSTID")) return chosen;
+  utsname system{};
+  uname(&system);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return concat_text(system.nodename, ", boot ", boot);
+}
 
 }  // namespace
 
@@ -48,10 +60,8 @@ void NcclCommunicator::join() {
 
 // NCCL refuses them too, but only as "invalid usage".
 void NcclCommunicator::refuse_shared_gpus() {
-  utsname system{};
-  uname(&system);
   const std::vector<std::string> gpus = control_.gather(
-      concat_text(cuda::pci_bus_id_of(runtime().device()), " of ", system.nodename));
+      concat_text(cuda::pci_bus_id_of(runtime().device()), " of ", machine_identity()));
   for (int rank = 1; rank < control_.size(); ++rank) {
     const auto first = std::ranges::find(gpus, gpus[rank]) - gpus.begin();
     if (first == rank) continue;

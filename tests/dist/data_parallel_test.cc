@@ -226,6 +226,16 @@ TEST(DataParallel, HoldsAlignedGradientsUntilItCloses) {
   });
 }
 
+TEST(DataParallel, OutlivingItsGroupIsAnError) {
+  run_ranks(1, [](ProcessGroup& outer) {
+    Heads model(outer.runtime());
+    auto group = std::make_unique<ProcessGroup>(outer.runtime(), Membership());
+    DataParallel ddp(model, *group);
+    group.reset();
+    EXPECT_THAT(error_of([&] { ddp.sync_buffers(); }), HasSubstr("after it was destroyed"));
+  });
+}
+
 TEST(DataParallel, NamesMisuse) {
   run_ranks(2, [](ProcessGroup& group) {
     Heads model(group.runtime());
