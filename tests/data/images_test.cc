@@ -54,7 +54,7 @@ Files tiny_set() {
   return {{kTrainImages, idx({2, 1, 2}, {0, 255, 255, 255})},
           {kTrainLabels, idx({2}, {1, 2})},
           {kTestImages, idx({1, 1, 2}, {7, 9})},
-          {kTestLabels, idx({1}, {2})}};
+          {kTestLabels, idx({1}, {0})}};
 }
 
 std::string folder_with(const Files& files, const std::string& folder = fresh_folder()) {

@@ -18,7 +18,7 @@ struct Walk {
       const int step = axis == 0 ? width : 1;
       sizes[axis] = nest.sizes[loop] / step;
       count *= sizes[axis];
-      for (int view = 0; view < LoopNest::kMaxViews; ++view) {
+      for (int view = 0; view < LoopNest::kMaxViews && nest.strides[view].rank() > 0; ++view) {
         strides[axis][view] = nest.strides[view][loop] * step;
       }
     }
