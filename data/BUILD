@@ -39,6 +39,20 @@ coppice_library(
 )
 
 coppice_library(
+    name = "image_source",
+    srcs = [
+        "image_source.cc",
+        "image_view.cc",
+    ],
+    hdrs = [
+        "image_source.h",
+        "image_splits.h",
+        "image_view.h",
+    ],
+    deps = ["//base"],
+)
+
+coppice_library(
     name = "images",
     srcs = [
         "embedded_sample.cc",
@@ -58,11 +72,10 @@ coppice_library(
     hdrs = [
         "image_data.h",
         "image_dataset.h",
-        "image_source.h",
-        "image_splits.h",
     ],
     deps = [
         ":dataset",
+        ":image_source",
         "//base:sha256",
         "//third_party:zlib",
     ],

@@ -9,12 +9,17 @@
 
 namespace coppice::data {
 
-// A classification task, in whichever format it was stored. Neither split is empty.
+// A classification task, in whichever format it was stored. `test` is never empty. `train` is empty
+// only for data that were opened for evaluation alone.
 struct ImageSplits {
   std::shared_ptr<const ImageSource> train;
   std::shared_ptr<const ImageSource> test;
-  ImageShape shape;
+  ImageShape shape;  // Its height and width are 0 unless all images of both splits share them.
   int64_t classes = 0;
+  std::vector<std::string> class_names;  // By label. Empty if the format has no names.
+  // Photos are cropped and resized to the model's size. Other images, which are small and of one
+  // size, go in as they are.
+  bool are_photos = false;
   std::string description;  // For logs: "IDX files in data/mnist".
   // The usual normalisation for these images, per channel, for pixels scaled to [0, 1].
   std::vector<double> mean;

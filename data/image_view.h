@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+namespace coppice::data {
+
+struct ImageSize {
+  bool operator==(const ImageSize&) const = default;
+
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+// A rectangle of whole pixels.
+struct Region {
+  bool operator==(const Region&) const = default;
+
+  int64_t top = 0;
+  int64_t left = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+struct RegionRequest {
+  Region region;  // At full scale. It lies inside the image, and is not empty.
+  // The source may shrink the region, as long as it keeps this many pixels each way. The default
+  // asks for full scale, which gives exactly the pixels of the whole image.
+  ImageSize at_least = {};
+};
+
+// A rectangle whose edges may fall inside pixels, like the `box` of Pillow's resize(). The first
+// pixel spans 0 to 1.
+struct Box {
+  bool operator==(const Box&) const = default;
+
+  double top = 0;
+  double left = 0;
+  double height = 0;
+  double width = 0;
+};
+
+// The pixels that cover a requested region, in the order row, column, channel. It owns nothing.
+struct ImageView {
+  const uint8_t* row(int64_t y) const { return pixels + y * row_bytes; }
+
+  const uint8_t* pixels = nullptr;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t row_bytes = 0;  // May be more than width * channels.
+  // Where the region lies among these pixels. At full scale it is all of them. At a reduced scale
+  // each edge is less than a pixel inside the view's.
+  Box box;
+};
+
+// Throws Error unless `region` lies inside the image and is not empty.
+void check_region(const Region& region, ImageSize size);
+
+// A full-scale window on an image whose rows have no padding.
+ImageView view_of_region(const uint8_t* image, ImageSize size, int64_t channels,
+                         const Region& region);
+
+}  // namespace coppice::data
