@@ -4,23 +4,8 @@ package(default_visibility = ["//:apps_and_above"])
 
 coppice_library(
     name = "commands",
-    srcs = [
-        "bench_step.cc",
-        "doctor.cc",
-        "eval.cc",
-        "job.cc",
-        "machine.cc",
-        "machine.h",
-        "prune.cc",
-        "random_shard.cc",
-        "random_shard.h",
-        "read_options.cc",
-    ],
-    hdrs = [
-        "commands.h",
-        "job.h",
-        "read_options.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     copts = UNOPTIMIZED,
     deps = [
         "//apps:extensions",

@@ -22,7 +22,8 @@ std::vector<Setting> settings_of_run(const std::string& recipe, bool has_other_d
 }  // namespace
 
 Options default_options(Command command, const Extensions& extensions) {
-  Options options{.command = command};
+  Options options;
+  options.command = command;
   std::vector<Setting> settings = parse_flags(Command::kPrune, extensions.defaults);
   std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(command); });
   apply_settings(settings, options);

@@ -4,24 +4,8 @@ package(default_visibility = ["//:apps_and_above"])
 
 coppice_library(
     name = "options",
-    srcs = [
-        "flags.cc",
-        "help.cc",
-        "option_table.cc",
-        "option_values.cc",
-        "recipe.cc",
-        "settings.cc",
-        "text_file.cc",
-        "text_file.h",
-    ],
-    hdrs = [
-        "flags.h",
-        "help.h",
-        "option_table.h",
-        "options.h",
-        "recipe.h",
-        "settings.h",
-    ],
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     copts = UNOPTIMIZED,
     deps = [
         "//base",

@@ -4,16 +4,8 @@ package(default_visibility = ["//:apps_and_above"])
 
 coppice_library(
     name = "output",
-    srcs = [
-        "console.cc",
-        "json_object.cc",
-        "run_folder.cc",
-    ],
-    hdrs = [
-        "console.h",
-        "json_object.h",
-        "run_folder.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     copts = UNOPTIMIZED,
     deps = [
         "//apps/options",

@@ -121,7 +121,10 @@ TEST_P(GpuCollectives, ReplayWithNewValuesBetweenEagerOnes) {
 void check_steady_steps(ProcessGroup& group, bool capture) {
   constexpr nn::ModelSpec kSpec{.channels = 1, .height = 4, .width = 4, .classes = 4};
   Runtime& runtime = group.runtime();
-  const app::Options options{.batch_size = 8, .precision = "bf16", .capture = capture};
+  app::Options options;
+  options.batch_size = 8;
+  options.precision = "bf16";
+  options.capture = capture;
   app::Console console(-1);
   const app::Rank rank{options, runtime, group, console};
   auto model = tiny_resnet(kSpec);

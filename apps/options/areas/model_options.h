@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace coppice::app {
+
+// The model and its first weights.
+struct ModelArea {
+  std::string model = "resnet20";
+  std::string weights;
+  int64_t seed = 1;
+};
+
+}  // namespace coppice::app
