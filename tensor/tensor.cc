@@ -89,7 +89,7 @@ Tensor Tensor::clone(Purpose purpose) const {
 
 void Tensor::begin_change(const char* op) const {
   for (int axis = 0; axis < rank(); ++axis) {
-    if (strides_[axis] == 0 && shape_[axis] > 1) {
+    if (strides_[axis] == 0 && shape_[axis] > 1 && count() > 0) {
       fail(op, ": the target ", shape_, " is a broadcast view. Write to a clone() of it.");
     }
   }

@@ -27,13 +27,37 @@ Variable widened(const Variable& x) {
   return cast(x, accumulator_of(internal::at_least_floating(x.dtype())));
 }
 
+Variable log_likelihoods(const Variable& log_probabilities, const Variable& targets) {
+  if (is_floating(targets.dtype()) && targets.rank() == 2) {
+    if (targets.shape() != log_probabilities.shape()) {
+      fail("cross_entropy: logits ", log_probabilities.shape(), " and probabilities ",
+           targets.shape(), " differ");
+    }
+    return sum(log_probabilities * targets, 1);
+  }
+  const Tensor index =
+      labels_for("cross_entropy", log_probabilities, targets).unsqueeze(1).unsqueeze(2);
+  return reshape(internal::gather_middle("cross_entropy", unsqueeze(log_probabilities, 2), index),
+                 targets.shape());
+}
+
 }  // namespace
 
-Variable cross_entropy(const Variable& logits, const Variable& labels, Reduction reduction) {
-  const Tensor index = labels_for("cross_entropy", logits, labels).unsqueeze(1).unsqueeze(2);
-  const Variable likelihoods =
-      internal::gather_middle("cross_entropy", unsqueeze(log_softmax(logits), 2), index);
-  return reduce(-reshape(likelihoods, labels.shape()), reduction);
+Variable cross_entropy(const Variable& logits, const Variable& targets, Reduction reduction,
+                       double label_smoothing) {
+  internal::common_runtime("cross_entropy", {&logits, &targets});
+  if (logits.rank() != 2) {
+    fail("cross_entropy: the logits must be [rows, classes], not ", logits.shape());
+  }
+  if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
+    fail("cross_entropy: the label smoothing must be in [0, 1], not ", label_smoothing);
+  }
+  const Variable log_probabilities = log_softmax(logits);
+  Variable scores = log_likelihoods(log_probabilities, targets);
+  if (label_smoothing > 0) {
+    scores = (1 - label_smoothing) * scores + label_smoothing * mean(log_probabilities, 1);
+  }
+  return reduce(-scores, reduction);
 }
 
 Variable mse_loss(const Variable& prediction, const Variable& target, Reduction reduction) {

@@ -8,9 +8,11 @@ namespace coppice {
 // Unlike PyTorch's NaN, the mean loss of no elements is 0: a rank's shard may be empty.
 enum class Reduction { kMean, kSum, kNone };
 
-// Of `logits` [rows, classes]. A label outside the classes is an Error.
-Variable cross_entropy(const Variable& logits, const Variable& labels,
-                       Reduction reduction = Reduction::kMean);
+// Of `logits` [rows, classes]. `targets` are labels, or floating probabilities [rows, classes] such
+// as mixup makes. A label outside the classes is an Error. `label_smoothing`, in [0, 1], is the
+// share of each target that is spread evenly over all classes.
+Variable cross_entropy(const Variable& logits, const Variable& targets,
+                       Reduction reduction = Reduction::kMean, double label_smoothing = 0);
 
 // The shapes must be equal, because broadcasting here is nearly always a mistake.
 Variable mse_loss(const Variable& prediction, const Variable& target,
