@@ -5,6 +5,8 @@ package(default_visibility = ["//:data_and_above"])
 coppice_library(
     name = "data",
     deps = [
+        ":collating_loader",
+        ":image_dataset",
         ":images",
         ":loader",
     ],
@@ -13,8 +15,28 @@ coppice_library(
 coppice_library(
     name = "dataset",
     srcs = ["dataset.cc"],
-    hdrs = ["dataset.h"],
-    deps = ["//tensor:types"],
+    hdrs = [
+        "batch.h",
+        "dataset.h",
+    ],
+    deps = [
+        "//base:range",
+        "//tensor",
+    ],
+)
+
+coppice_library(
+    name = "batching",
+    srcs = [
+        "loader_options.cc",
+        "sampler.cc",
+    ],
+    hdrs = [
+        "loader_options.h",
+        "sampler.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [":dataset"],
 )
 
 coppice_library(
@@ -25,16 +47,35 @@ coppice_library(
         "batch_slot.cc",
         "batch_slot.h",
         "loader.cc",
-        "sampler.cc",
+    ],
+    hdrs = ["loader.h"],
+    deps = [":batching"],
+)
+
+coppice_library(
+    name = "collating_loader",
+    srcs = ["step_queue.cc"],
+    hdrs = [
+        "collating_loader.h",
+        "step_queue.h",
+    ],
+    deps = [":batching"],
+)
+
+coppice_library(
+    name = "image_dataset",
+    srcs = [
+        "image_dataset.cc",
+        "image_pipeline.cc",
     ],
     hdrs = [
-        "loader.h",
-        "sampler.h",
+        "image_dataset.h",
+        "image_pipeline.h",
     ],
     deps = [
         ":dataset",
-        "//base:range",
-        "//tensor",
+        ":image_source",
+        "//data/transforms",
     ],
 )
 
@@ -66,13 +107,9 @@ coppice_library(
         "idx_images.cc",
         "idx_images.h",
         "image_data.cc",
-        "image_dataset.cc",
         ":embed_sample",
     ],
-    hdrs = [
-        "image_data.h",
-        "image_dataset.h",
-    ],
+    hdrs = ["image_data.h"],
     deps = [
         ":dataset",
         ":image_source",

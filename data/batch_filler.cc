@@ -11,21 +11,25 @@ namespace {
 
 // Enough to make the lock cheap for tiny samples, and few enough to cancel quickly for slow ones.
 constexpr int64_t kMaxRowsPerClaim = 8;
+constexpr size_t kMaxBadInARow = 100;
 
 }  // namespace
 
 BatchFiller::BatchFiller(const Dataset& dataset, std::span<const Field> fields,
-                         const Sampler& sampler, const Ledger& ledger, int slots, int workers)
+                         const Sampler& sampler, const Ledger& ledger, int slots,
+                         const LoaderOptions& options)
     : dataset_(dataset),
       fields_(fields),
       sampler_(sampler),
-      worker_count_(workers),
+      worker_count_(options.workers),
+      on_bad_sample_(options.on_bad_sample),
       requests_(slots) {
   try {
-    for (int i = 0; i < workers; ++i) workers_.emplace_back(ledger, "loader", [this] { work(); });
+    for (int i = 0; i < worker_count_; ++i)
+      workers_.emplace_back(ledger, "loader", [this] { work(); });
   } catch (const std::exception& error) {
     stop();
-    fail("Loader: cannot start ", workers, " workers: ", error.what(), ". Ask for fewer.");
+    fail("Loader: cannot start ", worker_count_, " workers: ", error.what(), ". Ask for fewer.");
   }
 }
 
@@ -43,17 +47,22 @@ void BatchFiller::stop() {
 void BatchFiller::request(int slot, Range places, std::span<std::byte* const> columns) {
   {
     const std::lock_guard lock(mutex_);
-    requests_[slot] = {.columns = columns, .places = places, .unclaimed = places};
+    requests_[slot] = {.columns = columns,
+                       .places = places,
+                       .unclaimed = places,
+                       .rows = std::vector<Row>(places.size())};
   }
   work_arrived_.notify_all();
 }
 
-void BatchFiller::wait(int slot) {
+std::span<const BatchFiller::Row> BatchFiller::wait(int slot) {
   std::unique_lock lock(mutex_);
   Request& request = requests_[slot];
-  while (worker_count_ == 0 && request.unclaimed.size() > 0) fill_some(request, lock);
+  while (worker_count_ == 0 && request.unclaimed.size() > 0) {
+    fill_some(request, callers_workspace_, lock);
+  }
   rows_finished_.wait(lock, [&] { return request.unclaimed.size() == 0 && request.writers == 0; });
-  if (!request.failure) return;
+  if (!request.failure) return request.rows;
   if (request.failure->is_input_error) refuse_input(request.failure->message);
   fail(request.failure->message);
 }
@@ -67,10 +76,11 @@ void BatchFiller::cancel() {
 }
 
 void BatchFiller::work() {
+  std::any workspace;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (Request* request = most_urgent()) {
-      fill_some(*request, lock);
+      fill_some(*request, workspace, lock);
     } else {
       work_arrived_.wait(lock);
     }
@@ -86,7 +96,8 @@ BatchFiller::Request* BatchFiller::most_urgent() {
   return earliest;
 }
 
-void BatchFiller::fill_some(Request& request, std::unique_lock<std::mutex>& lock) {
+void BatchFiller::fill_some(Request& request, std::any& workspace,
+                            std::unique_lock<std::mutex>& lock) {
   // Claims shrink towards the end of a batch, so that the workers finish it together.
   const int64_t share = request.unclaimed.size() / std::max(worker_count_, 1);
   const int64_t begin = request.unclaimed.begin;
@@ -96,7 +107,9 @@ void BatchFiller::fill_some(Request& request, std::unique_lock<std::mutex>& lock
 
   lock.unlock();
   std::optional<Failure> failure;
-  for (int64_t place = begin; place < end && !failure; ++place) failure = fill_row(request, place);
+  for (int64_t place = begin; place < end && !failure; ++place) {
+    failure = fill_row(request, place, workspace);
+  }
   lock.lock();
 
   // Rows are claimed in order, so the earliest failure is found however the threads ran.
@@ -107,24 +120,35 @@ void BatchFiller::fill_some(Request& request, std::unique_lock<std::mutex>& lock
   if (--request.writers == 0 && request.unclaimed.size() == 0) rows_finished_.notify_all();
 }
 
-std::optional<BatchFiller::Failure> BatchFiller::fill_row(const Request& request,
-                                                          int64_t place) const {
-  const int64_t index = sampler_.index_at(place);
-  const auto failure = [&](const char* cause, bool is_input_error) {
-    return Failure{place, concat_text("sample ", index, ": ", cause), is_input_error};
-  };
-  try {
-    Random random = sampler_.random_at(place);
-    Sample sample(fields_, request.columns, place - request.places.begin);
-    dataset_.get(index, random, sample);
-    sample.check_complete();
-    return std::nullopt;
-  } catch (const InputError& error) {
-    return failure(error.what(), true);
-  } catch (const std::exception& error) {
-    return failure(error.what(), false);
-  } catch (...) {
-    return failure("get() threw something that is not a std::exception", false);
+std::optional<BatchFiller::Failure> BatchFiller::fill_row(Request& request, int64_t place,
+                                                          std::any& workspace) const {
+  const int64_t position = place - request.places.begin;
+  Row& row = request.rows[position];
+  Random random = sampler_.random_at(place);
+  for (int64_t index = sampler_.index_at(place);; index = random.below(sampler_.size())) {
+    const auto failure = [&](const std::string& cause, bool is_input_error) {
+      return Failure{place, concat_text("sample ", index, ": ", cause), is_input_error};
+    };
+    try {
+      Sample sample(fields_, request.columns, position, workspace);
+      dataset_.get(index, random, sample);
+      sample.check_complete();
+      row.index = index;
+      return std::nullopt;
+    } catch (const InputError& error) {
+      if (on_bad_sample_ == OnBadSample::kFail) return failure(error.what(), true);
+      row.skipped.push_back({index, error.what()});
+      if (on_bad_sample_ == OnBadSample::kDrop) return std::nullopt;
+      if (row.skipped.size() == kMaxBadInARow) {
+        return failure(concat_text(error.what(), " That makes ", kMaxBadInARow,
+                                   " bad samples in a row, so hardly any can be good."),
+                       true);
+      }
+    } catch (const std::exception& error) {
+      return failure(error.what(), false);
+    } catch (...) {
+      return failure("get() threw something that is not a std::exception", false);
+    }
   }
 }
 

@@ -16,6 +16,8 @@ namespace coppice::data {
 // that keep an asynchronous device from reading or overwriting either too soon. A slot goes round:
 //
 //   claim_host_memory(), fill it, upload(), queue the work that reads it, release_device_memory().
+//
+// If the host can write to the device's memory, there is one buffer and no copy.
 class BatchSlot {
  public:
   // `fields` must outlive the slot.
@@ -23,6 +25,9 @@ class BatchSlot {
 
   // Blocks until the last upload has left the host memory, and gives each field's address in it.
   std::span<std::byte* const> claim_host_memory();
+  // The same addresses, for the one who has claimed them.
+  std::span<std::byte* const> host_memory() const { return host_columns_; }
+  void move_row(int64_t from, int64_t to);
   // Queues the copy on the copy stream, makes the compute stream wait for it, and points `tensors`
   // at the rows. Does not block.
   void upload(Runtime& runtime, int64_t rows, NamedTensors& tensors);

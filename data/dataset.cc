@@ -6,9 +6,20 @@
 #include "base/error.h"
 
 namespace coppice::data {
+namespace {
 
-Sample::Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row)
-    : fields_(fields), columns_(columns), row_(row) {
+size_t column_of(std::span<const Field> fields, std::string_view name, DType dtype) {
+  const auto field = std::ranges::find(fields, name, &Field::name);
+  if (field == fields.end()) fail("there is no field '", name, "'. Declare it in fields().");
+  if (field->dtype != dtype) fail("field '", name, "' is ", field->dtype, ", not ", dtype);
+  return field - fields.begin();
+}
+
+}  // namespace
+
+Sample::Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row,
+               std::any& workspace)
+    : fields_(fields), columns_(columns), row_(row), workspace_(workspace) {
   // Otherwise an element that get() skips would show whichever batch used the buffer before.
   for (size_t i = 0; i < fields.size(); ++i) {
     const int64_t bytes = fields[i].bytes();
@@ -17,12 +28,9 @@ Sample::Sample(std::span<const Field> fields, std::span<std::byte* const> column
 }
 
 std::span<std::byte> Sample::bytes_of(std::string_view name, DType dtype) {
-  const auto field = std::ranges::find(fields_, name, &Field::name);
-  if (field == fields_.end()) fail("there is no field '", name, "'. Declare it in fields().");
-  if (field->dtype != dtype) fail("field '", name, "' is ", field->dtype, ", not ", dtype);
-  const auto column = field - fields_.begin();
+  const size_t column = column_of(fields_, name, dtype);
   written_ |= uint64_t{1} << column;
-  const int64_t bytes = field->bytes();
+  const int64_t bytes = fields_[column].bytes();
   return {columns_[column] + row_ * bytes, static_cast<size_t>(bytes)};
 }
 
@@ -30,6 +38,13 @@ void Sample::check_complete() const {
   for (size_t i = 0; i < fields_.size(); ++i) {
     if ((written_ >> i & 1) == 0) fail("get() did not write field '", fields_[i].name, "'");
   }
+}
+
+std::span<const std::byte> FilledRows::bytes_of(std::string_view name, DType dtype,
+                                                int64_t row) const {
+  const size_t column = column_of(fields_, name, dtype);
+  const int64_t bytes = fields_[column].bytes();
+  return {columns_[column] + row * bytes, static_cast<size_t>(bytes)};
 }
 
 void check_fields(std::span<const Field> fields) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -7,11 +8,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/range.h"
 #include "tensor/dtype.h"
 #include "tensor/random.h"
 #include "tensor/shape.h"
 
 namespace coppice::data {
+
+struct Batch;
 
 // One named part of every sample. In a batch of N it becomes a tensor of shape [N, shape...].
 struct Field {
@@ -30,7 +34,8 @@ inline constexpr int kMaxFields = 64;
 class Sample {
  public:
   // Sets the row to zeros. `columns` has the address of row 0 of each field.
-  Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row);
+  Sample(std::span<const Field> fields, std::span<std::byte* const> columns, int64_t row,
+         std::any& workspace);
 
   // The field's elements, in memory order. T must be the type that stores the field's dtype.
   template <class T>
@@ -45,6 +50,14 @@ class Sample {
     for (T& element : values<T>(name)) element = value;
   }
 
+  // The calling worker's own T, made on first use: buffers to reuse from sample to sample. What a
+  // sample finds there must not affect its values.
+  template <class T>
+  T& workspace() {
+    T* held = std::any_cast<T>(&workspace_);
+    return held != nullptr ? *held : workspace_.emplace<T>();
+  }
+
   // Throws if a field was never asked for.
   void check_complete() const;
 
@@ -54,7 +67,34 @@ class Sample {
   std::span<const Field> fields_;
   std::span<std::byte* const> columns_;
   int64_t row_;
+  std::any& workspace_;
   uint64_t written_ = 0;  // A bit per field.
+};
+
+// The host's side of a batch whose rows are all written. It is valid only during finish().
+class FilledRows {
+ public:
+  FilledRows(std::span<const Field> fields, std::span<std::byte* const> columns, RandomKey key,
+             int64_t first_place)
+      : fields_(fields), columns_(columns), key_(key), first_place_(first_place) {}
+
+  // What get() wrote. Reading it does not wait for the device.
+  template <class T>
+  std::span<const T> values(std::string_view name, int64_t row) const {
+    const std::span<const std::byte> bytes = bytes_of(name, dtype_of<T>(), row);
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  // The numbers of one of the batch's shards, which are the same whichever rank owns it.
+  Random random_for(Range shard) const { return Random(key_, first_place_ + shard.begin); }
+
+ private:
+  std::span<const std::byte> bytes_of(std::string_view name, DType dtype, int64_t row) const;
+
+  std::span<const Field> fields_;
+  std::span<std::byte* const> columns_;
+  RandomKey key_;
+  int64_t first_place_;
 };
 
 // Samples of one fixed shape, by index:
@@ -79,6 +119,10 @@ class Dataset {
   // Writes every field of a sample, straight into the batch. Several threads call it at once. Draw
   // random numbers only from `random`, and batches are the same whoever fills them.
   virtual void get(int64_t index, Random& random, Sample& sample) const = 0;
+
+  // Work on a whole batch, such as mixing its rows. Loader::next() calls it once the upload is
+  // queued. It may queue work on the device, and change, add or remove tensors.
+  virtual void finish(Batch& /*batch*/, const FilledRows& /*rows*/) const {}
 };
 
 // Throws unless there are 1 to kMaxFields fields, with names of their own and no negative size.

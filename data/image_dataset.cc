@@ -1,86 +1,128 @@
 #include "data/image_dataset.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/error.h"
+#include "data/batch.h"
+#include "data/transforms/regions.h"
 
 namespace coppice::data {
 namespace {
 
-float value_for_channel(const char* flag, const std::vector<double>& values, int64_t channel,
-                        int64_t channels) {
-  if (values.size() != 1 && std::ssize(values) != channels) {
-    refuse_input(flag, ": has ", values.size(), " values, and the images have ", channels,
-                 channels == 1 ? " channel" : " channels", ". Give one value, or one per channel.");
-  }
-  return static_cast<float>(values[values.size() == 1 ? 0 : channel]);
-}
+// A byte cannot hold what normalises to zero, so the device is told where to erase.
+constexpr const char* kErased = "erased";
+constexpr int64_t kRegionNumbers = 4;
 
-std::array<float, 256> normalization_table(float mean, float deviation) {
-  if (!std::isfinite(mean)) refuse_input("--mean: must be a finite number, not ", mean);
-  if (!std::isnormal(deviation) || deviation < 0) {
-    refuse_input("--std: must be a finite number above zero, not ", deviation);
+ImageShape shape_after(const PixelOptions& options, ImageShape stored) {
+  if (options.framing == Framing::kWhole) {
+    if (stored.varies()) refuse_input("the images differ in size, so they need a crop size");
+    return stored;
   }
-  std::array<float, 256> table{};
-  for (int pixel = 0; pixel < 256; ++pixel) {
-    table[pixel] = (static_cast<float>(pixel) / 255 - mean) / deviation;
+  const auto [height, width] = options.size;
+  if (height < 1 || width < 1) {
+    refuse_input("crop size: must be positive, not ", height, 'x', width);
   }
-  return table;
+  if (options.framing == Framing::kCentreCrop && std::max(height, width) > options.resize_size) {
+    refuse_input("centre crop: ", height, 'x', width, " does not fit in images resized to ",
+                 options.resize_size);
+  }
+  return {stored.channels, height, width};
 }
 
 }  // namespace
 
 ImageDataset::ImageDataset(std::shared_ptr<const ImageSource> source, const ImageOptions& options)
     : source_(std::move(source)),
-      shape_(source_->shape()),
+      options_(options),
+      shape_(shape_after(options.pixels, source_->shape())),
       size_(options.limit == 0 ? source_->size() : std::min(options.limit, source_->size())),
-      crop_padding_(options.crop_padding),
-      flip_(options.flip) {
+      normalizer_(options.mean, options.std, shape_.channels) {
   if (options.limit < 0) refuse_input("image limit: must be 0 or more, not ", options.limit);
+  const int64_t padding = options.pixels.crop_padding;
   const int64_t max_padding = std::max(shape_.height, shape_.width);
-  if (crop_padding_ < 0 || crop_padding_ > max_padding) {
+  if (padding < 0 || padding > max_padding) {
     refuse_input("crop padding: must be from 0 to the images' size, ", max_padding, ", not ",
-                 crop_padding_);
+                 padding);
   }
-  for (int64_t channel = 0; channel < shape_.channels; ++channel) {
-    normalized_.push_back(
-        normalization_table(value_for_channel("--mean", options.mean, channel, shape_.channels),
-                            value_for_channel("--std", options.std, channel, shape_.channels)));
+  for (const double alpha : {options.mix.mixup_alpha, options.mix.cutmix_alpha}) {
+    if (!(alpha >= 0 && alpha <= 1e9)) refuse_input("mixing: alpha must be from 0 to 1e9");
   }
+  if (options.mix.is_on() && options.classes < 1) refuse_input("mixing: needs the class count");
 }
 
 std::vector<Field> ImageDataset::fields() const {
-  return {{.name = "image",
-           .shape = {shape_.channels, shape_.height, shape_.width},
-           .layout = Layout::kChannelsLast},
-          {.name = "label", .dtype = DType::kInt64}};
+  std::vector<Field> fields = {{"image",
+                                options_.sends_bytes ? DType::kUInt8 : DType::kFloat32,
+                                {shape_.channels, shape_.height, shape_.width},
+                                Layout::kChannelsLast},
+                               options_.mix.is_on()
+                                   ? Field{"label", DType::kFloat32, {options_.classes}}
+                                   : Field{"label", DType::kInt64}};
+  if (options_.sends_bytes) fields.push_back({kErased, DType::kInt64, {kRegionNumbers}});
+  return fields;
 }
 
 void ImageDataset::get(int64_t index, Random& random, Sample& sample) const {
-  std::vector<uint8_t> scratch;
-  const std::span<const uint8_t> pixels = source_->pixels(index, scratch);
-  if (std::ssize(pixels) != shape_.count()) {
-    fail("ImageDataset: the source gave ", pixels.size(), " bytes for an image of ",
-         shape_.count());
+  auto& pipeline = sample.workspace<ImagePipeline>();
+  try {
+    write_image(pipeline.run(*source_, index, options_.pixels, random), random, sample);
+  } catch (const BadImage& error) {
+    throw BadImage(error.what() + options_.advice);
   }
-  const int64_t top = random.below(2 * crop_padding_ + 1) - crop_padding_;
-  const int64_t left = random.below(2 * crop_padding_ + 1) - crop_padding_;
-  const bool mirrored = flip_ && random.below(2) == 1;
+  write_label(source_->label(index), sample);
+}
 
+void ImageDataset::write_image(const ImageView& image, Random& random, Sample& sample) const {
   const auto [channels, height, width] = shape_;
-  float* output = sample.values<float>("image").data();
-  for (int64_t y = top; y < top + height; ++y) {
-    for (int64_t column = 0; column < width; ++column) {
-      const int64_t x = left + (mirrored ? width - 1 - column : column);
-      const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        *output++ = normalized_[channel][inside ? pixels[(y * width + x) * channels + channel] : 0];
-      }
-    }
+  if (ImageShape{image.channels, image.height, image.width} != shape_) {
+    fail("ImageDataset: the source gave an image of ", image.channels, 'x', image.height, 'x',
+         image.width, " and not ", channels, 'x', height, 'x', width);
   }
-  sample.set("label", source_->label(index));
+  const Region erased = random.uniform() < options_.erase_probability
+                            ? draw_erasure({height, width}, random)
+                            : Region();
+  if (options_.sends_bytes) {
+    uint8_t* output = sample.values<uint8_t>("image").data();
+    for (int64_t y = 0; y < height; ++y)
+      output = std::copy_n(image.row(y), width * channels, output);
+    std::ranges::copy(std::array{erased.top, erased.left, erased.height, erased.width},
+                      sample.values<int64_t>(kErased).begin());
+    return;
+  }
+  float* output = sample.values<float>("image").data();
+  normalizer_.write(image, output);
+  for (int64_t y = erased.top; y < erased.top + erased.height; ++y) {
+    std::fill_n(output + (y * width + erased.left) * channels, erased.width * channels, 0.0F);
+  }
+}
+
+void ImageDataset::write_label(int64_t label, Sample& sample) const {
+  if (!options_.mix.is_on()) return sample.set("label", label);
+  if (label < 0 || label >= options_.classes) {
+    fail("ImageDataset: the label ", label, " is not one of ", options_.classes, " classes");
+  }
+  sample.values<float>("label")[label] = 1;
+}
+
+void ImageDataset::finish(Batch& batch, const FilledRows& rows) const {
+  Tensor& images = batch.tensors.at("image");
+  if (options_.sends_bytes) {
+    images = normalizer_.convert(images);
+    for (int64_t row = 0; row < batch.size; ++row) {
+      const std::span<const int64_t> at = rows.values<int64_t>(kErased, row);
+      const Region erased{at[0], at[1], at[2], at[3]};
+      if (erased.height * erased.width > 0) region_of(images.select(0, row), erased).fill(0);
+    }
+    batch.tensors.erase(kErased);
+  }
+  if (!options_.mix.is_on()) return;
+  for (const Range shard : batch.shards) {
+    Random random = rows.random_for(shard);
+    mix_rows(images.slice(0, shard.begin, shard.end),
+             batch.tensors.at("label").slice(0, shard.begin, shard.end),
+             draw_mix(options_.mix, {shape_.height, shape_.width}, random));
+  }
 }
 
 }  // namespace coppice::data

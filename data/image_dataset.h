@@ -1,43 +1,57 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/image_source.h"
+#include "data/image_pipeline.h"
+#include "data/transforms/mix.h"
+#include "data/transforms/normalizer.h"
 
 namespace coppice::data {
 
+// The transforms apply in the order of these fields.
 struct ImageOptions {
+  PixelOptions pixels;
   // One value for all channels, or one each. A pixel becomes (pixel / 255 - mean) / std.
   std::vector<double> mean = {0};
   std::vector<double> std = {1};
-  // Pads each side with this many black pixels, then crops to the first size at a random place.
-  int64_t crop_padding = 0;
-  bool flip = false;  // Left to right, half of the time.
-  int64_t limit = 0;  // Keeps at most the first `limit` images; 0 keeps all.
+  double erase_probability = 0;  // Of setting a random rectangle to zero.
+  MixOptions mix;                // Within each shard.
+  int64_t classes = 0;           // Needed only for mixing.
+
+  // Uploads a quarter as much, and leaves it to the device to normalise. No value changes.
+  bool sends_bytes = false;
+  int64_t limit = 0;   // Keeps at most the first `limit` images; 0 keeps all.
+  std::string advice;  // Added to the message of a BadImage.
 };
 
-// Image classification. Its fields are "image" (fp32, [C, H, W], channels-last) and "label"
-// (int64).
+// Image classification. A batch has "image" (fp32, [N, C, H, W], channels-last) and "label" (int64,
+// [N]). With mixing, "label" is each class's probability instead (fp32, [N, classes]).
 class ImageDataset final : public Dataset {
  public:
   // Throws InputError if the options do not suit the images.
   ImageDataset(std::shared_ptr<const ImageSource> source, const ImageOptions& options);
 
+  // Of the images in a batch.
+  ImageShape shape() const { return shape_; }
+
   int64_t size() const override { return size_; }
   std::vector<Field> fields() const override;
   void get(int64_t index, Random& random, Sample& sample) const override;
+  void finish(Batch& batch, const FilledRows& rows) const override;
 
  private:
+  void write_image(const ImageView& image, Random& random, Sample& sample) const;
+  void write_label(int64_t label, Sample& sample) const;
+
   std::shared_ptr<const ImageSource> source_;
+  ImageOptions options_;
   ImageShape shape_;
   int64_t size_;
-  int64_t crop_padding_;
-  bool flip_;
-  std::vector<std::array<float, 256>> normalized_;  // By channel, then by pixel value.
+  Normalizer normalizer_;
 };
 
 }  // namespace coppice::data

@@ -1,6 +1,7 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
@@ -9,9 +10,6 @@
 
 namespace coppice::data {
 namespace {
-
-constexpr int kMaxWorkers = 1024;
-constexpr int kMaxPrefetch = 1024;
 
 int64_t sample_count(const Dataset* dataset) {
   if (dataset == nullptr) fail("Loader: the data set is null");
@@ -25,10 +23,12 @@ class Loader::Pipeline {
  public:
   Pipeline(Runtime& runtime, const Dataset& dataset, Sampler& sampler, const LoaderOptions& options)
       : runtime_(runtime),
+        dataset_(dataset),
         sampler_(sampler),
+        report_skipped_(options.report_skipped),
         fields_(dataset.fields()),
         slot_count_(options.prefetch + 1),
-        filler_(dataset, fields_, sampler, runtime.ledger(), slot_count_, options.workers) {
+        filler_(dataset, fields_, sampler, runtime.ledger(), slot_count_, options) {
     check_fields(fields_);
     const int64_t max_rows = sampler.own_places(0).size();  // No step is larger than the first.
     slots_.reserve(slot_count_);
@@ -44,6 +44,7 @@ class Loader::Pipeline {
     next_step_ = next_request_ = plan.first_step;
     end_step_ = sampler_.step_count();
     was_started_ = true;
+    skipped_count_ = 0;
     request_ahead();
   }
 
@@ -53,16 +54,17 @@ class Loader::Pipeline {
     if (next_step_ == end_step_) return nullptr;
     try {
       request_ahead();
-      filler_.wait(slot_of(next_step_));
+      assemble_batch(next_step_, filler_.wait(slot_of(next_step_)));
+      deliver_batch();
     } catch (...) {
       end_epoch();
       throw;
     }
-    describe_batch(next_step_++);
-    slots_[slot_of(batch_.step)].upload(runtime_, batch_.size, batch_.tensors);
-    is_batch_in_use_ = true;
+    ++next_step_;
     return &batch_;
   }
+
+  int64_t skipped_count() const { return skipped_count_; }
 
   void wait_for_uploads() {
     for (BatchSlot& slot : slots_) slot.claim_host_memory();
@@ -73,6 +75,7 @@ class Loader::Pipeline {
 
   void release_batch() {
     if (!std::exchange(is_batch_in_use_, false)) return;
+    batch_.tensors.clear();
     slots_[slot_of(batch_.step)].release_device_memory(runtime_);
   }
 
@@ -88,25 +91,45 @@ class Loader::Pipeline {
     }
   }
 
-  void describe_batch(int64_t step) {
-    const Range places = sampler_.own_places(step);
-    batch_.size = places.size();
-    batch_.global_size = sampler_.step_places(step).size();
-    batch_.step = step;
-    batch_.first_place = places.begin;
+  // Closes the gaps that dropped rows have left.
+  void assemble_batch(int64_t step, std::span<const BatchFiller::Row> rows) {
+    const int64_t first_place = sampler_.own_places(step).begin;
     batch_.indices.clear();
-    for (int64_t place = places.begin; place < places.end; ++place) {
-      batch_.indices.push_back(sampler_.index_at(place));
-    }
     batch_.shards.clear();
+    batch_.skipped.clear();
+    int64_t kept = 0;
     for (int64_t shard = sampler_.own_shards().begin; shard < sampler_.own_shards().end; ++shard) {
       const Range part = sampler_.shard_places(step, shard);
-      batch_.shards.push_back({part.begin - places.begin, part.end - places.begin});
+      const int64_t first_row = kept;
+      for (int64_t row = part.begin - first_place; row < part.end - first_place; ++row) {
+        std::ranges::copy(rows[row].skipped, std::back_inserter(batch_.skipped));
+        if (rows[row].index == BatchFiller::kDropped) continue;
+        if (row != kept) slots_[slot_of(step)].move_row(row, kept);
+        batch_.indices.push_back(rows[row].index);
+        ++kept;
+      }
+      batch_.shards.push_back({first_row, kept});
     }
+    batch_.size = kept;
+    batch_.global_size = sampler_.step_places(step).size();
+    batch_.step = step;
+    batch_.first_place = first_place;
+  }
+
+  void deliver_batch() {
+    BatchSlot& slot = slots_[slot_of(batch_.step)];
+    slot.upload(runtime_, batch_.size, batch_.tensors);
+    is_batch_in_use_ = true;
+    dataset_.finish(batch_,
+                    {fields_, slot.host_memory(), sampler_.shard_key(), batch_.first_place});
+    skipped_count_ += std::ssize(batch_.skipped);
+    if (report_skipped_) std::ranges::for_each(batch_.skipped, std::ref(report_skipped_));
   }
 
   Runtime& runtime_;
+  const Dataset& dataset_;
   Sampler& sampler_;
+  const std::function<void(const SkippedSample&)> report_skipped_;
   const std::vector<Field> fields_;
   const int slot_count_;
   std::vector<BatchSlot> slots_;
@@ -118,6 +141,7 @@ class Loader::Pipeline {
   int64_t next_step_ = 0;
   int64_t next_request_ = 0;
   int64_t end_step_ = 0;
+  int64_t skipped_count_ = 0;
 };
 
 Loader::Loader(Runtime& runtime, std::shared_ptr<const Dataset> dataset, const Batching& batching,
@@ -125,12 +149,7 @@ Loader::Loader(Runtime& runtime, std::shared_ptr<const Dataset> dataset, const B
     : link_(runtime.link()),
       dataset_(std::move(dataset)),
       sampler_(sample_count(dataset_.get()), batching) {
-  if (options.workers < 0 || options.workers > kMaxWorkers) {
-    fail("Loader: workers must be from 0 to ", kMaxWorkers, ", not ", options.workers);
-  }
-  if (options.prefetch < 1 || options.prefetch > kMaxPrefetch) {
-    fail("Loader: prefetch must be from 1 to ", kMaxPrefetch, ", not ", options.prefetch);
-  }
+  check_loader_options(options);
   pipeline_ = std::make_unique<Pipeline>(runtime, *dataset_, sampler_, options);
 }
 
@@ -147,6 +166,8 @@ Loader::Pipeline& Loader::pipeline() {
 void Loader::start(const EpochPlan& plan) { pipeline().start(plan); }
 
 const Batch* Loader::next() { return pipeline().next(); }
+
+int64_t Loader::skipped_count() const { return pipeline_ ? pipeline_->skipped_count() : 0; }
 
 void Loader::close() {
   const std::unique_ptr<Pipeline> closing = std::move(pipeline_);

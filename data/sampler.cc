@@ -28,13 +28,35 @@ void Sampler::start(const EpochPlan& plan) {
   if (plan.first_step < 0 || plan.first_step > step_count()) {
     fail("Sampler: cannot start at step ", plan.first_step, " of an epoch of ", step_count());
   }
+  if (plan.repeats < 1) fail("Sampler: repeats must be positive, not ", plan.repeats);
   sample_key_ = plan.key.with("sample").with(plan.epoch);
   std::iota(order_.begin(), order_.end(), 0);
-  if (!plan.shuffle) return;
+  if (plan.shuffle) shuffle(plan.key.with("order").with(plan.epoch));
+  if (plan.repeats > 1) repeat(plan.repeats);
+}
+
+void Sampler::shuffle(RandomKey key) {
   // Fisher and Yates's shuffle. std::shuffle differs from one standard library to the next.
-  Random random(plan.key.with("order").with(plan.epoch));
+  Random random(key);
   for (int64_t left = std::ssize(order_); left > 1; --left) {
     std::swap(order_[left - 1], order_[random.below(left)]);
+  }
+}
+
+// A step holds what it would if each sample came `repeats` times in a row. Within it, all first
+// copies come first, then all second copies, and so on: the copies go to different shards, and
+// mixup does not pair an image with itself.
+void Sampler::repeat(int64_t repeats) {
+  const std::vector<int64_t> distinct(order_.begin(),
+                                      order_.begin() + (size() + repeats - 1) / repeats);
+  for (int64_t step = 0; step < step_count(); ++step) {
+    const Range places = step_places(step);
+    int64_t place = places.begin;
+    for (int64_t copy = 0; copy < std::min(repeats, places.size()); ++copy) {
+      for (int64_t i = places.begin + copy; i < places.end; i += repeats) {
+        order_[place++] = distinct[i / repeats];
+      }
+    }
   }
 }
 

@@ -22,11 +22,14 @@ struct EpochPlan {
   RandomKey key{0};  // With the epoch, this decides the order and each sample's random numbers.
   int64_t epoch = 0;
   int64_t first_step = 0;  // Within the epoch. Earlier steps are skipped at no cost.
+  // Repeated augmentation: each sample fills this many places, with other random numbers in each.
+  // The epoch keeps its length, and so sees only that fraction of the samples.
+  int64_t repeats = 1;
 };
 
 // Decides who sees which sample, and when. An epoch puts all samples in one global order, the same
 // on every rank, and a sample's position in it is its "place". A step takes the next `batch_size`
-// places, or what is left, and splits them into shards as evenly as possible. Nothing is repeated
+// places, or what is left, and splits them into shards as evenly as possible. Nothing is added
 // or dropped, so a shard may be empty; every rank has the same number of steps.
 //
 // Const members are thread-safe.
@@ -37,6 +40,7 @@ class Sampler {
 
   void start(const EpochPlan& plan);
 
+  int64_t size() const { return std::ssize(order_); }
   int64_t step_count() const;
   // The shards that this rank owns: the same at every step.
   Range own_shards() const { return own_shards_; }
@@ -48,8 +52,13 @@ class Sampler {
 
   int64_t index_at(int64_t place) const { return order_[place]; }
   Random random_at(int64_t place) const { return Random(sample_key_, place); }
+  // For numbers that belong to a whole shard.
+  RandomKey shard_key() const { return sample_key_.with("shard"); }
 
  private:
+  void shuffle(RandomKey key);
+  void repeat(int64_t repeats);
+
   int64_t batch_size_;
   int64_t shard_count_;
   Range own_shards_;

@@ -36,8 +36,8 @@ Task::Task(Options& options, const Extensions& extensions)
   data::ImageOptions images{
       .mean = options.mean, .std = options.std, .limit = options.eval_limit.value_or(0)};
   test = std::make_shared<data::ImageDataset>(splits.test, images);
-  images.crop_padding = options.augment.starts_with("crop") ? kCropPadding : 0;
-  images.flip = options.augment.ends_with("flip");
+  images.pixels.crop_padding = options.augment.starts_with("crop") ? kCropPadding : 0;
+  images.pixels.flip = options.augment.ends_with("flip");
   images.limit = options.train_limit.value_or(0);
   train = std::make_shared<data::ImageDataset>(splits.train, images);
 }

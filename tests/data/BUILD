@@ -26,3 +26,40 @@ coppice_test(
         "//third_party:zlib",
     ],
 )
+
+coppice_library(
+    name = "copies",
+    testonly = True,
+    hdrs = ["copies.h"],
+    deps = ["//data:image_source"],
+)
+
+coppice_test(
+    name = "collating_loader_test",
+    deps = [
+        "//data:collating_loader",
+        "//tensor/reference",
+    ],
+)
+
+coppice_test(
+    name = "image_dataset_test",
+    deps = [
+        ":copies",
+        ":lazy_device",
+        "//data:image_dataset",
+        "//data:loader",
+        "//tensor/reference",
+    ],
+)
+
+coppice_test(
+    name = "transforms_test",
+    deps = [
+        ":copies",
+        "//base:split",
+        "//data:image_dataset",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)

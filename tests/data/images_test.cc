@@ -3,25 +3,18 @@
 #include <zlib.h>
 
 #include <array>
-#include <cmath>
-#include <set>
 
 #include "base/file.h"
 #include "data/image_data.h"
-#include "data/image_dataset.h"
-#include "data/loader.h"
-#include "tensor/reference/reference.h"
+#include "tensor/random.h"
 #include "tests/support/support.h"
 
 namespace coppice::data {
 namespace {
 
 using namespace test;
-using ::testing::FloatNear;
-using ::testing::Pointwise;
 using ::testing::StartsWith;
 using Files = std::map<std::string, std::string>;
-using Image = std::vector<float>;
 
 constexpr const char* kTrainImages = "train-images-idx3-ubyte";
 constexpr const char* kTrainLabels = "train-labels-idx1-ubyte";
@@ -185,101 +178,6 @@ TEST(EmbeddedSample, IsBalancedFashionMnist) {
   for (const uint8_t pixel : pixels_of(*splits.train, 9)) sum += pixel;
   EXPECT_EQ(sum, 76247);
   EXPECT_EQ(splits.checksum, open_image_data("data/fashion_mnist_sample").checksum);
-}
-
-class Copies : public ImageSource {
- public:
-  Copies(int64_t count, ImageShape shape, std::vector<uint8_t> image)
-      : count_(count), shape_(shape), image_(std::move(image)) {}
-
-  int64_t size() const override { return count_; }
-  ImageShape shape() const override { return shape_; }
-  int64_t label(int64_t index) const override { return index; }
-  std::span<const uint8_t> pixels(int64_t, std::vector<uint8_t>& scratch) const override {
-    return scratch = image_;
-  }
-
- private:
-  int64_t count_;
-  ImageShape shape_;
-  std::vector<uint8_t> image_;
-};
-
-// Each image in the order C, H, W, by its place in the epoch.
-std::vector<Image> load_images(const Copies& source, const ImageOptions& options, int64_t epoch = 0,
-                               int workers = 1, int ranks = 1) {
-  Runtime runtime(reference_device());
-  const auto dataset = std::make_shared<ImageDataset>(std::make_shared<Copies>(source), options);
-  std::vector<Image> images(dataset->size());
-  for (int rank = 0; rank < ranks; ++rank) {
-    Loader loader(runtime, dataset, {16, ranks, rank}, {.workers = workers});
-    loader.start({.epoch = epoch});
-    while (const Batch* batch = loader.next()) {
-      const Tensor& pixels = batch->tensors.at("image");
-      EXPECT_TRUE(pixels.is_contiguous(Layout::kChannelsLast));
-      EXPECT_EQ(batch->tensors.at("label").to_vector<int64_t>(), batch->indices);
-      for (int64_t row = 0; row < batch->size; ++row) {
-        images[batch->first_place + row] = pixels.select(0, row).to_vector<float>();
-      }
-    }
-  }
-  return images;
-}
-
-TEST(ImageDataset, NormalizesEachChannel) {
-  const Copies source(5, {2, 1, 2}, {0, 51, 255, 102});
-  const auto images = load_images(source, {.mean = {0.5, 0.2}, .std = {0.25}, .limit = 3});
-  ASSERT_EQ(images.size(), 3U);
-  EXPECT_THAT(images[2], Pointwise(FloatNear(1e-6F), Image{-2, 2, 0, 0.8F}));
-  EXPECT_EQ(load_images(source, {.limit = 9}).size(), 5U);
-}
-
-TEST(ImageDataset, CropsFromBlackPaddingAndFlips) {
-  const auto outcomes = [](ImageOptions options) {
-    options.mean = {-1 / 255.0};  // Each pixel becomes its value plus one, so black becomes 1.
-    options.std = {1 / 255.0};
-    std::set<std::string> found;
-    for (const Image& image : load_images(Copies(200, {1, 2, 2}, {1, 2, 3, 4}), options)) {
-      std::string digits;
-      for (const float value : image) digits += std::to_string(std::lround(value) - 1);
-      found.insert(digits);
-    }
-    return found;
-  };
-  EXPECT_THAT(outcomes({}), ElementsAre("1234"));
-  EXPECT_THAT(outcomes({.flip = true}), ElementsAre("1234", "2143"));
-  EXPECT_THAT(outcomes({.crop_padding = 1}),
-              ElementsAre("0001", "0012", "0020", "0103", "0300", "1234", "2040", "3400", "4000"));
-}
-
-// Workers that share one generator state repeat their crops, with no error.
-TEST(ImageDataset, AugmentationVariesBySampleAndEpochButNotByWorkerOrRank) {
-  std::vector<uint8_t> ramp(100);
-  for (int i = 0; i < 100; ++i) ramp[i] = i + 1;
-  const Copies source(64, {1, 10, 10}, ramp);
-  const ImageOptions options{.crop_padding = 4, .flip = true};
-  const std::vector<Image> images = load_images(source, options);
-  // 64 draws from 162 outcomes give 53 different ones on average.
-  EXPECT_GT(std::set(images.begin(), images.end()).size(), 44U);
-  const std::vector<Image> later = load_images(source, options, 1);
-  int repeats = 0;
-  for (int i = 0; i < 64; ++i) repeats += images[i] == later[i] ? 1 : 0;
-  EXPECT_LT(repeats, 4);
-  for (const int workers : {1, 4}) {
-    for (const int ranks : {1, 2})
-      EXPECT_EQ(load_images(source, options, 0, workers, ranks), images);
-  }
-}
-
-TEST(ImageDataset, RefusesOptionsThatDoNotSuit) {
-  const auto refusal = [](const ImageOptions& options) {
-    return input_error_of([&] { load_images(Copies(1, {1, 1, 1}, {0}), options); });
-  };
-  EXPECT_THAT(refusal({.mean = {0, 0, 0}}), HasSubstr("--mean: has 3 values"));
-  EXPECT_THAT(refusal({.mean = {NAN}}), HasSubstr("--mean: must be a finite"));
-  EXPECT_THAT(refusal({.std = {0}}), HasSubstr("--std: must be"));
-  EXPECT_THAT(refusal({.crop_padding = -1}), HasSubstr("crop padding"));
-  EXPECT_THAT(refusal({.limit = -1}), HasSubstr("limit"));
 }
 
 }  // namespace

@@ -94,6 +94,17 @@ TEST(Sampler, ShardsDoNotDependOnTheRankCount) {
   }
 }
 
+// As torchvision's RASampler: a step holds a run of the shuffled samples, each repeated in turn.
+TEST(Sampler, RepeatsSamplesWithinAStepButNotSideBySide) {
+  const Numbers once = order_of(19, {true, RandomKey(1)});
+  Sampler sampler(19, {.batch_size = 8});
+  sampler.start({.shuffle = true, .key = RandomKey(1), .repeats = 3});
+  const Numbers ranks = {0, 1, 2, 0, 1, 2, 0, 1, /**/ 2, 3, 4, 3, 4, 5, 3, 4, /**/ 5, 5, 6};
+  for (int64_t place = 0; place < 19; ++place)
+    EXPECT_EQ(sampler.index_at(place), once[ranks[place]]);
+  EXPECT_NE(sampler.random_at(0).bits(), sampler.random_at(3).bits());
+}
+
 TEST(Sampler, RefusesImpossibleRequests) {
   EXPECT_THAT(error_of([] { Sampler(5, {.batch_size = 0}); }), HasSubstr("must be positive"));
   EXPECT_THAT(error_of([] { Sampler(5, {.ranks = 2, .rank = 2}); }), HasSubstr("no rank 2"));
@@ -152,7 +163,7 @@ TEST_F(LoaderTest, BatchesDoNotDependOnWorkersPrefetchOrRanks) {
   const EpochPlan plan{true, RandomKey(3), 2};
   const Numbers draws = gather(47, "draw", 1, {.workers = 0}, plan);
   EXPECT_EQ(std::set(draws.begin(), draws.end()).size(), 47U);
-  for (const LoaderOptions options : {LoaderOptions{0, 1}, {1, 1}, {2, 7}, {5, 2}}) {
+  for (const LoaderOptions& options : {LoaderOptions{0, 1}, {1, 1}, {2, 7}, {5, 2}}) {
     for (int ranks = 1; ranks <= 3; ++ranks) {
       EXPECT_EQ(gather(47, "index", ranks, options, plan), order_of(47, plan));
       EXPECT_EQ(gather(47, "draw", ranks, options, plan), draws);
@@ -196,6 +207,69 @@ TEST_F(LoaderTest, ReportsTheEarliestFailureAtItsOwnStep) {
     loader.start({.first_step = 3});
     EXPECT_EQ(read_rest(loader, "index").size(), 40U);
   }
+}
+
+// Samples 2, 3 and 8 to 12 are damaged, and say so after writing something.
+std::shared_ptr<Dataset> partly_damaged() {
+  return counting(13, [](int64_t index, Sample& sample) {
+    sample.set<int64_t>("index", -1);
+    if (index == 2 || index == 3 || index >= 8) refuse_input(index, ".jpg: is damaged");
+  });
+}
+
+TEST_F(LoaderTest, DropsBadSamplesFromTheirShards) {
+  for (const int workers : {0, 3}) {
+    std::vector<std::string> causes;
+    Loader loader(runtime, partly_damaged(), {.batch_size = 9, .shards = 3},
+                  {workers, 2, OnBadSample::kDrop,
+                   [&](const SkippedSample& sample) { causes.push_back(sample.cause); }});
+    loader.start();
+    const Batch* batch = loader.next();
+    EXPECT_THAT(batch->indices, ElementsAre(0, 1, 4, 5, 6, 7));
+    EXPECT_EQ(batch->tensors.at("index").to_vector<int64_t>(), batch->indices);
+    EXPECT_THAT(batch->shards, ElementsAre(Range{0, 2}, Range{2, 4}, Range{4, 6}));
+    EXPECT_THAT(causes, ElementsAre("2.jpg: is damaged", "3.jpg: is damaged", "8.jpg: is damaged"));
+    EXPECT_EQ(loader.next()->size, 0);
+    EXPECT_EQ(loader.skipped_count(), 7);
+    loader.start();
+    EXPECT_EQ(loader.skipped_count(), 0);
+  }
+}
+
+TEST_F(LoaderTest, ReplacesBadSamplesTheSameWayOnAnyWorkersAndRanks) {
+  std::set<std::pair<Numbers, int64_t>> outcomes;
+  for (const int workers : {0, 3}) {
+    for (const int ranks : {1, 2, 3}) {
+      Numbers seen;
+      int64_t skipped = 0;
+      for (int rank = 0; rank < ranks; ++rank) {
+        Loader loader(runtime, partly_damaged(), {13, ranks, rank},
+                      {workers, 2, OnBadSample::kReplace});
+        loader.start();
+        const Batch* batch = loader.next();
+        EXPECT_EQ(batch->tensors.at("index").to_vector<int64_t>(), batch->indices);
+        seen.insert(seen.end(), batch->indices.begin(), batch->indices.end());
+        skipped += loader.skipped_count();
+      }
+      EXPECT_EQ(seen.size(), 13U);
+      EXPECT_THAT(seen, ::testing::Each(::testing::AnyOf(0, 1, 4, 5, 6, 7)));
+      EXPECT_GE(skipped, 7);
+      outcomes.emplace(seen, skipped);
+    }
+  }
+  EXPECT_EQ(outcomes.size(), 1U);
+}
+
+TEST_F(LoaderTest, SkipsNeitherBugsNorAWholeDataset) {
+  const auto error_from = [&](Counting::Meddler meddle) {
+    Loader loader(runtime, counting(1, std::move(meddle)), {},
+                  {.on_bad_sample = OnBadSample::kReplace});
+    loader.start();
+    return error_of([&] { loader.next(); });
+  };
+  EXPECT_EQ(error_from([](int64_t, Sample&) { fail("a bug"); }), "sample 0: a bug");
+  EXPECT_THAT(error_from([](int64_t, Sample&) { refuse_input("a.jpg: is empty."); }),
+              HasSubstr("a.jpg: is empty. That makes 100 bad samples in a row"));
 }
 
 TEST_F(LoaderTest, NamesMistakesInADataset) {
@@ -250,8 +324,8 @@ TEST_F(LoaderTest, TakesEverythingAtOnceAndGivesItBack) {
   Loader loader(runtime, counting(1000), {.batch_size = 32}, {.workers = 3, .prefetch = 2});
   const Balance open = runtime.ledger().balance();
   EXPECT_EQ(open[Resource::kThreads] - before[Resource::kThreads], 3);
-  // Three slots, on host and device, of 32 rows of two 8-byte fields.
-  EXPECT_EQ(open[Purpose::kBatches], 3 * 2 * 32 * 2 * 8);
+  // Three slots, which the workers write in place, of 32 rows of two 8-byte fields.
+  EXPECT_EQ(open[Purpose::kBatches], 3 * 32 * 2 * 8);
   for (int epoch = 0; epoch < 2; ++epoch) {
     loader.start({.shuffle = true, .epoch = epoch});
     while (loader.next() != nullptr) ASSERT_EQ(runtime.ledger().balance(), open);
