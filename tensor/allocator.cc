@@ -85,6 +85,7 @@ Allocator::FreeKey Allocator::key_of(Blocks::const_iterator block) const {
 Allocator::Blocks::iterator Allocator::grow(int64_t bytes, Pool pool) {
   // Freeing waits for the device, which a capture forbids.
   if (pool == kGeneralPool) release_free_segments();
+  if (before_growing_) before_growing_(bytes);
   int64_t held = 0;
   for (const auto& [number, segment] : segments_) held += segment.pool == pool ? segment.bytes : 0;
   // Doubling keeps segments few, and few segments waste little at their ends.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -40,6 +41,9 @@ class Allocator {
   // Hands the pool's segments to the general pool.
   void close_pool(Pool pool);
 
+  // `check` is told the bytes that are needed before the device is asked for more. It may throw.
+  void before_growing(std::function<void(int64_t)> check) { before_growing_ = std::move(check); }
+
   // How often it has asked the device for memory.
   int64_t segments_requested() const { return segments_requested_; }
 
@@ -67,6 +71,7 @@ class Allocator {
 
   Device& device_;
   Ledger ledger_;
+  std::function<void(int64_t)> before_growing_;
   std::map<int64_t, Segment> segments_;
   Blocks blocks_;
   std::set<FreeKey> free_blocks_;

@@ -1,0 +1,158 @@
+#include "dist/postmortem/flight_recorder.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <new>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/file.h"
+
+namespace coppice::dist {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+// The file is written in full first, since touching a page that has no room on disk is a SIGBUS.
+void move_to_file(RankState* state, const std::string& path) {
+  replace_file(path, {reinterpret_cast<const char*>(state), sizeof *state});
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  // Mapped elsewhere first, because a failed MAP_FIXED may take the old pages with it.
+  void* pages = mmap(nullptr, sizeof *state, kReadWrite, MAP_SHARED, file.get(), 0);
+  if (pages == MAP_FAILED ||
+      mremap(pages, sizeof *state, sizeof *state, MREMAP_MAYMOVE | MREMAP_FIXED, state) != state) {
+    const int error = errno;
+    unlink(path.c_str());
+    fail(path, ": cannot map: ", system_message(error), '.');
+  }
+}
+
+}  // namespace
+
+FlightRecorder::FlightRecorder() {
+  void* pages = mmap(nullptr, sizeof(RankState), kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  state_ = new (pages) RankState;
+  state_->process = ProcessId::of(getpid());
+  state_->started_at = state_->alive_at = state_->progressed_at = wall_time();
+}
+
+FlightRecorder::~FlightRecorder() { munmap(state_, sizeof *state_); }
+
+void FlightRecorder::keep_in(const std::string& folder) {
+  std::error_code ignored;  // Writing the file reports it.
+  fs::create_directories(folder, ignored);
+  try {
+    const std::lock_guard lock(mutex_);
+    if (fs::equivalent(folder, folder_, ignored)) return;
+    const std::string absolute = fs::absolute(folder);
+    const std::string path = state_path(absolute, state_->rank);
+    state_->alive_at = wall_time();
+    move_to_file(state_, path);
+    if (!folder_.empty()) {
+      fs::remove(state_path(folder_, state_->rank), ignored);
+      fs::create_symlink(path, state_path(folder_, state_->rank), ignored);
+    }
+    folder_ = absolute;
+  } catch (const Error& error) {
+    warn(concat_text(error.what(), " If this rank is killed, less will be known of why."));
+  }
+}
+
+std::string FlightRecorder::folder() const {
+  const std::lock_guard lock(mutex_);
+  return folder_;
+}
+
+void FlightRecorder::mark_progress(RankState& state) {
+  ++progress_count_;
+  state.alive_at = state.progressed_at = wall_time();
+  if (state.stacks.reason == StackReason::kStalled) {  // It was only slow.
+    state.stacks.reason = StackReason::kNone;
+    state.stacks.thread_count = 0;
+  }
+}
+
+// After a failure the place stays as it was, for the report.
+void FlightRecorder::note_place(const Place& place) {
+  edit([&](RankState& state) {
+    if (state.outcome == Outcome::kNone) state.place = place;
+    mark_progress(state);
+  });
+}
+
+void FlightRecorder::note_phase(Phase phase) {
+  edit([&](RankState& state) {
+    if (state.outcome == Outcome::kNone) state.place.phase = phase;
+    mark_progress(state);
+  });
+}
+
+void FlightRecorder::note_collective(std::string_view description) {
+  edit([&](RankState& state) {
+    state.collectives.add(description);
+    mark_progress(state);
+  });
+}
+
+void FlightRecorder::note_progress() {
+  edit([&](RankState& state) { mark_progress(state); });
+}
+
+void FlightRecorder::note_wait(int peer) {
+  ++wait_count_;
+  edit([&](RankState& state) { state.awaited = peer; });
+}
+
+void FlightRecorder::note_wait_over() {
+  edit([](RankState& state) { state.awaited = kNoRank; });
+}
+
+void FlightRecorder::note_giving_up(int64_t peer) {
+  has_given_up_ = true;
+  edit([&](RankState& state) { state.blamed = peer; });
+}
+
+void FlightRecorder::warn(const std::string& text) {
+  edit([&](RankState& state) { state.warnings.add(text); });
+  // On a terminal, it takes the place of a progress bar.
+  std::fprintf(stderr, "%swarning: %s\n", isatty(STDERR_FILENO) == 1 ? "\r\x1b[K" : "",
+               text.c_str());
+}
+
+bool FlightRecorder::note_outcome(Outcome outcome, std::string_view message) {
+  const bool is_first = edit([&](RankState& state) {
+    if (state.outcome > Outcome::kStopped) return false;
+    state.message.set(message);
+    state.ended_at = state.alive_at = wall_time();
+    state.outcome = outcome;
+    return true;
+  });
+  ++progress_count_;  // The watchdog allows the ending a time of its own.
+  // On a network file system, other machines see nothing until it is written.
+  if (is_first && outcome != Outcome::kFinished) msync(state_, sizeof *state_, MS_SYNC);
+  return is_first;
+}
+
+void FlightRecorder::add_messenger(const void* owner, std::function<void()> send) {
+  const std::lock_guard lock(messengers_mutex_);
+  messengers_[owner] = std::move(send);
+}
+
+void FlightRecorder::remove_messenger(const void* owner) {
+  const std::lock_guard lock(messengers_mutex_);
+  messengers_.erase(owner);
+}
+
+void FlightRecorder::tell_peers_of_progress() {
+  const std::lock_guard lock(messengers_mutex_);
+  for (const auto& [owner, send] : messengers_) send();
+}
+
+}  // namespace coppice::dist

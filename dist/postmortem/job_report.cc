@@ -1,0 +1,112 @@
+#include "dist/postmortem/job_report.h"
+
+#include "base/error.h"
+#include "dist/postmortem/finding.h"
+#include "dist/postmortem/rank_text.h"
+#include "dist/postmortem/report.h"
+#include "dist/postmortem/stack_text.h"
+
+namespace coppice::dist {
+namespace {
+
+constexpr std::string_view kForcedStop = "coppice: stopped at once by ";
+// A shorter pause is not worth a word.
+constexpr int64_t kNotablePause = 10'000;
+
+template <class Test>
+int64_t count_ranks(const AttemptRecord& attempt, Test test) {
+  return std::ranges::count_if(attempt.states,
+                               [&](const auto& entry) { return test(*entry.second); });
+}
+
+std::string progress_of(const AttemptRecord& attempt) {
+  std::vector<std::string> lines = describe_ranks(attempt);
+  for (const auto& [rank, state] : attempt.states) {
+    const int64_t pause = wall_time() - state->progressed_at;
+    std::string line = concat_text("rank ", rank, ", pid ", state->process.pid, " on ",
+                                   state->process.host.view(), ": ");
+    if (liveness_of(*state) == Liveness::kGone) {
+      line += "has ended";
+    } else {
+      line += readable_bytes(state->memory.latest.resident);
+      if (state->step_time.total() > 0) line += concat_text(", a step in ", state->step_time);
+      if (pause > kNotablePause) line += ", no progress for " + span_text(pause);
+    }
+    lines.push_back(line);
+    for (const std::string& frame : describe_stacks(state->stacks)) lines.push_back("  " + frame);
+    state->warnings.visit(
+        [&](std::string_view text) { lines.push_back(concat_text("  warning: ", text)); });
+  }
+  return concat_text("Running for ", span_text(wall_time() - attempt.started_at), ".\n",
+                     indented(lines));
+}
+
+// Our launcher reports every failure, so if it has gone without doing so, it was killed itself.
+bool has_lost_launcher(const RankState& state) {
+  const Liveness launcher = state.launcher.liveness();
+  return state.launcher.pid != 0 && launcher != Liveness::kRunning &&
+         launcher != Liveness::kStopped;
+}
+
+std::string report_after_the_fact(const AttemptRecord& attempt, const Diagnosis& diagnosis) {
+  const RankState* state = attempt.state_of(diagnosis.rank);
+  if (diagnosis.cause != Diagnosis::Cause::kKilled || !has_lost_launcher(*state)) {
+    return write_report(attempt, diagnosis);
+  }
+  return concat_text(
+      "coppice: the launcher (pid ", state->launcher.pid, " on ", state->launcher.host.view(),
+      ") was killed, or its machine went down, and the ranks ended with it.\n",
+      indented(describe_ranks(attempt)), "  Of the first rank to go, this is known:\n",
+      indented({finding_for(attempt, diagnosis, nullptr).headline}, "    "),
+      indented(describe_memory(state->memory), "    "),
+      "  Try the scheduler's log, for a time limit, a memory limit or a failed node.\n");
+}
+
+}  // namespace
+
+std::string explain_job(const std::string& folder, const LauncherAccount& account) {
+  const AttemptRecord attempt = AttemptRecord::latest_in(folder, account.started_at);
+  if (attempt.states.empty()) return "";
+  const std::optional<Diagnosis> diagnosis = diagnose(attempt, account.exits);
+  if (diagnosis && diagnosis->cause != Diagnosis::Cause::kLeft) {
+    return keep_report(attempt, write_report(attempt, *diagnosis, account.exits));
+  }
+  return keep_report(
+      attempt, concat_text("coppice: ", account.cause, '\n', indented(describe_ranks(attempt))));
+}
+
+void record_forced_stop(const std::string& folder, int64_t since, int signal) {
+  const AttemptRecord attempt = AttemptRecord::latest_in(folder, since);
+  if (count_ranks(attempt, [](const RankState& rank) { return rank.outcome == Outcome::kNone; }) ==
+      0) {
+    return;
+  }
+  close_quietly([&] {
+    attempt.store_report(
+        concat_text(kForcedStop, signal_text(signal), ".\n", indented(describe_ranks(attempt))));
+  });
+}
+
+JobStatus status_of_job(const std::string& folder) {
+  using Kind = JobStatus::Kind;
+  const AttemptRecord attempt = AttemptRecord::latest_in(folder);
+  if (attempt.states.empty()) return {Kind::kUnknown, indented(attempt.unreadable, "")};
+  if (const std::string stored = attempt.stored_reports(); !stored.empty()) {
+    return {stored.starts_with(kForcedStop) ? Kind::kStopped : Kind::kFailed, stored};
+  }
+  const auto is_at_work = [](const RankState& rank) {
+    return rank.outcome == Outcome::kNone && liveness_of(rank) != Liveness::kGone;
+  };
+  if (count_ranks(attempt, is_at_work) > 0) return {Kind::kRunning, progress_of(attempt)};
+  if (const std::optional<Diagnosis> diagnosis = diagnose(attempt, std::nullopt)) {
+    return {Kind::kFailed, report_after_the_fact(attempt, *diagnosis)};
+  }
+  const RankState& first = *attempt.states.begin()->second;
+  const std::string times = concat_text(span_text(wall_time() - first.ended_at), " ago, after ",
+                                        span_text(first.ended_at - attempt.started_at));
+  if (first.outcome == Outcome::kFinished) return {Kind::kFinished, "Finished " + times + ".\n"};
+  return {Kind::kStopped,
+          concat_text("Stopped ", times, ", at ", first.place, ": ", first.message.view(), '\n')};
+}
+
+}  // namespace coppice::dist

@@ -1,0 +1,99 @@
+#include "dist/postmortem/rank_state.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <ctime>
+#include <type_traits>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace coppice::dist {
+namespace {
+
+static_assert(std::is_trivially_copyable_v<RankState>);
+
+constexpr std::array kPhases = {"starting",
+                                "joining the other ranks",
+                                "waiting for a batch",
+                                "in the training step",
+                                "in the forward pass",
+                                "in the backward pass",
+                                "updating the weights",
+                                "evaluating",
+                                "pruning",
+                                "saving",
+                                "closing"};
+
+bool is_within(int64_t value, int64_t least, int64_t most) {
+  return value >= least && value <= most;
+}
+
+// Whatever is used as an index, or in arithmetic that could overflow.
+bool is_sound(const RankState& state) {
+  constexpr int64_t kHuge = int64_t{1} << 53;
+  const StackRecord& stacks = state.stacks;
+  bool sound = is_within(state.size, 1, 1 << 20) && is_within(state.rank, 0, state.size - 1) &&
+               is_within(state.awaited, kNoRank, state.size - 1) &&
+               is_within(state.blamed, kNoRank, state.size - 1) &&
+               is_within(state.memory.history_count, 0, MemoryRecord::kHistory) &&
+               is_within(stacks.file_count, 0, StackRecord::kMaxFiles) &&
+               is_within(stacks.thread_count, 0, StackRecord::kMaxThreads);
+  for (const StackRecord::Thread& thread : stacks.threads) {
+    sound = sound && is_within(thread.frame_count, 0, StackRecord::kMaxFrames);
+  }
+  for (const Place& place : {state.place, stacks.place}) {
+    sound = sound && is_within(place.epoch, 0, kHuge) &&
+            is_within(static_cast<int64_t>(place.phase), 0, std::ssize(kPhases) - 1);
+  }
+  for (const int64_t number : {state.started_at, state.alive_at, state.progressed_at,
+                               state.ended_at, state.collectives.count, state.warnings.count}) {
+    sound = sound && is_within(number, 0, kHuge);
+  }
+  return sound;
+}
+
+}  // namespace
+
+int64_t wall_time() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+std::string to_string(const Place& place) {
+  const char* phase = kPhases[static_cast<size_t>(place.phase)];
+  if (place.level < 0) return phase;
+  return concat_text("level ", place.level, ", epoch ", place.epoch + 1, ", step ", place.step,
+                     ", ", phase);
+}
+
+std::string to_string(const StepTime& time) {
+  const auto ms = [](double seconds) { return fixed_point(1000 * seconds, 1); };
+  return concat_text(ms(time.total()), " ms (data ", ms(time.data), ", compute ", ms(time.compute),
+                     ", communication ", ms(time.communication), ')');
+}
+
+std::string state_path(const std::string& folder, int64_t rank) {
+  return concat_text(folder, "/rank-", rank, ".state");
+}
+
+std::unique_ptr<RankState> read_rank_state(const std::string& path) {
+  if (access(path.c_str(), F_OK) != 0) return nullptr;
+  const std::string bytes = read_file(path, 16 << 20);
+  auto state = std::make_unique<RankState>();
+  const bool is_ours = bytes.starts_with(state->magic.view());
+  bytes.copy(reinterpret_cast<char*>(state.get()), sizeof(RankState));
+  if (is_ours && state->version > kRankStateVersion) {
+    refuse_input(path, ": has version ", state->version, ", and this Coppice reads up to ",
+                 kRankStateVersion, ". Use the Coppice that made the run.");
+  }
+  if (!is_ours || bytes.size() != sizeof(RankState) || !is_sound(*state)) {
+    refuse_input(path, ": is damaged, or is not a rank's state.");
+  }
+  return state;
+}
+
+}  // namespace coppice::dist
