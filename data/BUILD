@@ -94,27 +94,28 @@ coppice_library(
 )
 
 coppice_library(
+    name = "data_request",
+    hdrs = ["data_request.h"],
+    deps = ["//base"],
+)
+
+coppice_library(
     name = "images",
     srcs = [
         "embedded_sample.cc",
         "embedded_sample.h",
-        "gzip_reader.cc",
-        "gzip_reader.h",
-        "idx_array.cc",
-        "idx_array.h",
-        "idx_folder.cc",
-        "idx_folder.h",
-        "idx_images.cc",
-        "idx_images.h",
         "image_data.cc",
         ":embed_sample",
     ],
     hdrs = ["image_data.h"],
     deps = [
-        ":dataset",
+        ":data_request",
         ":image_source",
-        "//base:sha256",
-        "//third_party:zlib",
+        "//data/formats:arrange",
+        "//data/formats:cifar",
+        "//data/formats:class_folders",
+        "//data/formats:idx",
+        "//data/formats:pack_reader",
     ],
 )
 

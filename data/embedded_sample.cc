@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "data/idx_images.h"
+#include "data/formats/idx_images.h"
 
 // Defined by tools/embed_files.sh.
 extern "C" {

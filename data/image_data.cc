@@ -6,21 +6,32 @@
 
 #include "base/error.h"
 #include "data/embedded_sample.h"
-#include "data/idx_folder.h"
+#include "data/formats/arrange.h"
+#include "data/formats/cifar.h"
+#include "data/formats/class_folders.h"
+#include "data/formats/idx_folder.h"
+#include "data/formats/pack_reader.h"
 
 namespace coppice::data {
+namespace {
 
-ImageSplits open_image_data(const std::string& path) {
+ImageSplits open_as_stored(const std::string& path, const DataRequest& request) {
   if (path.empty()) return open_embedded_sample();
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
     refuse_input(path, ": cannot read: ", system_message(errno),
                  ". Check the path given to --data.");
   }
-  if (!S_ISDIR(status.st_mode)) {
-    refuse_input(path, ": is not a folder. Give --data the folder that holds the four IDX files.");
-  }
-  return open_idx_folder(path);
+  if (!S_ISDIR(status.st_mode)) return open_pack(path, request.ledger);
+  if (is_idx_folder(path)) return open_idx_folder(path);
+  if (std::optional<ImageSplits> cifar = open_cifar(path)) return *std::move(cifar);
+  return open_class_folders(path, request);
+}
+
+}  // namespace
+
+ImageSplits open_image_data(const std::string& path, const DataRequest& request) {
+  return arranged(open_as_stored(path, request), request);
 }
 
 }  // namespace coppice::data

@@ -58,6 +58,8 @@ class ImageSource {
   // The part of an image that `choose` asks for. The view lasts until `scratch` is next used.
   // Throws BadImage. By default it is a window on pixels(); a decoder overrides it to do less work.
   virtual ImageView read(int64_t index, const ChooseRegion& choose, ImageScratch& scratch) const;
+  // The image's JPEG or PNG file, if it is stored as one, so that a copy can lose nothing.
+  virtual std::span<const uint8_t> stored_file(int64_t, ImageScratch&) const { return {}; }
 };
 
 }  // namespace coppice::data

@@ -9,8 +9,7 @@
 
 namespace coppice::data {
 
-// A classification task, in whichever format it was stored. `test` is never empty. `train` is empty
-// only for data that were opened for evaluation alone.
+// A classification task, in whichever format it was stored. DataUse says which split may be empty.
 struct ImageSplits {
   std::shared_ptr<const ImageSource> train;
   std::shared_ptr<const ImageSource> test;
@@ -24,8 +23,9 @@ struct ImageSplits {
   // The usual normalisation for these images, per channel, for pixels scaled to [0, 1].
   std::vector<double> mean;
   std::vector<double> std;
-  // SHA-256 of the content. File names and compression do not change it.
+  // SHA-256 of the content; for class folders, of the files' names and labels only.
   std::string checksum;
+  double val_fraction = 0;  // Above 0 if `test` is this share of the stored training images.
 };
 
 }  // namespace coppice::data

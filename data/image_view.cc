@@ -4,6 +4,15 @@
 
 namespace coppice::data {
 
+std::vector<uint8_t> copy_of_pixels(const ImageView& view) {
+  std::vector<uint8_t> pixels;
+  pixels.reserve(view.height * view.width * view.channels);
+  for (int64_t y = 0; y < view.height; ++y) {
+    pixels.insert(pixels.end(), view.row(y), view.row(y) + view.width * view.channels);
+  }
+  return pixels;
+}
+
 void check_region(const Region& region, ImageSize size) {
   const auto [top, left, height, width] = region;
   if (top < 0 || left < 0 || height < 1 || width < 1 || height > size.height - top ||
@@ -13,15 +22,19 @@ void check_region(const Region& region, ImageSize size) {
   }
 }
 
-ImageView view_of_region(const uint8_t* image, ImageSize size, int64_t channels,
-                         const Region& region) {
-  check_region(region, size);
-  return {.pixels = image + (region.top * size.width + region.left) * channels,
+ImageView window_on(const ImageView& image, const Region& region) {
+  check_region(region, {image.height, image.width});
+  return {.pixels = image.row(region.top) + region.left * image.channels,
           .height = region.height,
           .width = region.width,
-          .channels = channels,
-          .row_bytes = size.width * channels,
+          .channels = image.channels,
+          .row_bytes = image.row_bytes,
           .box = {0, 0, static_cast<double>(region.height), static_cast<double>(region.width)}};
+}
+
+ImageView view_of_region(const uint8_t* image, ImageSize size, int64_t channels,
+                         const Region& region) {
+  return window_on({image, size.height, size.width, channels, size.width * channels}, region);
 }
 
 }  // namespace coppice::data

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace coppice::data {
 
@@ -53,10 +54,19 @@ struct ImageView {
   Box box;
 };
 
+// All of the image, at full scale.
+inline RegionRequest whole_image(ImageSize size) { return {{0, 0, size.height, size.width}}; }
+
+// The view's pixels, with no padding between rows.
+std::vector<uint8_t> copy_of_pixels(const ImageView& view);
+
 // Throws Error unless `region` lies inside the image and is not empty.
 void check_region(const Region& region, ImageSize size);
 
-// A full-scale window on an image whose rows have no padding.
+// A part of a full-scale view.
+ImageView window_on(const ImageView& image, const Region& region);
+
+// The same, of an image whose rows have no padding.
 ImageView view_of_region(const uint8_t* image, ImageSize size, int64_t channels,
                          const Region& region);
 

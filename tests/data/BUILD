@@ -21,9 +21,8 @@ coppice_test(
     name = "images_test",
     data = ["//data:sample_files"],
     deps = [
-        "//data",
-        "//tensor/reference",
-        "//third_party:zlib",
+        "//data:images",
+        "//tests/data/formats:samples",
     ],
 )
 

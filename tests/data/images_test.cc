@@ -1,12 +1,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <array>
 
 #include "base/file.h"
 #include "data/image_data.h"
 #include "tensor/random.h"
+#include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 
 namespace coppice::data {
@@ -14,34 +14,11 @@ namespace {
 
 using namespace test;
 using ::testing::StartsWith;
-using Files = std::map<std::string, std::string>;
 
 constexpr const char* kTrainImages = "train-images-idx3-ubyte";
 constexpr const char* kTrainLabels = "train-labels-idx1-ubyte";
 constexpr const char* kTestImages = "t10k-images-idx3-ubyte";
 constexpr const char* kTestLabels = "t10k-labels-idx1-ubyte";
-
-std::string idx(const std::vector<uint32_t>& shape, const std::vector<uint8_t>& elements) {
-  std::string file = {0, 0, 8, static_cast<char>(shape.size())};
-  for (const uint32_t size : shape) {
-    for (const int shift : {24, 16, 8, 0}) file += static_cast<char>(size >> shift);
-  }
-  return file.append(elements.begin(), elements.end());
-}
-
-std::string gzip(std::string content) {
-  z_stream stream{};
-  deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
-  std::string file(deflateBound(&stream, content.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(content.data());
-  stream.avail_in = content.size();
-  stream.next_out = reinterpret_cast<Bytef*>(file.data());
-  stream.avail_out = file.size();
-  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
-  file.resize(stream.total_out);
-  deflateEnd(&stream);
-  return file;
-}
 
 Files tiny_set() {
   return {{kTrainImages, idx({2, 1, 2}, {0, 255, 255, 255})},
@@ -59,12 +36,6 @@ std::string refusal_of(const Files& changes) {
   Files files = changes;
   files.merge(tiny_set());
   return input_error_of([&] { open_image_data(folder_with(files)); });
-}
-
-std::vector<uint8_t> pixels_of(const ImageSource& source, int64_t index) {
-  std::vector<uint8_t> scratch;
-  const std::span<const uint8_t> pixels = source.pixels(index, scratch);
-  return {pixels.begin(), pixels.end()};
 }
 
 TEST(Idx, ReadsAFolder) {

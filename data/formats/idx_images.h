@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/idx_array.h"
+#include "data/formats/idx_array.h"
 #include "data/image_splits.h"
 
 namespace coppice::data {
@@ -12,6 +12,6 @@ struct IdxSplit {
 
 // Checks that the four arrays belong together, or throws InputError. The mean and deviation are the
 // training pixels', to three decimals. The description is left to the caller.
-ImageSplits make_idx_splits(IdxSplit train, IdxSplit test);
+ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes = 1);
 
 }  // namespace coppice::data

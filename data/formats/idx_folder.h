@@ -10,4 +10,7 @@ namespace coppice::data {
 // the folder or in its raw/ subfolder. A name may have a dot before "idx", and may end in ".gz".
 ImageSplits open_idx_folder(const std::string& folder);
 
+// True if it has any of the four.
+bool is_idx_folder(const std::string& folder);
+
 }  // namespace coppice::data

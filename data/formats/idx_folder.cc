@@ -1,24 +1,30 @@
-#include "data/idx_folder.h"
+#include "data/formats/idx_folder.h"
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
-#include "data/idx_images.h"
+#include "data/formats/idx_images.h"
 
 namespace coppice::data {
 namespace {
 
 struct FileName {
-  std::vector<const char*> splits;  // The usual spelling comes first.
+  std::array<const char*, 2> splits;  // The usual spelling comes first.
   const char* content;
   const char* format;
 };
+
+constexpr FileName kTrainImages{{"train", "training"}, "images", "idx3-ubyte"};
+constexpr FileName kTrainLabels{{"train", "training"}, "labels", "idx1-ubyte"};
+constexpr FileName kTestImages{{"t10k", "test"}, "images", "idx3-ubyte"};
+constexpr FileName kTestLabels{{"t10k", "test"}, "labels", "idx1-ubyte"};
 
 // `folder` ends in a slash.
 std::optional<std::string> find_file(const std::string& folder, const FileName& name) {
@@ -55,17 +61,21 @@ IdxArray read_idx(const std::string& path) {
 
 }  // namespace
 
+bool is_idx_folder(const std::string& folder) {
+  return std::ranges::any_of(
+      std::array{kTrainImages, kTrainLabels, kTestImages, kTestLabels}, [&](const FileName& name) {
+        return find_file(folder + '/', name) || find_file(folder + "/raw/", name);
+      });
+}
+
 ImageSplits open_idx_folder(const std::string& folder) {
-  const FileName train_images_name{{"train"}, "images", "idx3-ubyte"};
   std::string home = folder.ends_with('/') ? folder : folder + '/';
-  if (!find_file(home, train_images_name) && find_file(home + "raw/", train_images_name)) {
-    home += "raw/";
-  }
+  if (!find_file(home, kTrainImages) && find_file(home + "raw/", kTrainImages)) home += "raw/";
   // All four are found before any is read, so that a missing one is reported at once.
-  const std::string train_images = require_file(home, train_images_name);
-  const std::string train_labels = require_file(home, {{"train"}, "labels", "idx1-ubyte"});
-  const std::string test_images = require_file(home, {{"t10k", "test"}, "images", "idx3-ubyte"});
-  const std::string test_labels = require_file(home, {{"t10k", "test"}, "labels", "idx1-ubyte"});
+  const std::string train_images = require_file(home, kTrainImages);
+  const std::string train_labels = require_file(home, kTrainLabels);
+  const std::string test_images = require_file(home, kTestImages);
+  const std::string test_labels = require_file(home, kTestLabels);
 
   IdxSplit train{read_idx(train_images), read_idx(train_labels)};
   IdxSplit test{read_idx(test_images), read_idx(test_labels)};

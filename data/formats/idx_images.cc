@@ -1,20 +1,19 @@
-#include "data/idx_images.h"
+#include "data/formats/idx_images.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "data/formats/decoding.h"
+#include "data/formats/pixel_moments.h"
 
 namespace coppice::data {
 namespace {
 
 constexpr int64_t kMaxChannels = 4;
 
-std::span<const uint8_t> bytes_of(const IdxArray& array) {
-  return {reinterpret_cast<const uint8_t*>(array.elements.data()), array.elements.size()};
-}
+Bytes bytes_of(const IdxArray& array) { return data::bytes_of(array.elements); }
 
 ImageShape image_shape_of(const IdxArray& images) {
   return {images.shape.rank() == 4 ? images.shape[3] : 1, images.shape[1], images.shape[2]};
@@ -66,27 +65,6 @@ void check_split(const IdxSplit& split) {
   }
 }
 
-// The sums are integers, so the result is the same on every machine.
-void measure_channels(const IdxArray& images, ImageSplits& splits) {
-  const std::span<const uint8_t> pixels = bytes_of(images);
-  const int64_t channels = splits.shape.channels;
-  const double count = static_cast<double>(pixels.size()) / static_cast<double>(channels);
-  const auto scaled = [](double value) { return std::round(value / 255 * 1000) / 1000; };
-  for (int64_t channel = 0; channel < channels; ++channel) {
-    int64_t sum = 0;
-    int64_t squares = 0;
-    for (int64_t i = channel; i < std::ssize(pixels); i += channels) {
-      sum += pixels[i];
-      squares += pixels[i] * pixels[i];
-    }
-    const double mean = static_cast<double>(sum) / count;
-    const double variance = std::max(static_cast<double>(squares) / count - mean * mean, 0.0);
-    const double deviation = scaled(std::sqrt(variance));
-    splits.mean.push_back(scaled(mean));
-    splits.std.push_back(deviation > 0 ? deviation : 1);  // A flat channel is only centred.
-  }
-}
-
 std::string fingerprint(const IdxSplit& split) {
   return concat_text(split.images.shape, sha256(split.images.elements),
                      sha256(split.labels.elements));
@@ -94,7 +72,7 @@ std::string fingerprint(const IdxSplit& split) {
 
 }  // namespace
 
-ImageSplits make_idx_splits(IdxSplit train, IdxSplit test) {
+ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes) {
   check_split(train);
   check_split(test);
   ImageSplits splits{.shape = image_shape_of(train.images)};
@@ -102,12 +80,14 @@ ImageSplits make_idx_splits(IdxSplit train, IdxSplit test) {
     refuse_input(test.images.name, ": has shape ", test.images.shape, ", and ", train.images.name,
                  " has ", train.images.shape, ". Training and test images must be the same size.");
   }
-  splits.classes = 1 + std::ranges::max(bytes_of(train.labels));
+  splits.classes = std::max<int64_t>(least_classes, 1 + std::ranges::max(bytes_of(train.labels)));
   if (const int64_t label = std::ranges::max(bytes_of(test.labels)); label >= splits.classes) {
     refuse_input(test.labels.name, ": has the label ", label, ", and those of ", train.labels.name,
                  " end at ", splits.classes - 1, ". Check that the two belong to one data set.");
   }
-  measure_channels(train.images, splits);
+  PixelMoments moments(splits.shape.channels);
+  moments.add(bytes_of(train.images));
+  moments.set_normalization(splits);
   splits.checksum = sha256(fingerprint(train) + fingerprint(test));
   splits.train = std::make_shared<IdxImages>(std::move(train));
   splits.test = std::make_shared<IdxImages>(std::move(test));

@@ -1,9 +1,9 @@
-#include "data/idx_array.h"
+#include "data/formats/idx_array.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "data/gzip_reader.h"
+#include "data/formats/gzip_reader.h"
 
 namespace coppice::data {
 namespace {

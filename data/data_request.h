@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/ledger.h"
+
+namespace coppice::data {
+
+// Data may come with both splits, as a single folder of classes, or with test images alone.
+enum class DataUse {
+  kTraining,    // Neither split is empty. A single folder is split, by default 9 to 1.
+  kTiming,      // `train` may be empty. A single folder serves whole, as both splits.
+  kEvaluation,  // The same, but training photos are not even listed.
+  kPacking,     // As stored: either split may be empty. A single folder is `train`.
+};
+
+// A user's file with a class on each line, in the order of the labels.
+struct ClassList {
+  std::string file;  // For messages.
+  std::vector<std::string> lines;
+};
+
+struct DataRequest {
+  DataUse use = DataUse::kTraining;
+  std::optional<ClassList> classes;
+  // Holds out this share of each class's training images, in place of any stored test images.
+  std::optional<double> val_fraction;
+  Ledger ledger;  // Counts the mapping of a pack.
+};
+
+}  // namespace coppice::data

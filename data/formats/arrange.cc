@@ -1,0 +1,101 @@
+#include "data/formats/arrange.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/sha256.h"
+#include "data/formats/class_order.h"
+#include "data/formats/selection.h"
+#include "tensor/random.h"
+
+namespace coppice::data {
+namespace {
+
+constexpr double kDefaultValFraction = 0.1;
+constexpr int64_t kLeftOut = -1;
+
+SharedImages relabelled(const SharedImages& source, const std::vector<int64_t>& new_labels) {
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < source->size(); ++i) {
+    if (new_labels[source->label(i)] != kLeftOut) kept.push_back(i);
+  }
+  return select_images(source, std::move(kept), new_labels);
+}
+
+void reorder_classes(const ClassList& list, ImageSplits& splits) {
+  const std::vector<std::string>& stored = splits.class_names;
+  if (stored.empty()) {
+    refuse_input("--classes: there are no class names in ", splits.description, ". Leave it out.");
+  }
+  const std::vector<std::string> names = listed_classes(list, {stored.begin(), stored.end()});
+  if (names == stored) return;
+  std::map<std::string, int64_t> label_of;
+  for (int64_t label = 0; label < std::ssize(names); ++label) label_of[names[label]] = label;
+  std::vector<int64_t> new_labels;
+  for (const std::string& name : stored) {
+    new_labels.push_back(label_of.contains(name) ? label_of[name] : kLeftOut);
+  }
+  splits.train = relabelled(splits.train, new_labels);
+  splits.test = relabelled(splits.test, new_labels);
+  splits.checksum = sha256(splits.checksum + join(names, "\n"));
+  splits.description += ", with the classes in " + list.file;
+  splits.class_names = names;
+  splits.classes = std::ssize(names);
+  if (splits.train->size() + splits.test->size() == 0) {
+    refuse_input(list.file, ": none of its classes has an image. Check that it suits the data.");
+  }
+}
+
+// The choice ignores the run's seed, so that runs can be compared. A class of two or more images
+// is in both splits.
+void hold_out(double fraction, ImageSplits& splits) {
+  if (!(fraction > 0 && fraction < 1)) {
+    refuse_input("--val-fraction: must be above 0 and below 1, not ", fraction);
+  }
+  const SharedImages pool = splits.train->size() > 0 ? splits.train : splits.test;
+  std::map<int64_t, std::vector<int64_t>> by_class;
+  for (int64_t i = 0; i < pool->size(); ++i) by_class[pool->label(i)].push_back(i);
+  std::vector<bool> is_held_out(pool->size());
+  for (auto& [label, members] : by_class) {
+    const int64_t count = std::ssize(members);
+    const int64_t share = std::llround(fraction * static_cast<double>(count));
+    Random random(RandomKey(0).with("val-fraction"), label);
+    for (int64_t i = 0; i < std::min(std::max<int64_t>(share, 1), count - 1); ++i) {
+      std::swap(members[i], members[i + random.below(count - i)]);
+      is_held_out[members[i]] = true;
+    }
+  }
+  std::vector<int64_t> train;
+  std::vector<int64_t> test;
+  for (int64_t i = 0; i < pool->size(); ++i) (is_held_out[i] ? test : train).push_back(i);
+  if (test.empty()) {
+    refuse_input("--val-fraction: no class has two images in ", splits.description,
+                 ", so none can be held out. Add images, or a val/ folder beside train/.");
+  }
+  splits.description += concat_text(", with ", with_commas(std::ssize(test)), " held out");
+  splits.train = select_images(pool, std::move(train));
+  splits.test = select_images(pool, std::move(test));
+  splits.checksum = sha256(concat_text(splits.checksum, fraction));
+  splits.val_fraction = fraction;
+}
+
+}  // namespace
+
+ImageSplits arranged(ImageSplits stored, const DataRequest& request) {
+  ImageSplits splits = std::move(stored);
+  if (request.classes) reorder_classes(*request.classes, splits);
+  const bool is_for_training = request.use == DataUse::kTraining;
+  if (request.val_fraction || (is_for_training && splits.test->size() == 0)) {
+    hold_out(request.val_fraction.value_or(kDefaultValFraction), splits);
+  }
+  if (is_for_training && splits.train->size() == 0) {
+    refuse_input("--data: there are no training images in ", splits.description,
+                 ". Add a train/ folder, or split the test images with --val-fraction.");
+  }
+  if (request.use != DataUse::kPacking && splits.test->size() == 0) splits.test = splits.train;
+  return splits;
+}
+
+}  // namespace coppice::data

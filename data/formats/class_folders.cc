@@ -1,0 +1,121 @@
+#include "data/formats/class_folders.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "base/sha256.h"
+#include "data/formats/class_order.h"
+#include "data/formats/folder_images.h"
+#include "data/formats/folder_layout.h"
+#include "data/formats/pixel_moments.h"
+#include "data/formats/selection.h"
+
+namespace coppice::data {
+namespace {
+
+constexpr int64_t kMaxSmallSide = 64;
+constexpr int64_t kSizeSamples = 128;
+constexpr int64_t kMomentSamples = 1024;
+
+std::vector<std::string> class_names(const FolderLayout& layout, const DataRequest& request) {
+  const auto& [train, test] = layout;
+  if (request.classes) {
+    std::set<std::string> found(train.classes.begin(), train.classes.end());
+    found.insert(test.classes.begin(), test.classes.end());
+    return listed_classes(*request.classes, found);
+  }
+  const SplitFolder& first = train.exists() ? train : test;
+  if (first.classes.size() == 1 && train.exists() != test.exists()) {
+    refuse_input(first.path, ": has only one class folder, '", first.classes[0], "'. Give --data ",
+                 "the folder that holds train/ or the classes, or list them all with --classes.");
+  }
+  for (const std::string& name : test.classes) {
+    if (std::ranges::binary_search(first.classes, name)) continue;
+    refuse_input(test.path, '/', name, ": is not a class of ", train.path,
+                 ". Rename or remove it, or list the classes with --classes.");
+  }
+  return first.classes;
+}
+
+// In the order of the folders' names, whatever the labels are.
+std::shared_ptr<FolderImages> index_split(const SplitFolder& split,
+                                          const std::vector<std::string>& names,
+                                          bool needs_every_class) {
+  std::map<std::string, int64_t> labels;
+  for (int64_t label = 0; label < std::ssize(names); ++label) labels[names[label]] = label;
+  auto images = std::make_shared<FolderImages>(split.path);
+  for (const std::string& name : split.classes) {
+    if (!labels.contains(name)) continue;
+    if (images->add_class(name, labels[name]) > 0 || !needs_every_class) continue;
+    refuse_input(split.path, '/', name, ": holds no images, and would still take a label. Fill ",
+                 "or remove it, or list the classes with --classes.");
+  }
+  if (split.exists() && images->size() == 0) {
+    refuse_input(split.path, ": holds no images of the classes. Put JPEG or PNG files in a folder ",
+                 "for each class.");
+  }
+  return images;
+}
+
+// Whether a sample of the images are all small and of one size. `size` carries it between splits.
+bool are_small_and_alike(const ImageSource& images, std::optional<ImageSize>& size) {
+  for (const int64_t index : evenly_spaced(kSizeSamples, images.size())) {
+    try {
+      const ImageSize found = images.image_size(index);
+      if (std::max(found.height, found.width) > kMaxSmallSide) return false;
+      if (found != size.value_or(found)) return false;
+      size = found;
+    } catch (const BadImage&) {
+      continue;  // Whoever reads it later reports it, or skips it.
+    }
+  }
+  return true;
+}
+
+void measure_sample(const ImageSource& images, ImageSplits& splits) {
+  PixelMoments moments(splits.shape.channels);
+  std::vector<uint8_t> scratch;
+  for (const int64_t index : evenly_spaced(kMomentSamples, images.size())) {
+    try {
+      moments.add(images.pixels(index, scratch));
+    } catch (const BadImage&) {
+      continue;
+    }
+  }
+  moments.set_normalization(splits);
+}
+
+}  // namespace
+
+ImageSplits open_class_folders(const std::string& folder, const DataRequest& request) {
+  const FolderLayout layout = find_folder_layout(folder);
+  const std::vector<std::string> names = class_names(layout, request);
+  std::optional<ImageSize> size;
+  const auto test = index_split(layout.test, names, false);
+  const bool has_test_photos = !are_small_and_alike(*test, size);
+  const bool needs_train =
+      request.use != DataUse::kEvaluation || request.val_fraction || !has_test_photos;
+  const auto train =
+      index_split(needs_train ? layout.train : SplitFolder(), names, !request.classes);
+
+  ImageSplits splits{.train = train,
+                     .test = test,
+                     .classes = std::ssize(names),
+                     .class_names = names,
+                     .are_photos = has_test_photos || !are_small_and_alike(*train, size) || !size,
+                     .description = "class folders in " + folder,
+                     // ImageNet's, which published weights expect.
+                     .mean = {0.485, 0.456, 0.406},
+                     .std = {0.229, 0.224, 0.225},
+                     .checksum = sha256(train->checksum() + test->checksum() + join(names, "/"))};
+  if (!splits.are_photos) {
+    train->set_common_size(*size);
+    test->set_common_size(*size);
+  }
+  splits.shape = test->shape();
+  if (!splits.are_photos) measure_sample(train->size() > 0 ? *train : *test, splits);
+  return splits;
+}
+
+}  // namespace coppice::data

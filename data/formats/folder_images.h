@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/image_source.h"
+
+namespace coppice::data {
+
+// The JPEG and PNG files of one split, as RGB. The index takes 12 bytes and a path for each.
+class FolderImages final : public ImageSource {
+ public:
+  explicit FolderImages(std::string folder) : folder_(std::move(folder)) {}
+
+  // Lists the images under the subfolder `name`, and returns how many there are.
+  int64_t add_class(const std::string& name, int64_t label);
+  // From now on, an image of another size is resized to this one.
+  void set_common_size(ImageSize size) { shape_ = {shape_.channels, size.height, size.width}; }
+  // Of the relative paths, which start with their classes' names.
+  std::string checksum() const;
+
+  int64_t size() const override { return std::ssize(labels_); }
+  ImageShape shape() const override { return shape_; }
+  int64_t label(int64_t index) const override { return labels_[checked(index)]; }
+  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override;
+  ImageSize image_size(int64_t index) const override;
+  std::string name(int64_t index) const override;
+  ImageView read(int64_t index, const ChooseRegion& choose, ImageScratch& scratch) const override;
+  std::span<const uint8_t> stored_file(int64_t index, ImageScratch& scratch) const override;
+
+ private:
+  int64_t checked(int64_t index) const;
+
+  std::string folder_;
+  ImageShape shape_{.channels = 3};
+  std::string paths_;  // One after another, each ending in a zero byte.
+  std::vector<int64_t> path_starts_;
+  std::vector<int32_t> labels_;
+};
+
+}  // namespace coppice::data

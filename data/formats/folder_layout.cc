@@ -1,0 +1,54 @@
+#include "data/formats/folder_layout.h"
+
+#include <array>
+#include <span>
+
+#include "base/error.h"
+#include "data/formats/folder_listing.h"
+
+namespace coppice::data {
+namespace {
+
+constexpr auto kTrainNames = std::to_array<std::string_view>({"train", "training"});
+constexpr auto kTestNames =
+    std::to_array<std::string_view>({"val", "valid", "validation", "test", "testing"});
+
+// The first of those names with class folders in it; failing that, the first without.
+SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view> names) {
+  SplitFolder flat;
+  for (const std::string_view name : names) {
+    for (const std::string& folder : root.classes) {
+      if (lower_case(folder) != name) continue;
+      const std::string path = root.path + '/' + folder;
+      SplitFolder split{path, list_subfolders(path)};
+      if (split.exists()) return split;
+      if (flat.path.empty()) flat = split;
+    }
+  }
+  return flat;
+}
+
+}  // namespace
+
+FolderLayout find_folder_layout(std::string root) {
+  while (root.size() > 1 && root.ends_with('/')) root.pop_back();
+  const SplitFolder top{root, list_subfolders(root)};
+  if (!top.exists()) {
+    refuse_input(root, ": holds no class folders, IDX files or CIFAR batches. Lay images out as ",
+                 "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
+  }
+  const FolderLayout layout{find_split(top, kTrainNames), find_split(top, kTestNames)};
+  const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();
+  // Alone among other folders, "train" with no folders in it is a class, like "tram".
+  if (!layout.train.exists() && !layout.test.exists() && !has_both && top.classes.size() > 1) {
+    return {.train = top};
+  }
+  for (const SplitFolder& split : {layout.train, layout.test}) {
+    if (split.exists() || split.path.empty()) continue;
+    refuse_input(split.path, ": has no class folders. Move each image into a folder named after ",
+                 "its class, or move ", split.path, " elsewhere.");
+  }
+  return layout.train.exists() || layout.test.exists() ? layout : FolderLayout{.train = top};
+}
+
+}  // namespace coppice::data

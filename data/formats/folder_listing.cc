@@ -1,0 +1,118 @@
+#include "data/formats/folder_listing.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include "base/descriptor.h"
+#include "data/formats/image_file.h"
+
+namespace coppice::data {
+namespace {
+
+// Those that we cannot decode are listed too, so that they are named rather than lost.
+constexpr auto kImageExtensions =
+    std::to_array<std::string_view>({"jpeg", "jpg", "png", "jfif", "bmp", "gif", "ppm", "pgm",
+                                     "tif", "tiff", "webp", "heic", "avif"});
+// Annotations, which may be as many as the images, and leftover copies: none is opened.
+constexpr auto kOtherExtensions =
+    std::to_array<std::string_view>({"txt", "xml", "json", "csv", "bak", "part", "tmp"});
+constexpr auto kSystemFolders =
+    std::to_array<std::string_view>({"__MACOSX", "@eaDir", "lost+found", "__pycache__"});
+
+bool is_among(std::span<const std::string_view> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+std::string extension_of(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return dot == std::string_view::npos ? "" : lower_case(std::string(name.substr(dot + 1)));
+}
+
+bool is_image(const std::string& folder, const std::string& name) {
+  const std::string extension = extension_of(name);
+  if (is_among(kImageExtensions, extension)) return true;
+  if (is_among(kOtherExtensions, extension)) return false;
+  const Descriptor file(::open((folder + '/' + name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  std::array<uint8_t, 8> start{};
+  return ::pread(file.get(), start.data(), start.size(), 0) > 0 &&
+         (is_jpeg(start) || is_png(start));
+}
+
+// It avoids stat(), which on a network file system would take most of the time.
+bool is_folder(DIR* parent, const dirent& entry) {
+  if (entry.d_type != DT_LNK && entry.d_type != DT_UNKNOWN) return entry.d_type == DT_DIR;
+  if (is_among(kImageExtensions, extension_of(entry.d_name))) return false;
+  struct stat status{};
+  return ::fstatat(::dirfd(parent), entry.d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
+}
+
+struct CloseFolder {
+  void operator()(DIR* folder) const { ::closedir(folder); }
+};
+
+struct Listing {
+  std::pair<dev_t, ino_t> identity;
+  std::vector<std::string> folders;
+  std::vector<std::string> files;
+};
+
+Listing list(const std::string& folder) {
+  const auto refuse = [&] {
+    refuse_input(folder, ": cannot read: ", system_message(errno), ". Check its permissions.");
+  };
+  const std::unique_ptr<DIR, CloseFolder> opened(::opendir(folder.c_str()));
+  struct stat status{};
+  if (!opened || ::fstat(::dirfd(opened.get()), &status) != 0) refuse();
+  Listing listing{{status.st_dev, status.st_ino}};
+  for (const dirent* entry = nullptr; errno = 0, (entry = ::readdir(opened.get())) != nullptr;) {
+    if (entry->d_name[0] == '.' || is_among(kSystemFolders, entry->d_name)) continue;
+    (is_folder(opened.get(), *entry) ? listing.folders : listing.files).emplace_back(entry->d_name);
+  }
+  if (errno != 0) refuse();
+  // The order of UTF-8's bytes is that of its code points.
+  std::ranges::sort(listing.folders);
+  std::ranges::sort(listing.files);
+  return listing;
+}
+
+}  // namespace
+
+std::vector<std::string> list_subfolders(const std::string& folder) { return list(folder).folders; }
+
+std::vector<std::string> list_images(const std::string& folder) {
+  // Links can form a cycle, or lead back to the folder of all classes.
+  struct stat parent{};
+  ::stat(folder.substr(0, folder.rfind('/') + 1).append(".").c_str(), &parent);
+  std::set<std::pair<dev_t, ino_t>> visited = {{parent.st_dev, parent.st_ino}};
+  std::vector<std::string> images;
+  for (std::set<std::string> waiting = {""}; !waiting.empty();) {
+    const std::string below = waiting.extract(waiting.begin()).value();
+    const std::string prefix = below.empty() ? "" : below + '/';
+    const std::string path = below.empty() ? folder : folder + '/' + below;
+    const Listing listing = list(path);
+    if (!visited.insert(listing.identity).second) continue;
+    for (const std::string& name : listing.files) {
+      if (is_image(path, name)) images.push_back(prefix + name);
+    }
+    for (const std::string& name : listing.folders) waiting.insert(prefix + name);
+  }
+  return images;
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
+}  // namespace coppice::data

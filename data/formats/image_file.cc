@@ -1,0 +1,91 @@
+#include "data/formats/image_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/descriptor.h"
+#include "data/formats/jpeg_decoder.h"
+#include "data/formats/png_decoder.h"
+
+namespace coppice::data {
+namespace {
+
+using namespace std::string_view_literals;
+
+[[noreturn]] void refuse_unknown_format(const std::string& name, Bytes file) {
+  struct Signature {
+    size_t offset;
+    std::string_view bytes;
+    const char* format;
+  };
+  static constexpr auto kSignatures = std::to_array<Signature>({{0, "GIF8", "GIF"},
+                                                                {0, "BM", "BMP"},
+                                                                {0, "II*\0"sv, "TIFF"},
+                                                                {0, "MM\0*"sv, "TIFF"},
+                                                                {0, "P5", "PGM"},
+                                                                {0, "P6", "PPM"},
+                                                                {4, "ftyp", "HEIF or AVIF"},
+                                                                {8, "WEBP", "WebP"}});
+  if (file.empty()) refuse_image(name, ": is empty. Replace or remove it.");
+  for (const auto& [offset, bytes, format] : kSignatures) {
+    if (file.size() > offset && text_of(file).substr(offset).starts_with(bytes)) {
+      refuse_image(name, ": is in the ", format,
+                   " format, which is unsupported. Convert it to JPEG or PNG.");
+    }
+  }
+  refuse_image(name, ": is not a JPEG or PNG file. Replace or remove it.");
+}
+
+[[noreturn]] void refuse_unreadable(const std::string& path, int error_number) {
+  // These say nothing about the file, so skipping it would be wrong.
+  if (error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM) {
+    fail(path, ": cannot read: ", system_message(error_number), ". Use fewer workers or ranks.");
+  }
+  refuse_image(path, ": cannot read: ", system_message(error_number),
+               ". Check its permissions, and its target if it is a link.");
+}
+
+}  // namespace
+
+bool is_jpeg(Bytes file) { return text_of(file).starts_with("\xff\xd8\xff"); }
+bool is_png(Bytes file) { return text_of(file).starts_with("\x89PNG\r\n\x1a\n"); }
+
+Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || ::fstat(file.get(), &status) != 0) refuse_unreadable(path, errno);
+  if (!S_ISREG(status.st_mode)) refuse_image(path, ": is not a regular file. Remove it.");
+  if (status.st_size > kMaxImageFileBytes) {
+    refuse_image(path, ": is over the limit of ", readable_bytes(kMaxImageFileBytes),
+                 " for an image. Shrink the image, or remove it.");
+  }
+  uint8_t* const content = room_for(status.st_size, buffer);
+  int64_t filled = 0;
+  while (filled < status.st_size) {
+    const ssize_t got = ::read(file.get(), content + filled, status.st_size - filled);
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) refuse_unreadable(path, errno);
+    if (got > 0) filled += got;
+  }
+  return {content, content + filled};
+}
+
+ImageView decode_image(const std::string& name, Bytes file, const ChooseRegion& choose,
+                       std::vector<uint8_t>& pixels) {
+  if (is_jpeg(file)) return decode_jpeg(name, file, 3, choose, pixels);
+  if (is_png(file)) return decode_png(name, file, choose, pixels);
+  refuse_unknown_format(name, file);
+}
+
+ImageSize size_of_image(const std::string& name, Bytes file) {
+  if (is_jpeg(file)) return read_jpeg_header(name, file).size;
+  if (is_png(file)) return png_size(name, file);
+  refuse_unknown_format(name, file);
+}
+
+}  // namespace coppice::data

@@ -1,0 +1,180 @@
+#include "data/formats/jpeg_decoder.h"
+
+#include <algorithm>
+
+#include "data/formats/jpeg_errors.h"
+
+namespace coppice::data {
+namespace {
+
+constexpr int kMaxScans = 256;
+// Colour is interpolated from its neighbours, which the edge of a crop would lack.
+constexpr int64_t kColourMargin = 4;
+constexpr int64_t kRowAlignment = 32;
+
+// Each scan of a progressive file costs a pass over the whole image. Encoders write about ten.
+bool has_too_many_scans(const jpeg_decompress_struct& jpeg) {
+  return jpeg.input_scan_number > kMaxScans;
+}
+
+// libjpeg-turbo also offers the other eighths, but has no SIMD for them: they are slower than 1.
+int64_t reduction_for(const RegionRequest& request) {
+  const auto [region, least] = request;
+  int64_t reduction = least.height > 0 && least.width > 0 ? 8 : 1;
+  while (reduction > 1 &&
+         (region.height < reduction * least.height || region.width < reduction * least.width)) {
+    reduction /= 2;
+  }
+  return reduction;
+}
+
+// The pixels of the reduced image that the region touches.
+Region reduced(const Region& region, int64_t reduction) {
+  const auto round_up = [&](int64_t edge) { return (edge + reduction - 1) / reduction; };
+  const int64_t top = region.top / reduction;
+  const int64_t left = region.left / reduction;
+  return {top, left, round_up(region.top + region.height) - top,
+          round_up(region.left + region.width) - left};
+}
+
+Box box_after_reduction(const Region& region, int64_t reduction) {
+  const auto scaled = [&](int64_t length) {
+    return static_cast<double>(length) / static_cast<double>(reduction);
+  };
+  return {scaled(region.top % reduction), scaled(region.left % reduction), scaled(region.height),
+          scaled(region.width)};
+}
+
+// In place. Like Photoshop, files store each ink inverted: 255 is none.
+void cmyk_to_rgb(uint8_t* row, int64_t width) {
+  for (int64_t x = 0; x < width; ++x) {
+    const int white = row[4 * x + 3];
+    for (int channel = 0; channel < 3; ++channel) {
+      const int absorbed = ((255 - row[4 * x + channel]) * white + 127) / 255;
+      row[3 * x + channel] = static_cast<uint8_t>(white - absorbed);
+    }
+  }
+}
+
+class Decoder {
+ public:
+  Decoder(const std::string& name, Bytes file) : name_(name), file_(file) { jpeg_.err = &errors_; }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(&jpeg_); }
+
+  JpegHeader read_header() {
+    call([this] {
+      jpeg_create_decompress(&jpeg_);
+      jpeg_mem_src(&jpeg_, file_.data(), file_.size());
+      jpeg_read_header(&jpeg_, TRUE);
+    });
+    const ImageSize size{jpeg_.image_height, jpeg_.image_width};
+    check_pixel_limit(name_, size);
+    return {size, !jpeg_.progressive_mode && !jpeg_.arith_code};
+  }
+
+  ImageView read(const RegionRequest& request, int64_t channels, std::vector<uint8_t>& pixels) {
+    const bool is_cmyk = jpeg_.num_components == 4 && channels == 3;
+    const int64_t reduction = reduction_for(request);
+    jpeg_.out_color_space = is_cmyk ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_.scale_num = 1;
+    jpeg_.scale_denom = reduction;
+    start();
+
+    const Region region = reduced(request.region, reduction);
+    const int64_t first_column = crop_columns(region);
+    const int64_t row_bytes =
+        (int64_t{jpeg_.output_width} * jpeg_.output_components / kRowAlignment + 1) * kRowAlignment;
+    // A file that may be cut short is read to its end, so that it fails whatever the region.
+    const bool has_end_marker = text_of(file_).ends_with("\xff\xd9");
+    const int64_t rows = has_end_marker ? region.height : jpeg_.output_height - region.top;
+    uint8_t* const buffer = room_for(rows * row_bytes, pixels);
+    read_rows(region.top, rows, buffer, row_bytes);
+
+    uint8_t* const first = buffer + (region.left - first_column) * jpeg_.output_components;
+    if (is_cmyk) {
+      for (int64_t y = 0; y < region.height; ++y) cmyk_to_rgb(first + y * row_bytes, region.width);
+    }
+    return {.pixels = first,
+            .height = region.height,
+            .width = region.width,
+            .channels = channels,
+            .row_bytes = row_bytes,
+            .box = box_after_reduction(request.region, reduction)};
+  }
+
+ private:
+  void call(const std::function<void()>& calls) {
+    if (errors_.attempt(calls)) return;
+    if (errors_.ran_out_of_data()) refuse_as_truncated();
+    if (has_too_many_scans(jpeg_)) {
+      refuse_image(name_, ": has over ", kMaxScans, " JPEG scans. Save it again, or remove it.");
+    }
+    refuse_image(name_, ": is a damaged or unsupported JPEG file (", errors_.message(),
+                 "). Replace or remove it.");
+  }
+
+  [[noreturn]] void refuse_as_truncated() const {
+    refuse_image(name_, ": is a truncated JPEG file. Replace or remove it.");
+  }
+
+  // A file of several scans is parsed whole here.
+  void start() {
+    monitor_.progress_monitor = [](j_common_ptr jpeg) {
+      if (has_too_many_scans(*reinterpret_cast<j_decompress_ptr>(jpeg)))
+        jpeg->err->error_exit(jpeg);
+    };
+    jpeg_.progress = &monitor_;
+    call([this] { jpeg_start_decompress(&jpeg_); });
+    if (errors_.ran_out_of_data()) refuse_as_truncated();
+  }
+
+  // Returns the first column that will be decoded, which libjpeg moves left to a block's edge.
+  int64_t crop_columns(const Region& region) {
+    const int64_t margin = jpeg_.max_h_samp_factor > 1 ? kColourMargin : 0;
+    JDIMENSION left = std::max<int64_t>(region.left - margin, 0);
+    JDIMENSION width =
+        std::min<int64_t>(region.left + region.width + margin, jpeg_.output_width) - left;
+    call([&] { jpeg_crop_scanline(&jpeg_, &left, &width); });
+    return left;
+  }
+
+  // The rows above are entropy-decoded only, and those below are never looked at.
+  void read_rows(int64_t top, int64_t rows, uint8_t* buffer, int64_t row_bytes) {
+    call([&] {
+      if (top > 0) jpeg_skip_scanlines(&jpeg_, top);
+      std::array<JSAMPROW, 16> starts{};
+      for (int64_t done = 0; done < rows;) {
+        const int64_t count = std::min(std::ssize(starts), rows - done);
+        for (int64_t i = 0; i < count; ++i) starts[i] = buffer + (done + i) * row_bytes;
+        const JDIMENSION got = jpeg_read_scanlines(&jpeg_, starts.data(), count);
+        if (got == 0) refuse_as_truncated();
+        done += got;
+      }
+    });
+  }
+
+  const std::string& name_;
+  Bytes file_;
+  JpegErrors errors_;
+  jpeg_progress_mgr monitor_{};
+  jpeg_decompress_struct jpeg_{};
+};
+
+}  // namespace
+
+ImageView decode_jpeg(const std::string& name, Bytes file, int64_t channels,
+                      const ChooseRegion& choose, std::vector<uint8_t>& pixels) {
+  Decoder decoder(name, file);
+  const ImageSize size = decoder.read_header().size;
+  const RegionRequest request = choose(size);
+  check_region(request.region, size);
+  return decoder.read(request, channels, pixels);
+}
+
+JpegHeader read_jpeg_header(const std::string& name, Bytes file) {
+  return Decoder(name, file).read_header();
+}
+
+}  // namespace coppice::data

@@ -1,0 +1,45 @@
+#include "data/formats/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace coppice::data {
+
+MappedFile::MappedFile(const std::string& path, const Ledger& ledger) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
+    refuse_input(path, ": cannot read: ", system_message(errno), ". Check the path.");
+  }
+  if (!S_ISREG(status.st_mode)) refuse_input(path, ": is not a regular file. Check the path.");
+  if (status.st_size == 0) return;
+  const void* const start = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (start == MAP_FAILED) {
+    refuse_input(path, ": cannot map its ", readable_bytes(status.st_size), ": ",
+                 system_message(errno), ". Raise `ulimit -v`, or copy it to a local disk.");
+  }
+  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+  entry_ = ledger.enter(Resource::kMappings);
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::expect_random_reads() const {
+  ::madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_RANDOM);
+}
+
+void MappedFile::fetch(std::string_view part) const {
+  const int64_t before = (part.data() - bytes_.data()) % ::sysconf(_SC_PAGESIZE);
+  ::madvise(const_cast<char*>(part.data() - before), part.size() + before, MADV_WILLNEED);
+}
+
+}  // namespace coppice::data

@@ -1,0 +1,111 @@
+#include "data/formats/pack_reader.h"
+
+#include <atomic>
+#include <utility>
+
+#include "data/formats/jpeg_decoder.h"
+#include "data/formats/mapped_file.h"
+#include "data/formats/pack_index.h"
+
+namespace coppice::data {
+namespace {
+
+struct Pack {
+  Pack(const std::string& file_path, const Ledger& ledger)
+      : path(file_path), file(path, ledger), index(path, file.bytes()) {}
+
+  std::string path;
+  MappedFile file;
+  PackIndex index;
+};
+
+class PackedImages final : public ImageSource {
+ public:
+  PackedImages(std::shared_ptr<const Pack> pack, uint64_t first, uint64_t count)
+      : pack_(std::move(pack)), first_(static_cast<int64_t>(first)), is_verified_(count) {}
+
+  int64_t size() const override { return std::ssize(is_verified_); }
+  ImageShape shape() const override {
+    const PackSummary& summary = pack_->index.summary();
+    return {summary.channels, summary.height, summary.width};
+  }
+  int64_t label(int64_t index) const override { return static_cast<int64_t>(entry(index).label); }
+  ImageSize image_size(int64_t index) const override {
+    return {entry(index).height, entry(index).width};
+  }
+  std::string name(int64_t index) const override {
+    return std::string(pack_->index.name(entry(index)));
+  }
+
+  Bytes pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
+    ImageScratch own;
+    return scratch = copy_of_pixels(read(index, whole_image, own));
+  }
+
+  ImageView read(int64_t index, const ChooseRegion& choose, ImageScratch& scratch) const override {
+    const Bytes content = record(index);
+    const ImageSize size = image_size(index);
+    if (entry(index).kind == RecordKind::kRaw) {
+      return view_of_region(content.data(), size, shape().channels, choose(size).region);
+    }
+    const auto choose_if_sound = [&](ImageSize found) {
+      if (found != size) refuse_as_damaged(index, "has another size than the index gives");
+      return choose(size);
+    };
+    return decode_jpeg(full_name(index), content, shape().channels, choose_if_sound,
+                       scratch.pixels);
+  }
+
+  Bytes stored_file(int64_t index, ImageScratch&) const override {
+    return entry(index).kind == RecordKind::kRaw ? Bytes() : record(index);
+  }
+
+ private:
+  PackEntry entry(int64_t index) const {
+    if (index < 0 || index >= size()) fail(pack_->path, ": has no image ", index);
+    return pack_->index.entry(first_ + index);
+  }
+
+  Bytes record(int64_t index) const {
+    const PackEntry found = entry(index);
+    const std::string_view content = pack_->file.bytes().substr(found.offset, found.bytes);
+    pack_->file.fetch(content);
+    if (!is_verified_[index].load(std::memory_order_relaxed)) {
+      if (record_checksum(content) != found.crc32) {
+        refuse_as_damaged(index, "does not match its checksum");
+      }
+      is_verified_[index].store(true, std::memory_order_relaxed);
+    }
+    return bytes_of(content);
+  }
+
+  std::string full_name(int64_t index) const { return pack_->path + ": image " + name(index); }
+
+  [[noreturn]] void refuse_as_damaged(int64_t index, const char* cause) const {
+    refuse_image(full_name(index), ": is damaged: it ", cause, ". Copy or pack the data again.");
+  }
+
+  std::shared_ptr<const Pack> pack_;
+  int64_t first_;
+  mutable std::vector<std::atomic<bool>> is_verified_;
+};
+
+}  // namespace
+
+ImageSplits open_pack(const std::string& path, const Ledger& ledger) {
+  const auto pack = std::make_shared<const Pack>(path, ledger);
+  pack->file.expect_random_reads();
+  const PackSummary& summary = pack->index.summary();
+  return {.train = std::make_shared<PackedImages>(pack, 0, summary.train_images),
+          .test = std::make_shared<PackedImages>(pack, summary.train_images, summary.test_images),
+          .shape = {summary.channels, summary.height, summary.width},
+          .classes = summary.classes,
+          .class_names = pack->index.class_names(),
+          .are_photos = summary.are_photos != 0,
+          .description = "the pack " + path,
+          .mean = {summary.mean.begin(), summary.mean.begin() + summary.channels},
+          .std = {summary.std.begin(), summary.std.begin() + summary.channels},
+          .checksum = pack->index.checksum()};
+}
+
+}  // namespace coppice::data

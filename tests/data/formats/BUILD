@@ -1,0 +1,44 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
+
+coppice_library(
+    name = "samples",
+    testonly = True,
+    srcs = ["samples.cc"],
+    hdrs = ["samples.h"],
+    copts = UNOPTIMIZED,
+    data = glob(
+        ["fixtures/*"],
+        exclude = ["fixtures/*.py"],
+    ),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//data/formats:codecs",
+        "//third_party:zlib",
+    ],
+)
+
+coppice_test(
+    name = "decoders_test",
+    deps = [
+        ":samples",
+        "//data/formats:pack_reader",
+    ],
+)
+
+coppice_test(
+    name = "folders_test",
+    deps = [
+        ":samples",
+        "//base:split",
+        "//data:images",
+    ],
+)
+
+coppice_test(
+    name = "pack_test",
+    deps = [
+        ":samples",
+        "//data:images",
+        "//data/formats:pack_writer",
+    ],
+)
