@@ -1,0 +1,70 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
+load(":defs.bzl", "fuzz_target")
+
+package(default_testonly = True)
+
+coppice_library(
+    name = "fuzz_target",
+    srcs = ["fuzz_target.cc"],
+    hdrs = ["fuzz_target.h"],
+    deps = ["//data:image_source"],
+)
+
+coppice_library(
+    name = "replay",
+    srcs = ["replay.cc"],
+    copts = UNOPTIMIZED,
+    deps = [
+        ":fuzz_target",
+        "//tensor:types",
+        "//third_party:gtest",
+    ],
+    alwayslink = True,
+)
+
+coppice_library(
+    name = "fuzzer_entry",
+    srcs = ["fuzzer_entry.cc"],
+    deps = [":fuzz_target"],
+    alwayslink = True,
+)
+
+fuzz_target(
+    name = "cifar",
+    deps = [
+        "//data/formats:cifar",
+        "//tests/data/formats:samples",
+    ],
+)
+
+fuzz_target(
+    name = "idx",
+    deps = [
+        "//data/formats:idx",
+        "//tests/data/formats:samples",
+    ],
+)
+
+fuzz_target(
+    name = "image",
+    deps = [
+        "//data/formats:pack_reader",
+        "//tests/data/formats:samples",
+    ],
+)
+
+fuzz_target(
+    name = "pack",
+    deps = [
+        "//data/formats:pack_reader",
+        "//tests/data/formats:samples",
+    ],
+)
+
+fuzz_target(
+    name = "safetensors",
+    deps = [
+        "//tensor:safetensors",
+        "//tensor/reference",
+    ],
+)
