@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <tuple>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -14,10 +15,10 @@ namespace coppice {
 namespace {
 
 [[noreturn]] void fail_to_write(const std::string& path, int error_number) {
-  const bool full = error_number == ENOSPC || error_number == EDQUOT;
-  fail(path, ": cannot write: ", system_message(error_number),
-       full ? ". Free some space, or choose another disk."
-            : ". Check that its folder exists and is writable.");
+  const bool full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
+  throw WriteError(concat_text(path, ": cannot write: ", system_message(error_number),
+                               full ? ". Free some space, or choose another disk."
+                                    : ". Check that its folder exists and is writable."));
 }
 
 // Leaves errno set on failure.
@@ -82,7 +83,24 @@ void replace_file(const std::string& path, std::string_view content) {
 
 void append_to_file(const std::string& path, std::string_view content) {
   const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-  if (!write_all(file, content)) fail_to_write(path, errno);
+  if (!file.is_open()) fail_to_write(path, errno);
+  const off_t size = ::lseek(file.get(), 0, SEEK_END);
+  if (write_all(file, content)) return;
+  const int error_number = errno;
+  std::ignore = ::ftruncate(file.get(), size);  // Half a line would spoil the next one too.
+  fail_to_write(path, error_number);
+}
+
+int64_t sync_file(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!file.is_open() && errno == ENOENT) return 0;
+  if (!file.is_open() || ::fsync(file.get()) != 0) fail_to_write(path, errno);
+  return ::lseek(file.get(), 0, SEEK_END);
+}
+
+void make_folder(const std::string& path) {
+  if (::mkdir(path.c_str(), 0777) == 0) return sync_folder_of(path);
+  if (errno != EEXIST) fail_to_write(path, errno);
 }
 
 }  // namespace coppice

@@ -50,9 +50,11 @@ coppice_library(
     srcs = [
         "safetensors.cc",
         "safetensors_header.cc",
+    ],
+    hdrs = [
+        "safetensors.h",
         "safetensors_header.h",
     ],
-    hdrs = ["safetensors.h"],
     deps = [
         ":tensor",
         "//third_party:json",

@@ -1,6 +1,5 @@
 #include "tensor/safetensors.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -61,16 +60,7 @@ std::string encode_safetensors(const NamedTensors& tensors, SafetensorsMetadata 
   for (const auto& [name, tensor] : tensors) {
     stored.push_back({name, stored_type_of(tensor.dtype()), tensor.shape()});
   }
-  // Widest elements first, which aligns every tensor for readers that map the file.
-  std::ranges::stable_sort(stored, std::greater(),
-                           [](const StoredTensor& entry) { return entry.type.size; });
-  int64_t total = 0;
-  for (StoredTensor& entry : stored) {
-    entry.begin = total;
-    total += entry.shape.count() * entry.type.size;
-    entry.end = total;
-  }
-
+  const int64_t total = lay_out(stored);
   std::string file = encode_safetensors_header(stored, std::move(metadata));
   const size_t start = file.size();
   file.resize(start + total);
@@ -92,8 +82,7 @@ NamedTensors load_safetensors(Runtime& runtime, const std::string& path) {
   for (const StoredTensor& entry : content.tensors) {
     Tensor tensor = Tensor::empty(runtime, entry.shape,
                                   {.dtype = entry.type.dtype, .purpose = Purpose::kSnapshots});
-    write_elements(tensor, entry.type.name,
-                   content.elements.substr(entry.begin, entry.end - entry.begin));
+    write_elements(tensor, entry.type.name, content.bytes_of(entry));
     tensors.emplace(entry.name, std::move(tensor));
   }
   return tensors;

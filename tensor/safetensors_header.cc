@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -152,6 +153,19 @@ void check_coverage(const std::string& path, SafetensorsContent& content) {
 
 const StoredType& stored_type_of(DType dtype) { return kStoredTypes[static_cast<int>(dtype)]; }
 
+int64_t lay_out(std::vector<StoredTensor>& tensors) {
+  // Widest elements first, which aligns every tensor for readers that map the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const StoredTensor& entry) { return entry.type.size; });
+  int64_t total = 0;
+  for (StoredTensor& entry : tensors) {
+    entry.begin = total;
+    total += entry.shape.count() * entry.type.size;
+    entry.end = total;
+  }
+  return total;
+}
+
 std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
                                       SafetensorsMetadata metadata) {
   metadata["format"] = "pt";
@@ -198,8 +212,13 @@ SafetensorsContent parse_safetensors(const std::string& path, std::string_view f
 
   SafetensorsContent content{.elements = file.substr(length)};
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
-    if (entry.key() == kMetadataKey) continue;
-    content.tensors.push_back(parse_tensor(path, entry.key(), entry.value()));
+    if (entry.key() != kMetadataKey) {
+      content.tensors.push_back(parse_tensor(path, entry.key(), entry.value()));
+      continue;
+    }
+    for (const auto& item : entry->items()) {
+      if (item.value().is_string()) content.metadata[item.key()] = item.value().get<std::string>();
+    }
   }
   check_coverage(path, content);
   return content;

@@ -30,13 +30,21 @@ struct StoredTensor {
   int64_t end = 0;
 };
 
+// Orders the tensors, and gives each its `begin` and `end`. Returns the bytes of all.
+int64_t lay_out(std::vector<StoredTensor>& tensors);
+
 // The length and the JSON, padded so that the elements start at a multiple of 8 bytes.
 std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
                                       SafetensorsMetadata metadata);
 
 struct SafetensorsContent {
+  std::string_view bytes_of(const StoredTensor& tensor) const {
+    return elements.substr(tensor.begin, tensor.end - tensor.begin);
+  }
+
   std::vector<StoredTensor> tensors;
   std::string_view elements;  // Points into the file.
+  SafetensorsMetadata metadata;
 };
 
 // On return, the tensors are known to cover `elements` exactly. `path` is for messages.

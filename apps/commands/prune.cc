@@ -1,15 +1,26 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
 #include <filesystem>
 
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
+#include "apps/commands/resume_flag.h"
+#include "apps/commands/run_claim.h"
 #include "apps/options/recipe.h"
 #include "apps/trainer/catalog.h"
+#include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
 #include "apps/version.h"
 #include "base/error.h"
+#include "base/file.h"
 
 namespace coppice::app {
 namespace {
+
+// Tells the ranks that the process which started them holds the run folder.
+constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
 
 void resolve_rewind_step(Options& options, const Task& task) {
   const int64_t steps =
@@ -75,33 +86,80 @@ void introduce(const Rank& rank, const Task& task) {
   rank.console.print("Run folder: " + options.out);
 }
 
+void report_changes(const RunClaim& claim) {
+  if (claim.changes().empty()) return;
+  Console console(STDOUT_FILENO);
+  console.keep_log(claim.folder().log_path());
+  console.print("Changed, with no effect on the bits so far: " + join(claim.changes(), ", "));
+}
+
+// Under a launcher that has no first process of ours, rank 0 claims the folder for all.
+std::string claim_among_ranks(const Rank& rank, const std::function<std::string()>& claim) {
+  std::string answer;
+  try {
+    if (rank.is_leader()) answer = '+' + claim();
+  } catch (const InputError& error) {
+    answer = concat_text('-', error.what());
+  }
+  answer = rank.group.all_gather_text("the run folder", answer).front();
+  if (answer.front() == '-') refuse_input(answer.substr(1));
+  return answer.substr(1);
+}
+
+// Returns the exit status.
+int train(const Rank& rank, const Task& task, const Extensions& extensions) {
+  const Options& options = rank.options;
+  try {
+    Trainer trainer(rank, task, make_model(rank.runtime, options, task.spec, extensions),
+                    recipe_text(with_absolute_paths(options, extensions)));
+    introduce(rank, task);
+    const int signal = trainer.run();
+    if (signal == 0) return 0;
+    rank.console.print("To go on, run:\n  " + resume_command(options));
+    rank.group.barrier();  // A launcher may kill rank 0 as soon as another has exited.
+    return dist::kExitBySignal + signal;
+  } catch (const WriteError& error) {
+    fail(error.what(),
+         " Checkpoints and finished levels are whole. Then go on with: ", resume_command(options));
+  }
+}
+
 }  // namespace
 
 int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported as a full disk is.
   std::optional<Task> task(std::in_place, options, extensions);
   resolve_rewind_step(options, *task);
-  const auto train = [&](const Rank& rank) {
-    Trainer trainer(rank, *task, make_model(rank.runtime, options, task->spec, extensions));
-    introduce(rank, *task);
-    trainer.run();
-  };
-  if (!invocation.is_first_process()) return run_on_ranks(invocation, options, train);
 
-  check_model(options, task->spec, extensions);
-  const RunFolder folder = RunFolder::claim(options.out, spec_of(options.command).name);
-  options.out = folder.path();
-  try {
+  std::optional<RunClaim> claim;
+  const auto claim_folder = [&] {
+    check_model(options, task->spec, extensions);
+    claim.emplace(options, task->splits.checksum, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
-    folder.describe(recipe_text(recorded), manifest_of(recorded, *task));
+    claim->folder().describe(recipe_text(recorded), manifest_of(recorded, *task));
+    report_changes(*claim);
+    return claim->folder().path();
+  };
+  if (invocation.is_first_process()) {
+    options.out = claim_folder();
+    setenv(kClaimedVariable, "1", 1);
     if (*options.ranks > 1) task.reset();  // A launcher has no more use for the data.
-    const int status = run_on_ranks(invocation, options, train, {"--out=" + options.out});
-    folder.release_if_unused();
-    return status;
-  } catch (...) {
-    folder.release_if_unused();
-    throw;
   }
+
+  int status = 0;
+  std::optional<FolderLock> lock;
+  const auto work = [&](const Rank& rank) {
+    catch_stop_signals();
+    if (std::getenv(kClaimedVariable) == nullptr) {
+      options.out = claim_among_ranks(rank, claim_folder);
+    } else if (rank.is_leader()) {
+      lock = FolderLock::share(options.out);
+    }
+    status = train(rank, *task, extensions);
+  };
+  const int job_status = run_on_ranks(invocation, options, work, {"--out=" + options.out});
+  return job_status != 0 ? job_status : status;
 }
 
 }  // namespace coppice::app

@@ -1,5 +1,6 @@
 #include "apps/commands/read_options.h"
 
+#include "apps/commands/resume_flag.h"
 #include "apps/options/flags.h"
 #include "apps/options/recipe.h"
 #include "apps/output/run_folder.h"
@@ -32,11 +33,18 @@ Options default_options(Command command, const Extensions& extensions) {
 
 Options read_options(Command command, const std::vector<std::string>& flags,
                      const Extensions& extensions) {
-  const std::vector<Setting> flagged = parse_flags(command, flags);
+  const bool is_run = command == Command::kPrune || command == Command::kTrain;
+  std::vector<std::string> words = flags;
+  const std::string resumed_folder = is_run ? take_resumed_folder(words) : "";
+  const std::vector<Setting> flagged = parse_flags(command, words);
   Options given;
   apply_settings(flagged, given);
+  if (is_run) resolve_resume(given, resumed_folder);
 
   Options options = default_options(command, extensions);
+  if (const RunFolder folder(given.out); given.resume && folder.has_recipe()) {
+    apply_settings(read_recipe(folder.recipe_path(), command), options);
+  }
   if (!given.recipe.empty()) {
     apply_settings(read_recipe(given.recipe, command), options);
   } else if (command == Command::kEval) {
@@ -46,6 +54,8 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   }
   if (command == Command::kEval) options.weights.clear();  // Those are what a run started from.
   apply_settings(flagged, options);
+  options.out = given.out;
+  options.resume = given.resume;
   if (!options.lr) options.lr = options.optimizer == "adam" ? 1e-3 : 0.1;
 
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.

@@ -1,8 +1,10 @@
 #include "apps/output/run_folder.h"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -14,20 +16,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// False if the folder holds a run. Only one process can create levels/, so that is the claim.
-bool try_claim(const fs::path& folder) {
+constexpr int64_t kMaxManifestBytes = 16 << 20;
+
+bool is_there(const fs::path& path) {
   std::error_code error;
-  for (const char* name : {"manifest.json", "recipe.toml", "levels.csv", "metrics.jsonl"}) {
-    if (fs::exists(folder / name, error)) return false;
+  return fs::exists(path, error);
+}
+
+[[noreturn]] void refuse_folder(const std::string& path, const std::error_code& error) {
+  refuse_input(path, ": cannot create the run folder: ", error.message(),
+               ". Give --out a folder that you can write to.");
+}
+
+void remove_partial_files(const fs::path& folder) {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension().native().starts_with(".partial-")) fs::remove(entry, error);
   }
-  fs::create_directories(folder, error);
-  if (!error && !fs::create_directory(folder / "levels", error) && !error) return false;
-  if (!error) fs::create_directory(folder / "logs", error);
-  if (error) {
-    refuse_input(folder, ": cannot create the run folder: ", error.message(),
-                 ". Give --out a folder that you can write to.");
-  }
-  return true;
 }
 
 std::string local_time() {
@@ -52,16 +57,40 @@ std::string levels_csv(const std::vector<LevelResult>& levels) {
 
 }  // namespace
 
-RunFolder RunFolder::claim(const std::string& path, std::string_view command) {
-  if (!path.empty()) {
-    if (try_claim(path)) return RunFolder(path);
-    refuse_input(path, ": already holds a run's files, which are never overwritten. ",
-                 "Give --out another folder, or leave it out for a fresh one.");
-  }
+RunFolder RunFolder::fresh(std::string_view command) {
   const std::string stem = concat_text("runs/", command, '-', local_time());
-  std::string fresh = stem;
-  for (int attempt = 2; !try_claim(fresh); ++attempt) fresh = concat_text(stem, '-', attempt);
-  return RunFolder(fresh);
+  std::string path = stem;
+  std::error_code error;
+  fs::create_directory("runs", error);
+  for (int attempt = 2; !error && !fs::create_directory(path, error) && !error; ++attempt) {
+    path = concat_text(stem, '-', attempt);
+  }
+  if (error) refuse_folder(path, error);
+  return RunFolder(path);
+}
+
+bool RunFolder::has_run_files() const {
+  const fs::path folder = path_;
+  const auto is_here = [&](const char* name) { return is_there(folder / name); };
+  return std::ranges::any_of(std::array{"manifest.json", "recipe.toml", "levels.csv",
+                                        "metrics.jsonl", "levels/00", "checkpoint"},
+                             is_here);
+}
+
+bool RunFolder::holds_run() const {
+  // Other programs write files of that name too.
+  const std::string manifest = path_ + "/manifest.json";
+  return !path_.empty() && is_there(manifest) &&
+         read_file(manifest, kMaxManifestBytes).find("\"train_images\"") != std::string::npos;
+}
+
+bool RunFolder::has_recipe() const { return holds_run() && is_there(recipe_path()); }
+
+void RunFolder::create() const {
+  std::error_code error;
+  fs::create_directories(path_ + "/levels", error);
+  if (!error) fs::create_directory(path_ + "/logs", error);
+  if (error) refuse_folder(path_, error);
 }
 
 std::string RunFolder::recipe_beside(const std::string& weights) {
@@ -81,7 +110,7 @@ std::string RunFolder::masks_beside(const std::string& weights) {
 void RunFolder::release_if_unused() const {
   const fs::path folder = path_;
   std::error_code error;
-  if (fs::exists(folder / "metrics.jsonl", error) || error) return;
+  if (fs::exists(metrics_path(), error) || error || is_there(folder / "checkpoint")) return;
   // Folders go only if they are empty.
   for (const char* name : {"recipe.toml", "manifest.json", "logs/run.log", "logs", "levels"}) {
     fs::remove(folder / name, error);
@@ -89,26 +118,45 @@ void RunFolder::release_if_unused() const {
 }
 
 void RunFolder::describe(const std::string& recipe, const JsonObject& manifest) const {
-  replace_file(path_ + "/recipe.toml", recipe);
+  // The manifest comes first, since it is what tells --resume that the other files are a run's.
   replace_file(path_ + "/manifest.json", manifest.indented() + '\n');
+  replace_file(recipe_path(), recipe);
 }
 
 void RunFolder::add_metrics(const JsonObject& line) const {
-  append_to_file(path_ + "/metrics.jsonl", line.one_line() + '\n');
+  append_to_file(metrics_path(), line.one_line() + '\n');
 }
 
-void RunFolder::add_level(LevelResult result, const NamedTensors& state,
-                          const NamedTensors& masks) {
-  const std::string folder =
-      concat_text(path_, "/levels/", result.level < 10 ? "0" : "", result.level);
-  std::error_code ignored;  // Writing the first file reports it.
-  fs::create_directory(folder, ignored);
+std::string RunFolder::save_level(int64_t level, const NamedTensors& state,
+                                  const NamedTensors& masks) const {
+  const std::string folder = concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
+  make_folder(folder);
+  remove_partial_files(folder);
+  // Masks first, so that weights are never found without them.
+  save_safetensors(folder + "/masks.safetensors", masks);
   const std::string weights = encode_safetensors(state);
   replace_file(folder + "/model.safetensors", weights);
-  save_safetensors(folder + "/masks.safetensors", masks);
-  result.weights_sha256 = sha256(weights);
-  levels_.push_back(std::move(result));
-  replace_file(path_ + "/levels.csv", levels_csv(levels_));
+  return sha256(weights);
+}
+
+void RunFolder::list_levels(const std::vector<LevelResult>& levels) const {
+  const std::string file = path_ + "/levels.csv";
+  if (!levels.empty() || is_there(file)) replace_file(file, levels_csv(levels));
+}
+
+void RunFolder::roll_back(int64_t metrics_bytes) const {
+  remove_partial_files(path_);
+  remove_partial_files(path_ + "/checkpoint");
+  if (!is_there(metrics_path())) return;
+  // The file may have been edited or copied in mid-run, so the cut is made at the end of a line.
+  std::ifstream lines(metrics_path());
+  int64_t kept = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    if (kept + std::ssize(line) >= metrics_bytes) break;
+    kept += std::ssize(line) + 1;
+  }
+  if (!lines.is_open() || lines.bad()) fail(metrics_path(), ": cannot read it. Check its owner.");
+  fs::resize_file(metrics_path(), kept);
 }
 
 }  // namespace coppice::app

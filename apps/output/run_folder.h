@@ -28,31 +28,40 @@ struct LevelResult {
 // file is replaced atomically or appended to.
 class RunFolder {
  public:
-  // Creates the folder, or with an empty path a fresh one under runs/ named after `command`.
-  // Throws InputError if it cannot be written, or if another run, live or over, is in it.
-  static RunFolder claim(const std::string& path, std::string_view command);
-  // One that the launcher has claimed.
   explicit RunFolder(std::string path) : path_(std::move(path)) {}
+  // Creates one under runs/, named after `command` and the time.
+  static RunFolder fresh(std::string_view command);
 
   // The recipe and the masks that go with a levels/NN/model.safetensors, or "" if there are none.
   static std::string recipe_beside(const std::string& weights);
   static std::string masks_beside(const std::string& weights);
 
-  // Undoes the claim of a run that failed before it logged a step, so that its name is free again.
+  // Whether it has a file that a run would overwrite, and whether those are known to be a run's.
+  bool has_run_files() const;
+  bool holds_run() const;
+  bool has_recipe() const;
+
+  // Unless it exists. Throws InputError if it cannot be written.
+  void create() const;
+  // For a run that failed before it logged a step, so that its name is free again.
   void release_if_unused() const;
 
   const std::string& path() const { return path_; }
   std::string log_path() const { return path_ + "/logs/run.log"; }
+  std::string recipe_path() const { return path_ + "/recipe.toml"; }
+  std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
 
   void describe(const std::string& recipe, const JsonObject& manifest) const;
   void add_metrics(const JsonObject& line) const;
-  // Saves the files and then the row, to which it adds the weights' checksum.
-  void add_level(LevelResult result, const NamedTensors& state, const NamedTensors& masks);
-  const std::vector<LevelResult>& levels() const { return levels_; }
+  // Returns the checksum of the weights.
+  std::string save_level(int64_t level, const NamedTensors& state, const NamedTensors& masks) const;
+  void list_levels(const std::vector<LevelResult>& levels) const;
+  // Drops what was written after a checkpoint, and is about to be written again: the metrics past
+  // that length, and half-written files.
+  void roll_back(int64_t metrics_bytes) const;
 
  private:
   std::string path_;
-  std::vector<LevelResult> levels_;
 };
 
 }  // namespace coppice::app

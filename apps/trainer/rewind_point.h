@@ -13,6 +13,7 @@ class RewindPoint {
   void save() const;
   // The masks are not rewound: what they prune is zero again afterwards.
   void restore() const;
+  const NamedTensors& tensors() const { return saved_; }
 
  private:
   const Learner& learner_;

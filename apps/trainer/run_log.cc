@@ -1,7 +1,9 @@
 #include "apps/trainer/run_log.h"
 
 #include <cmath>
+#include <cstring>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "nn/prune/masks.h"
 
@@ -56,13 +58,30 @@ void RunLog::epoch(const Position& position, const Scores& train, const Scores& 
                                   with_commas(std::llround(images_per_second)), " images/s"));
 }
 
-void RunLog::level(LevelResult result, const Learner& learner) {
-  if (!folder_) return;
+LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const {
+  if (!folder_) return result;
   const nn::Module& model = learner.model();
   const nn::Density density = nn::density_of(model);
   result.sparsity = density.sparsity();
   result.remaining_weights = density.live;
-  folder_->add_level(std::move(result), model.state_dict(), nn::masks_of(model));
+  result.weights_sha256 =
+      folder_->save_level(result.level, model.state_dict(), nn::masks_of(model));
+  return result;
+}
+
+void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
+  if (folder_) folder_->list_levels(levels);
+}
+
+void RunLog::pruned(const Position& position, const nn::Module& model) const {
+  if (!folder_) return;
+  const nn::Density density = nn::density_of(model);
+  rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
+                                  " of ", with_commas(density.total), " weights, rewound to step ",
+                                  position.step));
+  if (!density.emptied.empty()) {
+    rank_.console.print("warning: no weight is left in " + join(density.emptied, ", "));
+  }
 }
 
 void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) const {
@@ -92,11 +111,11 @@ void RunLog::warn_of_idle_norms(const nn::Module& model) const {
   }
 }
 
-void RunLog::summary(const Learner& learner, double seconds) const {
+void RunLog::summary(const RunState& state, const Learner& learner) const {
   if (!folder_) return;
   std::vector<std::vector<std::string>> rows = {{"level", "sparsity", "weights", "train loss",
                                                  "eval loss", "top-1", "top-5", "time", "sha256"}};
-  for (const LevelResult& row : folder_->levels()) {
+  for (const LevelResult& row : state.levels) {
     rows.push_back({std::to_string(row.level), percent(row.sparsity),
                     with_commas(row.remaining_weights), fixed_point(row.train_loss, 4),
                     fixed_point(row.eval_loss, 4), percent(row.top1), percent(row.top5),
@@ -106,14 +125,35 @@ void RunLog::summary(const Learner& learner, double seconds) const {
   console.print('\n' + aligned_table(rows) + '\n');
   folder_->add_metrics(JsonObject()
                            .set("kind", "end")
-                           .set("steps", learner.steps())
+                           .set("steps", state.steps)
                            .set("replays", learner.replays())
-                           .set("seconds", seconds));
+                           .set("seconds", state.seconds));
   if (rank_.options.capture) {
     console.print(concat_text("Replayed ", with_commas(learner.replays()), " of ",
                               with_commas(learner.steps()), " steps."));
   }
-  console.print(concat_text("Done in ", clock_time(seconds), ". Results are in ", folder_->path()));
+  console.print(
+      concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder_->path()));
+}
+
+int64_t RunLog::sync_metrics() const { return folder_ ? sync_file(folder_->metrics_path()) : 0; }
+
+void RunLog::stopped(const Position& position, int signal) const {
+  rank_.console.print(concat_text("Stopped by SIG", sigabbrev_np(signal), " in ", label(position),
+                                  " at step ", position.step, ", with a checkpoint."));
+}
+
+void RunLog::resuming(const std::string& checkpoint, const RunState& state) const {
+  rank_.console.print(concat_text(
+      "Resuming from ", checkpoint, ", ",
+      state.level_is_done() ? concat_text("after level ", state.at.level)
+                            : concat_text("in ", label(state.at), " at step ", state.at.step)));
+}
+
+void RunLog::resume(const RunState& state) const {
+  if (!folder_) return;
+  folder_->roll_back(state.metrics_bytes);
+  folder_->list_levels(state.levels);
 }
 
 }  // namespace coppice::app

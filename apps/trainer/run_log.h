@@ -6,15 +6,9 @@
 #include "apps/output/run_folder.h"
 #include "apps/trainer/learner.h"
 #include "apps/trainer/rank.h"
+#include "apps/trainer/run_state.h"
 
 namespace coppice::app {
-
-// Where a run has got to. `step` counts from the start of the level's schedule.
-struct Position {
-  int64_t level;
-  int64_t epoch;
-  int64_t step;
-};
 
 std::string percent(double fraction);
 
@@ -29,12 +23,21 @@ class RunLog {
   void step(const Position& position, double learning_rate, const Scores& scores) const;
   void epoch(const Position& position, const Scores& train, const Scores& test,
              double images_per_second) const;
-  // Saves the level's weights and masks. `result` needs neither its density nor its checksum.
-  void level(LevelResult result, const Learner& learner);
+  // Saves the level's weights and masks. Returns `result` with its density and checksum.
+  LevelResult save_level(LevelResult result, const Learner& learner) const;
+  void list_levels(const std::vector<LevelResult>& levels) const;
+  void pruned(const Position& position, const nn::Module& model) const;
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
   // Batch norm accepts one value a channel, for the sake of short last batches, but learns nothing.
   void warn_of_idle_norms(const nn::Module& model) const;
-  void summary(const Learner& learner, double seconds) const;
+  void summary(const RunState& state, const Learner& learner) const;
+
+  // Makes the metrics durable, and returns their length for a checkpoint.
+  int64_t sync_metrics() const;
+  void stopped(const Position& position, int signal) const;
+  void resuming(const std::string& checkpoint, const RunState& state) const;
+  // Takes the folder's tables back to what they were in `state`.
+  void resume(const RunState& state) const;
 
  private:
   const Rank& rank_;

@@ -22,6 +22,12 @@ void Tally::add(const Variable& logits, const Variable& labels, const Variable& 
   batch.select(0, 1).copy_from(sum(losses.detach()).value());
   batch.select(0, 2).copy_from(sum(places < 1).value());
   batch.select(0, 3).copy_from(sum(places < std::min<int64_t>(5, logits.size(1))).value());
+  // Adding and removing this rounds to a multiple of 2^-24. Sums of such numbers are exact, so they
+  // do not depend on their order, or on when they were collected.
+  const Tensor rounder = Tensor::full(batch.runtime(), {}, 0x1p28, {DType::kFloat64});
+  batch.add_in_place(rounder);
+  rounder.fill(-0x1p28);
+  batch.add_in_place(rounder);
   sums_.add_in_place(batch);
 }
 

@@ -1,9 +1,10 @@
 #include "apps/trainer/trainer.h"
 
 #include <cmath>
+#include <utility>
 
 #include "apps/trainer/evaluation.h"
-#include "base/error.h"
+#include "apps/trainer/stop_signals.h"
 #include "base/sha256.h"
 #include "dist/agreement.h"
 #include "nn/optim/schedule.h"
@@ -12,109 +13,143 @@
 
 namespace coppice::app {
 
-Trainer::Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module> model)
+Trainer::Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module> model,
+                 std::string recipe)
     : rank_(rank),
       options_(rank.options),
       task_(task),
       log_(rank),
+      checkpointer_(rank, {.recipe = std::move(recipe),
+                           .data_checksum = task.splits.checksum,
+                           .rewind_step = options_.levels > 0 ? *options_.rewind_step : -1}),
       learner_(rank, std::move(model), task.spec),
+      finite_check_(learner_.state()),
       train_loader_(make_loader(rank, task.train)),
       test_loader_(make_loader(rank, task.test)) {
   if (options_.levels > 0) rewind_point_.emplace(learner_);
 }
 
-void Trainer::run() {
-  const Stopwatch watch;
-  const Balance baseline = rank_.runtime.ledger().balance();
-  for (int64_t level = 0; level <= options_.levels; ++level) {
-    if (level > 0) prune_and_rewind(level);
-    log_.level(train_level(level, level > 0 ? *options_.rewind_step : 0), learner_);
-    log_.ledger(level, baseline, rank_.runtime.ledger().balance());
+int Trainer::run() {
+  try {
+    checkpointer_.load([&](const Checkpoint& checkpoint) { resume(checkpoint); });
+  } catch (const Stop& stop) {
+    return stop.signal;  // There is nothing new to save.
   }
-  log_.summary(learner_, watch.seconds());
+  log_.resume(state_);
+  try {
+    train_levels();
+  } catch (const Stop& stop) {
+    save_checkpoint();
+    log_.stopped(state_.at, stop.signal);
+    return stop.signal;
+  }
+  log_.summary(state_, learner_);
+  return 0;
 }
 
-void Trainer::prune_and_rewind(int64_t level) {
+void Trainer::train_levels() {
+  const Balance baseline = rank_.runtime.ledger().balance();
+  while (std::ssize(state_.levels) <= options_.levels) {
+    if (state_.level_is_done()) prune_and_rewind();
+    train_level();
+    log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
+    save_checkpoint();
+    log_.list_levels(state_.levels);
+  }
+}
+
+void Trainer::prune_and_rewind() {
   const nn::Module& model = learner_.model();
   nn::prune_by_magnitude(model, options_.rate);
   dist::require_same_on_all_ranks(rank_.group, "the masks",
                                   sha256(encode_safetensors(nn::masks_of(model))));
   rewind_point_->restore();
-
-  const nn::Density density = nn::density_of(model);
-  rank_.console.print(concat_text("level ", level, " keeps ", with_commas(density.live), " of ",
-                                  with_commas(density.total), " weights, rewound to step ",
-                                  *options_.rewind_step));
-  if (!density.emptied.empty()) {
-    rank_.console.print("warning: no weight is left in " + join(density.emptied, ", "));
-  }
+  const int64_t step = *options_.rewind_step;
+  state_.at = {state_.at.level + 1, step / train_loader_.step_count(), step};
+  state_.level_began = seconds();
+  log_.pruned(state_.at, model);
 }
 
-LevelResult Trainer::train_level(int64_t level, int64_t first_step) {
-  const Stopwatch watch;
-  const int64_t steps_per_epoch = train_loader_.step_count();
+void Trainer::train_level() {
+  Position& at = state_.at;
   Scores train;
   Scores test;
-  for (Position at{level, first_step / steps_per_epoch, first_step}; at.epoch < options_.epochs;
-       ++at.epoch) {
-    ProgressMeter meter(rank_.console, log_.label(at), task_.train->size(),
-                        at.step % steps_per_epoch * options_.batch_size);
-    train = train_epoch(at, meter);
+  for (; at.epoch < options_.epochs; ++at.epoch) {
+    train_epoch();
     if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
-    test = evaluate_epoch(at);
-    require_finite(test, at);
-    log_.epoch(at, train, test, meter.images_per_second());
+    test = evaluate_epoch();
+    train = std::exchange(state_.epoch_scores, {});
+    log_.epoch(at, train, test, state_.images_per_second);
   }
-  return {.level = level,
-          .train_loss = train.loss(),
-          .eval_loss = test.loss(),
-          .top1 = test.top1(),
-          .top5 = test.top5(),
-          .seconds = watch.seconds()};
+  require_finite_state();
+  state_.levels.push_back(log_.save_level({.level = at.level,
+                                           .train_loss = train.loss(),
+                                           .eval_loss = test.loss(),
+                                           .top1 = test.top1(),
+                                           .top5 = test.top5(),
+                                           .seconds = seconds() - state_.level_began},
+                                          learner_));
 }
 
-Scores Trainer::train_epoch(Position& at, ProgressMeter& meter) {
+// What is left of the epoch: after a rewind or a resume, that may be less than all, or nothing.
+void Trainer::train_epoch() {
+  Position& at = state_.at;
   const int64_t steps_per_epoch = train_loader_.step_count();
-  const RandomKey seed(options_.seed);
-  train_loader_.start({.shuffle = true,
-                       .key = seed.with("data").with(at.level),
-                       .epoch = at.epoch,
-                       .first_step = at.step % steps_per_epoch});
-  const RandomKey dropout_key = seed.with("dropout").with(at.level).with(at.epoch);
-  Scores epoch_scores;
+  ProgressMeter meter(rank_.console, log_.label(at), task_.train->size(),
+                      (at.step - at.epoch * steps_per_epoch) * options_.batch_size);
+  start_epoch(at);
   while (const data::Batch* batch = train_loader_.next()) {
     if (rewind_point_ && at.level == 0 && at.step == options_.rewind_step) rewind_point_->save();
-    const double rate =
-        nn::cosine_schedule(*options_.lr, at.step, options_.epochs * steps_per_epoch);
-    learner_.step({batch->tensors.at("image"), batch->tensors.at("label"), batch->global_size},
-                  rate, dropout_key, batch->first_place);
+    const double rate = train_step(*batch, at);
     ++at.step;
+    ++state_.steps;
 
     // Reading scores waits for the device and the other ranks, so it is done seldom.
     if (at.step % options_.log_every == 0 || at.step % steps_per_epoch == 0) {
-      const Scores scores = learner_.collect_scores();
-      require_finite(scores, at);
-      log_.step(at, rate, scores);
-      meter.set_detail("loss " + fixed_point(scores.loss(), 3));
-      epoch_scores += scores;
+      collect_scores();
+      log_.step(at, rate, state_.unlogged);
+      meter.set_detail("loss " + fixed_point(state_.unlogged.loss(), 3));
+      state_.epoch_scores += std::exchange(state_.unlogged, {});
     }
     meter.advance(batch->global_size);
+    state_.images_per_second = meter.images_per_second();
+    between_steps();
   }
-  return epoch_scores;
 }
 
-Scores Trainer::evaluate_epoch(const Position& at) {
+void Trainer::start_epoch(const Position& at) {
+  train_loader_.start({.shuffle = true,
+                       .key = RandomKey(options_.seed).with("data").with(at.level),
+                       .epoch = at.epoch,
+                       .first_step = at.step - at.epoch * train_loader_.step_count()});
+}
+
+double Trainer::train_step(const data::Batch& batch, const Position& at) {
+  const double rate =
+      nn::cosine_schedule(*options_.lr, at.step, options_.epochs * train_loader_.step_count());
+  const RandomKey key = RandomKey(options_.seed).with("dropout").with(at.level).with(at.epoch);
+  learner_.step({batch.tensors.at("image"), batch.tensors.at("label"), batch.global_size}, rate,
+                key, batch.first_place);
+  return rate;
+}
+
+// A stop abandons it, and the resumed run evaluates afresh.
+Scores Trainer::evaluate_epoch() {
   learner_.sync_buffers();
-  ProgressMeter meter(rank_.console, log_.label(at) + " eval", task_.test->size());
-  return evaluate(
-      rank_, learner_.model(), test_loader_,
-      [&](const data::Batch& batch, const Variable&) { meter.advance(batch.global_size); });
+  ProgressMeter meter(rank_.console, log_.label(state_.at) + " eval", task_.test->size());
+  const Scores scores = evaluate(rank_, learner_.model(), test_loader_,
+                                 [&](const data::Batch& batch, const Variable&) {
+                                   meter.advance(batch.global_size);
+                                   if (const int signal = agree_on_pause(rank_.group).signal)
+                                     throw Stop{signal};
+                                 });
+  if (!std::isfinite(scores.loss_sum)) fail_as_not_finite("the loss");
+  return scores;
 }
 
-void Trainer::require_finite(const Scores& scores, const Position& at) const {
-  if (std::isfinite(scores.loss())) return;
-  fail(log_.label(at), ": the loss is not finite by step ", at.step,
-       ". Lower --lr. Finished levels are safe in ", options_.out);
+void Trainer::collect_scores() {
+  state_.unlogged += learner_.collect_scores();
+  if (!std::isfinite(state_.unlogged.loss_sum)) fail_as_not_finite("the loss");
 }
 
 }  // namespace coppice::app

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
+#include "apps/trainer/checkpointer.h"
+#include "apps/trainer/finite_check.h"
 #include "apps/trainer/learner.h"
 #include "apps/trainer/progress_meter.h"
 #include "apps/trainer/rewind_point.h"
@@ -14,23 +17,46 @@ namespace coppice::app {
 // dense one, it is plain training. The options are resolved, and their run folder is claimed.
 class Trainer {
  public:
-  Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module> model);
+  // `recipe` goes into the checkpoints.
+  Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module> model,
+          std::string recipe);
 
-  void run();
+  // Goes on from the folder's checkpoint, if it has one. Returns 0 when the run is done, or else
+  // the signal that stopped it.
+  int run();
 
  private:
-  void prune_and_rewind(int64_t level);
-  LevelResult train_level(int64_t level, int64_t first_step);
-  // Leaves `position` at the next step.
-  Scores train_epoch(Position& position, ProgressMeter& meter);
-  Scores evaluate_epoch(const Position& position);
-  void require_finite(const Scores& scores, const Position& position) const;
+  // The loop: trainer.cc.
+  void train_levels();
+  void prune_and_rewind();
+  void train_level();
+  void train_epoch();
+  void start_epoch(const Position& position);
+  // Returns the learning rate that it used.
+  double train_step(const data::Batch& batch, const Position& position);
+  Scores evaluate_epoch();
+  void collect_scores();
+
+  // Leaving the loop and coming back to it: trainer_resume.cc.
+  void between_steps();
+  void save_checkpoint();
+  void resume(const Checkpoint& checkpoint);
+  void retrace_to_rewind_point();
+  NamedTensors lasting_tensors(bool with_rewind_point) const;
+  void require_finite_state() const;
+  [[noreturn]] void fail_as_not_finite(const std::string& what) const;
+  double seconds() const { return earlier_seconds_ + watch_.seconds(); }
 
   const Rank& rank_;
   const Options& options_;
   const Task& task_;
+  RunState state_;
+  double earlier_seconds_ = 0;  // Before the checkpoint that this process resumed.
+  Stopwatch watch_;
   RunLog log_;
+  Checkpointer checkpointer_;
   Learner learner_;
+  FiniteCheck finite_check_;
   std::optional<RewindPoint> rewind_point_;
   // Last, so that their threads stop first.
   data::Loader train_loader_;

@@ -99,10 +99,10 @@ TEST_F(Command, ALossThatIsNotFiniteStopsTheRun) {
 
 TEST_F(Command, AFailureBeforeTheFirstStepLeavesTheFolderFree) {
   const std::string train = concat_text("train --ranks 1 --out run", kQuick);
-  // No file may grow, so the recipe cannot be written.
-  const Outcome outcome = shell("trap '' XFSZ; ulimit -f 0; \"$COPPICE\" " + train);
+  // No file may grow, so the manifest cannot be written.
+  const Outcome outcome = shell("ulimit -f 0; \"$COPPICE\" " + train);
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.output, HasSubstr("run/recipe.toml: cannot write"));
+  EXPECT_THAT(outcome.output, HasSubstr("run/manifest.json: cannot write"));
   succeed(train);
 }
 

@@ -9,6 +9,8 @@ namespace coppice::app {
 struct RunArea {
   std::string recipe;
   std::string out;
+  bool resume = false;
+  double checkpoint_every = 300;
   int64_t log_every = 20;
 };
 

@@ -1,0 +1,86 @@
+#include "apps/commands/changed_options.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "apps/options/recipe.h"
+#include "base/error.h"
+#include "base/split.h"
+
+namespace coppice::app {
+namespace {
+
+// The options that cannot change a trained weight. Any other is taken to. The data's own checksum
+// stands in for its path.
+constexpr auto kHarmless = std::to_array<std::string_view>({
+    "capture",
+    "checkpoint-every",
+    "data",
+    "eval-limit",
+    "levels",
+    "log-every",
+    "prefetch",
+    "threads",
+    "timeout",
+    "transport",
+    "workers",
+});
+
+using Values = std::map<std::string, std::string>;
+
+// Of a recipe that recipe_text() wrote. An option that is not set has the value "".
+Values values_in(const std::string& recipe) {
+  Values values;
+  for (const std::string& line : split(recipe, '\n')) {
+    const size_t equals = line.find(" = ");
+    if (equals != std::string::npos) values[line.substr(0, equals)] = line.substr(equals + 3);
+  }
+  return values;
+}
+
+bool keeps_bits(std::string_view name, Values& before, Values& now) {
+  const bool has_shards = !now["shards"].empty();
+  const bool was_on_cpu = before["devices"] == "\"cpu\"";
+  if (name == "ranks") return has_shards;
+  if (name == "devices") return !was_on_cpu && now["devices"] != "\"cpu\"";
+  if (name == "collectives") return was_on_cpu || has_shards || now["ranks"] == "1";
+  if (name == "rate" || name == "rewind-step") {
+    return before["levels"].empty() || before["levels"] == "0";  // Nothing has used them.
+  }
+  return std::ranges::find(kHarmless, name) != kHarmless.end();
+}
+
+}  // namespace
+
+std::vector<std::string> check_changed_options(const std::string& recipe, int64_t level,
+                                               const Options& options, const Options& defaults) {
+  Values before = values_in(recipe);
+  Values now = values_in(recipe_text(options));
+  Values usual = values_in(recipe_text(defaults));
+  if (options.command != Command::kPrune && !before["levels"].empty()) {
+    refuse_input(options.out, ": holds a run of 'prune'. Resume it with that command.");
+  }
+  if (options.levels < level) {
+    refuse_input("--levels ", options.levels, ": the run in ", options.out, " has reached level ",
+                 level, ". Give at least that.");
+  }
+  std::vector<std::string> accepted;
+  std::vector<std::string> refused;
+  for (const OptionSpec& option : all_options()) {
+    const std::string name(option.name);
+    // An option that the run's version lacked behaved as its default does.
+    const std::string old = before[name].empty() && name != "levels" ? usual[name] : before[name];
+    if (old == now[name]) continue;
+    (keeps_bits(name, before, now) ? accepted : refused)
+        .push_back(concat_text("--", name, " from ", old.empty() ? "none" : old, " to ",
+                               now[name].empty() ? "none" : now[name]));
+  }
+  if (refused.empty()) return accepted;
+  const bool needs_shards = before["ranks"] != now["ranks"] && !keeps_bits("ranks", before, now);
+  refuse_input(options.out, ": cannot resume with other options, which would change the result: ",
+               join(refused, ", "), ". Leave them out, or start a new run in another folder.",
+               needs_shards ? " Only a run begun with --shards can change its ranks." : "");
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "apps/trainer/checkpoint_folder.h"
+#include "apps/trainer/checkpoint_format.h"
+#include "apps/trainer/rank.h"
+#include "apps/trainer/stopwatch.h"
+
+namespace coppice::app {
+
+// Saves and loads a job's checkpoints. Only the leader touches the disk.
+//
+// It knows tensors by name alone. A name that several ranks hold must have one value on all; what
+// differs between ranks needs names that differ. So a job of another size can load the result.
+class Checkpointer {
+ public:
+  Checkpointer(const Rank& rank, RunOrigin origin);
+
+  const RunOrigin& origin() const { return origin_; }
+  // Whether --checkpoint-every has passed. The leader's clock alone says so.
+  bool is_due() const;
+
+  // Collectives. load() calls `use` with the newest good checkpoint, if there is one.
+  void load(const std::function<void(const Checkpoint&)>& use);
+  // Returns once the checkpoint is durable.
+  void save(const RunState& state, const NamedTensors& tensors);
+
+ private:
+  const Rank& rank_;
+  RunOrigin origin_;
+  CheckpointFolder folder_;
+  Stopwatch since_saved_;
+};
+
+}  // namespace coppice::app
