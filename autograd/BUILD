@@ -5,6 +5,7 @@ package(default_visibility = ["//:autograd_and_above"])
 coppice_library(
     name = "autograd",
     srcs = [
+        "checkpoint.cc",
         "engine.cc",
         "engine.h",
         "leaf.cc",
@@ -12,9 +13,11 @@ coppice_library(
         "node.cc",
         "random_state.cc",
         "record_op.cc",
+        "saved_tensor.h",
         "variable.cc",
     ],
     hdrs = [
+        "checkpoint.h",
         "hook.h",
         "leaf.h",
         "modes.h",

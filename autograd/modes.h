@@ -15,6 +15,7 @@ using PackHook = std::function<std::function<Tensor()>(const Tensor&)>;
 struct AutogradModes {
   bool records = true;
   bool casts_to_bf16 = false;
+  bool is_recomputing = false;  // See checkpoint().
   PackHook pack;
 };
 

@@ -10,6 +10,12 @@ void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
   restart_draws();
 }
 
+RandomState RandomState::snapshot(Runtime& runtime) {
+  RandomState copy = *this;
+  copy.position_ = position(runtime).clone();
+  return copy;
+}
+
 const Tensor& RandomState::position(Runtime& runtime) {
   if (!position_.is_defined()) {
     runtime.forbid_in_capture("is the first to draw random numbers");

@@ -27,6 +27,8 @@ class RandomState {
   }
   // For running the same pass again, with the same numbers.
   void restart_draws() { draws_.clear(); }
+  // A copy that gives the numbers that come next now, whatever this one does later.
+  RandomState snapshot(Runtime& runtime);
 
  private:
   Tensor position_;

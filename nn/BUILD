@@ -5,16 +5,21 @@ package(default_visibility = ["//:nn_and_above"])
 coppice_library(
     name = "module",
     srcs = [
+        "blocks.cc",
         "initializer.cc",
         "module.cc",
         "parameter.cc",
     ],
     hdrs = [
+        "blocks.h",
         "initializer.h",
         "module.h",
         "parameter.h",
     ],
-    deps = ["//autograd"],
+    deps = [
+        "//autograd",
+        "//base:range",
+    ],
 )
 
 coppice_library(

@@ -16,6 +16,8 @@ class Initializer {
   static Initializer normal(double deviation) { return {Kind::kNormal, deviation}; }
   // PyTorch's default for the weights and biases of linear and convolution layers.
   static Initializer for_fan_in(int64_t fan_in);
+  // The uniform distribution of Glorot and Bengio (2010).
+  static Initializer xavier(int64_t fan_in, int64_t fan_out);
 
   // Elements [begin, end) in memory order. Each depends on the key and its index alone, so a shard
   // can be made without the rest.

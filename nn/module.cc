@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/checkpoint.h"
 #include "base/error.h"
 
 namespace coppice::nn {
@@ -40,6 +41,33 @@ const Tensor& Buffer::value() const {
 
 Variable Module::forward(const Variable&) {
   fail("this module does not define forward(const Variable&)");
+}
+
+Variable Module::operator()(const Variable& input) {
+  const auto inner = [this](const Variable& x) {
+    if (!is_checkpointed_) return forward(x);
+    return checkpoint([this](const std::vector<Variable>& again) { return forward(again[0]); },
+                      {x});
+  };
+  const std::shared_ptr<Wrapper> wrapper = wrapper_.lock();
+  return wrapper ? (*wrapper)(input, inner) : inner(input);
+}
+
+Hook Module::wrap(Wrapper wrapper) {
+  if (!wrapper_.expired()) fail("wrap: this module is wrapped already");
+  auto hook = std::make_shared<Wrapper>(std::move(wrapper));
+  wrapper_ = hook;
+  return hook;
+}
+
+std::vector<Module*> Module::find_modules(const std::function<bool(const Module&)>& matches) const {
+  std::vector<Module*> found;
+  for (const auto& [name, child] : children_) {
+    const std::vector<Module*> more =
+        matches(*child) ? std::vector{child.get()} : child->find_modules(matches);
+    found.insert(found.end(), more.begin(), more.end());
+  }
+  return found;
 }
 
 void Module::initialize(Runtime& runtime, uint64_t seed, DType dtype) {

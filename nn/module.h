@@ -34,7 +34,13 @@ class Module {
 
   // A module with other inputs or outputs declares methods of its own instead.
   virtual Variable forward(const Variable& input);
-  Variable operator()(const Variable& input) { return forward(input); }
+  // forward(), with activation checkpointing and sharding around it. Call modules this way.
+  Variable operator()(const Variable& input);
+
+  // Whether this is one of the repeated stages that a model is made of: see blocks_of().
+  virtual bool is_block() const { return false; }
+  // Makes operator() keep only its input for backward: see checkpoint().
+  void checkpoint_activations(bool enabled = true) { is_checkpointed_ = enabled; }
 
   // Calling it again draws new values in place. `dtype` is fp32, or fp64 for checks.
   void initialize(Runtime& runtime, uint64_t seed, DType dtype = DType::kFloat32);
@@ -54,6 +60,17 @@ class Module {
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const { return training_; }
+
+  // The outermost modules within this one that `matches`, in order of declaration.
+  std::vector<Module*> find_modules(const std::function<bool(const Module&)>& matches) const;
+  // Calls `visitor` for this module and all within it, each with the prefix of its names.
+  void visit(const std::string& prefix,
+             const std::function<void(const std::string&, const Module&)>& visitor) const;
+
+  // For FSDP: operator() calls `wrapper`, which calls `inner`, for as long as the hook lives.
+  using Forward = std::function<Variable(const Variable&)>;
+  using Wrapper = std::function<Variable(const Variable& input, const Forward& inner)>;
+  [[nodiscard]] Hook wrap(Wrapper wrapper);
 
  protected:
   // Builds a child that this module owns.
@@ -83,8 +100,6 @@ class Module {
   };
 
   void claim(const std::string& name);
-  void visit(const std::string& prefix,
-             const std::function<void(const std::string&, const Module&)>& visitor) const;
   void assign_paths(const std::string& prefix);
 
   std::vector<std::string> names_;
@@ -92,6 +107,8 @@ class Module {
   std::vector<std::pair<std::string, Parameter>> parameters_;
   std::vector<BufferEntry> buffers_;
   std::optional<std::string> path_;
+  std::weak_ptr<Wrapper> wrapper_;
+  bool is_checkpointed_ = false;
   bool training_ = true;
 };
 

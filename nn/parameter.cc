@@ -20,6 +20,8 @@ struct Parameter::State {
   Tensor value;
   Tensor mask;
   std::shared_ptr<Leaf> leaf;
+  Range kept;                       // If it is sharded,
+  std::function<Variable()> whole;  // which is when this is set.
 };
 
 Parameter::Parameter(const Shape& shape, Initializer initializer, Prunable prunable)
@@ -44,7 +46,9 @@ const Tensor& Parameter::value() const {
   return state_->value;
 }
 
-Parameter::operator Variable() const { return {value(), state_->leaf}; }
+Parameter::operator Variable() const {
+  return is_sharded() ? state_->whole() : Variable(value(), initialized().leaf);
+}
 
 Tensor Parameter::grad() const { return initialized().leaf->grad(); }
 
@@ -54,15 +58,17 @@ const Tensor& Parameter::mask() const { return state_->mask; }
 
 void Parameter::set_mask(const Tensor& mask) const {
   const Tensor& weights = value();
-  if (mask.shape() != shape() || mask.dtype() != DType::kBool) {
-    fail("set_mask: ", name(), " needs bool ", shape(), ", not ", mask.dtype(), ' ', mask.shape());
+  if (mask.shape() != weights.shape() || mask.dtype() != DType::kBool) {
+    fail("set_mask: ", name(), " needs bool ", weights.shape(), ", not ", mask.dtype(), ' ',
+         mask.shape());
   }
   Runtime& runtime = weights.runtime();
   if (!state_->mask.is_defined()) {
-    state_->mask = Tensor::empty(runtime, shape(), {DType::kBool, kLayout, Purpose::kMasks});
+    state_->mask =
+        Tensor::empty(runtime, weights.shape(), {DType::kBool, kLayout, Purpose::kMasks});
   }
   state_->mask.copy_from(mask);
-  const Tensor zero = Tensor::zeros(runtime, {}, {weights.dtype()}).expand(shape());
+  const Tensor zero = Tensor::zeros(runtime, {}, {weights.dtype()}).expand(weights.shape());
   runtime.launch(
       kernel::Select{.condition = state_->mask, .a = weights, .b = zero, .output = weights});
   weights.mark_changed();
@@ -71,26 +77,49 @@ void Parameter::set_mask(const Tensor& mask) const {
 void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const {
   State& state = *state_;
   if (!state.leaf) {
-    state.value = Tensor::empty(runtime, shape(), {dtype, kLayout, Purpose::kParameters});
-    state.leaf = std::make_shared<Leaf>(shape(), dtype, kLayout);
+    state.value = Tensor::empty(runtime, held_shape(), {dtype, kLayout, Purpose::kParameters});
+    state.leaf = std::make_shared<Leaf>(held_shape(), dtype, kLayout);
   } else if (&value().runtime() != &runtime || value().dtype() != dtype) {
     fail("initialize: ", state.name, " already has another runtime or dtype. Build a new model.");
   }
   state.name = std::move(name);
   const RandomKey key = RandomKey(seed).with("initialize").with(state.name);
-  const int64_t count = shape().count();
+  const Range range = held();
   state.value.flat().copy_from(
-      Tensor::from(runtime, {count}, state.initializer.draw(key, 0, count)));
+      Tensor::from(runtime, {range.size()}, state.initializer.draw(key, range.begin, range.end)));
   if (state.mask.is_defined()) set_mask(state.mask);
 }
 
+void Parameter::shard(Range kept, std::function<Variable()> whole) const {
+  if (is_sharded()) fail("shard: a parameter of shape ", shape(), " is sharded already");
+  if (kept.begin < 0 || kept.size() < 0 || kept.end > shape().count() || !whole) {
+    fail("shard: shape ", shape(), " cannot keep elements ", kept.begin, " to ", kept.end);
+  }
+  State& state = *state_;
+  state.kept = kept;
+  state.whole = std::move(whole);
+  if (!state.leaf) return;
+  const auto part_of = [&](const Tensor& tensor, Purpose purpose) {
+    return tensor.flat().slice(0, kept.begin, kept.end).clone(purpose);
+  };
+  state.value = part_of(value(), Purpose::kParameters);
+  if (state.mask.is_defined()) state.mask = part_of(state.mask, Purpose::kMasks);
+  state.leaf = std::make_shared<Leaf>(held_shape(), state.value.dtype(), kLayout);
+}
+
+bool Parameter::is_sharded() const { return state_->whole != nullptr; }
+
+Range Parameter::held() const { return is_sharded() ? state_->kept : Range{0, shape().count()}; }
+
+Shape Parameter::held_shape() const { return is_sharded() ? Shape{held().size()} : shape(); }
+
 Tensor Parameter::shaped(const char* op, const Tensor& slice) const {
   const DType dtype = initialized().leaf->dtype;
-  if (slice.shape() != Shape{shape().count()} || slice.dtype() != dtype) {
-    fail(op, ": ", name(), " is ", dtype, ' ', shape(), ", which ", slice.dtype(), ' ',
+  if (slice.shape() != Shape{held().size()} || slice.dtype() != dtype) {
+    fail(op, ": ", name(), " is ", dtype, ' ', held_shape(), ", which ", slice.dtype(), ' ',
          slice.shape(), " cannot hold");
   }
-  return slice.unflatten(shape(), kLayout);
+  return slice.unflatten(held_shape(), kLayout);
 }
 
 void Parameter::bind_value(const Tensor& slice) const {

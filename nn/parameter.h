@@ -5,6 +5,7 @@
 #include <string>
 
 #include "autograd/variable.h"
+#include "base/range.h"
 #include "nn/initializer.h"
 
 namespace coppice::nn {
@@ -42,6 +43,13 @@ class Parameter {
 
   // Names the parameter and draws its values, from the seed and the name alone.
   void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
+  // Keeps only these elements, counted in memory order. From then on the value, gradient and mask
+  // are flat tensors of that length, and ops take what `whole` returns. Called before initialize(),
+  // it keeps the other elements from ever being drawn.
+  void shard(Range kept, std::function<Variable()> whole) const;
+  bool is_sharded() const;
+  // The elements that value() holds: all of them, unless the parameter is sharded.
+  Range held() const;
   // Makes `slice`, a flat tensor of the same length and dtype, the home of the value. It takes
   // over the present values, or after release() supplies them.
   void bind_value(const Tensor& slice) const;
@@ -58,6 +66,7 @@ class Parameter {
  private:
   struct State;
   State& initialized() const;
+  Shape held_shape() const;
   Tensor shaped(const char* op, const Tensor& slice) const;
 
   std::shared_ptr<State> state_;

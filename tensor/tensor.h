@@ -106,6 +106,11 @@ class Tensor {
   void mark_changed() const;
   // Whether no other handle or view shares the memory.
   bool is_sole_owner() const { return storage_.use_count() == 1; }
+  bool shares_memory_with(const Tensor& other) const { return storage_ == other.storage_; }
+  // Where this view starts in its memory, in elements.
+  int64_t offset() const { return offset_; }
+  // Any view that lies within this flat tensor. `offset` counts from its first element.
+  Tensor as_strided(const Shape& shape, const Strides& strides, int64_t offset) const;
 
  private:
   Storage& storage() const;

@@ -112,6 +112,24 @@ Tensor Tensor::unflatten(const Shape& shape, Layout layout) const {
   return view;
 }
 
+Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, int64_t offset) const {
+  bool fits = rank() == 1 && is_contiguous() && strides.rank() == shape.rank() && offset >= 0;
+  int64_t last = offset;
+  for (int axis = 0; fits && axis < shape.rank(); ++axis) {
+    fits = shape[axis] >= 0 && strides[axis] >= 0;
+    last += (shape[axis] - 1) * strides[axis];
+  }
+  if (!fits || (shape.count() > 0 && last >= count())) {
+    fail("as_strided: shape ", shape, " with strides ", strides, " from element ", offset,
+         " does not lie within a flat tensor of shape ", shape_);
+  }
+  Tensor view = *this;
+  view.offset_ += offset;
+  view.shape_ = shape;
+  view.strides_ = strides;
+  return view;
+}
+
 Tensor Tensor::reshape(const Shape& shape) const {
   const Shape resolved = resolve_reshape("reshape", shape_, shape);
   return resolved == shape_ ? *this : contiguous().unflatten(resolved, Layout::kRowMajor);

@@ -5,10 +5,12 @@ package(default_visibility = ["//:autograd_and_above"])
 FAMILIES = [
     "activation",
     "arithmetic",
+    "attention",
     "comparison",
     "convolution",
     "dropout",
     "indexing",
+    "layer_norm",
     "loss",
     "matmul",
     "normalization",

@@ -39,6 +39,8 @@ Variable leaky_relu(const Variable& x, double negative_slope) {
   return unary_op("leaky_relu", UnaryOp::kLeakyRelu, x, negative_slope);
 }
 
+Variable gelu(const Variable& x) { return unary_op("gelu", UnaryOp::kGelu, x); }
+
 Variable sigmoid(const Variable& x) { return unary_op("sigmoid", UnaryOp::kSigmoid, x); }
 
 Variable tanh(const Variable& x) { return unary_op("tanh", UnaryOp::kTanh, x); }

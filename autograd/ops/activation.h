@@ -11,6 +11,8 @@ using std::tanh;
 
 Variable relu(const Variable& x);
 Variable leaky_relu(const Variable& x, double negative_slope = 0.01);
+// The exact form, with erf: x times the probability that a standard normal value is below x.
+Variable gelu(const Variable& x);
 Variable sigmoid(const Variable& x);
 Variable tanh(const Variable& x);
 

@@ -1,5 +1,6 @@
 #include "autograd/ops/normalization.h"
 
+#include "autograd/checkpoint.h"
 #include "autograd/ops/internal.h"
 
 namespace coppice {
@@ -112,7 +113,7 @@ Variable batch_norm(const Variable& x, const Variable& weight, const Variable& b
     variance = mean.empty_like(wide);
     runtime.launch(kernel::ChannelMoments{.input = input, .mean = mean, .variance = variance});
   }
-  if (options.training && running_mean.is_defined() && rows >= 2) {
+  if (options.training && running_mean.is_defined() && rows >= 2 && !is_recomputing(runtime)) {
     runtime.launch(kernel::UpdateRunningMoments{.momentum = options.momentum,
                                                 .rows = rows,
                                                 .mean = mean,

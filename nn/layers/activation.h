@@ -10,6 +10,11 @@ class ReLU : public Module {
   Variable forward(const Variable& input) override { return relu(input); }
 };
 
+class GELU : public Module {
+ public:
+  Variable forward(const Variable& input) override { return gelu(input); }
+};
+
 class LeakyReLU : public Module {
  public:
   explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}

@@ -1,5 +1,6 @@
 #include "nn/layers/batch_norm.h"
 
+#include "autograd/checkpoint.h"
 #include "base/error.h"
 
 namespace coppice::nn {
@@ -22,7 +23,8 @@ Variable BatchNorm::forward(const Variable& input, const NormFusion& fusion) {
   Variable output =
       batch_norm(input, weight_, bias_, running_mean_.value(), running_variance_.value(),
                  {is_training(), options_.momentum, options_.epsilon, fusion});
-  if (is_training() && input.shape().count() / input.size(1) >= 2) {
+  if (is_training() && !is_recomputing(input.runtime()) &&
+      input.shape().count() / input.size(1) >= 2) {
     batches_tracked_.value().add_in_place(Tensor::full(input.runtime(), {}, 1, {DType::kInt64}));
   }
   return output;

@@ -28,7 +28,9 @@ Parameter make_weight(int64_t in, int64_t out, Size2d kernel, const Conv2dOption
 Conv2d::Conv2d(int64_t in, int64_t out, Size2d kernel, const Conv2dOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups},
       weight_(add_parameter("weight", make_weight(in, out, kernel, options))) {
-  if (options.bias) bias_ = add_parameter("bias", {{out}, default_initializer(weight_.shape())});
+  if (!options.bias) return;
+  bias_ = add_parameter(
+      "bias", {{out}, options.bias_initializer.value_or(default_initializer(weight_.shape()))});
 }
 
 Variable Conv2d::forward(const Variable& input) {

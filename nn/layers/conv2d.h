@@ -14,7 +14,9 @@ struct Conv2dOptions {
   Size2d dilation = 1;
   int64_t groups = 1;
   bool bias = true;
-  std::optional<Initializer> weight_initializer;  // By default, PyTorch's.
+  // By default, PyTorch's.
+  std::optional<Initializer> weight_initializer;
+  std::optional<Initializer> bias_initializer;
 };
 
 // Has a prunable `weight` [out, in / groups, kH, kW] and a `bias` [out].

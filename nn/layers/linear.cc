@@ -6,9 +6,14 @@
 namespace coppice::nn {
 
 Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
-    : weight_(add_parameter("weight", {{out, in}, Initializer::for_fan_in(in), Prunable::kYes})) {
+    : weight_(
+          add_parameter("weight", {{out, in},
+                                   options.weight_initializer.value_or(Initializer::for_fan_in(in)),
+                                   Prunable::kYes})) {
   if (in < 0 || out < 0) fail("Linear: it cannot turn ", in, " features into ", out);
-  if (options.bias) bias_ = add_parameter("bias", {{out}, Initializer::for_fan_in(in)});
+  if (!options.bias) return;
+  bias_ = add_parameter("bias",
+                        {{out}, options.bias_initializer.value_or(Initializer::for_fan_in(in))});
 }
 
 Variable Linear::forward(const Variable& input) {

@@ -9,6 +9,9 @@ namespace coppice::nn {
 
 struct LinearOptions {
   bool bias = true;
+  // By default, PyTorch's.
+  std::optional<Initializer> weight_initializer = {};
+  std::optional<Initializer> bias_initializer = {};
 };
 
 // Turns [..., in] into [..., out], with a prunable `weight` [out, in] and a `bias` [out].

@@ -14,14 +14,20 @@ class Sequential : public Module {
   // Builds a layer at the end: model.append<Linear>(784, 10).
   template <class Layer, class... Arguments>
   Layer& append(Arguments&&... arguments) {
-    auto& layer = add<Layer>(std::to_string(layers_.size()), std::forward<Arguments>(arguments)...);
+    return append_as<Layer>(std::to_string(layers_.size()), std::forward<Arguments>(arguments)...);
+  }
+
+  // The same, under a name of your choice.
+  template <class Layer, class... Arguments>
+  Layer& append_as(std::string name, Arguments&&... arguments) {
+    auto& layer = add<Layer>(std::move(name), std::forward<Arguments>(arguments)...);
     layers_.push_back(&layer);
     return layer;
   }
 
   Variable forward(const Variable& input) override {
     Variable x = input;
-    for (Module* layer : layers_) x = layer->forward(x);
+    for (Module* layer : layers_) x = (*layer)(x);
     return x;
   }
 

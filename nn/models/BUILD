@@ -7,12 +7,16 @@ coppice_library(
     srcs = [
         "lenet.cc",
         "resnet.cc",
+        "vit.cc",
+        "vit_names.cc",
     ],
     hdrs = [
         "lenet.h",
         "model_spec.h",
         "models.h",
         "resnet.h",
+        "vit.h",
+        "vit_names.h",
     ],
     deps = ["//nn/layers"],
 )

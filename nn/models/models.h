@@ -5,3 +5,4 @@
 
 #include "nn/models/lenet.h"
 #include "nn/models/resnet.h"
+#include "nn/models/vit.h"

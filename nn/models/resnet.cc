@@ -72,9 +72,10 @@ class ResidualBlock : public ConvNormOwner {
   Variable forward(const Variable& input) override {
     Variable x = input;
     for (size_t i = 0; i + 1 < branch_.size(); ++i) x = branch_[i](x, {.relu = true});
-    const Variable shortcut = downsample_ != nullptr ? downsample_->forward(input) : input;
+    const Variable shortcut = downsample_ != nullptr ? (*downsample_)(input) : input;
     return branch_.back()(x, {.residual = shortcut, .relu = true});
   }
+  bool is_block() const override { return true; }
 
  private:
   std::vector<ConvNorm> branch_;
@@ -115,8 +116,8 @@ class ResNet : public ConvNormOwner {
   Variable forward(const Variable& images) override {
     Variable x = stem_(images, {.relu = true});
     if (family_ == Family::kImageNet) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
-    for (Sequential* stage : stages_) x = stage->forward(x);
-    return fc_->forward(global_avg_pool2d(x));
+    for (Sequential* stage : stages_) x = (*stage)(x);
+    return (*fc_)(global_avg_pool2d(x));
   }
 
  private:

@@ -11,6 +11,7 @@ coppice_library(
         "device.h",
         "elementwise.h",
         "indexing.h",
+        "layer_norm.h",
         "matmul.h",
         "normalization.h",
         "optimizer.h",
@@ -27,6 +28,7 @@ coppice_library(
     name = "kernel_support",
     srcs = ["loop_nest.cc"],
     hdrs = [
+        "bell_curve.h",
         "loop_nest.h",
         "scalar_math.h",
     ],

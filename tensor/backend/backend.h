@@ -6,6 +6,7 @@
 #include "tensor/backend/convolution.h"
 #include "tensor/backend/elementwise.h"
 #include "tensor/backend/indexing.h"
+#include "tensor/backend/layer_norm.h"
 #include "tensor/backend/matmul.h"
 #include "tensor/backend/normalization.h"
 #include "tensor/backend/optimizer.h"
@@ -21,7 +22,8 @@ class Backend {
       std::unique_ptr<kernel::ElementwiseKernels>, std::unique_ptr<kernel::ReductionKernels>,
       std::unique_ptr<kernel::IndexingKernels>, std::unique_ptr<kernel::MatmulKernels>,
       std::unique_ptr<kernel::ConvolutionKernels>, std::unique_ptr<kernel::NormalizationKernels>,
-      std::unique_ptr<kernel::PoolingKernels>, std::unique_ptr<kernel::OptimizerKernels>>;
+      std::unique_ptr<kernel::LayerNormKernels>, std::unique_ptr<kernel::PoolingKernels>,
+      std::unique_ptr<kernel::OptimizerKernels>>;
 
   explicit Backend(Families families) : families_(std::move(families)) {}
 

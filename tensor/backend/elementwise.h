@@ -34,6 +34,7 @@ enum class UnaryOp {
   kTanh,
   kSigmoid,
   kRelu,
+  kGelu,
   kLeakyRelu,
   kPow,
   kScale,

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "tensor/backend/bell_curve.h"
 #include "tensor/backend/elementwise.h"
 #include "tensor/philox.h"
 #include "tensor/scalar_function.h"
@@ -38,6 +39,7 @@ COPPICE_SCALAR T unary(T x, [[maybe_unused]] T alpha) {
   if constexpr (op == Op::kTanh) return tanh_of(x);
   if constexpr (op == Op::kSigmoid) return 1 / (1 + exp_of(-x));
   if constexpr (op == Op::kRelu) return x < 0 ? 0 : x;  // Passes a NaN on.
+  if constexpr (op == Op::kGelu) return x * bell_curve(x).cumulative;
   if constexpr (op == Op::kLeakyRelu) return x > 0 ? x : x * alpha;
   if constexpr (op == Op::kPow) return pow_of(x, alpha);
   if constexpr (op == Op::kScale) return x * alpha;
@@ -55,6 +57,10 @@ COPPICE_SCALAR T unary_backward(T grad, [[maybe_unused]] T saved, [[maybe_unused
   if constexpr (op == Op::kTanh) return grad * (1 - saved * saved);
   if constexpr (op == Op::kSigmoid) return grad * saved * (1 - saved);
   if constexpr (op == Op::kRelu) return saved <= 0 ? 0 : grad;
+  if constexpr (op == Op::kGelu) {
+    const BellCurve<T> curve = bell_curve(saved);
+    return grad * (curve.cumulative + saved * curve.density);
+  }
   if constexpr (op == Op::kLeakyRelu) return saved > 0 ? grad : grad * alpha;
   if constexpr (op == Op::kPow) return alpha == 0 ? 0 : grad * alpha * pow_of(saved, alpha - 1);
   if constexpr (op == Op::kScale) return grad * alpha;
@@ -151,6 +157,7 @@ inline __attribute__((always_inline)) void visit_op(kernel::UnaryOp op, const Vi
     case Op::kTanh: return visitor.template operator()<Op::kTanh>();
     case Op::kSigmoid: return visitor.template operator()<Op::kSigmoid>();
     case Op::kRelu: return visitor.template operator()<Op::kRelu>();
+    case Op::kGelu: return visitor.template operator()<Op::kGelu>();
     case Op::kLeakyRelu: return visitor.template operator()<Op::kLeakyRelu>();
     case Op::kPow: return visitor.template operator()<Op::kPow>();
     case Op::kScale: return visitor.template operator()<Op::kScale>();

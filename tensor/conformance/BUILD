@@ -10,6 +10,7 @@ coppice_library(
         "convolution.cc",
         "elementwise.cc",
         "indexing.cc",
+        "layer_norm.cc",
         "matmul.cc",
         "normalization.cc",
         "operand.cc",

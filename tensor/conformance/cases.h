@@ -35,6 +35,7 @@ std::vector<Case> indexing_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases(bool bf16_weight_gradients);
 std::vector<Case> normalization_cases();
+std::vector<Case> layer_norm_cases();
 std::vector<Case> pooling_cases();
 std::vector<Case> optimizer_cases();
 

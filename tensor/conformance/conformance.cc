@@ -16,8 +16,8 @@ std::vector<Case> all_cases(const ConformanceOptions& options) {
   std::vector<Case> cases;
   for (const std::vector<Case>& family :
        {elementwise_cases(), reduction_cases(), indexing_cases(), matmul_cases(),
-        convolution_cases(options.bf16_weight_gradients), normalization_cases(), pooling_cases(),
-        optimizer_cases()}) {
+        convolution_cases(options.bf16_weight_gradients), normalization_cases(), layer_norm_cases(),
+        pooling_cases(), optimizer_cases()}) {
     cases.insert(cases.end(), family.begin(), family.end());
   }
   return cases;

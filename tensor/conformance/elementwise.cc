@@ -10,8 +10,8 @@ namespace {
 using kernel::BinaryOp;
 using kernel::UnaryOp;
 
-constexpr std::array kUnaryNames = {"abs",  "exp",        "log", "sqrt",  "tanh", "sigmoid",
-                                    "relu", "leaky_relu", "pow", "scale", "shift"};
+constexpr std::array kUnaryNames = {"abs",  "exp",  "log",        "sqrt", "tanh",  "sigmoid",
+                                    "relu", "gelu", "leaky_relu", "pow",  "scale", "shift"};
 constexpr std::array kBinaryNames = {"add", "subtract", "multiply", "divide", "maximum", "minimum"};
 constexpr std::array kCompareNames = {"equal", "less", "less_or_equal"};
 // CUDA documents 4 ulp for powf, the least accurate of these functions. An ulp is two roundings.
@@ -123,9 +123,13 @@ void unary(Trial& trial) {
   const auto op = static_cast<UnaryOp>(trial.variant());
   const double alpha = alpha_for(trial, op);
   const double reach = trial.any_of({1e-3, 1.0, 4.0, 100.0});  // exp(100) overflows fp32.
-  const auto [input, output] =
-      Views(trial).input_and_output(sometimes_special(trial, trial.uniform(-reach / 2, reach)),
-                                    within_roundings(kLibraryRoundings));
+  // GELU's left tail is exp(-x^2 / 2), which makes the absolute error of that argument relative.
+  const auto slack = [op](const Element& element) {
+    const bool is_tail = op == UnaryOp::kGelu && element.size > 0 && element.size < 1;
+    return element.size * (kLibraryRoundings - (is_tail ? 4 * std::log(element.size) : 0));
+  };
+  const auto [input, output] = Views(trial).input_and_output(
+      sometimes_special(trial, trial.uniform(-reach / 2, reach)), {slack});
   trial.launch(kernel::Unary{op, alpha, input, output});
 }
 
@@ -133,9 +137,12 @@ void unary_backward(Trial& trial) {
   const auto op = static_cast<UnaryOp>(trial.variant());
   const double alpha = alpha_for(trial, op);
   Views views(trial);
-  const Operand& saved = trial.input(views.input(), sometimes_special(trial, trial.uniform(-1, 1)));
+  const double reach = op == UnaryOp::kGelu ? 8 : 1;
+  const Operand& saved =
+      trial.input(views.input(), sometimes_special(trial, trial.uniform(-reach, reach)));
   // 1 - y * y cancels, so its error is relative to 1, and the gradients are below 1 too.
-  const double cancelled = op == UnaryOp::kTanh ? 1 : 0;
+  // So do the two terms of GELU's derivative.
+  const double cancelled = op == UnaryOp::kTanh ? 1 : op == UnaryOp::kGelu ? 4 : 0;
   const auto [grad_output, grad_input] = views.input_and_output(
       trial.uniform(-1, 1),
       {[=](const Element& element) { return kLibraryRoundings * element.size + cancelled; }});

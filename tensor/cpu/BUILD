@@ -19,8 +19,14 @@ INSTRUCTION_SETS = {
 [
     coppice_library(
         name = "loops_" + name,
-        srcs = ["loops.cc"],
-        hdrs = ["loops.h"],
+        srcs = [
+            "loops.cc",
+            "row_loops.cc",
+        ],
+        hdrs = [
+            "loops.h",
+            "row_loops.h",
+        ],
         copts = flags + [
             "-DCOPPICE_ISA=" + name,
             "-O3",
@@ -46,9 +52,11 @@ coppice_library(
         "cpu_device.cc",
         "elementwise.cc",
         "families.h",
+        "float_rows.h",
         "float_run.cc",
         "float_run.h",
         "indexing.cc",
+        "layer_norm.cc",
         "matmul.cc",
         "normalization.cc",
         "onednn.cc",

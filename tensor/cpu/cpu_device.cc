@@ -19,10 +19,10 @@ const cpu::Loops& loops_for(InstructionSet set) {
 
 Backend make_backend(const Ledger& ledger, int threads, InstructionSet set) {
   const auto context = std::make_shared<cpu::Context>(ledger, threads, loops_for(set));
-  return Backend({cpu::make_elementwise(context), cpu::make_reduction(context),
-                  cpu::make_indexing(context), cpu::make_matmul(context),
-                  cpu::make_convolution(context), cpu::make_normalization(context),
-                  cpu::make_pooling(context), cpu::make_optimizer(context)});
+  return Backend(
+      {cpu::make_elementwise(context), cpu::make_reduction(context), cpu::make_indexing(context),
+       cpu::make_matmul(context), cpu::make_convolution(context), cpu::make_normalization(context),
+       cpu::make_layer_norm(context), cpu::make_pooling(context), cpu::make_optimizer(context)});
 }
 
 }  // namespace

@@ -155,6 +155,7 @@ void adam(scalar::AdamRule<float> rule, const float* grad, const bool* mask, flo
 }
 
 constexpr Loops kLoops = {
+    .rows = &kRowLoops,
     .widen = widen,
     .narrow = narrow,
     .unary = unary,

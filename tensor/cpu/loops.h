@@ -4,6 +4,7 @@
 
 #include "tensor/backend/scalar_math.h"
 #include "tensor/bfloat16.h"
+#include "tensor/cpu/row_loops.h"
 
 namespace coppice::cpu {
 
@@ -18,6 +19,8 @@ struct NormCoefficients {
 // The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
 // instruction set. Pointers marked optional may be null.
 struct Loops {
+  const RowLoops* rows;
+
   void (*widen)(const BFloat16* x, float* y, int64_t n);
   void (*narrow)(const float* x, BFloat16* y, int64_t n);
 

@@ -3,7 +3,7 @@
 
 #include "tensor/cpu/column_walk.h"
 #include "tensor/cpu/families.h"
-#include "tensor/cpu/float_run.h"
+#include "tensor/cpu/float_rows.h"
 
 namespace coppice::cpu {
 namespace {
@@ -47,6 +47,14 @@ class Reduction final : public Family<kernel::ReductionKernels> {
   void run(const kernel::Softmax& call) override {
     if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
     const int64_t n = call.input.shape[1];
+    if (!call.logarithm) {
+      return for_each_float_row(context_, call.input, rows_per_tile(call.input),
+                                [&](const FloatRows& floats, int64_t row) {
+                                  loops_.rows->softmax(floats.read(call.input, row),
+                                                       floats.target(call.output, row), n);
+                                  floats.commit(call.output, row);
+                                });
+    }
     for_each_row(call.input.shape[0], n, [&](int64_t row) {
       const auto x = [&](int64_t i) { return load_float(call.input, row * n + i); };
       float largest = -std::numeric_limits<float>::infinity();
@@ -54,11 +62,8 @@ class Reduction final : public Family<kernel::ReductionKernels> {
       double sum = 0;
       for (int64_t i = 0; i < n; ++i) sum += std::exp(x(i) - largest);
       const auto log_sum = static_cast<float>(std::log(sum));
-      const auto inverse_sum = static_cast<float>(1 / sum);
       for (int64_t i = 0; i < n; ++i) {
-        const float shifted = x(i) - largest;
-        store_float(call.output, row * n + i,
-                    call.logarithm ? shifted - log_sum : std::exp(shifted) * inverse_sum);
+        store_float(call.output, row * n + i, x(i) - largest - log_sum);
       }
     });
   }
@@ -66,15 +71,24 @@ class Reduction final : public Family<kernel::ReductionKernels> {
   void run(const kernel::SoftmaxBackward& call) override {
     if (!is_tuned(call.output.dtype)) return context_.reference.run(call);
     const int64_t n = call.output.shape[1];
+    if (!call.logarithm) {
+      return for_each_float_row(context_, call.output, rows_per_tile(call.output),
+                                [&](const FloatRows& floats, int64_t row) {
+                                  loops_.rows->softmax_backward(floats.read(call.grad_output, row),
+                                                                floats.read(call.output, row, 1),
+                                                                floats.target(call.grad_input, row),
+                                                                n);
+                                  floats.commit(call.grad_input, row);
+                                });
+    }
     for_each_row(call.output.shape[0], n, [&](int64_t row) {
       const auto y = [&](int64_t i) { return load_float(call.output, row * n + i); };
       const auto dy = [&](int64_t i) { return load_float(call.grad_output, row * n + i); };
       double wide_sum = 0;
-      for (int64_t i = 0; i < n; ++i) wide_sum += call.logarithm ? dy(i) : dy(i) * y(i);
+      for (int64_t i = 0; i < n; ++i) wide_sum += dy(i);
       const auto sum = static_cast<float>(wide_sum);
       for (int64_t i = 0; i < n; ++i) {
-        store_float(call.grad_input, row * n + i,
-                    call.logarithm ? dy(i) - std::exp(y(i)) * sum : y(i) * (dy(i) - sum));
+        store_float(call.grad_input, row * n + i, dy(i) - std::exp(y(i)) * sum);
       }
     });
   }
@@ -97,8 +111,8 @@ class Reduction final : public Family<kernel::ReductionKernels> {
  private:
   template <class Body>
   void for_each_row(int64_t rows, int64_t row_length, const Body& body) {
-    const int64_t rows_per_tile = kTileElements / 8 / std::max<int64_t>(row_length, 1);
-    context_.for_each_range(rows, rows_per_tile, [&](int64_t begin, int64_t end) {
+    const int64_t tile_rows = kTileElements / 8 / std::max<int64_t>(row_length, 1);
+    context_.for_each_range(rows, tile_rows, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) body(row);
     });
   }

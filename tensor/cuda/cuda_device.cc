@@ -15,7 +15,8 @@ Backend make_backend(StreamContext& context, StreamRole role) {
       role == StreamRole::kCompute ? OpenLibrary::kNow : OpenLibrary::kOnFirstUse;
   return Backend({make_elementwise(context), make_reduction(context), make_indexing(context),
                   make_matmul(context, when), make_convolution(context, when),
-                  make_normalization(context), make_pooling(context), make_optimizer(context)});
+                  make_normalization(context), make_layer_norm(context), make_pooling(context),
+                  make_optimizer(context)});
 }
 
 class CudaStream final : public Stream {

@@ -8,6 +8,7 @@ namespace coppice::kernel {
 class ConvolutionKernels;
 class ElementwiseKernels;
 class IndexingKernels;
+class LayerNormKernels;
 class MatmulKernels;
 class NormalizationKernels;
 class OptimizerKernels;
@@ -30,6 +31,7 @@ std::unique_ptr<kernel::MatmulKernels> make_matmul(StreamContext& context, OpenL
 std::unique_ptr<kernel::ElementwiseKernels> make_elementwise(StreamContext& context);
 std::unique_ptr<kernel::ConvolutionKernels> make_fp64_convolution(StreamContext& context);
 std::unique_ptr<kernel::IndexingKernels> make_indexing(StreamContext& context);
+std::unique_ptr<kernel::LayerNormKernels> make_layer_norm(StreamContext& context);
 std::unique_ptr<kernel::NormalizationKernels> make_normalization(StreamContext& context);
 std::unique_ptr<kernel::OptimizerKernels> make_optimizer(StreamContext& context);
 std::unique_ptr<kernel::PoolingKernels> make_pooling(StreamContext& context);

@@ -9,6 +9,7 @@ coppice_library(
         "elementwise.cc",
         "families.h",
         "indexing.cc",
+        "layer_norm.cc",
         "matmul.cc",
         "normalization.cc",
         "optimizer.cc",

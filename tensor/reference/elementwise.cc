@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "tensor/backend/scalar_math.h"
@@ -13,6 +14,10 @@ using kernel::BinaryOp;
 using kernel::CompareOp;
 using kernel::UnaryOp;
 
+double normal_cdf(double x) { return 0.5 * std::erfc(-x / std::numbers::sqrt2); }
+
+double normal_pdf(double x) { return std::exp(-0.5 * x * x) / std::sqrt(2 * std::numbers::pi); }
+
 double unary(UnaryOp op, double x, double alpha) {
   switch (op) {
     case UnaryOp::kAbs: return std::abs(x);
@@ -22,6 +27,7 @@ double unary(UnaryOp op, double x, double alpha) {
     case UnaryOp::kTanh: return std::tanh(x);
     case UnaryOp::kSigmoid: return 1 / (1 + std::exp(-x));
     case UnaryOp::kRelu: return x < 0 ? 0 : x;
+    case UnaryOp::kGelu: return x * normal_cdf(x);
     case UnaryOp::kLeakyRelu: return x > 0 ? x : alpha * x;
     case UnaryOp::kPow: return std::pow(x, alpha);
     case UnaryOp::kScale: return alpha * x;
@@ -41,6 +47,7 @@ double unary_backward(UnaryOp op, double grad, double saved, double alpha) {
     case UnaryOp::kTanh: return grad * (1 - y) * (1 + y);
     case UnaryOp::kSigmoid: return grad * (1 - y) * y;
     case UnaryOp::kRelu: return y <= 0 ? 0 : grad;
+    case UnaryOp::kGelu: return grad * (normal_cdf(x) + x * normal_pdf(x));
     case UnaryOp::kLeakyRelu: return x > 0 ? grad : alpha * grad;
     case UnaryOp::kPow: return alpha == 0 ? 0 : alpha * std::pow(x, alpha - 1) * grad;
     case UnaryOp::kScale: return alpha * grad;

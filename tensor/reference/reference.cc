@@ -6,10 +6,10 @@
 namespace coppice {
 
 Backend reference_backend() {
-  return Backend({reference::make_elementwise(), reference::make_reduction(),
-                  reference::make_indexing(), reference::make_matmul(),
-                  reference::make_convolution(), reference::make_normalization(),
-                  reference::make_pooling(), reference::make_optimizer()});
+  return Backend(
+      {reference::make_elementwise(), reference::make_reduction(), reference::make_indexing(),
+       reference::make_matmul(), reference::make_convolution(), reference::make_normalization(),
+       reference::make_layer_norm(), reference::make_pooling(), reference::make_optimizer()});
 }
 
 DeviceFactory reference_device() {

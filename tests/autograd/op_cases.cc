@@ -65,6 +65,7 @@ std::vector<OpCase> op_cases() {
 
       {"relu", {images}, [](In x) { return relu(x[0]); }},
       {"leaky_relu", {{N, 4}}, [](In x) { return leaky_relu(x[0], 0.2); }},
+      {"gelu", {{N, 7}}, [](In x) { return gelu(x[0] * 4); }},
       {"sigmoid", {{N, 4}}, [](In x) { return sigmoid(x[0]); }},
       {"tanh", {{N, 4}}, [](In x) { return tanh(x[0]); }},
       {"softmax", {{N, 5}}, [](In x) { return softmax(x[0]); }},
@@ -142,6 +143,12 @@ std::vector<OpCase> op_cases() {
        {images, {4}, {4}, images},
        [](In x) { return norm(x, {x[3], true}); }},
       {"batch_norm_eval", {images, {4}, {4}, constant({4}), constant({4})}, norm_in_eval},
+
+      {"layer_norm", {{N, 2, 19}, {19}, {19}}, [](In x) { return layer_norm(x[0], x[1], x[2]); }},
+      {"attention",
+       {{N, 2, 3, 4}, {N, 2, 5, 4}, {N, 2, 5, 3}},
+       [](In x) { return attention(x[0], x[1], x[2]); }},
+      {"self_attention", {{N, 4, 18}}, [](In x) { return self_attention(x[0], 2); }},
 
       {"cross_entropy", {{N, 5}, labels}, [](In x) { return cross_entropy(x[0], x[1]); }},
       {"cross_entropy_sum",

@@ -41,3 +41,20 @@ coppice_test(
         "//tests/dist:run_ranks",
     ],
 )
+
+coppice_test(
+    name = "vit_test",
+    srcs = [
+        "checkpoint_test.cc",
+        "vit_test.cc",
+    ],
+    deps = [
+        "//nn/models",
+        "//nn/optim",
+        "//nn/prune",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)

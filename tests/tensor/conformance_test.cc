@@ -47,6 +47,7 @@ DeviceFactory faulty_device(const Fault& fault) {
          faulty<ConvForward, ConvBackwardInput, ConvBackwardWeight>(fault),
          faulty<ChannelMoments, UpdateRunningMoments, Normalize, NormalizeBackwardSums,
                 NormalizeBackwardInput>(fault),
+         faulty<LayerNorm, LayerNormBackward>(fault),
          faulty<MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward>(fault),
          faulty<SgdStep, AdamStep>(fault)});
   };
@@ -90,7 +91,7 @@ TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
-  EXPECT_EQ(kernels.size(), 30);
+  EXPECT_EQ(kernels.size(), 32);
   EXPECT_TRUE(runtime.ledger().balance().without_caches().is_zero());
 }
 

@@ -56,6 +56,7 @@ TEST_F(Reference, UnaryOpsAndTheirDerivatives) {
            {UnaryOp::kSigmoid, -0.7, 0.3318122278, 0.4434257466},
            {UnaryOp::kRelu, -0.7, 0, 0},
            {UnaryOp::kRelu, kNan, kNan, 2},
+           {UnaryOp::kGelu, -0.7, -0.1693745566, 0.04677179793},
            {UnaryOp::kLeakyRelu, -0.7, -1.05, 3},
            {UnaryOp::kPow, 0.7, 0.5856620186, 2.50998008},
            {UnaryOp::kScale, 0.7, 1.05, 3},
