@@ -12,8 +12,6 @@ namespace {
 // One huge photo must not leave each worker holding that much memory for the rest of the run.
 constexpr size_t kMostBytesKept = 32 << 20;
 
-RegionRequest whole_image(ImageSize size) { return {{0, 0, size.height, size.width}}; }
-
 }  // namespace
 
 ImageView ImagePipeline::run(const ImageSource& source, int64_t index, const PixelOptions& options,
