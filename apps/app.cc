@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "apps/commands/commands.h"
+#include "apps/commands/launch.h"
 #include "apps/commands/read_options.h"
 #include "apps/options/help.h"
 #include "apps/options/settings.h"
@@ -56,6 +57,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     return 0;
   }
   const Command command = take_command(flags);
+  if (command == Command::kLaunch) return launch_command(flags, program);
   const Extensions& extensions = invocation.extensions;
   if (std::ranges::any_of(flags, asks_for_help)) {
     const Options defaults = default_options(command, extensions);
@@ -68,6 +70,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     case Command::kTrain: return prune_command(invocation, options);
     case Command::kEval: return eval_command(invocation, options);
     case Command::kBenchStep: return bench_step_command(invocation, options);
+    case Command::kLaunch:
     case Command::kDoctor: break;
   }
   return doctor_command(invocation, options);
@@ -84,10 +87,14 @@ int run_app(int argc, const char* const* argv, const Extensions& extensions) {
   std::string speaker = program;
   try {
     app::enter_users_folder();
-    const app::Invocation invocation{.arguments = {argv + 1, argv + argc},
-                                     .extensions = extensions,
-                                     .membership = dist::Membership::from_environment()};
-    if (invocation.membership) speaker += concat_text(": rank ", invocation.membership->rank);
+    app::Invocation invocation{.arguments = {argv + 1, argv + argc}, .extensions = extensions};
+    // A scheduler may have started a launcher, which is no rank.
+    if (argc > 1 && invocation.arguments[0] != "launch") {
+      invocation.membership = dist::Membership::from_environment();
+    }
+    if (invocation.membership && invocation.membership->size > 1) {
+      speaker += concat_text(": rank ", invocation.membership->rank);
+    }
     return app::dispatch(invocation, program);
   } catch (const std::bad_alloc&) {
     std::fprintf(stderr, "%s: out of host memory. Use a smaller batch or model, or fewer ranks.\n",

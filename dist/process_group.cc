@@ -7,10 +7,9 @@
 #include "base/error.h"
 #include "dist/launch/rendezvous.h"
 #include "dist/ring.h"
+#include "dist/transport/choice.h"
 #include "dist/transport/control_channel.h"
 #include "dist/transport/nccl_transport.h"
-#include "dist/transport/shared_memory.h"
-#include "dist/transport/tcp.h"
 
 namespace coppice::dist {
 namespace {
@@ -49,18 +48,20 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
       : link(runtime.link()), control(rank, std::move(meshes.front()), options.timeout) {
     if (!runtime.device().is_host()) {
       std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control);
-      gpu = nccl.get();
+      native = gpu = nccl.get();
       transport = std::move(nccl);
-    } else if (options.transport == TransportKind::kTcp) {
-      transport = make_tcp_transport(control, std::move(meshes.back()));
     } else {
-      transport = make_shared_memory_transport(control, runtime.ledger());
+      ChosenTransport chosen =
+          make_host_transport(options.transport, runtime, control, std::move(meshes.back()));
+      transport = std::move(chosen.transport);
+      native = chosen.native;
     }
-    if (gpu == nullptr || options.collectives == CollectivesKind::kRing) {
+    if (native == nullptr || options.collectives == CollectivesKind::kRing) {
       ring.emplace(runtime, *transport, rank, control.size());
     }
     // This also keeps a rank from leaving while another is still connecting.
-    const std::vector<std::string> kinds = control.gather(ring ? "the ring" : "NCCL's collectives");
+    const char* own = gpu != nullptr ? "NCCL's collectives" : "MPI's collectives";
+    const std::vector<std::string> kinds = control.gather(ring ? "the ring" : own);
     for (int peer = 1; peer < control.size(); ++peer) {
       if (kinds[peer] == kinds[0]) continue;
       fail("ProcessGroup: rank 0 uses ", kinds[0], ", but rank ", peer, " uses ", kinds[peer]);
@@ -69,7 +70,7 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
 
   Collectives& collectives() {
     if (ring) return *ring;
-    return *gpu;
+    return *native;
   }
   Runtime& runtime() const { return link->get("a ProcessGroup"); }
   Stream& stream() const { return runtime().stream(StreamRole::kCommunication); }
@@ -101,7 +102,8 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
   std::shared_ptr<const Runtime::Link> link;
   ControlChannel control;
   std::unique_ptr<Transport> transport;
-  GpuTransport* gpu = nullptr;  // The transport, between GPUs.
+  GpuTransport* gpu = nullptr;    // The transport, between GPUs.
+  Collectives* native = nullptr;  // The transport, if it has collectives of its own.
   std::optional<Ring> ring;
   int64_t started = 0;
   // By collective. The allocator must not reuse these until the compute stream has waited.
@@ -135,11 +137,14 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
   }
   if (size_ == 1) return;
   runtime.forbid_in_capture("makes a ProcessGroup");
-  const int mesh_count =
-      runtime.device().is_host() && options.transport == TransportKind::kTcp ? 2 : 1;
+  Options settled = options;
+  const bool is_host = runtime.device().is_host();
+  if (is_host) settled.transport = settle_transport(options.transport, membership);
+  const bool may_need_tcp = is_host && (settled.transport == TransportKind::kTcp ||
+                                        settled.transport == TransportKind::kAuto);
   connection_ = std::make_shared<Connection>(
-      runtime, rank_, rendezvous(membership, mesh_count, options.timeout, runtime.ledger()),
-      options);
+      runtime, rank_, connect_ranks(membership, may_need_tcp, options.timeout, runtime.ledger()),
+      settled);
 }
 
 ProcessGroup::~ProcessGroup() {

@@ -8,17 +8,17 @@
 
 #include "dist/launch/exit_status.h"
 #include "dist/launch/membership.h"
+#include "dist/transport/transport_kind.h"
 #include "tensor/tensor.h"
 
 namespace coppice::dist {
 
-// Between CPUs. GPUs always use NCCL.
-enum class TransportKind { kSharedMemory, kTcp };
-// Between GPUs: NCCL's own collectives, or the ring over its send and receive. CPUs use the ring.
+// Over NCCL or MPI: their own collectives, or the ring over their send and receive. Shared memory
+// and TCP always use the ring.
 enum class CollectivesKind { kNative, kRing };
 
 struct ProcessGroupOptions {
-  TransportKind transport = TransportKind::kSharedMemory;
+  TransportKind transport = TransportKind::kAuto;
   // How long to wait for a rank that is alive but silent. A dead one is noticed without it.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
   CollectivesKind collectives = CollectivesKind::kNative;
@@ -30,7 +30,7 @@ struct ProcessGroupOptions {
 // do not, all get an Error that names both sides. A rank that has died gives the others a
 // PeerError. After either, every later collective throws the same. Results have the same bits on
 // every rank. The ring's are also the same in every run, over any transport, and captured or not;
-// NCCL's own sums promise less.
+// NCCL's and MPI's own sums promise less.
 //
 // A collective runs on the communication stream, after the compute work queued so far, and later
 // compute work waits for it. So it can be part of a CapturedStep. On a GPU, the call waits until

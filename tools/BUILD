@@ -18,6 +18,19 @@ config_setting(
     visibility = ["//visibility:public"],
 )
 
+# --config=mpi sets this.
+bool_setting(
+    name = "mpi",
+    build_setting_default = False,
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
+    name = "with_mpi",
+    flag_values = {":mpi": "true"},
+    visibility = ["//visibility:public"],
+)
+
 # For a quicker build, name only your card: --//tools:cuda_architectures=sm_90
 list_setting(
     name = "cuda_architectures",
@@ -46,6 +59,12 @@ constraint_value(
 
 constraint_value(
     name = "needs_cuda_toolkit",
+    constraint_setting = ":skipped_because",
+    visibility = ["//visibility:public"],
+)
+
+constraint_value(
+    name = "needs_config_mpi",
     constraint_setting = ":skipped_because",
     visibility = ["//visibility:public"],
 )

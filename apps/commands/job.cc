@@ -2,23 +2,44 @@
 
 #include <unistd.h>
 
+#include <fstream>
+
 #include "apps/trainer/devices.h"
 #include "dist/launch/supervisor.h"
 
 namespace coppice::app {
+namespace {
+
+bool is_being_debugged() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "TracerPid:") continue;
+  return status >> word && word != "0";
+}
+
+// Even one rank of a run gets a launcher, which keeps its log and outlives it to say why it died.
+bool needs_launcher(const Options& options) {
+  return *options.ranks > 1 || options.max_restarts > 0 ||
+         (!options.out.empty() && !is_being_debugged());
+}
+
+}  // namespace
 
 int run_on_ranks(const Invocation& invocation, const Options& options,
                  const std::function<void(const Rank&)>& work,
                  const std::vector<std::string>& more_arguments) {
-  if (invocation.is_first_process() && *options.ranks > 1) {
+  if (invocation.is_first_process() && needs_launcher(options)) {
     std::vector<std::string> command = {"/proc/self/exe"};
     command.insert(command.end(), invocation.arguments.begin(), invocation.arguments.end());
     command.insert(command.end(), more_arguments.begin(), more_arguments.end());
-    return dist::supervise(command, static_cast<int>(*options.ranks));
+    return dist::supervise(command, {.ranks = static_cast<int>(*options.ranks),
+                                     .log_folder = options.out.empty() ? "" : options.out + "/logs",
+                                     .max_restarts = static_cast<int>(options.max_restarts)});
   }
-  const dist::Membership membership = invocation.membership.value_or(dist::Membership());
+  dist::Membership membership = invocation.membership.value_or(dist::Membership());
+  if (!options.interface.empty()) membership.interface = options.interface;
   Console console(membership.rank == 0 ? STDOUT_FILENO : -1);
-  Runtime runtime(device_for(options, membership.local_rank));
+  Runtime runtime(device_for(options, membership));
   {
     dist::ProcessGroup group(runtime, membership, group_options(options));
     work({options, runtime, group, console});

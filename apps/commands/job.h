@@ -21,8 +21,8 @@ struct Invocation {
   std::optional<dist::Membership> membership;
 };
 
-// Has every rank do `work`, and returns the exit status. A job of one rank runs in this process.
-// Otherwise the first process starts the ranks with its own arguments and `more_arguments`.
+// Has every rank do `work`, and returns the exit status. The first process starts the ranks
+// with its own arguments and `more_arguments`, unless there is one rank and no run folder.
 int run_on_ranks(const Invocation& invocation, const Options& options,
                  const std::function<void(const Rank&)>& work,
                  const std::vector<std::string>& more_arguments = {});

@@ -10,6 +10,7 @@ coppice_library(
     deps = [
         "//base",
         "//base:split",
+        "//dist/launch",
         "//third_party:toml",
     ],
 )

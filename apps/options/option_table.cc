@@ -18,6 +18,8 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--model resnet50 --image-size 224 --batch-size 16"},
     {Command::kDoctor, "doctor", "Check this machine, its kernels, collectives and training",
      "--ranks 4 --transport tcp"},
+    {Command::kLaunch, "launch", "Start any program as the ranks of a job, as torchrun does",
+     "--nproc-per-node 4 -- PROGRAM"},
 });
 
 std::vector<OptionSpec> join_areas() {

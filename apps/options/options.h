@@ -19,6 +19,7 @@ enum class Command {
   kEval,
   kBenchStep,
   kDoctor,
+  kLaunch,
 };
 
 // Everything that a command can be told, with its default. One that is empty is worked out from the

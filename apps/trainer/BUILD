@@ -17,6 +17,7 @@ coppice_library(
         "//dist:data_parallel",
         "//dist:process_group",
         "//dist/launch",
+        "//dist/transport:choice",
         "//nn/models",
         "//nn/optim",
         "//nn/prune",

@@ -2,37 +2,19 @@
 
 #include <algorithm>
 #include <charconv>
-#include <csignal>
 #include <cstdlib>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/split.h"
 #include "dist/launch/cores.h"
+#include "dist/transport/choice.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
 
 constexpr int kOldestCapability = 75;
-
-// Threads inherit the mask of the one that starts them, so those that start meanwhile never take a
-// signal that dist::supervise() waits for.
-class LauncherSignalsBlocked {
- public:
-  LauncherSignalsBlocked() {
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&blocked, signal);
-    pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
-  }
-  LauncherSignalsBlocked(const LauncherSignalsBlocked&) = delete;
-  LauncherSignalsBlocked& operator=(const LauncherSignalsBlocked&) = delete;
-  ~LauncherSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_;
-};
 
 template <class... Parts>
 [[noreturn]] void refuse_devices(const Options& options, const Parts&... parts) {
@@ -74,11 +56,29 @@ void require_fit(const Options& options, int gpu, const CudaCard& card) {
   }
 }
 
+// A scheduler may show each task only its own GPU.
+bool sees_only_own_gpu(const dist::Membership& member, const CudaSurvey& survey) {
+  return survey.cards.size() == 1 &&
+         (member.launcher == dist::Launcher::kSlurm || member.launcher == dist::Launcher::kLsf);
+}
+
+std::optional<int64_t> gpus_needed(const Options& options, const CudaSurvey& survey) {
+  const std::optional<dist::Membership> member = dist::Membership::from_environment();
+  if (!member) return options.ranks;
+  return sees_only_own_gpu(*member, survey) ? 1 : member->local_size;
+}
+
+dist::TransportKind transport_named(const std::string& name) {
+  if (name == "shm") return dist::TransportKind::kSharedMemory;
+  if (name == "tcp") return dist::TransportKind::kTcp;
+  return name == "mpi" ? dist::TransportKind::kMpi : dist::TransportKind::kAuto;
+}
+
 }  // namespace
 
-CudaSurvey survey_gpus() {
-  const LauncherSignalsBlocked blocked;  // The driver starts threads, and they stay.
-  return survey_cuda();
+const CudaSurvey& survey_gpus() {
+  static const CudaSurvey kSurvey = survey_cuda();
+  return kSurvey;
 }
 
 std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
@@ -92,39 +92,48 @@ std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
                    " visible. They are counted from 0, whatever numbers CUDA_VISIBLE_DEVICES "
                    "holds.");
   }
-  if (options.ranks > std::ssize(gpus)) {
-    refuse_input("--ranks ", *options.ranks, ": two ranks cannot share a GPU, and --devices ",
+  const std::optional<int64_t> needed = gpus_needed(options, survey);
+  if (needed > std::ssize(gpus)) {
+    refuse_input("--ranks ", *needed, ": two ranks cannot share a GPU, and --devices ",
                  options.devices, " gives only ", gpus.size(), ". Use --ranks ", gpus.size(),
                  ", or more devices.");
   }
-  if (options.ranks) gpus.resize(*options.ranks);
+  if (needed) gpus.resize(*needed);
   return gpus;
 }
 
 void resolve_devices(Options& options) {
+  // A launcher's word on the size outweighs a recipe's.
+  const std::optional<dist::Membership> member = dist::Membership::from_environment();
+  if (member) options.ranks = member->size;
   if (uses_gpus(options)) {
-    const CudaSurvey survey = survey_gpus();
+    const CudaSurvey& survey = survey_gpus();
     const std::vector<int> gpus = gpus_of(options, survey);
     for (const int gpu : gpus) require_fit(options, gpu, survey.cards[gpu]);
-    options.ranks = std::ssize(gpus);
+    if (!member) options.ranks = std::ssize(gpus);
+  } else {
+    dist::settle_transport(transport_named(options.transport), member.value_or(dist::Membership()));
   }
   const bool works_alone =
       options.command == Command::kEval || options.command == Command::kBenchStep;
   if (!options.ranks) options.ranks = works_alone ? 1 : 2;
-  if (!options.threads)
-    options.threads = std::max<int64_t>(dist::usable_cores() / *options.ranks, 1);
+  if (!options.threads) {
+    options.threads = member ? dist::cores_of_rank(member->local_size)
+                             : std::max<int64_t>(dist::usable_cores() / *options.ranks, 1);
+  }
 }
 
 bool all_support_bf16(const Options& options) {
   if (!uses_gpus(options)) return true;
-  const CudaSurvey survey = survey_gpus();
+  const CudaSurvey& survey = survey_gpus();
   return std::ranges::all_of(gpus_of(options, survey),
                              [&](int gpu) { return survey.cards[gpu].supports_bf16(); });
 }
 
-DeviceFactory device_for(const Options& options, int local_rank) {
+DeviceFactory device_for(const Options& options, const dist::Membership& member) {
   if (!uses_gpus(options)) return cpu_device({.threads = static_cast<int>(*options.threads)});
   const std::vector<int> gpus = gpus_of(options, survey_gpus());
+  const int local_rank = sees_only_own_gpu(member, survey_gpus()) ? 0 : member.local_rank;
   if (local_rank >= std::ssize(gpus)) {
     refuse_devices(options, "no GPU is left for local rank ", local_rank,
                    ", and two ranks cannot share one.");
@@ -138,8 +147,7 @@ DeviceFactory device_for(const Options& options, int local_rank) {
 }
 
 dist::ProcessGroupOptions group_options(const Options& options) {
-  return {.transport = options.transport == "tcp" ? dist::TransportKind::kTcp
-                                                  : dist::TransportKind::kSharedMemory,
+  return {.transport = transport_named(options.transport),
           .timeout = std::chrono::seconds(options.timeout),
           .collectives = options.collectives == "ring" ? dist::CollectivesKind::kRing
                                                        : dist::CollectivesKind::kNative};

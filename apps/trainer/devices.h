@@ -13,18 +13,18 @@ namespace coppice::app {
 
 inline bool uses_gpus(const Options& options) { return options.devices != "cpu"; }
 
-// survey_cuda(), for a process that may yet become a launcher.
-CudaSurvey survey_gpus();
+// survey_cuda(), asked once: it starts the driver and opens every card.
+const CudaSurvey& survey_gpus();
 
 // Checks --devices against the machine, and fills in the ranks and the threads of each.
 void resolve_devices(Options& options);
 
 // The rest take resolved options.
 
-// Each rank's GPU, counted among the visible ones.
+// The GPU of each rank on this machine, counted among the visible ones.
 std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey);
 bool all_support_bf16(const Options& options);
-DeviceFactory device_for(const Options& options, int local_rank);
+DeviceFactory device_for(const Options& options, const dist::Membership& member);
 dist::ProcessGroupOptions group_options(const Options& options);
 
 }  // namespace coppice::app

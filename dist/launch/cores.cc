@@ -1,6 +1,7 @@
 #include "dist/launch/cores.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,9 +12,9 @@
 namespace coppice::dist {
 namespace {
 
-int64_t cores_in_affinity_mask() {
+int64_t cores_in_affinity_mask(pid_t process = 0) {
   std::array<cpu_set_t, 8> mask{};  // One set ends at 1,024 cores.
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return 1;
+  if (sched_getaffinity(process, sizeof mask, mask.data()) != 0) return 1;
   return CPU_COUNT_S(sizeof mask, mask.data());
 }
 
@@ -51,7 +52,28 @@ std::vector<std::string> group_folders(const std::string& root, const std::strin
   return folders;
 }
 
+// Lowers `cores` to the number that one control group lists, as in "0-3,8".
+int64_t within_cpuset(int64_t cores, const std::string& folder) {
+  std::ifstream list(folder + "/cpuset.cpus.effective");
+  if (!list) list = std::ifstream(folder + "/cpuset.effective_cpus");
+  int64_t count = 0;
+  for (int64_t first = 0; list >> first; list.ignore()) {
+    int64_t last = first;
+    if (list.peek() == '-') list.ignore() >> last;
+    count += last - first + 1;
+  }
+  return count > 0 ? std::min(cores, count) : cores;
+}
+
 }  // namespace
+
+int cores_of_rank(int local_ranks, const std::string& root) {
+  const int64_t own = cores_in_affinity_mask();
+  int64_t job = std::max(own, cores_in_affinity_mask(getppid()));
+  for (const std::string& folder : group_folders(root, "cpuset")) job = within_cpuset(job, folder);
+  for (const std::string& folder : group_folders(root, "cpu")) job = within_quota(job, folder);
+  return static_cast<int>(std::clamp<int64_t>(job / local_ranks, 1, own));
+}
 
 int usable_cores(const std::string& root) {
   int64_t cores = cores_in_affinity_mask();

@@ -10,6 +10,10 @@ namespace coppice::dist {
 // group caps its CPU time, as containers do. At least 1. /proc and /sys are read under `root`.
 int usable_cores(const std::string& root = "");
 
+// For one of `local_ranks` ranks on this machine: its share of the job's cores. A launcher may have
+// bound it to that share already.
+int cores_of_rank(int local_ranks, const std::string& root = "");
+
 // The most bytes that a control group lets this process and its siblings use, if one sets a limit.
 std::optional<int64_t> memory_quota(const std::string& root = "");
 

@@ -19,6 +19,12 @@ inline constexpr int kExitLostPeer = 75;
 // Plus the signal's number.
 inline constexpr int kExitBySignal = 128;
 
+// How a process ended: by a signal if that is not 0, and otherwise with an exit status.
+struct Ending {
+  int signal = 0;
+  int status = 0;
+};
+
 // What main() should return once it has printed `error`.
 int exit_status_for(const std::exception& error);
 

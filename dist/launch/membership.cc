@@ -1,84 +1,68 @@
 #include "dist/launch/membership.h"
 
-#include <fcntl.h>
 #include <sys/random.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
-#include <charconv>
-#include <climits>
-#include <cstdlib>
+#include <cstdint>
 
 #include "base/error.h"
+#include "base/sha256.h"
+#include "dist/launch/launchers.h"
 #include "dist/launch/socket.h"
+#include "dist/launch/variables.h"
 
 namespace coppice::dist {
 namespace {
 
-constexpr const char* kLoopback = "127.0.0.1";
-constexpr const char* kTokenVariable = "COPPICE_JOB_TOKEN";
-constexpr const char* kListenerVariable = "COPPICE_LISTENER";
-
-template <class... Parts>
-[[noreturn]] void refuse_variable(const char* name, const Parts&... parts) {
-  refuse_input("environment variable ", name, ' ', parts..., ". The launcher sets it for each ",
-               "rank; to run without one, unset ", kTokenVariable, '.');
+// Below the ports that the system hands out, and below torchrun's 29400 and 29500.
+int port_for(const std::string& token) {
+  return 20000 + std::stoi(token.substr(0, 6), nullptr, 16) % 9000;
 }
 
-std::string text_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) refuse_variable(name, "is missing");
-  return value;
+void choose_token(Membership& member, const std::string& job_name) {
+  const std::string given = variable("COPPICE_JOB_TOKEN");
+  member.is_token_guessed = given.empty() && job_name.empty();
+  member.token = token_for(
+      !given.empty() ? given
+                     : concat_text(job_name, ' ', variable("MASTER_PORT"), ' ', member.size));
 }
 
-int number_variable(const char* name, int least, int most) {
-  const std::string text = text_variable(name);
-  const char* end = text.data() + text.size();
-  int value = 0;
-  const auto parsed = std::from_chars(text.data(), end, value);
-  if (parsed.ec != std::errc() || parsed.ptr != end || value < least || value > most) {
-    refuse_variable(name, "is '", text, "', not a number from ", least, " to ", most);
+void choose_port(Membership& member) {
+  // torchrun keeps its own store on MASTER_PORT. The next port is no way out: a second job has it.
+  const bool is_taken =
+      member.launcher == Launcher::kTorchrun && variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  if (has_variable("COPPICE_PORT")) {
+    member.port = number_variable("COPPICE_PORT", 1, UINT16_MAX);
+  } else if (!is_taken &&
+             (has_variable("MASTER_PORT") || member.launcher == Launcher::kVariables)) {
+    member.port = number_variable("MASTER_PORT", 1, UINT16_MAX);
+  } else {
+    member.port = port_for(token_for(member.token + variable("MASTER_PORT")));
   }
-  return value;
-}
-
-// A copy, so that the environment can be read again. The original lasts as long as the process.
-Descriptor inherited_listener() {
-  const int number = number_variable(kListenerVariable, 0, INT_MAX);
-  int is_listening = 0;
-  socklen_t length = sizeof is_listening;
-  getsockopt(number, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &length);
-  if (is_listening == 0) refuse_variable(kListenerVariable, "does not name a listening socket");
-  fcntl(number, F_SETFD, FD_CLOEXEC);
-  Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
-  if (!copy.is_open()) fail("cannot take over the job's socket: ", system_message(errno));
-  return copy;
-}
-
-std::string random_token() {
-  std::array<unsigned char, kTokenLength> noise{};
-  if (getrandom(noise.data(), noise.size(), 0) != kTokenLength) {
-    fail("cannot draw a token for the job: ", system_message(errno));
-  }
-  std::string token;
-  for (const unsigned char byte : noise) token += "0123456789abcdef"[byte % 16];
-  return token;
 }
 
 }  // namespace
 
+std::string to_string(Launcher launcher) {
+  constexpr std::array kNames = {"no launcher", "coppice launch", "torchrun", "WORLD_SIZE",
+                                 "mpirun",      "srun",           "LSF"};
+  return kNames.at(static_cast<size_t>(launcher));
+}
+
 std::optional<Membership> Membership::from_environment() {
-  if (std::getenv(kTokenVariable) == nullptr) return std::nullopt;
-  Membership member;
-  member.size = number_variable("WORLD_SIZE", 1, kMaxRanks);
-  member.rank = number_variable("RANK", 0, member.size - 1);
-  member.local_rank = number_variable("LOCAL_RANK", 0, member.size - 1);
+  const std::optional<Placement> placement = read_placement();
+  if (!placement) return std::nullopt;
+  Membership member = placement->member;
+  if (has_variable("TORCHELASTIC_RESTART_COUNT")) {
+    member.restart_count = number_variable("TORCHELASTIC_RESTART_COUNT", 0, INT32_MAX);
+  }
   if (member.size == 1) return member;
-  member.address = text_variable("MASTER_ADDR");
-  member.port = number_variable("MASTER_PORT", 1, UINT16_MAX);
-  member.token = text_variable(kTokenVariable);
-  if (member.rank == 0) member.listener = std::make_shared<Descriptor>(inherited_listener());
+  if (has_variable("MASTER_ADDR")) member.address = variable("MASTER_ADDR");
+  if (member.is_on_one_machine()) member.address = kLoopback;
+  choose_token(member, placement->job_name);
+  choose_port(member);
+  read_network_variables(member);
   return member;
 }
 
@@ -89,24 +73,24 @@ std::vector<Membership> Membership::new_job(int size) {
   // No runtime exists yet whose ledger could count the socket.
   const auto listener =
       std::make_shared<Descriptor>(listen_at(Endpoint::parse(kLoopback, 0), Ledger()));
-  const int port = local_endpoint(*listener).port;
-  const std::string token = random_token();
-  std::vector<Membership> members;
-  members.reserve(size);
-  for (int rank = 0; rank < size; ++rank) {
-    members.push_back({rank, size, rank, kLoopback, port, token, rank == 0 ? listener : nullptr});
-  }
+  std::vector<Membership> members(size, {.size = size,
+                                         .local_size = size,
+                                         .address = kLoopback,
+                                         .port = local_endpoint(*listener).port,
+                                         .token = random_token()});
+  for (int rank = 0; rank < size; ++rank) members[rank].rank = members[rank].local_rank = rank;
+  members[0].listener = listener;
   return members;
 }
 
-std::vector<std::string> Membership::to_environment() const {
-  return {concat_text("RANK=", rank),
-          concat_text("WORLD_SIZE=", size),
-          concat_text("LOCAL_RANK=", local_rank),
-          concat_text("MASTER_ADDR=", address),
-          concat_text("MASTER_PORT=", port),
-          concat_text(kTokenVariable, '=', token),
-          concat_text(kListenerVariable, '=', listener ? listener->get() : -1)};
+std::string token_for(const std::string& name) { return sha256(name).substr(0, kTokenLength); }
+
+std::string random_token() {
+  std::string noise(kTokenLength, '\0');
+  if (getrandom(noise.data(), noise.size(), 0) != kTokenLength) {
+    fail("cannot draw a token for the job: ", system_message(errno));
+  }
+  return token_for(noise);
 }
 
 }  // namespace coppice::dist

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,24 +14,43 @@ namespace coppice::dist {
 inline constexpr int kMaxRanks = 256;
 inline constexpr int kTokenLength = 32;
 
+// What started a rank.
+enum class Launcher { kNone, kCoppice, kTorchrun, kVariables, kMpirun, kSlurm, kLsf };
+
+// "mpirun"
+std::string to_string(Launcher launcher);
+
 // One rank's place in a job: all that it needs to find the others. The default is a job of one.
 struct Membership {
-  // What supervise() gave this process, or nothing if it was started some other way.
+  // What a launcher gave this process: supervise(), torchrun, mpirun, srun, jsrun, blaunch, or
+  // whatever set RANK and WORLD_SIZE. Nothing for a lone process, inside a scheduler's allocation
+  // too. It only reads variables, and throws an InputError that names a bad one.
   static std::optional<Membership> from_environment();
-  // Every place in a new job on this machine, to hand to processes or to threads. The job meets on
-  // a loopback port that is open from now on, so that no other job can take it.
+  // Every place in a new job on this machine, to hand to threads. The job meets on a loopback port
+  // that is open from now on, so that no other job can take it.
   static std::vector<Membership> new_job(int size);
 
-  // The inverse of from_environment(), as NAME=VALUE. The process must inherit `listener`.
-  std::vector<std::string> to_environment() const;
+  bool is_on_one_machine() const { return local_size == size; }
 
   int rank = 0;
   int size = 1;
-  int local_rank = 0;   // Among the ranks on this machine.
-  std::string address;  // Where rank 0 listens.
+  int local_rank = 0;  // Among the ranks on this machine.
+  int local_size = 1;
+  Launcher launcher = Launcher::kNone;
+  int restart_count = 0;
+
+  // Where rank 0 listens: a host name or an IPv4 address. Empty if only MPI can tell.
+  std::string address;
   int port = 0;
-  std::string token;                           // A connection that does not show it is ignored.
-  std::shared_ptr<const Descriptor> listener;  // Rank 0's. It closes with the last copy.
+  std::string token;              // A connection that does not show it is turned away.
+  bool is_token_guessed = false;  // Nothing names the job, so the token only repeats its port.
+  std::string interface;          // For traffic between machines. Empty: choose one.
+  std::chrono::seconds link_timeout{30};       // A machine that is silent so long is cut off.
+  std::shared_ptr<const Descriptor> listener;  // Rank 0's, if it is open already.
 };
+
+// The token of the job that `name` stands for.
+std::string token_for(const std::string& name);
+std::string random_token();
 
 }  // namespace coppice::dist

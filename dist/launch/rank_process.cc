@@ -9,22 +9,22 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <tuple>
 
 #include "base/error.h"
-#include "dist/launch/exit_status.h"
+#include "dist/launch/signal_queue.h"
 
 namespace coppice::dist {
 namespace {
 
-std::vector<std::string> environment_for(const Membership& membership) {
-  const std::vector<std::string> own = membership.to_environment();
-  std::vector<std::string> all = own;
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
+  std::vector<std::string> all;
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) all.push_back(concat_text(name, '=', value));
+  }
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view inherited = *entry;
-    const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
-    if (std::ranges::none_of(own, [&](const std::string& set) { return set.starts_with(name); })) {
-      all.emplace_back(inherited);
-    }
+    const std::string inherited = *entry;
+    if (!variables.contains(inherited.substr(0, inherited.find('=')))) all.push_back(inherited);
   }
   return all;
 }
@@ -35,25 +35,62 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// Run through the link, every rank would show in `top` as "exe".
+// Run through the link, every rank would show in `top` as "exe". But only the link still leads to
+// this program once a rebuild has replaced its file.
 std::string recognisable_path(const std::string& program) {
   char path[PATH_MAX];
   return program == "/proc/self/exe" && realpath(program.c_str(), path) != nullptr ? path : program;
 }
 
-// Runs between fork and exec, so it must not allocate or lock. Writes errno to `report` if it
-// fails.
-[[noreturn]] void become_rank(char** arguments, char** environment, pid_t launcher, int listener,
-                              int report) {
+std::pair<Descriptor, Descriptor> open_pipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start a rank: ", system_message(errno));
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+struct Birth {
+  char** arguments;
+  char** environment;
+  pid_t launcher;
+  int output;
+  int errors;
+  int lifeline;
+  int report;  // Gets errno if exec fails.
+};
+
+// Runs between fork and exec, so it must not allocate or lock.
+[[noreturn]] void become_rank(const Birth& birth) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != launcher) _exit(kExitFailed);  // The launcher died before that took effect.
+  if (getppid() != birth.launcher) _exit(kExitFailed);  // It died before that took effect.
+  setsid();
+  // The signal above does not reach the rank's children, but this one does.
+  fcntl(birth.lifeline, F_SETOWN, -getpid());
+  fcntl(birth.lifeline, F_SETSIG, SIGKILL);
+  fcntl(birth.lifeline, F_SETFL, O_ASYNC);
+  fcntl(birth.lifeline, F_SETFD, 0);
+  dup2(birth.output, STDOUT_FILENO);
+  dup2(birth.errors, STDERR_FILENO);
+  SignalQueue::undo_in_child();
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  if (listener >= 0) fcntl(listener, F_SETFD, 0);
-  execvpe(arguments[0], arguments, environment);
+  execvpe(birth.arguments[0], birth.arguments, birth.environment);
   const int error = errno;
-  _exit(write(report, &error, sizeof error) < 0 ? kExitFailed : kExitBadInput);
+  _exit(write(birth.report, &error, sizeof error) < 0 ? kExitFailed : kExitBadInput);
+}
+
+// The child starts with every signal blocked, so it never runs the launcher's handlers.
+pid_t fork_rank(const Birth& birth) {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const pid_t pid = fork();
+  if (pid == 0) become_rank(birth);
+  const int error = errno;
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (pid < 0) fail("cannot start a rank: ", system_message(error));
+  return pid;
 }
 
 void reap(pid_t pid) {
@@ -62,48 +99,71 @@ void reap(pid_t pid) {
 
 }  // namespace
 
-RankProcess::RankProcess(std::vector<std::string> command, const Membership& membership) {
-  command.front() = recognisable_path(command.front());
-  std::vector<std::string> variables = environment_for(membership);
-  std::vector<char*> arguments = pointers_to(command);
+RankProcess::RankProcess(RankStart start, Outlets& outlets) : rank_(start.rank) {
+  if (!start.log_path.empty()) {
+    log_ =
+        Descriptor(open(start.log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    if (!log_.is_open())
+      refuse_input(start.log_path, ": cannot write the log: ", system_message(errno));
+    std::ignore = write(log_.get(), start.log_heading.data(), start.log_heading.size());
+  }
+  const bool draws = start.may_draw && isatty(STDOUT_FILENO) == 1;
+  const Descriptor output = relays_.emplace_back(log_, outlets.output(), draws).take_ranks_end();
+  if (&outlets.errors() == &outlets.output()) {
+    spawn(start, output.get(), output.get());
+  } else {
+    spawn(start, output.get(),
+          relays_.emplace_back(log_, outlets.errors(), false).take_ranks_end().get());
+  }
+}
+
+void RankProcess::spawn(RankStart& start, int output, int errors) {
+  std::string& program = start.command.front();
+  program = recognisable_path(program);
+  std::vector<std::string> variables = environment_with(start.variables);
+  std::vector<char*> arguments = pointers_to(start.command);
   std::vector<char*> environment = pointers_to(variables);
-  const int listener = membership.listener ? membership.listener->get() : -1;
-  const pid_t launcher = getpid();
+  std::tie(lifeline_reader_, lifeline_writer_) = open_pipe();
 
   // A successful exec closes the pipe with nothing written.
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start a rank: ", system_message(errno));
-  const Descriptor reader(ends[0]);
-  {
-    const Descriptor writer(ends[1]);
-    pid_ = fork();
-    if (pid_ < 0) fail("cannot start rank ", membership.rank, ": ", system_message(errno));
-    if (pid_ == 0) become_rank(arguments.data(), environment.data(), launcher, listener, ends[1]);
-  }
+  auto [reader, writer] = open_pipe();
+  pid_ = fork_rank({arguments.data(), environment.data(), getpid(), output, errors,
+                    lifeline_reader_.get(), writer.get()});
+  writer = {};
   int error = 0;
   while (read(reader.get(), &error, sizeof error) < 0 && errno == EINTR) continue;
   if (error != 0) {
     reap(pid_);
-    refuse_input(command.front(), ": cannot run: ", system_message(error));
+    refuse_input(program, ": cannot run: ", system_message(error),
+                 program.ends_with(".py") ? ". Put `python` before a script." : "");
   }
 }
 
 RankProcess::~RankProcess() {
+  lifeline_writer_ = {};
   if (!is_running()) return;
   send(SIGKILL);
   reap(pid_);
 }
 
+bool RankProcess::has_writers() const { return std::ranges::any_of(relays_, &Relay::is_open); }
+
+void RankProcess::watch(std::vector<pollfd>& watched) const {
+  for (const Relay& relay : relays_) watched.push_back(relay.watched());
+}
+
 std::optional<Ending> RankProcess::collect() {
   int status = 0;
-  if (!is_running() || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
+  const bool has_ended = is_running() && waitpid(pid_, &status, WNOHANG) == pid_;
+  for (Relay& relay : relays_) relay.pump();  // Afterwards, so that its last words come first.
+  if (!has_ended) return std::nullopt;
   pid_ = 0;
   if (WIFSIGNALED(status)) return Ending{.signal = WTERMSIG(status)};
   return Ending{.status = WEXITSTATUS(status)};
 }
 
 void RankProcess::send(int signal) const {
-  if (is_running()) kill(pid_, signal);
+  if (is_running()) kill(-pid_, signal);
 }
 
 }  // namespace coppice::dist

@@ -2,36 +2,57 @@
 
 #include <sys/types.h>
 
+#include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "dist/launch/membership.h"
+#include "dist/launch/exit_status.h"
+#include "dist/launch/relay.h"
 
 namespace coppice::dist {
 
-// How a process ended: by a signal if that is not 0, and otherwise with an exit status.
-struct Ending {
-  int signal = 0;
-  int status = 0;
+struct RankStart {
+  int rank = 0;
+  std::vector<std::string> command;
+  // Set on top of the launcher's own. An empty value unsets.
+  std::map<std::string, std::string> variables;
+  std::string log_path;  // Empty for no log.
+  std::string log_heading;
+  bool may_draw = false;  // On the launcher's terminal, if it has one.
 };
 
-// Owns one rank's process. The system kills it if the thread that started it ends, however that
-// happens, and the destructor kills it if it still runs.
+// Owns one rank's process and output. The rank leads a session of its own, so the terminal's keys
+// and hang-up reach only the launcher. The system kills the rank and its process group when the
+// launcher ends, however that happens, and so does the destructor.
 class RankProcess {
  public:
   // Throws an InputError if the program cannot be run.
-  RankProcess(std::vector<std::string> command, const Membership& membership);
+  RankProcess(RankStart start, Outlets& outlets);
   RankProcess(const RankProcess&) = delete;
   RankProcess& operator=(const RankProcess&) = delete;
   ~RankProcess();
 
+  int rank() const { return rank_; }
   bool is_running() const { return pid_ > 0; }
-  // Does not wait. Returns the ending once: at the first call after the process has ended.
+  // Whether the rank, or any process that it started, can still write to its output.
+  bool has_writers() const;
+  void watch(std::vector<pollfd>& watched) const;
+  // Relays output, and does not wait. Returns the ending once: at the first call after it.
   std::optional<Ending> collect();
+  // To the rank's whole process group.
   void send(int signal) const;
 
  private:
+  void spawn(RankStart& start, int output, int errors);
+
+  int rank_;
+  Descriptor log_;
+  std::deque<Relay> relays_;
+  // A pipe that nobody writes to. The closing of its one write end sends SIGKILL to the group.
+  Descriptor lifeline_reader_;
+  Descriptor lifeline_writer_;
   pid_t pid_ = 0;
 };
 

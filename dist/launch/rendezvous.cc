@@ -1,182 +1,319 @@
 #include "dist/launch/rendezvous.h"
 
 #include <algorithm>
-#include <array>
-#include <deque>
+#include <cerrno>
+#include <cstdio>
+#include <thread>
 
 #include "dist/launch/exit_status.h"
-#include "dist/launch/socket.h"
+#include "dist/launch/interfaces.h"
+#include "dist/launch/reception.h"
 
 namespace coppice::dist {
 namespace {
 
-// Beyond the job's own connections, how many may wait to introduce themselves.
-constexpr size_t kMaxStrangers = 64;
+using namespace std::chrono_literals;
 
-// The first bytes on every connection.
-struct Hello {
-  std::array<char, kTokenLength> token;
-  int32_t rank;
-  int32_t size;
-  int32_t mesh;
-  int32_t mesh_count;
-  Endpoint listens_at;
-};
+constexpr auto kCheckInterval = 200ms;
+constexpr auto kTimeToConnect = 3s;
+// After this, the user hears what is awaited.
+constexpr auto kPatience = 20s;
 
-// A connection that has not yet said who it is.
-struct Caller {
-  Descriptor socket;
-  Hello hello{};
-  size_t received = 0;
-};
+// What rank 0 gives a caller in place of its rank.
+constexpr int32_t kRankIsTaken = -2;
+constexpr int32_t kSizeDiffers = -3;
+
+template <class T>
+std::span<std::byte> bytes_of(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
 
 class Meeting {
  public:
+  // `role` is "rank" or "node".
   Meeting(const Membership& member, int mesh_count, std::chrono::milliseconds timeout,
-          const Ledger& ledger)
+          const Ledger& ledger, const char* role, std::function<void()> check)
       : member_(member),
         timeout_(timeout),
-        deadline_(Clock::now() + timeout),
         ledger_(ledger),
+        role_(role),
+        check_(std::move(check)),
         own_{.rank = member.rank, .size = member.size, .mesh_count = mesh_count},
         endpoints_(member.size),
         meshes_(mesh_count) {
     std::ranges::copy(member.token, own_.token.begin());
-    endpoints_[0] = Endpoint::parse(member.address, member.port);
     for (Mesh& mesh : meshes_) mesh.resize(member.size);
   }
 
-  std::vector<Mesh> host() && {
-    accept_higher_ranks(*member_.listener);
-    for (int peer = 1; peer < member_.size; ++peer) {
-      send_all(peer, meshes_[0][peer], std::as_bytes(std::span(endpoints_)));
-    }
-    return std::move(meshes_);
-  }
-
-  std::vector<Mesh> attend() && {
-    connect(0);
-    // Listen only on the interface that leads to rank 0: loopback, for a job on one machine.
-    const Descriptor listener = listen_at({local_endpoint(meshes_[0][0]).address}, ledger_);
-    own_.listens_at = local_endpoint(listener);
-    introduce(0);
-    receive_all(0, meshes_[0][0], std::as_writable_bytes(std::span(endpoints_)));
-    for (int peer = 1; peer < member_.rank; ++peer) {
-      connect(peer);
-      introduce(peer);
-    }
+  std::vector<Mesh> hold() && {
+    locate();
+    std::shared_ptr<const Descriptor> door = open_door();
+    if (door) own_.rank = 0;
+    const Descriptor listener = door ? host(std::move(door)) : attend();
+    for (int peer = 0; peer < own_.rank; ++peer) connect(peer);
     accept_higher_ranks(listener);
     return std::move(meshes_);
   }
 
  private:
-  void connect(int peer) {
-    for (Mesh& mesh : meshes_) {
-      mesh[peer] = connect_to(endpoints_[peer], deadline_, ledger_);
-      if (mesh[peer].is_open()) continue;
-      throw PeerError(concat_text("rendezvous: rank ", peer, " does not answer at ",
-                                  endpoints_[peer], ". It has probably ended."));
+  // A container's name may not be known until it has started.
+  void locate() {
+    std::optional<Endpoint> found;
+    while (!(found = Endpoint::look_up(member_.address, member_.port))) {
+      if (Clock::now() - began_ > std::min<Clock::duration>(timeout_, kPatience)) {
+        refuse_input("rendezvous: ", name(own_.rank), " cannot find the host '", member_.address,
+                     "'. Give a name or an IPv4 address in --master-addr or MASTER_ADDR.");
+      }
+      check_();
+      std::this_thread::sleep_for(kCheckInterval);
+    }
+    place_ = *found;
+    // A machine's own name often stands for 127.0.1.1 there, and for its real address elsewhere.
+    is_local_ = member_.address == "localhost" || member_.address.starts_with("127.");
+  }
+
+  // The socket at the job's address, if this is rank 0.
+  std::shared_ptr<const Descriptor> open_door() const {
+    if (own_.rank > 0 || member_.listener) return member_.listener;
+    const bool is_here = is_own_address(place_.address);
+    if (own_.rank == kAnyNode && !is_here) return nullptr;
+    // An address that is not among this machine's may still be forwarded to it.
+    const bool is_exact = is_local_ || (is_here && !is_loopback(place_.address));
+    const Endpoint at{is_exact ? place_.address : 0, place_.port};
+    Descriptor door = own_.rank == 0 ? listen_at(at, ledger_) : try_listen_at(at, ledger_);
+    return door.is_open() ? std::make_shared<Descriptor>(std::move(door)) : nullptr;
+  }
+
+  Descriptor open_own_port(uint32_t route) {
+    const uint32_t address =
+        is_local_ ? place_.address : choose_address(list_interfaces(), member_.interface, route);
+    Descriptor listener = listen_at({address}, ledger_);
+    own_.listens_at = local_endpoint(listener);
+    return listener;
+  }
+
+  Descriptor host(std::shared_ptr<const Descriptor> door) {
+    if (member_.is_token_guessed && !is_local_) {
+      say(concat_text("nothing tells this job from another of its size at ", place_,
+                      ". Set COPPICE_JOB_TOKEN to the same secret on all of its machines."));
+    }
+    Mesh guests = receive_guests(*door);
+    door.reset();  // Before anyone can come back for the next meeting.
+    uint32_t route = 0;
+    for (const Descriptor& guest : guests) {
+      if (route == 0 || is_loopback(route)) route = local_endpoint(guest).address;
+    }
+    Descriptor listener = open_own_port(route);
+    endpoints_[0] = own_.listens_at;
+    for (int32_t peer = 1; peer < own_.size; ++peer) {
+      send_all(peer, guests[peer], bytes_of(peer));
+      send_all(peer, guests[peer], std::as_bytes(std::span(endpoints_)));
+    }
+    return listener;
+  }
+
+  Mesh receive_guests(const Descriptor& door) {
+    Mesh guests(own_.size);
+    Reception reception(door, own_, ledger_);
+    std::string refused;
+    for (std::string missing; !(missing = missing_from(guests)).empty();) {
+      await_callers(reception, guests, missing, refused);
+      for (Caller& caller : reception.collect()) {
+        int32_t rank = rank_for(caller.hello, guests);
+        if (rank > 0) {
+          endpoints_[rank] = caller.hello.listens_at;
+          guests[rank] = std::move(caller.socket);
+          continue;
+        }
+        refused = concat_text(" A caller from ", remote_endpoint(caller.socket).host(),
+                              " was turned away: it claimed to be ", name(caller.hello.rank),
+                              " of ", caller.hello.size, '.');
+        send_some(caller.socket, bytes_of(rank));
+      }
+    }
+    return guests;
+  }
+
+  int32_t rank_for(const Hello& hello, const Mesh& guests) const {
+    if (hello.size != own_.size) return kSizeDiffers;
+    for (int32_t rank = 1; rank < own_.size; ++rank) {
+      if (guests[rank].is_open() || (hello.rank != rank && hello.rank != kAnyNode)) continue;
+      if (hello.mesh_count != own_.mesh_count) {
+        fail("rendezvous: ranks 0 and ", rank, " chose different transports");
+      }
+      return rank;
+    }
+    return kRankIsTaken;
+  }
+
+  Descriptor attend() {
+    const Descriptor socket = call_host();
+    Descriptor listener = open_own_port(local_endpoint(socket).address);
+    send_all(0, socket, bytes_of(own_));
+    int32_t given = 0;
+    receive_all(socket, bytes_of(given));
+    if (given == kRankIsTaken || given == kSizeDiffers) {
+      refuse_input("rendezvous: the job at ", place_,
+                   given == kRankIsTaken
+                       ? concat_text(" has its ", name(own_.rank), " already")
+                       : concat_text(" does not have ", own_.size, ' ', role_, 's'),
+                   ". Check this process's numbers, or give its job another port.");
+    }
+    if (given < 1 || given >= own_.size || (own_.rank != kAnyNode && given != own_.rank)) lose(0);
+    own_.rank = given;
+    receive_all(socket, std::as_writable_bytes(std::span(endpoints_)));
+    return listener;
+  }
+
+  Descriptor call_host() {
+    for (Clock::duration pause = 1ms;; pause = std::min<Clock::duration>(2 * pause, 100ms)) {
+      int cause = 0;
+      Descriptor socket =
+          connect_to(place_, std::min(deadline_, Clock::now() + kTimeToConnect), ledger_, &cause);
+      if (socket.is_open()) return socket;
+      const std::string trouble =
+          concat_text(name(0), " does not answer at ", place_, " (", system_message(cause), ").",
+                      is_loopback(place_.address)
+                          ? " That is a loopback address, which leads to no other machine."
+                          : "",
+                      " If it has started, check --master-addr and --master-port, or MASTER_ADDR "
+                      "and MASTER_PORT.");
+      // Without a launcher, the port was open before any rank began.
+      if (member_.launcher == Launcher::kNone) throw PeerError("rendezvous: " + trouble);
+      if (Clock::now() >= deadline_) {
+        fail("rendezvous: ", name(own_.rank), " gave up after ", in_seconds(timeout_), ": ",
+             trouble);
+      }
+      complain_once(concat_text(name(own_.rank), " is still trying: ", trouble));
+      check_();
+      std::this_thread::sleep_for(pause);
     }
   }
 
-  void introduce(int peer) {
+  void connect(int peer) {
     for (own_.mesh = 0; own_.mesh < own_.mesh_count; ++own_.mesh) {
-      send_all(peer, meshes_[own_.mesh][peer], std::as_bytes(std::span(&own_, 1)));
+      int cause = 0;
+      Descriptor socket =
+          connect_to(endpoints_[peer], Clock::now() + member_.link_timeout, ledger_, &cause);
+      if (!socket.is_open() && is_local_) lose(peer);
+      if (!socket.is_open()) {
+        fail("rendezvous: ", name(own_.rank), " cannot reach ", name(peer), " at ",
+             endpoints_[peer], " (", system_message(cause),
+             "). Unless it has ended, that address is on the wrong ",
+             "network or behind a firewall: choose another with --interface.");
+      }
+      send_all(peer, socket, bytes_of(own_));
+      keep(own_.mesh, peer, std::move(socket));
     }
   }
 
   void accept_higher_ranks(const Descriptor& listener) {
-    std::deque<Caller> callers;
-    while (!missing_ranks().empty()) {
-      std::vector<pollfd> watched;
-      for (const Descriptor& peer : meshes_[0]) watched.push_back({peer.get(), POLLRDHUP});
-      for (const Caller& caller : callers) watched.push_back({caller.socket.get(), POLLIN});
-      watched.push_back({listener.get(), POLLIN});
-      if (Clock::now() >= deadline_ || !wait_for_any(watched, deadline_)) {
-        time_out("rank " + join(missing_ranks(), ", "));
-      }
-      for (Caller& caller : callers) hear(caller);
-      std::erase_if(callers, [](const Caller& caller) { return !caller.socket.is_open(); });
-      for (int peer = 0; peer < member_.size; ++peer) {
-        if (watched[peer].revents != 0) lose(peer);
-      }
-      if (Descriptor socket = accept_from(listener, ledger_); socket.is_open()) {
-        callers.push_back({std::move(socket)});
-        if (callers.size() > kMaxStrangers + meshes_.size() * member_.size) callers.pop_front();
+    Reception reception(listener, own_, ledger_);
+    // Everyone has come by now, so a long wait means that somebody cannot get through.
+    if (!is_local_) {
+      timeout_ = 2 * member_.link_timeout;
+      deadline_ = Clock::now() + timeout_;
+    }
+    for (const Mesh& mesh : meshes_) {
+      for (std::string missing; !(missing = missing_from(mesh)).empty();) {
+        await_callers(
+            reception, meshes_[0], concat_text(missing, " to call ", own_.listens_at),
+            is_local_ ? "" : " If that is on the wrong network, choose another with --interface.");
+        for (Caller& caller : reception.collect()) {
+          const Hello& hello = caller.hello;
+          if (hello.rank > own_.rank && hello.rank < own_.size && hello.mesh >= 0 &&
+              hello.mesh < own_.mesh_count) {
+            keep(hello.mesh, hello.rank, std::move(caller.socket));
+          }
+        }
       }
     }
   }
 
-  // Reads what has come. Leaves the caller's socket closed once it is admitted or turned away.
-  void hear(Caller& caller) {
-    const auto hello = std::as_writable_bytes(std::span(&caller.hello, 1));
-    const std::optional<size_t> count = receive_some(caller.socket, hello.subspan(caller.received));
-    if (count && (caller.received += *count) < hello.size()) return;
-    Descriptor socket = std::move(caller.socket);
-    if (count && caller.hello.token == own_.token) admit(caller.hello, std::move(socket));
+  void keep(int mesh, int peer, Descriptor socket) {
+    if (!is_local_) watch_link(socket, member_.link_timeout);
+    meshes_[mesh][peer] = std::move(socket);
   }
 
-  void admit(const Hello& hello, Descriptor socket) {
-    if (hello.size != own_.size) {
-      fail("rendezvous: rank ", hello.rank, " counts ", hello.size, " ranks, but rank ", own_.rank,
-           " counts ", own_.size);
-    }
-    if (hello.mesh_count != own_.mesh_count) {
-      fail("rendezvous: ranks ", own_.rank, " and ", hello.rank, " chose different transports");
-    }
-    if (hello.rank <= own_.rank || hello.rank >= own_.size || hello.mesh < 0 ||
-        hello.mesh >= own_.mesh_count || meshes_[hello.mesh][hello.rank].is_open()) {
-      fail("rendezvous: more than one process claims to be rank ", hello.rank);
-    }
-    meshes_[hello.mesh][hello.rank] = std::move(socket);
-    endpoints_[hello.rank] = hello.listens_at;
-  }
-
-  std::vector<std::string> missing_ranks() const {
+  // "rank 1, 2", of those above this one. Empty if all have come.
+  std::string missing_from(const Mesh& mesh) const {
     std::vector<std::string> missing;
-    for (int peer = member_.rank + 1; peer < member_.size; ++peer) {
-      const auto has_peer = [peer](const Mesh& mesh) { return mesh[peer].is_open(); };
-      if (!std::ranges::all_of(meshes_, has_peer)) missing.push_back(std::to_string(peer));
+    for (int peer = own_.rank + 1; peer < own_.size; ++peer) {
+      if (!mesh[peer].is_open()) missing.push_back(std::to_string(peer));
     }
-    return missing;
+    return missing.empty() ? "" : concat_text(role_, ' ', join(missing, ", "));
   }
 
-  void send_all(int peer, const Descriptor& socket, std::span<const std::byte> bytes) const {
-    while (!bytes.empty()) {
-      await(peer, {socket.get(), POLLOUT});
+  void await_callers(const Reception& reception, const Mesh& present, const std::string& awaited,
+                     const std::string& advice) {
+    std::vector<pollfd> watched;
+    for (const Descriptor& peer : present) watched.push_back({peer.get(), POLLRDHUP});
+    reception.watch(watched);
+    await(watched, awaited, advice + reception.stranger());
+    for (int peer = 0; peer < own_.size; ++peer) {
+      if (watched[peer].revents != 0) lose(peer);
+    }
+  }
+
+  void send_all(int peer, const Descriptor& socket, std::span<const std::byte> bytes) {
+    while (true) {
       const std::optional<size_t> count = send_some(socket, bytes);
       if (!count) lose(peer);
-      bytes = bytes.subspan(*count);
+      if ((bytes = bytes.subspan(*count)).empty()) return;
+      pollfd writable{socket.get(), POLLOUT};
+      await({&writable, 1}, name(peer), "");
     }
   }
 
-  void receive_all(int peer, const Descriptor& socket, std::span<std::byte> bytes) const {
+  void receive_all(const Descriptor& socket, std::span<std::byte> bytes) {
     while (!bytes.empty()) {
-      await(peer, {socket.get(), POLLIN});
+      pollfd readable{socket.get(), POLLIN};
+      await({&readable, 1}, concat_text(name(0), " to gather the others"), "");
       const std::optional<size_t> count = receive_some(socket, bytes);
-      if (!count) lose(peer);
+      if (!count) lose(0);
       bytes = bytes.subspan(*count);
     }
   }
 
-  void await(int peer, pollfd socket) const {
-    if (!wait_for_any({&socket, 1}, deadline_)) time_out(concat_text("rank ", peer));
+  // Sleeps for a moment at most.
+  void await(std::span<pollfd> sockets, const std::string& awaited, const std::string& advice) {
+    if (Clock::now() >= deadline_) {
+      fail("rendezvous at ", place_, ": ", name(own_.rank), " waited ", in_seconds(timeout_),
+           " for ", awaited, '.',
+           advice.empty() ? concat_text(" Every ", role_, " must join within that time.") : advice);
+    }
+    complain_once(
+        concat_text(name(own_.rank), " still waits at ", place_, " for ", awaited, '.', advice));
+    check_();
+    wait_for_any(sockets, std::min(deadline_, Clock::now() + kCheckInterval));
   }
 
   [[noreturn]] void lose(int peer) const {
-    throw PeerError(concat_text("rendezvous: rank ", peer, " hung up on rank ", member_.rank,
-                                ". It has ended, or belongs to another job."));
+    throw PeerError(
+        concat_text("rendezvous at ", place_, ": ", name(peer), " hung up on ", name(own_.rank),
+                    ". It has ended, or belongs to another job, whose ", "token differs."));
   }
 
-  [[noreturn]] void time_out(const std::string& awaited) const {
-    fail("rendezvous at ", endpoints_[0], ": rank ", member_.rank, " waited ", in_seconds(timeout_),
-         " for ", awaited, ". Every rank must make its ProcessGroup within that time.");
+  void complain_once(const std::string& text) {
+    if (Clock::now() - began_ > kPatience && !std::exchange(has_complained_, true)) say(text);
+  }
+
+  static void say(const std::string& text) { std::fprintf(stderr, "coppice: %s\n", text.c_str()); }
+
+  std::string name(int rank) const {
+    return rank == kAnyNode ? "a node" : concat_text(role_, ' ', rank);
   }
 
   const Membership& member_;
-  const std::chrono::milliseconds timeout_;
-  const Clock::time_point deadline_;
+  std::chrono::milliseconds timeout_;
+  const Clock::time_point began_ = Clock::now();
+  Clock::time_point deadline_ = began_ + timeout_;
   const Ledger& ledger_;
+  const char* role_;
+  std::function<void()> check_;
+  Endpoint place_;
+  bool is_local_ = false;  // The job's address leads to no other machine.
+  bool has_complained_ = false;
   Hello own_;
   std::vector<Endpoint> endpoints_;
   std::vector<Mesh> meshes_;
@@ -186,12 +323,22 @@ class Meeting {
 
 std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
                              std::chrono::milliseconds timeout, const Ledger& ledger) {
-  if (membership.token.size() != kTokenLength || (membership.rank == 0 && !membership.listener)) {
+  if (membership.token.size() != kTokenLength) {
     fail("rendezvous: the membership of rank ", membership.rank, " is incomplete. Take it from ",
          "Membership::from_environment() or Membership::new_job().");
   }
-  Meeting meeting(membership, mesh_count, timeout, ledger);
-  return membership.rank == 0 ? std::move(meeting).host() : std::move(meeting).attend();
+  if (membership.address.empty()) {
+    refuse_input("rendezvous: ", membership.launcher, " does not say where rank 0 runs. Set ",
+                 "MASTER_ADDR to its host, as in `mpirun -x MASTER_ADDR=HOST`, or build with ",
+                 "--config=mpi.");
+  }
+  return Meeting(membership, mesh_count, timeout, ledger, "rank", [] {}).hold();
+}
+
+Mesh meet_nodes(const Membership& node, std::chrono::milliseconds timeout,
+                const std::function<void()>& check) {
+  const Ledger ledger;  // A launcher has no runtime.
+  return std::move(Meeting(node, 1, timeout, ledger, "node", check).hold().front());
 }
 
 }  // namespace coppice::dist

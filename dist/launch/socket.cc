@@ -1,6 +1,7 @@
 #include "dist/launch/socket.h"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -15,6 +16,7 @@ namespace coppice::dist {
 namespace {
 
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+constexpr int kProbesPerLimit = 5;
 
 sockaddr_in system_address(const Endpoint& endpoint) {
   return {.sin_family = AF_INET,
@@ -33,10 +35,38 @@ Descriptor open_socket(const Ledger& ledger) {
   return {number, ledger};
 }
 
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
 // Ranks answer each other's small messages, so holding one back only adds delay.
 void send_without_delay(const Descriptor& socket) {
-  const int on = 1;
-  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+// The result is not open if the port is in use.
+Descriptor try_bind(const Endpoint& endpoint, const Ledger& ledger) {
+  Descriptor socket = open_socket(ledger);
+  // Or else the last attempt's closed connections would hold the port for a minute.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  const sockaddr_in address = system_address(endpoint);
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
+    return socket;
+  if (errno != EADDRINUSE) fail("cannot listen at ", endpoint, ": ", system_message(errno));
+  return {};
+}
+
+[[noreturn]] void refuse_port(const Endpoint& endpoint) {
+  refuse_input("cannot listen at ", endpoint, ": the port is in use. Choose another: with ",
+               "--master-port for `coppice launch`, or COPPICE_PORT under any other launcher.");
+}
+
+// Zeros if the connection has broken.
+Endpoint end_of(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
+  sockaddr_in address{};
+  socklen_t length = sizeof address;
+  ask(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  return {address.sin_addr.s_addr, ntohs(address.sin_port)};
 }
 
 std::optional<size_t> bytes_moved(ssize_t result) {
@@ -51,35 +81,51 @@ std::string in_seconds(std::chrono::milliseconds duration) {
   return concat_text(std::chrono::duration<double>(duration).count(), " s");
 }
 
-Endpoint Endpoint::parse(const std::string& address, int port) {
-  in_addr parsed{};
-  if (inet_pton(AF_INET, address.c_str(), &parsed) != 1) {
-    refuse_input("'", address, "' is not a numeric IPv4 address, such as 127.0.0.1");
-  }
-  return {parsed.s_addr, port};
+Endpoint Endpoint::parse(const std::string& host, int port) {
+  const std::optional<Endpoint> endpoint = look_up(host, port);
+  if (!endpoint)
+    refuse_input("'", host, "' is neither an IPv4 address nor the name of a host that has one");
+  return *endpoint;
+}
+
+std::optional<Endpoint> Endpoint::look_up(const std::string& host, int port) {
+  if (in_addr numeric{}; inet_pton(AF_INET, host.c_str(), &numeric) == 1)
+    return Endpoint{numeric.s_addr, port};
+  const addrinfo wanted{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), nullptr, &wanted, &found) != 0) return std::nullopt;
+  const Endpoint endpoint{reinterpret_cast<sockaddr_in*>(found->ai_addr)->sin_addr.s_addr, port};
+  freeaddrinfo(found);
+  return endpoint;
+}
+
+std::string Endpoint::host() const {
+  char text[INET_ADDRSTRLEN];
+  return inet_ntop(AF_INET, &address, text, sizeof text);
 }
 
 std::string to_string(const Endpoint& endpoint) {
-  char text[INET_ADDRSTRLEN];
-  return concat_text(inet_ntop(AF_INET, &endpoint.address, text, sizeof text), ':', endpoint.port);
+  return concat_text(endpoint.host(), ':', endpoint.port);
 }
 
-Endpoint local_endpoint(const Descriptor& socket) {
-  sockaddr_in address{};
-  socklen_t length = sizeof address;
-  if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0) {
-    fail("cannot find a socket's address: ", system_message(errno));
-  }
-  return {address.sin_addr.s_addr, ntohs(address.sin_port)};
-}
+Endpoint local_endpoint(const Descriptor& socket) { return end_of(socket, getsockname); }
+Endpoint remote_endpoint(const Descriptor& socket) { return end_of(socket, getpeername); }
 
 Descriptor listen_at(const Endpoint& endpoint, const Ledger& ledger) {
-  Descriptor socket = open_socket(ledger);
-  const sockaddr_in address = system_address(endpoint);
-  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(socket.get(), SOMAXCONN) != 0) {
-    fail("cannot listen at ", endpoint, ": ", system_message(errno));
-  }
+  Descriptor socket = try_listen_at(endpoint, ledger);
+  if (!socket.is_open()) refuse_port(endpoint);
+  return socket;
+}
+
+Descriptor try_listen_at(const Endpoint& endpoint, const Ledger& ledger) {
+  Descriptor socket = try_bind(endpoint, ledger);
+  return socket.is_open() && listen(socket.get(), SOMAXCONN) == 0 ? std::move(socket)
+                                                                  : Descriptor();
+}
+
+Descriptor reserve_port(const Endpoint& endpoint, const Ledger& ledger) {
+  Descriptor socket = try_bind(endpoint, ledger);
+  if (!socket.is_open()) refuse_port(endpoint);
   return socket;
 }
 
@@ -95,8 +141,11 @@ Descriptor accept_from(const Descriptor& listener, const Ledger& ledger) {
   return socket;
 }
 
-Descriptor connect_to(const Endpoint& endpoint, Clock::time_point deadline, const Ledger& ledger) {
+Descriptor connect_to(const Endpoint& endpoint, Clock::time_point deadline, const Ledger& ledger,
+                      int* cause) {
   Descriptor socket = open_socket(ledger);
+  // Its port, once it is closed, must not keep a later job from listening.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   const sockaddr_in address = system_address(endpoint);
   int error = 0;
   if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
@@ -104,14 +153,42 @@ Descriptor connect_to(const Endpoint& endpoint, Clock::time_point deadline, cons
   }
   if (error == EINPROGRESS) {
     pollfd writable{socket.get(), POLLOUT};
-    if (!wait_for_any({&writable, 1}, deadline)) return {};
     socklen_t length = sizeof error;
-    getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
+    error = ETIMEDOUT;
+    if (wait_for_any({&writable, 1}, deadline))
+      getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
   }
-  if (error == ECONNREFUSED || error == ECONNRESET || error == ETIMEDOUT) return {};
-  if (error != 0) fail("cannot connect to ", endpoint, ": ", system_message(error));
+  // A socket that calls a local port where nobody listens may be given that port, and meet itself.
+  if (error == 0 && local_endpoint(socket) == endpoint) error = ECONNREFUSED;
+  if (cause != nullptr) *cause = error;
+  if (error != 0) return {};
   send_without_delay(socket);
   return socket;
+}
+
+// The system is not left to close the connection itself: with TCP_USER_TIMEOUT, it would also do so
+// when a live peer is slow to read.
+void watch_link(const Descriptor& socket, std::chrono::seconds limit) {
+  constexpr int kMostProbes = 127;
+  const auto interval = static_cast<int>((limit.count() + kProbesPerLimit - 1) / kProbesPerLimit);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kMostProbes);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+std::string link_trouble(const Descriptor& socket) {
+  tcp_info state{};
+  socklen_t length = sizeof state;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &length);
+  // One unanswered probe may be in flight.
+  if (state.tcpi_probes + state.tcpi_retransmits < 2) return "";
+  int interval = 0;
+  length = sizeof interval;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, &interval, &length);
+  const int64_t silence = std::min(state.tcpi_last_ack_recv, state.tcpi_last_data_recv) / 1000;
+  if (silence < int64_t{interval} * kProbesPerLimit) return "";
+  return concat_text(remote_endpoint(socket).host(), " has not answered for ", silence, " s");
 }
 
 std::optional<size_t> send_some(const Descriptor& socket, std::span<const std::byte> bytes) {

@@ -1,169 +1,213 @@
 #include "dist/launch/supervisor.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
-#include <csignal>
-#include <cstdio>
-#include <cstring>
-#include <deque>
+#include <filesystem>
 
-#include "dist/launch/exit_status.h"
-#include "dist/launch/rank_process.h"
-#include "dist/launch/socket.h"
+#include "dist/launch/attempt.h"
+#include "dist/launch/cores.h"
+#include "dist/launch/interfaces.h"
+#include "dist/launch/launchers.h"
+#include "dist/launch/variables.h"
 
 namespace coppice::dist {
 namespace {
 
-using namespace std::chrono_literals;
+constexpr int kUsualPort = 29500;
 
-// Once one rank has failed, how long the others have to print what they know.
-constexpr auto kTimeToExplain = 1s;
-// A failing rank drops its connections before it has freed its memory and printed why, so its peers
-// may well end first. Stopping it then would lose the cause.
-constexpr auto kTimeToFindCause = 5s;
-constexpr auto kTimeToStop = 800ms;
-
-// While it lives, the signals that matter queue up for wait(), and a lost terminal is ignored.
-// Ranks inherit the ignoring.
-class Signals {
- public:
-  Signals() {
-    sigemptyset(&awaited_);
-    for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&awaited_, signal);
-    pthread_sigmask(SIG_BLOCK, &awaited_, &previous_mask_);
-    for (size_t i = 0; i < kChanged.size(); ++i) {
-      struct sigaction action{};
-      // With SIGCHLD ignored, which a parent can pass on, exit statuses would be lost.
-      action.sa_handler = kChanged[i] == SIGCHLD ? SIG_DFL : SIG_IGN;
-      sigaction(kChanged[i], &action, &previous_actions_[i]);
-    }
-  }
-  Signals(const Signals&) = delete;
-  Signals& operator=(const Signals&) = delete;
-  ~Signals() {
-    for (size_t i = 0; i < kChanged.size(); ++i) {
-      sigaction(kChanged[i], &previous_actions_[i], nullptr);
-    }
-    pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr);
-  }
-
-  // Sleeps until a rank ends or a moment has passed. Returns SIGINT or SIGTERM if one came, or 0.
-  int wait() const {
-    constexpr timespec kMoment{.tv_nsec = 100'000'000};
-    const int signal = sigtimedwait(&awaited_, nullptr, &kMoment);
-    return signal == SIGINT || signal == SIGTERM ? signal : 0;
-  }
-
- private:
-  static constexpr std::array kChanged = {SIGHUP, SIGPIPE, SIGCHLD};
-
-  sigset_t awaited_;
-  sigset_t previous_mask_;
-  std::array<struct sigaction, kChanged.size()> previous_actions_;
+struct StoppedEarly {
+  int signal;
 };
 
-struct Failure {
-  int rank;
-  Ending ending;
-};
-
-// Lower for an ending that is more surely a cause, and not the effect of another rank's.
-int doubt_about(const Failure& failure) {
-  if (failure.ending.status == kExitLostPeer) return 2;
-  return failure.ending.status == kExitFailed ? 1 : 0;
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
-std::string signal_name(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? concat_text("SIG", name) : concat_text("signal ", signal);
+// Each rank costs the launcher five descriptors, and the usual limit is 1,024.
+void allow_descriptors_for(int ranks) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur =
+      std::min(limit.rlim_max, std::max<rlim_t>(limit.rlim_cur, 8 * ranks + 2 * kMaxRanks));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-std::string explanation_of(const Ending& ending) {
-  if (ending.signal == SIGKILL) {
-    return "was killed by SIGKILL. The cause is unconfirmed, but is often the system's "
-           "out-of-memory killer: look in `dmesg`, and try a smaller batch or fewer ranks.";
-  }
-  if (ending.signal != 0) {
-    return concat_text("was killed by ", signal_name(ending.signal), " (", strsignal(ending.signal),
-                       ").");
-  }
-  if (ending.status == kExitLostPeer) return "lost another rank, which reported no failure.";
-  return concat_text("failed with exit status ", ending.status, '.');
-}
-
-int job_status_after(const Ending& ending) {
-  if (ending.signal != 0) return kExitBySignal + ending.signal;
-  const bool says_more = ending.status == kExitBadInput || ending.status > kExitBySignal;
-  return says_more ? ending.status : kExitFailed;
-}
-
-class Job {
+class Supervisor {
  public:
-  Job(const std::vector<std::string>& command, int ranks) {
-    for (const Membership& member : Membership::new_job(ranks)) {
-      processes_.emplace_back(command, member);
+  Supervisor(std::vector<std::string> command, LaunchOptions options)
+      : command_(std::move(command)), options_(std::move(options)) {
+    allow_descriptors_for(options_.ranks);
+    make_log_folder();
+    node_ = {.rank = options_.node.value_or(kAnyNode),
+             .size = options_.nodes,
+             .launcher = Launcher::kCoppice};
+    read_network_variables(node_);
+    if (!options_.interface.empty()) node_.interface = options_.interface;
+    if (options_.nodes == 1) {
+      place_on_this_machine();
+    } else {
+      place_on_several_machines();
     }
   }
 
   int run() {
-    while (is_running() && stop_signal_ == 0 && failures_.empty()) watch();
-    const auto failed_at = Clock::now();
-    while (is_running() && stop_signal_ == 0 && Clock::now() - failed_at < patience()) watch();
-    // Taken now: the endings that stopping causes explain nothing.
-    const std::vector<Failure> failures = failures_;
-    stop_ranks();
-
-    if (stop_signal_ != 0) {
-      report(concat_text("stopped by ", signal_name(stop_signal_), '.'));
-      return kExitBySignal + stop_signal_;
-    }
-    if (failures.empty()) return 0;
-    const Failure& cause = *std::ranges::min_element(failures, {}, doubt_about);
-    report(concat_text("rank ", cause.rank, ' ', explanation_of(cause.ending)));
-    return job_status_after(cause.ending);
+    const int status = run_attempts();
+    outlets_.drain();
+    return status;
   }
 
  private:
-  bool is_running() const { return std::ranges::any_of(processes_, &RankProcess::is_running); }
-
-  Clock::duration patience() const {
-    const auto lost_a_peer = [](const Failure& one) { return one.ending.status == kExitLostPeer; };
-    return std::ranges::all_of(failures_, lost_a_peer) ? kTimeToFindCause : kTimeToExplain;
+  void make_log_folder() {
+    if (options_.log_folder.empty()) return;
+    std::error_code error;
+    options_.log_folder = std::filesystem::absolute(options_.log_folder, error);
+    std::filesystem::create_directories(options_.log_folder, error);
+    if (error)
+      refuse_input(options_.log_folder, ": cannot create the log folder: ", error.message());
   }
 
-  void watch() {
-    const int signal = signals_.wait();
-    if (stop_signal_ == 0) stop_signal_ = signal;
-    for (size_t rank = 0; rank < processes_.size(); ++rank) {
-      const std::optional<Ending> ending = processes_[rank].collect();
-      if (ending && (ending->signal != 0 || ending->status != 0)) {
-        failures_.push_back({static_cast<int>(rank), *ending});
+  void place_on_this_machine() {
+    reservation_ = reserve_port(Endpoint::parse(kLoopback, options_.port), Ledger());
+    node_.address = kLoopback;
+    node_.port = local_endpoint(reservation_).port;
+    node_.token = random_token();
+  }
+
+  void place_on_several_machines() {
+    choose_address(list_interfaces(), node_.interface);  // Refuses a wrong name before any wait.
+    node_.address = options_.address.empty() ? kLoopback : options_.address;
+    node_.port = options_.port != 0 ? options_.port : kUsualPort;
+    const std::string name = has_variable("COPPICE_JOB_TOKEN") ? variable("COPPICE_JOB_TOKEN")
+                             : options_.job_name.empty()       ? allocation_name()
+                                                               : options_.job_name;
+    node_.is_token_guessed = name.empty();
+    node_.token = token_for("launchers of " + name);
+  }
+
+  int run_attempts() {
+    for (int restarts = 0;; ++restarts) {
+      std::optional<Nodes> nodes;
+      try {
+        throw_if_stopped();
+        nodes.emplace(node_, Nodes::Offer{options_.ranks, restarts, options_.max_restarts},
+                      options_.join_timeout, [this] { throw_if_stopped(); });
+      } catch (const StoppedEarly& stop) {
+        outlets_.say(Verdict::stopped_by(stop.signal).cause);
+        return kExitBySignal + stop.signal;
+      } catch (const PeerError& error) {
+        throw Error(error.what());  // No launcher above this one looks for a better cause.
       }
+      node_.rank = nodes->index();
+      node_.is_token_guessed = false;  // One warning is enough.
+      restarts = nodes->restart_count();
+
+      Attempt attempt(rank_starts(*nodes), *nodes, signals_, outlets_);
+      const Verdict verdict = attempt.run();
+      if (verdict.kind != Verdict::Kind::kDone) report(verdict, attempt);
+      if (verdict.is_failure() && options_.on_failure) options_.on_failure();
+      if (!verdict.is_failure() || verdict.kind == Verdict::Kind::kBadInput ||
+          attempt.stop_signal() != 0 || restarts >= nodes->max_restarts()) {
+        return verdict.status;
+      }
+      outlets_.say(concat_text("starting the ranks again: restart ", restarts + 1, " of ",
+                               nodes->max_restarts(), '.'));
     }
   }
 
-  void stop_ranks() {
-    for (const RankProcess& process : processes_) process.send(SIGTERM);
-    const auto deadline = Clock::now() + kTimeToStop;
-    while (is_running() && Clock::now() < deadline) watch();
-    processes_.clear();
+  // The one place that tells why an attempt did not succeed.
+  void report(const Verdict& verdict, const Attempt& /*attempt*/) {
+    const bool has_logs = verdict.is_failure() && !options_.log_folder.empty();
+    outlets_.say(concat_text(verdict.cause, " All ranks have ended.",
+                             has_logs ? " Their logs are in " + options_.log_folder : ""));
   }
 
-  static void report(const std::string& cause) {
-    std::fprintf(stderr, "coppice: %s All ranks have ended.\n", cause.c_str());
+  void throw_if_stopped() {
+    outlets_.flush();
+    for (const SignalQueue::Signal& signal : signals_.take()) {
+      if (is_stop_signal(signal.number)) throw StoppedEarly{signal.number};
+    }
   }
 
-  Signals signals_;  // First, so that no rank starts or ends unnoticed.
-  std::deque<RankProcess> processes_;
-  std::vector<Failure> failures_;  // In the order in which they were seen.
-  int stop_signal_ = 0;
+  std::vector<RankStart> rank_starts(const Nodes& nodes) const {
+    std::vector<RankStart> starts;
+    for (int local_rank = 0; local_rank < options_.ranks; ++local_rank) {
+      const int rank = nodes.first_rank() + local_rank;
+      starts.push_back({.rank = rank,
+                        .command = command_,
+                        .variables = variables_for(nodes, local_rank),
+                        .log_path = options_.log_folder.empty()
+                                        ? ""
+                                        : concat_text(options_.log_folder, "/rank-", rank, ".log"),
+                        .log_heading = concat_text("== rank ", rank, " of ", nodes.rank_count(),
+                                                   " on ", host_name(), ", attempt ",
+                                                   nodes.restart_count() + 1, " ==\n"),
+                        .may_draw = local_rank == 0});
+    }
+    return starts;
+  }
+
+  std::map<std::string, std::string> variables_for(const Nodes& nodes, int local_rank) const {
+    const auto text = [](int number) { return std::to_string(number); };
+    const auto unless_set = [](const char* name, const std::string& value) {
+      return std::pair(std::string(name), has_variable(name) ? variable(name) : value);
+    };
+    const int rank = nodes.first_rank() + local_rank;
+    return {{"RANK", text(rank)},
+            {"WORLD_SIZE", text(nodes.rank_count())},
+            {"LOCAL_RANK", text(local_rank)},
+            {"LOCAL_WORLD_SIZE", text(options_.ranks)},
+            {"GROUP_RANK", text(nodes.index())},
+            {"GROUP_WORLD_SIZE", text(nodes.count())},
+            {"ROLE_NAME", "default"},
+            {"ROLE_RANK", text(rank)},
+            {"ROLE_WORLD_SIZE", text(nodes.rank_count())},
+            {"MASTER_ADDR", node_.address},
+            {"MASTER_PORT", text(node_.port)},
+            {"TORCHELASTIC_RESTART_COUNT", text(nodes.restart_count())},
+            {"TORCHELASTIC_MAX_RESTARTS", text(nodes.max_restarts())},
+            {"TORCHELASTIC_RUN_ID", options_.job_name.empty() ? "none" : options_.job_name},
+            // Unlike torchrun, this launcher leaves MASTER_PORT to rank 0.
+            {"TORCHELASTIC_USE_AGENT_STORE", "False"},
+            unless_set("OMP_NUM_THREADS", text(std::max(usable_cores() / options_.ranks, 1))),
+            unless_set("PYTHONUNBUFFERED", "1"),  // Python holds back what it writes to a pipe.
+            {"COPPICE_LAUNCHER", text(getpid())},
+            {"COPPICE_JOB_TOKEN", token_for(node_.token + text(nodes.restart_count()))},
+            {"COPPICE_PORT", ""},
+            {"COPPICE_INTERFACE", node_.interface},
+            {"COPPICE_LOG_DIR", options_.log_folder}};
+  }
+
+  std::vector<std::string> command_;
+  LaunchOptions options_;
+  SignalQueue signals_;  // Before any rank, so that none starts or ends unnoticed.
+  Outlets outlets_;
+  Membership node_;  // This launcher's place among the launchers.
+  Descriptor reservation_;
 };
 
 }  // namespace
 
-int supervise(const std::vector<std::string>& command, int ranks) {
+int supervise(const std::vector<std::string>& command, const LaunchOptions& options) {
   if (command.empty()) refuse_input("supervise: there is no program to run");
-  return Job(command, ranks).run();
+  for (const auto& [count, what] :
+       {std::pair{options.ranks, " ranks"}, {options.nodes, " nodes"}}) {
+    if (count < 1 || count > kMaxRanks)
+      refuse_input("a job has from 1 to ", kMaxRanks, what, ", not ", count);
+  }
+  if (options.node && (*options.node < 0 || *options.node >= options.nodes)) {
+    refuse_input("--node-rank ", *options.node, ": the nodes are counted from 0 to ",
+                 options.nodes - 1, ". Check --nnodes.");
+  }
+  return Supervisor(command, options).run();
+}
+
+int supervise(const std::vector<std::string>& command, int ranks) {
+  return supervise(command, {.ranks = ranks});
 }
 
 }  // namespace coppice::dist

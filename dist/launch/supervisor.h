@@ -1,24 +1,46 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace coppice::dist {
 
-// Runs `command`, a program and its arguments, as `ranks` processes on this machine, and returns
-// the job's exit status once all have ended. Each finds its place with
-// Membership::from_environment(), and should end with exit_status_for() any error that it catches.
+struct LaunchOptions {
+  int ranks = 1;  // On this node.
+  // Gets a rank-N.log for each rank, and is passed on as COPPICE_LOG_DIR. Empty for no logs.
+  std::string log_folder;
+  int max_restarts = 0;
+  std::function<void()> on_failure;  // If set, called after each attempt that fails.
+
+  // A job on several machines has a launcher on each.
+  int nodes = 1;
+  std::optional<int> node;  // By default, in order of arrival.
+  std::string address;      // Of node 0.
+  int port = 0;             // 0: a free one, or 29500 for several nodes.
+  std::string job_name;     // The same on all nodes. The token is made from it.
+  std::string interface;    // For traffic between machines. Empty: choose one.
+  std::chrono::seconds join_timeout{900};
+};
+
+// Runs `command`, a program and its arguments, as this machine's ranks of a job, and returns the
+// job's exit status once all have ended. Each rank gets torchrun's variables, which
+// Membership::from_environment() reads, and should end with exit_status_for() any error.
 //
 //   every rank succeeds      0
 //   a rank fails             1, or its own 2 (bad input), or 128 + the signal that killed it
-//   SIGINT or SIGTERM        128 + that signal
+//   asked to stop            128 + that signal
 //
-// Unless all succeed, one line on stderr gives the cause. The other ranks are ended within two
-// seconds, or six while the only failures are of ranks that lost a peer. No rank outlives this
-// process, even if it is killed. A closed terminal or a broken pipe ends neither the launcher nor a
-// rank.
+// SIGINT, SIGTERM, SIGUSR1 and SIGUSR2 are passed on to the ranks, which may take their time. A
+// second SIGINT kills them. After a failure the other ranks are ended within two seconds, or six
+// while the only failures are of ranks that lost a peer. The cause is printed, and all ranks start
+// again if restarts are left, unless the input was bad or a stop was asked for.
 //
-// It waits for signals, so call it before any thread starts: before making a Runtime.
+// No rank outlives this process, even if it is killed. The ranks' output passes through it, so a
+// closed terminal or a broken or unread pipe neither ends nor delays them.
+int supervise(const std::vector<std::string>& command, const LaunchOptions& options);
 int supervise(const std::vector<std::string>& command, int ranks);
 
 }  // namespace coppice::dist

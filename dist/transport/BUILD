@@ -22,7 +22,7 @@ coppice_library(
     hdrs = ["control_channel.h"],
     deps = [
         "//base",
-        "//dist/launch",
+        "//dist/launch:membership",
         "//dist/launch:rendezvous",
         "//dist/launch:socket",
     ],
@@ -58,8 +58,60 @@ coppice_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//base",
-        "//dist/launch",
+        "//dist/launch:membership",
     ],
+)
+
+coppice_library(
+    name = "choice",
+    srcs = ["choice.cc"],
+    hdrs = [
+        "choice.h",
+        "transport_kind.h",
+    ],
+    visibility = ["//:dist_and_above"],
+    deps = [
+        ":host_transports",
+        ":mpi",
+    ],
+)
+
+MPI_DEPS = [
+    ":control_channel",
+    ":transport",
+    "//tensor",
+]
+
+# make_mpi_transport(): MPI under --config=mpi, and otherwise a refusal.
+coppice_library(
+    name = "mpi",
+    hdrs = ["mpi_transport.h"],
+    visibility = ["//:dist_and_above"],
+    deps = MPI_DEPS + [":mpi_implementation"],
+)
+
+link_only(
+    name = "mpi_implementation",
+    deps = select({
+        "//tools:with_mpi": [":mpi_transport"],
+        "//conditions:default": [":without_mpi"],
+    }),
+)
+
+coppice_library(
+    name = "without_mpi",
+    srcs = ["without_mpi.cc"],
+    hdrs = ["mpi_transport.h"],
+    visibility = ["//visibility:private"],
+    deps = MPI_DEPS,
+)
+
+coppice_library(
+    name = "mpi_transport",
+    srcs = ["mpi_transport.cc"],
+    hdrs = ["mpi_transport.h"],
+    visibility = ["//visibility:private"],
+    deps = MPI_DEPS + ["//third_party:mpi"],
 )
 
 NCCL_DEPS = [

@@ -125,6 +125,19 @@ void ControlChannel::throw_if_failed() {
   if (failure_) std::rethrow_exception(failure_);
   if (is_cancelled_) fail(activity_, " was cancelled: its ProcessGroup is being destroyed");
   if (!reported_failure_.empty()) fail_group<PeerError>(reported_failure_);
+  throw_if_cut_off();
+}
+
+void ControlChannel::throw_if_cut_off() {
+  if (Clock::now() < next_link_check_) return;
+  next_link_check_ = Clock::now() + std::chrono::seconds(1);
+  for (int peer = 0; peer < size(); ++peer) {
+    const std::string trouble = link_trouble(peers_[peer].socket);
+    if (trouble.empty()) continue;
+    give_up(concat_text("the link from rank ", rank_, " to rank ", peer,
+                        " is cut, or that machine is down: ", trouble, ". This was in ", activity_,
+                        '.'));
+  }
 }
 
 std::string ControlChannel::failure_text() const {

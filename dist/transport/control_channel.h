@@ -85,12 +85,14 @@ class ControlChannel {
   void read(Peer& peer);
   void pump(Clock::time_point deadline);
   void throw_if_overdue(int peer, Clock::time_point waiting_since);
+  void throw_if_cut_off();
   template <class Exception>
   [[noreturn]] void fail_group(const std::string& reason);
 
   int rank_;
   std::vector<Peer> peers_;
   std::chrono::milliseconds timeout_;
+  Clock::time_point next_link_check_;
   int64_t collective_count_ = 0;
   std::string activity_ = "start-up";  // For messages.
   std::string reported_failure_;       // The first that another rank sent.

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstring>
 
+#include "base/error.h"
 #include "dist/transport/host_transport.h"
 #include "dist/transport/shared_segment.h"
 
@@ -50,6 +52,12 @@ struct Pipe {
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
 
+std::string refusal(const std::string& trouble) {
+  return concat_text("shared memory: ", trouble,
+                     ". Use --transport tcp. A larger --shm-size would ",
+                     "not help, since this memory is not in /dev/shm.");
+}
+
 // The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
 // until it is used, so a ring of N ranks pays for N of them.
 class SharedMemoryTransport final : public HostTransport {
@@ -62,13 +70,25 @@ class SharedMemoryTransport final : public HostTransport {
         buffers_offset_(pipes_offset_ + size_ * size_ * sizeof(Pipe)),
         segment_(control, buffers_offset_ + size_ * size_ * kPipeBytes, ledger) {
     segment_.reserve(0, buffers_offset_);
+    segment_.reserve(buffer_offset(rank_, (rank_ + 1) % size_), kPipeBytes);  // The ring's.
+  }
+
+  // All ranks call this together, and get the same: empty if every one of them is ready.
+  std::string agree_on_trouble() {
+    for (const std::string& trouble : control().gather(segment_.trouble())) {
+      if (!trouble.empty()) return trouble;
+    }
+    return "";
   }
 
  private:
   size_t try_send(std::span<const std::byte> bytes, int to) override {
     if (control().has_left(to)) control().lose(to);
     Pipe& pipe = pipe_between(rank_, to);
-    if (pipe.written == 0) segment_.reserve(buffer_offset(rank_, to), kPipeBytes);
+    if (pipe.written == 0) {
+      segment_.reserve(buffer_offset(rank_, to), kPipeBytes);
+      if (!segment_.trouble().empty()) control().give_up(refusal(segment_.trouble()));
+    }
     const size_t at = pipe.written % kPipeBytes;
     const size_t count =
         std::min({bytes.size(), kPipeBytes - pipe.filled(), kPipeBytes - at, kPieceBytes});
@@ -121,7 +141,22 @@ class SharedMemoryTransport final : public HostTransport {
 
 std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
                                                         const Ledger& ledger) {
-  return std::make_unique<SharedMemoryTransport>(control, ledger);
+  auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
+  if (const std::string trouble = transport->agree_on_trouble(); !trouble.empty())
+    fail(refusal(trouble));
+  return transport;
+}
+
+std::unique_ptr<Transport> try_shared_memory_transport(ControlChannel& control,
+                                                       const Ledger& ledger) {
+  auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
+  const std::string trouble = transport->agree_on_trouble();
+  if (trouble.empty()) return transport;
+  if (control.rank() == 0 && !trouble.ends_with(SharedSegment::kElsewhere)) {
+    std::fprintf(stderr, "coppice: using TCP in place of shared memory, because %s.\n",
+                 trouble.c_str());
+  }
+  return nullptr;
 }
 
 }  // namespace coppice::dist

@@ -13,4 +13,8 @@ namespace coppice::dist {
 std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
                                                         const Ledger& ledger);
 
+// The same, but null on every rank if any of them cannot have the memory.
+std::unique_ptr<Transport> try_shared_memory_transport(ControlChannel& control,
+                                                       const Ledger& ledger);
+
 }  // namespace coppice::dist

@@ -12,8 +12,10 @@ struct MachineArea {
   std::optional<int64_t> ranks;
   std::optional<int64_t> threads;
   std::string precision = "fp32";
-  std::string transport = "shm";
+  std::string transport = "auto";
   std::string collectives = "native";
+  std::string interface;
+  int64_t max_restarts = 0;
   bool tf32 = false;
   bool time_convolutions = false;
 };

@@ -1,0 +1,181 @@
+#include "apps/options/launch_flags.h"
+
+#include <algorithm>
+#include <array>
+
+#include "apps/options/settings.h"
+#include "base/error.h"
+#include "base/split.h"
+#include "dist/launch/membership.h"
+#include "dist/launch/variables.h"
+
+namespace coppice::app {
+namespace {
+
+struct Given {
+  int number(int least, int most) const { return number_from(value, least, most); }
+  int number_from(const std::string& text, int least, int most) const {
+    const std::optional<int> parsed = dist::number_in(text, least, most);
+    if (!parsed)
+      refuse_input(flag, ": '", text, "' is not a whole number from ", least, " to ", most, '.');
+    return *parsed;
+  }
+
+  std::string flag;
+  std::string value;
+};
+
+struct Draft : LaunchRequest {
+  bool is_standalone = false;
+  std::optional<Given> endpoint;
+};
+
+struct Flag {
+  std::string_view name;
+  std::string_view value;  // Empty for a switch.
+  std::string_view help;   // Empty for one that is accepted only so that torchrun's lines work.
+  void (*take)(Draft&, const Given&);
+};
+
+void take_ranks(Draft& draft, const Given& given) {
+  const bool is_word = given.value == "auto" || given.value == "cpu" || given.value == "gpu";
+  draft.ranks_word = is_word ? given.value : "";
+  if (!is_word) draft.options.ranks = given.number(1, dist::kMaxRanks);
+}
+
+void take_nodes(Draft& draft, const Given& given) {
+  const std::vector<std::string> bounds = split(given.value, ':');
+  if (bounds.size() > 2 || bounds.front() != bounds.back()) {
+    refuse_input(given.flag, ' ', given.value, ": a job keeps its size. Give one number.");
+  }
+  draft.options.nodes = given.number_from(bounds[0], 1, dist::kMaxRanks);
+}
+
+void take_endpoint(dist::LaunchOptions& options, const Given& given) {
+  constexpr int kUsualPort = 29400;
+  const size_t colon = given.value.rfind(':');
+  options.address = given.value.substr(0, colon);
+  if (colon != std::string::npos) {
+    options.port =
+        given.number_from(given.value.substr(colon + 1), options.nodes > 1 ? 1 : 0, UINT16_MAX);
+  } else if (options.nodes > 1) {
+    options.port = kUsualPort;
+  }
+}
+
+void take_settings(Draft& draft, const Given& given) {
+  for (const std::string& setting : split(given.value, ',')) {
+    const std::vector<std::string> parts = split(setting, '=');
+    if (parts.size() != 2 || (parts[0] != "timeout" && parts[0] != "join_timeout")) {
+      refuse_input(given.flag, ": '", setting, "' is not known. Only timeout=SECONDS is.");
+    }
+    draft.options.join_timeout = std::chrono::seconds(given.number_from(parts[1], 1, 1'000'000));
+  }
+}
+
+void take_backend(Draft&, const Given& given) {
+  if (given.value != "c10d" && given.value != "static") {
+    refuse_input(given.flag, ' ', given.value, ": the nodes meet at --rdzv-endpoint, with no ",
+                 "outside service. Leave the flag out.");
+  }
+}
+
+// clang-format off
+constexpr auto kFlags = std::to_array<Flag>({
+    {"nproc-per-node", "N", "Ranks on this machine; or gpu, cpu or auto to count those (default: 1)",
+     take_ranks},
+    {"nnodes", "N", "Machines, each with a launcher (default: 1)", take_nodes},
+    {"node-rank", "N", "This machine's number, from 0 (default: by order of arrival)",
+     [](Draft& d, const Given& g) { d.options.node = g.number(0, dist::kMaxRanks - 1); }},
+    {"master-addr", "HOST", "Where node 0 is (default: 127.0.0.1)",
+     [](Draft& d, const Given& g) { d.options.address = g.value; }},
+    {"master-port", "PORT", "Its port (default: a free one, or 29500 for several nodes)",
+     [](Draft& d, const Given& g) { d.options.port = g.number(0, UINT16_MAX); }},
+    {"rdzv-endpoint", "HOST:PORT", "Both at once (default port: 29400)",
+     [](Draft& d, const Given& g) { d.endpoint = g; }},
+    {"rdzv-id", "TEXT", "Names the job; a node with another name is turned away",
+     [](Draft& d, const Given& g) { d.options.job_name = g.value; }},
+    {"rdzv-conf", "timeout=SECONDS", "How long the nodes wait for each other (default: 900)",
+     take_settings},
+    {"standalone", "", "One machine, and a free port",
+     [](Draft& d, const Given&) { d.is_standalone = true; }},
+    {"max-restarts", "N", "Times to start all ranks again after a failure (default: 0)",
+     [](Draft& d, const Given& g) { d.options.max_restarts = g.number(0, 1'000'000); }},
+    {"log-dir", "FOLDER", "For each rank's log (default: a temporary one, kept after a failure)",
+     [](Draft& d, const Given& g) { d.options.log_folder = g.value; }},
+    {"interface", "NAME", "For traffic between machines (default: the one that leads to node 0)",
+     [](Draft& d, const Given& g) { d.options.interface = g.value; }},
+    {"help", "", "", [](Draft& d, const Given&) { d.asks_for_help = true; }},
+    {"rdzv-backend", "NAME", "", take_backend},
+    {"no-python", "", "", [](Draft&, const Given&) {}},
+    {"monitor-interval", "SECONDS", "", [](Draft&, const Given&) {}},
+});
+// clang-format on
+
+const Flag& find_flag(const std::string& written) {
+  std::string name = written == "-h" ? "--help" : written;
+  std::ranges::replace(name, '_', '-');
+  std::vector<std::string> names;
+  for (const Flag& flag : kFlags) {
+    if (names.emplace_back(concat_text("--", flag.name)) == name) return flag;
+  }
+  refuse_input(written, ": is not a flag of 'launch'. The program's own flags go after its name.",
+               suggest(name, names));
+}
+
+LaunchRequest finish(Draft draft) {
+  if (draft.asks_for_help) return draft;
+  if (draft.command.empty()) {
+    refuse_input("launch: name a program, as in `launch --nproc-per-node 2 -- PROGRAM ARGUMENTS`.");
+  }
+  if (draft.endpoint && !draft.endpoint->value.empty())
+    take_endpoint(draft.options, *draft.endpoint);
+  if (draft.is_standalone) {
+    if (draft.options.nodes > 1)
+      refuse_input("--standalone: means one machine. Leave it or --nnodes out.");
+    draft.options.port = 0;
+  }
+  return draft;
+}
+
+}  // namespace
+
+LaunchRequest parse_launch_flags(const std::vector<std::string>& arguments) {
+  Draft draft;
+  auto next = arguments.begin();
+  while (next != arguments.end() && next->starts_with('-')) {
+    const std::string& word = *next++;
+    if (word == "--") break;
+    const size_t equals = word.find('=');
+    Given given{.flag = word.substr(0, equals)};
+    const Flag& flag = find_flag(given.flag);
+    if (equals != std::string::npos) {
+      if (flag.value.empty()) refuse_input(given.flag, ": takes no value.");
+      given.value = word.substr(equals + 1);
+    } else if (!flag.value.empty()) {
+      if (next == arguments.end() || next->starts_with("--"))
+        refuse_input(given.flag, ": needs a value: ", flag.value, '.');
+      given.value = *next++;
+    }
+    flag.take(draft, given);
+  }
+  draft.command.assign(next, arguments.end());
+  return finish(std::move(draft));
+}
+
+std::string launch_help(const std::string& program) {
+  constexpr size_t kIndent = 31;
+  std::string text = concat_text(
+      "Start any program as the ranks of a job, with torchrun's flags and variables.\n\n",
+      "Usage:   ", program, " launch [FLAGS] [--] PROGRAM [ARGUMENTS]\n", "Example: ", program,
+      " launch --nproc-per-node 4 -- ", program, " prune --out runs/sweep\n\n");
+  for (const Flag& flag : kFlags) {
+    if (flag.help.empty()) continue;
+    std::string left = concat_text("  --", flag.name, ' ', flag.value);
+    left.resize(kIndent, ' ');
+    text += concat_text(left, flag.help, '\n');
+  }
+  return text;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,133 @@
+#include "dist/launch/nodes.h"
+
+#include <algorithm>
+#include <array>
+#include <sstream>
+
+namespace coppice::dist {
+
+// A message is one short line:  offer RANKS RESTARTS MAX | stop SIGNAL | verdict FINAL KIND STATUS
+// CAUSE
+
+Nodes::Nodes(const Membership& node, const Offer& offer, std::chrono::milliseconds timeout,
+             const std::function<void()>& check)
+    : nodes_(node.size) {
+  if (count() > 1) {
+    Mesh mesh = meet_nodes(node, timeout, check);
+    for (int i = 0; i < count(); ++i) {
+      if (!mesh[i].is_open()) index_ = i;
+      nodes_[i].socket = std::move(mesh[i]);
+    }
+  }
+  nodes_[index_].offer = offer;
+  post(concat_text("offer ", offer.ranks, ' ', offer.restart_count, ' ', offer.max_restarts));
+  for (const Node& other : nodes_) {
+    while (!other.offer) {
+      if (other.is_final) fail(other.verdict.cause);
+      check();
+      pollfd readable{other.socket.get(), POLLIN};
+      wait_for_any({&readable, 1}, Clock::now() + std::chrono::milliseconds(100));
+      pump();
+    }
+  }
+}
+
+int Nodes::ranks_before(int end) const {
+  int sum = 0;
+  for (int i = 0; i < end; ++i) sum += nodes_[i].offer->ranks;
+  return sum;
+}
+
+int Nodes::restart_count() const {
+  int most = 0;
+  for (const Node& node : nodes_) most = std::max(most, node.offer->restart_count);
+  return most;
+}
+
+int Nodes::max_restarts() const {
+  int least = INT32_MAX;
+  for (const Node& node : nodes_) least = std::min(least, node.offer->max_restarts);
+  return least;
+}
+
+void Nodes::watch(std::vector<pollfd>& watched) const {
+  for (const Node& node : nodes_) watched.push_back({node.socket.get(), POLLIN});
+}
+
+void Nodes::pump() {
+  for (int from = 0; from < count(); ++from) {
+    Node& node = nodes_[from];
+    if (!node.socket.is_open()) continue;
+    std::array<char, 4096> buffer;
+    const std::optional<size_t> size =
+        receive_some(node.socket, std::as_writable_bytes(std::span(buffer)));
+    node.unparsed.append(buffer.data(), size.value_or(0));
+    for (size_t end; (end = node.unparsed.find('\n')) != std::string::npos;) {
+      hear(from, node.unparsed.substr(0, end));
+      node.unparsed.erase(0, end + 1);
+    }
+    if (!size) {
+      lose(from, concat_text("the launcher of node ", from, " has gone."));
+    } else if (const std::string trouble = link_trouble(node.socket); !trouble.empty()) {
+      lose(from, concat_text("the link to node ", from,
+                             " is cut, or that machine is down: ", trouble, '.'));
+    }
+  }
+}
+
+void Nodes::announce_stop(int signal) { post(concat_text("stop ", signal)); }
+
+void Nodes::announce(const Verdict& verdict, bool is_final) {
+  nodes_[index_].verdict = verdict;
+  nodes_[index_].is_final = is_final;
+  post(concat_text("verdict ", is_final ? 1 : 0, ' ', static_cast<int>(verdict.kind), ' ',
+                   verdict.status, ' ', verdict.cause));
+}
+
+Verdict Nodes::verdict() const {
+  const auto first =
+      std::ranges::min_element(nodes_, {}, [](const Node& node) { return node.verdict.kind; });
+  Verdict verdict = first->verdict;
+  const auto from = first - nodes_.begin();
+  if (from != index_ && verdict.is_failure() && verdict.kind != Verdict::Kind::kLostNode) {
+    verdict.cause = concat_text("on node ", from, ", ", verdict.cause);
+  }
+  return verdict;
+}
+
+bool Nodes::is_verdict_final() const { return std::ranges::all_of(nodes_, &Node::is_final); }
+
+// An attempt's few lines always fit the socket's buffer.
+void Nodes::post(const std::string& line) {
+  const std::string text = line + '\n';
+  for (const Node& node : nodes_) {
+    if (node.socket.is_open()) send_some(node.socket, std::as_bytes(std::span(text)));
+  }
+}
+
+void Nodes::hear(int from, const std::string& line) {
+  Node& node = nodes_[from];
+  std::istringstream words(line);
+  std::string topic;
+  words >> topic;
+  if (topic == "offer") {
+    Offer& offer = node.offer.emplace();
+    words >> offer.ranks >> offer.restart_count >> offer.max_restarts;
+  } else if (topic == "stop") {
+    words >> stop_signal_;
+  } else if (topic == "verdict") {
+    int kind = 0;
+    words >> node.is_final >> kind >> node.verdict.status;
+    node.verdict.kind = static_cast<Verdict::Kind>(kind);
+    std::getline(words.ignore(), node.verdict.cause);
+  }
+}
+
+void Nodes::lose(int from, const std::string& why) {
+  Node& node = nodes_[from];
+  node.socket = {};
+  if (!std::exchange(node.is_final, true))
+    node.verdict = {Verdict::Kind::kLostNode, kExitFailed, why};
+}
+
+}  // namespace coppice::dist

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dist/launch/exit_status.h"
+
+namespace coppice::dist {
+
+struct RankEnding {
+  int rank = 0;
+  Ending ending;
+};
+
+// How one attempt at a job ended, on one node or on all.
+struct Verdict {
+  // Of several verdicts, the job's is the one whose kind comes first. A failure that is more surely
+  // a cause comes before one that may be the effect of another.
+  enum class Kind { kBadInput, kCrashed, kLostNode, kFailed, kStopped, kLostPeer, kDone };
+
+  static Verdict stopped_by(int signal);
+  // From the ranks that ended by themselves, in that order. `stop_signal` is 0 unless the launcher
+  // was asked to stop.
+  static Verdict of(const std::vector<RankEnding>& endings, int stop_signal);
+
+  bool is_failure() const { return kind != Kind::kDone && kind != Kind::kStopped; }
+
+  Kind kind = Kind::kDone;
+  int status = 0;     // For the launcher to exit with.
+  std::string cause;  // "rank 1 was killed by SIGSEGV (Segmentation fault)."
+};
+
+// "SIGTERM"
+std::string signal_name(int signal);
+
+}  // namespace coppice::dist
