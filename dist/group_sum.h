@@ -5,12 +5,13 @@
 
 namespace coppice::dist {
 
-// Sums host integers over the ranks of a group, which must outlive it.
+// Sums over the ranks of a group, which must outlive it.
 class GroupSum final : public nn::RankSum {
  public:
   explicit GroupSum(ProcessGroup& group) : group_(group) {}
 
   void sum(std::vector<int64_t>& values) override;
+  void sum(const Tensor& values) override { group_->all_reduce(values); }
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
 

@@ -25,4 +25,5 @@ coppice_library(
 coppice_library(
     name = "rank_sum",
     hdrs = ["rank_sum.h"],
+    deps = ["//tensor"],
 )

@@ -68,10 +68,18 @@ void Parameter::set_mask(const Tensor& mask) const {
         Tensor::empty(runtime, weights.shape(), {DType::kBool, kLayout, Purpose::kMasks});
   }
   state_->mask.copy_from(mask);
-  const Tensor zero = Tensor::zeros(runtime, {}, {weights.dtype()}).expand(weights.shape());
-  runtime.launch(
-      kernel::Select{.condition = state_->mask, .a = weights, .b = zero, .output = weights});
-  weights.mark_changed();
+  zero_pruned(weights);
+}
+
+void Parameter::zero_pruned(const Tensor& tensor) const {
+  if (tensor.shape() != held_shape()) {
+    fail("zero_pruned: ", name(), " is ", held_shape(), ", not ", tensor.shape());
+  }
+  if (!mask().is_defined()) return;
+  const Tensor zero = Tensor::zeros(tensor.runtime(), {}, {tensor.dtype()}).expand(tensor.shape());
+  tensor.runtime().launch(
+      kernel::Select{.condition = mask(), .a = tensor, .b = zero, .output = tensor});
+  tensor.mark_changed();
 }
 
 void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const {

@@ -32,12 +32,15 @@ class Parameter {
   // Undefined if backward has not reached this parameter since zero_grad(). Later passes write to
   // the same memory, so clone() it to keep it.
   Tensor grad() const;
+  bool has_grad() const { return grad().is_defined(); }
   void zero_grad() const;
 
   // A bool tensor, false where the weight is pruned; undefined until the first set_mask().
   const Tensor& mask() const;
   // Copies the mask, and zeroes the weights that it prunes. Optimisers keep them at zero.
   void set_mask(const Tensor& mask) const;
+  // Zeroes the pruned places of a tensor shaped like value(), such as a moment or an average.
+  void zero_pruned(const Tensor& tensor) const;
 
   // The rest is for DDP and its like.
 

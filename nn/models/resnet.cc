@@ -3,6 +3,7 @@
 #include <cmath>
 #include <string>
 
+#include "base/error.h"
 #include "nn/layers/layers.h"
 
 namespace coppice::nn {
@@ -88,23 +89,24 @@ std::vector<ConvShape> branch_of(Block block, int64_t in, int64_t width, int64_t
   return {{in, width, 1}, {width, width, 3, stride}, {width, 4 * width, 1}};
 }
 
-ConvShape stem_of(Family family, int64_t channels) {
-  return family == Family::kImageNet ? ConvShape{channels, 64, 7, 2} : ConvShape{channels, 16, 3};
+ConvShape stem_of(const ResNetConfig& config, int64_t channels) {
+  if (config.family == Family::kCifar) return {channels, 16, 3};
+  return config.small_stem ? ConvShape{channels, 64, 3} : ConvShape{channels, 64, 7, 2};
 }
 
 class ResNet : public ConvNormOwner {
  public:
   ResNet(const ModelSpec& spec, const ResNetConfig& config)
-      : family_(config.family),
-        stem_(add_pair("conv1", "bn1", stem_of(family_, spec.channels), family_)) {
-    int64_t width = stem_of(family_, spec.channels).out;
+      : pools_stem_(config.family == Family::kImageNet && !config.small_stem),
+        stem_(add_pair("conv1", "bn1", stem_of(config, spec.channels), config.family)) {
+    int64_t width = stem_of(config, spec.channels).out;
     int64_t channels = width;
     for (const int blocks : config.blocks_per_stage) {
       auto& stage = add<Sequential>("layer" + std::to_string(stages_.size() + 1));
       for (int block = 0; block < blocks; ++block) {
         const int64_t stride = block == 0 && !stages_.empty() ? 2 : 1;
         const std::vector<ConvShape> branch = branch_of(config.block, channels, width, stride);
-        stage.append<ResidualBlock>(branch, family_);
+        stage.append<ResidualBlock>(branch, config.family);
         channels = branch.back().out;
       }
       stages_.push_back(&stage);
@@ -115,13 +117,13 @@ class ResNet : public ConvNormOwner {
 
   Variable forward(const Variable& images) override {
     Variable x = stem_(images, {.relu = true});
-    if (family_ == Family::kImageNet) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
+    if (pools_stem_) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
     for (Sequential* stage : stages_) x = (*stage)(x);
     return (*fc_)(global_avg_pool2d(x));
   }
 
  private:
-  Family family_;
+  bool pools_stem_;
   ConvNorm stem_;
   std::vector<Sequential*> stages_;
   Linear* fc_ = nullptr;
@@ -133,16 +135,25 @@ std::unique_ptr<Module> resnet(const ModelSpec& spec, const ResNetConfig& config
   return std::make_unique<ResNet>(spec, config);
 }
 
-std::unique_ptr<Module> resnet20(const ModelSpec& spec) {
-  return resnet(spec, {Family::kCifar, Block::kBasic, {3, 3, 3}});
+ResNetConfig resnet_config(int depth) {
+  switch (depth) {
+    case 18: return {Family::kImageNet, Block::kBasic, {2, 2, 2, 2}};
+    case 34: return {Family::kImageNet, Block::kBasic, {3, 4, 6, 3}};
+    case 50: return {Family::kImageNet, Block::kBottleneck, {3, 4, 6, 3}};
+    case 101: return {Family::kImageNet, Block::kBottleneck, {3, 4, 23, 3}};
+    case 152: return {Family::kImageNet, Block::kBottleneck, {3, 8, 36, 3}};
+    case 20:
+    case 32:
+    case 56:
+    case 110: return {Family::kCifar, Block::kBasic, std::vector<int>(3, (depth - 2) / 6)};
+    default: fail("resnet_config: no ResNet of depth ", depth, " is published");
+  }
 }
 
-std::unique_ptr<Module> resnet18(const ModelSpec& spec) {
-  return resnet(spec, {Family::kImageNet, Block::kBasic, {2, 2, 2, 2}});
-}
+std::unique_ptr<Module> resnet20(const ModelSpec& spec) { return resnet(spec, resnet_config(20)); }
 
-std::unique_ptr<Module> resnet50(const ModelSpec& spec) {
-  return resnet(spec, {Family::kImageNet, Block::kBottleneck, {3, 4, 6, 3}});
-}
+std::unique_ptr<Module> resnet18(const ModelSpec& spec) { return resnet(spec, resnet_config(18)); }
+
+std::unique_ptr<Module> resnet50(const ModelSpec& spec) { return resnet(spec, resnet_config(50)); }
 
 }  // namespace coppice::nn

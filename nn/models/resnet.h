@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -23,7 +24,15 @@ struct ResNetConfig {
   Block block;
   // Each stage after the first halves the image and doubles the width.
   std::vector<int> blocks_per_stage;
+  // For images of about 32 pixels: the ImageNet family starts with a 3x3 convolution instead, and
+  // does not shrink the image.
+  bool small_stem = false;
 };
+
+inline constexpr std::array kResNetDepths = {18, 34, 50, 101, 152, 20, 32, 56, 110};
+
+// The published network of one of those depths.
+ResNetConfig resnet_config(int depth);
 
 std::unique_ptr<Module> resnet(const ModelSpec& spec, const ResNetConfig& config);
 

@@ -4,17 +4,11 @@ package(default_visibility = ["//:nn_and_above"])
 
 coppice_library(
     name = "optim",
-    srcs = [
-        "adam.cc",
-        "optimizer.cc",
-        "schedule.cc",
-        "sgd.cc",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//autograd/ops",
+        "//nn:module",
+        "//nn:rank_sum",
     ],
-    hdrs = [
-        "adam.h",
-        "optimizer.h",
-        "schedule.h",
-        "sgd.h",
-    ],
-    deps = ["//nn:module"],
 )

@@ -11,10 +11,13 @@ struct AdamOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  double weight_decay = 0;  // Added to the gradient, unlike AdamW's.
+  double weight_decay = 0;
+  // AdamW: the decay shrinks the weights directly, instead of being added to the gradient.
+  bool decoupled_decay = false;
 };
 
-// As torch.optim.Adam. Each parameter has an `exp_avg`, an `exp_avg_sq` and an int64 `step`.
+// As torch.optim.Adam or AdamW. Each parameter has an `exp_avg`, an `exp_avg_sq` and an int64
+// `step`.
 class Adam final : public Optimizer {
  public:
   explicit Adam(std::vector<Parameter> parameters, const AdamOptions& options = {});

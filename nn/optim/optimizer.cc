@@ -1,5 +1,6 @@
 #include "nn/optim/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>
@@ -8,8 +9,12 @@
 
 namespace coppice::nn {
 
-Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double learning_rate)
-    : name_(name), parameters_(std::move(parameters)) {
+Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double learning_rate,
+                     double weight_decay)
+    : name_(name),
+      parameters_(std::move(parameters)),
+      weight_decays_(parameters_.size(), weight_decay) {
+  require_non_negative("weight decay", weight_decay);
   if (parameters_.empty()) fail(name_, ": there are no parameters to train");
   Runtime& runtime = parameters_.front().value().runtime();
   std::set<std::string> names;
@@ -37,6 +42,17 @@ void Optimizer::set_learning_rate(double rate) {
   learning_rate_.fill(rate);
 }
 
+void Optimizer::set_weight_decay(const Parameter& parameter, double weight_decay) {
+  require_non_negative("weight decay", weight_decay);
+  const auto found = std::ranges::find(parameters_, parameter);
+  if (found == parameters_.end()) fail(name_, ": ", parameter.name(), " is not one that it trains");
+  weight_decays_[found - parameters_.begin()] = weight_decay;
+}
+
+void Optimizer::apply_masks() const {
+  for (const auto& [parameter, moment] : moments_) parameter.zero_pruned(moment);
+}
+
 void Optimizer::require_non_negative(const char* option, double value) const {
   if (!std::isfinite(value) || value < 0) {
     refuse_input(name_, ": the ", option, " must be finite and at least 0, not ", value);
@@ -55,14 +71,16 @@ std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
         Tensor::zeros(learning_rate_.runtime(), parameter.shape(),
                       {parameter.value().dtype(), Layout::kChannelsLast, Purpose::kOptimizer});
     add_state(parameter, name, moment);
+    moments_.emplace_back(parameter, moment);
     moments.push_back(moment.flat());
   }
   return moments;
 }
 
-kernel::ParameterUpdate Optimizer::begin_update(const Parameter& parameter, double weight_decay) {
+kernel::ParameterUpdate Optimizer::begin_update(size_t index) const {
+  const Parameter& parameter = parameters_[index];
   parameter.value().mark_changed();
-  return {.weight_decay = weight_decay,
+  return {.weight_decay = weight_decays_[index],
           .weight = parameter.value().flat(),
           .grad = parameter.grad().flat(),
           .mask = parameter.mask().is_defined() ? parameter.mask().flat() : Tensor()};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "nn/parameter.h"
@@ -24,6 +25,10 @@ class Optimizer {
 
   // Call it outside a captured step: each replay then sees the latest rate.
   void set_learning_rate(double rate);
+  // Gives one parameter a weight decay of its own. A step that is already captured keeps the old.
+  void set_weight_decay(const Parameter& parameter, double weight_decay);
+  // Zeroes the moments of pruned weights at once, after the masks or the state were changed.
+  void apply_masks() const;
 
   // "learning_rate", and PyTorch's names after each parameter's, as in "fc.weight.momentum_buffer".
   // The tensors are the live ones, not copies: to restore a state, copy into them.
@@ -31,7 +36,8 @@ class Optimizer {
 
  protected:
   // `name` is a string literal, which errors start with.
-  Optimizer(const char* name, std::vector<Parameter> parameters, double learning_rate);
+  Optimizer(const char* name, std::vector<Parameter> parameters, double learning_rate,
+            double weight_decay);
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const Tensor& learning_rate() const { return learning_rate_; }
@@ -41,12 +47,14 @@ class Optimizer {
   void add_state(const Parameter& owner, const std::string& name, const Tensor& tensor);
   // For each parameter, flat zeros that line up with its value.
   std::vector<Tensor> add_moments(const std::string& name);
-  // The weight, gradient and mask of a parameter that is about to change.
-  static kernel::ParameterUpdate begin_update(const Parameter& parameter, double weight_decay);
+  // The decay, weight, gradient and mask of parameter number `index`, which is about to change.
+  kernel::ParameterUpdate begin_update(size_t index) const;
 
  private:
   const char* name_;
   std::vector<Parameter> parameters_;
+  std::vector<double> weight_decays_;
+  std::vector<std::pair<Parameter, Tensor>> moments_;
   Tensor learning_rate_;
   NamedTensors state_;
 };

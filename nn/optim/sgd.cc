@@ -5,9 +5,9 @@
 namespace coppice::nn {
 
 Sgd::Sgd(std::vector<Parameter> parameters, const SgdOptions& options)
-    : Optimizer("Sgd", std::move(parameters), options.learning_rate), options_(options) {
+    : Optimizer("Sgd", std::move(parameters), options.learning_rate, options.weight_decay),
+      options_(options) {
   require_non_negative("momentum", options.momentum);
-  require_non_negative("weight decay", options.weight_decay);
   if (options.momentum != 0) velocities_ = add_moments("momentum_buffer");
 }
 
@@ -16,8 +16,8 @@ void Sgd::step() {
                        .momentum = options_.momentum,
                        .nesterov = options_.nesterov};
   for (size_t i = 0; i < parameters().size(); ++i) {
-    if (!parameters()[i].grad().is_defined()) continue;
-    auto& update = call.updates.emplace_back(begin_update(parameters()[i], options_.weight_decay));
+    if (!parameters()[i].has_grad()) continue;
+    auto& update = call.updates.emplace_back(begin_update(i));
     if (!velocities_.empty()) update.first_moment = velocities_[i];
   }
   learning_rate().runtime().launch(std::move(call));

@@ -31,6 +31,7 @@ coppice_library(
         "bell_curve.h",
         "loop_nest.h",
         "scalar_math.h",
+        "update_rules.h",
     ],
     deps = [":backend"],
 )

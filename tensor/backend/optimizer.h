@@ -5,7 +5,7 @@
 #include "tensor/backend/view.h"
 
 // One launch updates every parameter, in place. What changes from step to step is read from device
-// memory, so that a recorded launch stays valid. The maths is PyTorch's: see scalar_math.h.
+// memory, so that a recorded launch stays valid. The maths is PyTorch's: see update_rules.h.
 namespace coppice::kernel {
 
 class OptimizerKernels;
@@ -17,7 +17,7 @@ struct ParameterUpdate {
   View weight;
   View grad;
   View first_moment;   // SGD's momentum buffer, left out when the momentum is 0.
-  View second_moment;  // Adam only.
+  View second_moment;  // Adam and Adadelta.
   View mask;           // Optional, bool.
   View steps;          // Adam only: one int64 that counts this step too. It is only read.
 };
@@ -36,7 +36,38 @@ struct AdamStep {
   double beta1;
   double beta2;
   double epsilon;
+  bool decoupled_decay = false;  // AdamW: the decay shrinks the weight, and skips the moments.
   std::vector<ParameterUpdate> updates;
+};
+
+// The first moment averages squared gradients, and the second squared steps.
+struct AdadeltaStep {
+  using Family = OptimizerKernels;
+  View learning_rate;  // One fp64.
+  double rho;
+  double epsilon;
+  std::vector<ParameterUpdate> updates;
+};
+
+// weight = keep * weight + (1 - keep) * grad, where a `grad` that is left out is 0. It serves to
+// move an average towards the weights, and to shrink gradients.
+struct BlendStep {
+  using Family = OptimizerKernels;
+  View keep;  // One fp64.
+  std::vector<ParameterUpdate> updates;
+};
+
+// A parameter's gradient, or a slice of it, with its optional mask.
+struct MaskedGradient {
+  View grad;
+  View mask;
+};
+
+// The sum of the squares of all elements that no mask prunes, in fp64 throughout.
+struct GradientSquares {
+  using Family = OptimizerKernels;
+  std::vector<MaskedGradient> gradients;
+  View sum;  // One fp64.
 };
 
 class OptimizerKernels {
@@ -44,6 +75,9 @@ class OptimizerKernels {
   virtual ~OptimizerKernels() = default;
   virtual void run(const SgdStep& call) = 0;
   virtual void run(const AdamStep& call) = 0;
+  virtual void run(const AdadeltaStep& call) = 0;
+  virtual void run(const BlendStep& call) = 0;
+  virtual void run(const GradientSquares& call) = 0;
 };
 
 }  // namespace coppice::kernel

@@ -102,49 +102,6 @@ COPPICE_SCALAR bool dropout_keeps(uint64_t key, int64_t sample, int64_t feature,
   return unit_float(philox(key, sample, feature).words[0]) >= probability;
 }
 
-template <class T>
-struct SgdRule {
-  // With a momentum of 0, pass any zeroed `velocity`.
-  COPPICE_SCALAR void apply(T& weight, T grad, T& velocity) const {
-    grad += weight_decay * weight;
-    velocity = momentum * velocity + grad;
-    weight -= learning_rate * (nesterov ? grad + momentum * velocity : velocity);
-  }
-
-  T learning_rate;
-  T weight_decay;
-  T momentum;
-  bool nesterov;
-};
-
-template <class T>
-struct AdamRule {
-  COPPICE_SCALAR AdamRule(double learning_rate, double decay, double beta1, double beta2,
-                          double epsilon_value, int64_t steps)
-      : weight_decay(static_cast<T>(decay)),
-        mean_rate(static_cast<T>(1 - beta1)),
-        square_keep(static_cast<T>(beta2)),
-        square_rate(static_cast<T>(1 - beta2)),
-        step_size(static_cast<T>(learning_rate / (1 - pow(beta1, static_cast<double>(steps))))),
-        root_correction(static_cast<T>(sqrt(1 - pow(beta2, static_cast<double>(steps))))),
-        epsilon(static_cast<T>(epsilon_value)) {}
-
-  COPPICE_SCALAR void apply(T& weight, T grad, T& mean, T& square) const {
-    grad += weight_decay * weight;
-    mean += mean_rate * (grad - mean);
-    square = square_keep * square + square_rate * grad * grad;
-    weight -= step_size * mean / (sqrt_of(square) / root_correction + epsilon);
-  }
-
-  T weight_decay;
-  T mean_rate;
-  T square_keep;
-  T square_rate;
-  T step_size;
-  T root_correction;
-  T epsilon;
-};
-
 // Turns an op chosen at run time into a template argument: calls visitor.operator()<op>().
 template <class Visitor>
 inline __attribute__((always_inline)) void visit_op(kernel::UnaryOp op, const Visitor& visitor) {

@@ -18,7 +18,7 @@ std::vector<int64_t> draw_lengths(Trial& trial) {
   return lengths;
 }
 
-// What both optimisers have of one parameter.
+// What all optimisers have of one parameter.
 struct Parameter {
   Parameter(Trial& trial, int64_t length)
       : spec{{length}},
@@ -84,8 +84,9 @@ void adam(Trial& trial) {
   const Operand& rate = draw_rate(trial);
   const double beta1 = trial.flag(0) ? 0.9 : 0.5;
   const double beta2 = trial.flag(1) ? 0.999 : 0.9;
-  kernel::AdamStep step{rate, beta1, beta2, trial.flag(2) ? 1e-8 : 0.1};
-  trial.note("betas ", beta1, ' ', beta2, " epsilon ", step.epsilon);
+  kernel::AdamStep step{rate, beta1, beta2, trial.flag(2) ? 1e-8 : 0.1, trial.one_in(2)};
+  trial.note("betas ", beta1, ' ', beta2, " epsilon ", step.epsilon,
+             step.decoupled_decay ? " decoupled" : "");
   for (const int64_t length : draw_lengths(trial)) {
     const Parameter parameter(trial, length);
     Operand& mean = trial.input(parameter.spec);
@@ -101,8 +102,11 @@ void adam(Trial& trial) {
     parameter.expect_change(square, [=, &square](int64_t i) {
       return square[i] + parameter.grad_terms(i) * parameter.grad_terms(i);
     });
+    // Shrinking the weight rounds the factor and the product.
+    const double shrinking = step.decoupled_decay ? 2 / kRoundings : 0;
     parameter.expect_change(parameter.weight, [=, &square](int64_t i) {
-      return 3 * step_size * mean_terms(i) / std::sqrt(square[i]);
+      return 3 * step_size * mean_terms(i) / std::sqrt(square[i]) +
+             shrinking * std::abs(parameter.weight[i]);
     });
     kernel::ParameterUpdate& update = step.updates.emplace_back(parameter.update());
     update.first_moment = mean;
@@ -112,10 +116,67 @@ void adam(Trial& trial) {
   trial.launch(std::move(step));
 }
 
+void adadelta(Trial& trial) {
+  const Operand& rate = draw_rate(trial);
+  kernel::AdadeltaStep step{rate, trial.flag(0) ? 0.9 : 0.5, trial.flag(1) ? 1e-6 : 0.1};
+  trial.note("rho ", step.rho, " epsilon ", step.epsilon);
+  for (const int64_t length : draw_lengths(trial)) {
+    const Parameter parameter(trial, length);
+    Operand& grad_square = trial.input(parameter.spec, trial.uniform(0.25, 2));
+    Operand& step_square = trial.input(parameter.spec, trial.uniform(0.25, 2));
+    const auto step_terms = [=, &grad_square, &step_square](int64_t i) {
+      return 2 * parameter.grad_terms(i) * std::sqrt(step_square[i] / grad_square[i]);
+    };
+    parameter.expect_change(grad_square, [=, &grad_square](int64_t i) {
+      return grad_square[i] + parameter.grad_terms(i) * parameter.grad_terms(i);
+    });
+    parameter.expect_change(step_square, [=, &step_square](int64_t i) {
+      return step_square[i] + step_terms(i) * step_terms(i);
+    });
+    parameter.expect_change(parameter.weight,
+                            [=, &rate](int64_t i) { return rate[0] * step_terms(i); });
+    kernel::ParameterUpdate& update = step.updates.emplace_back(parameter.update());
+    update.first_moment = grad_square;
+    update.second_moment = step_square;
+  }
+  trial.launch(std::move(step));
+}
+
+void blend(Trial& trial) {
+  const double keep = trial.in_turn({0.999, 0.3, 0.0, 1.0});
+  trial.note("keep ", keep);
+  kernel::BlendStep step{trial.input({{}, DType::kFloat64}, [=](int64_t) { return keep; })};
+  for (const int64_t length : draw_lengths(trial)) {
+    const Parameter parameter(trial, length);
+    parameter.expect_change(parameter.weight, [=](int64_t i) {
+      return (keep * std::abs(parameter.weight[i]) + (1 - keep) * std::abs(parameter.grad[i])) / 2;
+    });
+    kernel::ParameterUpdate& update = step.updates.emplace_back(parameter.update());
+    if (trial.one_in(3)) update.grad = {};
+  }
+  trial.launch(std::move(step));
+}
+
+void gradient_squares(Trial& trial) {
+  kernel::GradientSquares call;
+  int64_t terms = 0;
+  for (const int64_t length : draw_lengths(trial)) {
+    const kernel::ParameterUpdate update = Parameter(trial, length).update();
+    call.gradients.push_back({update.grad, update.mask});
+    terms += length;
+  }
+  call.sum = trial.output({{}, DType::kFloat64}, within_roundings(same_sign_sum_roundings(terms)));
+  trial.launch(std::move(call));
+}
+
 }  // namespace
 
 std::vector<Case> optimizer_cases() {
-  return {{"SgdStep", accumulators(), sgd}, {"AdamStep", accumulators(), adam}};
+  return {{"SgdStep", accumulators(), sgd},
+          {"AdamStep", accumulators(), adam},
+          {"AdadeltaStep", accumulators(), adadelta},
+          {"BlendStep", accumulators(), blend},
+          {"GradientSquares", accumulators(), gradient_squares}};
 }
 
 }  // namespace coppice::conformance

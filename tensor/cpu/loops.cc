@@ -126,32 +126,52 @@ void accumulate_winners(const float* dy, const uint8_t* winner, uint8_t place, f
   });
 }
 
-void sgd(scalar::SgdRule<float> rule, const float* grad, const bool* mask, float* weight,
-         float* velocity, int64_t n) {
-  with_flags(mask != nullptr, velocity != nullptr, [=]<bool kMask, bool kMomentum>() {
-    vectorized(n, [=](int64_t i) {
-      float new_weight = weight[i];
-      float new_velocity = kMomentum ? velocity[i] : 0;
-      rule.apply(new_weight, grad[i], new_velocity);
-      weight[i] = masked<kMask>(new_weight, mask, i);
-      if constexpr (kMomentum) velocity[i] = masked<kMask>(new_velocity, mask, i);
-    });
+template <bool has_mask, bool has_grad, int moments, class Rule>
+COPPICE_SCALAR void apply_rule(Rule rule, UpdateRun run) {
+  vectorized(run.n, [=](int64_t i) {
+    float weight = run.weight[i];
+    float first = moments > 0 ? run.first_moment[i] : 0;
+    float second = moments > 1 ? run.second_moment[i] : 0;
+    rule.apply(weight, has_grad ? run.grad[i] : 0, first, second);
+    run.weight[i] = masked<has_mask>(weight, run.mask, i);
+    if constexpr (moments > 0) run.first_moment[i] = masked<has_mask>(first, run.mask, i);
+    if constexpr (moments > 1) run.second_moment[i] = masked<has_mask>(second, run.mask, i);
   });
 }
 
-void adam(scalar::AdamRule<float> rule, const float* grad, const bool* mask, float* weight,
-          float* mean, float* square, int64_t n) {
-  with_flags(mask != nullptr, false, [=]<bool kMask, bool>() {
-    vectorized(n, [=](int64_t i) {
-      float new_weight = weight[i];
-      float new_mean = mean[i];
-      float new_square = square[i];
-      rule.apply(new_weight, grad[i], new_mean, new_square);
-      weight[i] = masked<kMask>(new_weight, mask, i);
-      mean[i] = masked<kMask>(new_mean, mask, i);
-      square[i] = masked<kMask>(new_square, mask, i);
-    });
+void sgd(scalar::SgdRule<float> rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, run.first_moment != nullptr, [=]<bool kMask, bool kMomentum>() {
+    apply_rule<kMask, true, kMomentum ? 1 : 0>(rule, run);
   });
+}
+
+template <class Rule>
+void with_two_moments(Rule rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, false,
+             [=]<bool kMask, bool>() { apply_rule<kMask, true, 2>(rule, run); });
+}
+
+void blend(scalar::BlendRule<float> rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, run.grad != nullptr,
+             [=]<bool kMask, bool kGrad>() { apply_rule<kMask, kGrad, 0>(rule, run); });
+}
+
+// The lanes are as many for every instruction set, and so is the order of the sum.
+double sum_squares(const float* x, const bool* mask, int64_t n) {
+  constexpr int64_t kLanes = 64;
+  double lanes[kLanes] = {};
+  double* sums = lanes;
+  with_flags(mask != nullptr, false, [=]<bool kMask, bool>() {
+    for (int64_t start = 0; start < n; start += kLanes) {
+      vectorized(n - start < kLanes ? n - start : kLanes, [=](int64_t i) {
+        const double value = masked<kMask>(x[start + i], mask, start + i);
+        sums[i] += value * value;
+      });
+    }
+  });
+  double total = 0;
+  for (const double sum : lanes) total += sum;
+  return total;
 }
 
 constexpr Loops kLoops = {
@@ -169,7 +189,10 @@ constexpr Loops kLoops = {
     .keep_larger = keep_larger,
     .accumulate_winners = accumulate_winners,
     .sgd = sgd,
-    .adam = adam,
+    .adam = with_two_moments<scalar::AdamRule<float>>,
+    .adadelta = with_two_moments<scalar::AdadeltaRule<float>>,
+    .blend = blend,
+    .sum_squares = sum_squares,
 };
 
 }  // namespace

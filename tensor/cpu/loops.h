@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "tensor/backend/scalar_math.h"
+#include "tensor/backend/update_rules.h"
 #include "tensor/bfloat16.h"
 #include "tensor/cpu/row_loops.h"
 
@@ -14,6 +15,16 @@ struct NormCoefficients {
   const float* scale;
   const float* shift;
   const float* slope;  // Backward only: dx = g * scale + (x - mean) * slope + shift.
+};
+
+// A stretch of a kernel::ParameterUpdate. What that leaves out is null.
+struct UpdateRun {
+  float* weight;
+  const float* grad;
+  float* first_moment;
+  float* second_moment;
+  const bool* mask;
+  int64_t n;
 };
 
 // The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
@@ -49,10 +60,11 @@ struct Loops {
   void (*accumulate_winners)(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
                              int64_t n);
 
-  void (*sgd)(scalar::SgdRule<float> rule, const float* grad, const bool* optional_mask,
-              float* weight, float* optional_velocity, int64_t n);
-  void (*adam)(scalar::AdamRule<float> rule, const float* grad, const bool* optional_mask,
-               float* weight, float* mean, float* square, int64_t n);
+  void (*sgd)(scalar::SgdRule<float> rule, UpdateRun run);
+  void (*adam)(scalar::AdamRule<float> rule, UpdateRun run);
+  void (*adadelta)(scalar::AdadeltaRule<float> rule, UpdateRun run);
+  void (*blend)(scalar::BlendRule<float> rule, UpdateRun run);
+  double (*sum_squares)(const float* x, const bool* optional_mask, int64_t n);
 };
 
 namespace sse2 {

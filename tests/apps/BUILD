@@ -25,6 +25,17 @@ coppice_test(
 )
 
 coppice_test(
+    name = "update_rule_test",
+    deps = [
+        "//apps/trainer",
+        "//base:split",
+        "//nn/layers",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)
+
+coppice_test(
     name = "options_test",
     deps = [
         "//apps/commands",

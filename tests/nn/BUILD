@@ -32,6 +32,17 @@ coppice_test(
 )
 
 coppice_test(
+    name = "clip_test",
+    deps = [
+        "//dist:process_group",
+        "//nn/layers",
+        "//nn/optim",
+        "//tensor/cpu",
+        "//tests/dist:run_ranks",
+    ],
+)
+
+coppice_test(
     name = "prune_test",
     deps = [
         "//dist:process_group",

@@ -29,6 +29,28 @@ TEST(Models, HaveThePublishedSizes) {
   EXPECT_EQ(parameter_count(*resnet50({3, 224, 224, 1000})), 25'557'032);
 }
 
+TEST(Models, OfEveryDepthHaveThePublishedSizes) {
+  // torchvision's counts; then ResNet-20's, plus 97,216 for each further block in all three stages.
+  const std::map<int, int64_t> sizes = {{34, 21'797'672}, {101, 44'549'160}, {152, 60'192'808},
+                                        {32, 466'906},    {56, 855'770},     {110, 1'730'714}};
+  for (const auto& [depth, size] : sizes) {
+    const ResNetConfig config = resnet_config(depth);
+    const int64_t classes = config.family == ResNetConfig::Family::kCifar ? 10 : 1000;
+    EXPECT_EQ(parameter_count(*resnet({3, 32, 32, classes}, config)), size) << depth;
+  }
+}
+
+TEST(Models, TheSmallStemDoesNotShrinkTheImage) {
+  Runtime runtime(cpu_device());
+  const auto model = resnet(
+      {3, 2, 2, 10}, {ResNetConfig::Family::kImageNet, ResNetConfig::Block::kBasic, {1}, true});
+  model->initialize(runtime, 1);
+  EXPECT_EQ(model->state_dict().at("conv1.weight").shape(), Shape({64, 3, 3, 3}));
+  // A stride or a pool would leave one pixel, and a norm does not count a batch of one value.
+  model->forward(random_tensor(runtime, {1, 3, 2, 2}, 0));
+  EXPECT_EQ(model->buffers().at("layer1.0.bn2.num_batches_tracked").item(), 1);
+}
+
 void expect_like_torchvision(const std::string& name, MakeModel make) {
   Runtime runtime(cpu_device());
   const auto model = make({3, 224, 224, 1000});

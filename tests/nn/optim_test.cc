@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "nn/layers/layers.h"
+#include "nn/optim/adadelta.h"
 #include "nn/optim/adam.h"
 #include "nn/optim/schedule.h"
 #include "nn/optim/sgd.h"
@@ -29,7 +30,12 @@ std::unique_ptr<Optimizer> make_optimizer(const std::string& name, const Module&
       {"sgd_nesterov", {.momentum = 0.8, .nesterov = true, .weight_decay = 0.05}}};
   const std::map<std::string, AdamOptions> adam = {
       {"adam", {}},
-      {"adam_tuned", {.beta1 = 0.8, .beta2 = 0.9, .epsilon = 1e-3, .weight_decay = 0.05}}};
+      {"adam_tuned", {.beta1 = 0.8, .beta2 = 0.9, .epsilon = 1e-3, .weight_decay = 0.05}},
+      {"adamw", {.weight_decay = 0.05, .decoupled_decay = true}}};
+  const std::map<std::string, AdadeltaOptions> adadelta = {
+      {"adadelta", {}}, {"adadelta_tuned", {.rho = 0.5, .epsilon = 0.1, .weight_decay = 0.05}}};
+  if (adadelta.contains(name))
+    return std::make_unique<Adadelta>(model.parameters(), adadelta.at(name));
   if (sgd.contains(name)) return std::make_unique<Sgd>(model.parameters(), sgd.at(name));
   return std::make_unique<Adam>(model.parameters(), adam.at(name));
 }
@@ -154,7 +160,8 @@ TEST_P(Optimizers, SpoilABackwardThatStillNeedsTheOldWeights) {
 
 INSTANTIATE_TEST_SUITE_P(Every, Optimizers,
                          ::testing::Values("sgd", "sgd_decay", "sgd_momentum", "sgd_nesterov",
-                                           "adam", "adam_tuned"),
+                                           "adam", "adam_tuned", "adamw", "adadelta",
+                                           "adadelta_tuned"),
                          [](const auto& entry) { return entry.param; });
 
 TEST(Optimizer, NamesItsState) {

@@ -49,7 +49,7 @@ DeviceFactory faulty_device(const Fault& fault) {
                 NormalizeBackwardInput>(fault),
          faulty<LayerNorm, LayerNormBackward>(fault),
          faulty<MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward>(fault),
-         faulty<SgdStep, AdamStep>(fault)});
+         faulty<SgdStep, AdamStep, AdadeltaStep, BlendStep, GradientSquares>(fault)});
   };
   return [=](const Ledger& ledger) { return make_host_device(ledger, "faulty", make_backend); };
 }
@@ -91,7 +91,7 @@ TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
-  EXPECT_EQ(kernels.size(), 32);
+  EXPECT_EQ(kernels.size(), 35);
   EXPECT_TRUE(runtime.ledger().balance().without_caches().is_zero());
 }
 

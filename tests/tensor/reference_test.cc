@@ -289,6 +289,7 @@ TEST_F(Reference, ThreeStepsOfAdamUnderAMask) {
         0.9,
         0.99,
         1e-3,
+        false,
         {{0.01, weight, pattern({4}, 3 + step), mean, square, mask, integers({}, {step})}}});
   }
   EXPECT_TRUE(holds(weight, {-4.700061129, -1.837897545, 0.7752144496, 0}));

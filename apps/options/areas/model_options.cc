@@ -6,7 +6,10 @@ std::span<const OptionSpec> model_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
     {"model", "NAME", &Options::model, kWithModel, "One of the models listed below"},
-    {"weights", "FILE", &Options::weights, kWithData, "A safetensors state dict to load"},
+    {"small-stem", "", &Options::small_stem, kWithModel,
+     "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
+    {"weights", "FILE", &Options::weights, kWithData,
+     "A safetensors state dict to load: ours, timm's or torchvision's"},
     {"seed", "N", &Options::seed, kWithSteps,
      "Decides initial weights, sample order, augmentation and dropout", 0, 9e18},
   });

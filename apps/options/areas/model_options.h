@@ -8,6 +8,7 @@ namespace coppice::app {
 // The model and its first weights.
 struct ModelArea {
   std::string model = "resnet20";
+  bool small_stem = false;
   std::string weights;
   int64_t seed = 1;
 };

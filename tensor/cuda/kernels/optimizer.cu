@@ -2,10 +2,11 @@
 
 #include <new>
 
-#include "tensor/backend/scalar_math.h"
+#include "tensor/backend/update_rules.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/kernels/elements.h"
 #include "tensor/cuda/kernels/launch.h"
+#include "tensor/cuda/kernels/sum.h"
 
 // One launch updates every parameter. The list of them travels as a kernel argument, so it needs no
 // upload, and a graph keeps its own copy.
@@ -56,9 +57,6 @@ struct Sgd {
     return {static_cast<T>(*learning_rate), static_cast<T>(slot.weight_decay),
             static_cast<T>(momentum), nesterov};
   }
-  __device__ static void apply(const Rule& rule, T& weight, T grad, T& velocity, T&) {
-    rule.apply(weight, grad, velocity);
-  }
 
   const double* learning_rate;
   double momentum;
@@ -69,29 +67,47 @@ template <class T>
 struct Adam {
   using Rule = scalar::AdamRule<T>;
   __device__ Rule rule_for(const Slot<T>& slot) const {
-    return {*learning_rate, slot.weight_decay, beta1, beta2, epsilon, *slot.steps};
-  }
-  __device__ static void apply(const Rule& rule, T& weight, T grad, T& mean, T& square) {
-    rule.apply(weight, grad, mean, square);
+    return {*learning_rate, slot.weight_decay, decoupled_decay, beta1, beta2, epsilon, *slot.steps};
   }
 
   const double* learning_rate;
   double beta1;
   double beta2;
   double epsilon;
+  bool decoupled_decay;
+};
+
+template <class T>
+struct Adadelta {
+  using Rule = scalar::AdadeltaRule<T>;
+  __device__ Rule rule_for(const Slot<T>& slot) const {
+    return {*learning_rate, slot.weight_decay, rho, epsilon};
+  }
+
+  const double* learning_rate;
+  double rho;
+  double epsilon;
+};
+
+template <class T>
+struct Blend {
+  using Rule = scalar::BlendRule<T>;
+  __device__ Rule rule_for(const Slot<T>&) const { return Rule(*keep); }
+
+  const double* keep;
 };
 
 template <int kWidth, class Method, class T>
 __device__ void update(const typename Method::Rule& rule, const Slot<T>& slot, int64_t at) {
   using Values = Pack<T, kWidth>;
   Values weight = load_pack<kWidth>(slot.weight + at);
-  const Values grad = load_pack<kWidth>(slot.grad + at);
+  const Values grad = slot.grad ? load_pack<kWidth>(slot.grad + at) : Values{};
   Values first = slot.first_moment ? load_pack<kWidth>(slot.first_moment + at) : Values{};
   Values second = slot.second_moment ? load_pack<kWidth>(slot.second_moment + at) : Values{};
   const auto mask = slot.mask ? load_pack<kWidth>(slot.mask + at) : Pack<uint8_t, kWidth>{};
   COPPICE_UNROLL
   for (int i = 0; i < kWidth; ++i) {
-    Method::apply(rule, weight[i], grad[i], first[i], second[i]);
+    rule.apply(weight[i], grad[i], first[i], second[i]);
     if (slot.mask && mask[i] == 0) weight[i] = first[i] = second[i] = 0;
   }
   store_pack(slot.weight + at, weight);
@@ -129,50 +145,116 @@ COPPICE_KERNEL step_kernel(const __grid_constant__ Table<T> table, Method method
   }
 }
 
+// Each warp writes the sum of its part of the block's elements.
+template <class T>
+COPPICE_KERNEL squares_kernel(const __grid_constant__ Table<T> table, double* warp_sums) {
+  const int block = static_cast<int>(blockIdx.x);
+  const int number = table.find(block);
+  const Slot<T> slot = table.slots[number];
+  const int64_t start = (block - table.first_block[number]) * kBlockElements;
+  const int64_t end = smaller(start + kBlockElements, slot.count);
+  double sum = 0;
+  for (int64_t at = start + threadIdx.x; at < end; at += kBlockSize) {
+    const double grad = slot.mask && slot.mask[at] == 0 ? 0 : slot.grad[at];
+    sum += grad * grad;
+  }
+  sum = warp_sum(sum);
+  if (lane() == 0) warp_sums[first_item<kWarpSize>()] = sum;
+}
+
+template <class T>
+Slot<T> slot_of(const kernel::ParameterUpdate& update) {
+  return {update.weight.as<T>(),
+          update.grad.as<T>(),
+          update.first_moment.as<T>(),
+          update.second_moment.as<T>(),
+          update.mask.as<uint8_t>(),
+          update.steps.as<int64_t>(),
+          update.weight.dtype == dtype_of<T>() ? update.weight.count() : 0,
+          update.weight_decay};
+}
+
+template <class T>
+Slot<T> slot_of(const kernel::MaskedGradient& gradient) {
+  Slot<T> slot{};
+  slot.grad = gradient.grad.as<T>();
+  slot.mask = gradient.mask.as<uint8_t>();
+  slot.count = gradient.grad.dtype == dtype_of<T>() ? gradient.grad.count() : 0;
+  return slot;
+}
+
+// Calls use(table, blocks) for as few tables as hold the entries of type T.
+template <class T, class Entry, class Use>
+void for_each_table(const char* op, const std::vector<Entry>& entries, const Use& use) {
+  Table<T> table{};
+  int64_t blocks = 0;
+  for (const Entry& entry : entries) {
+    const Slot<T> slot = slot_of<T>(entry);
+    if (slot.count == 0) continue;
+    if (table.size == Table<T>::kCapacity) {
+      use(table, blocks);
+      table.size = 0;
+      blocks = 0;
+    }
+    table.first_block[table.size] = to_int(blocks, op);
+    table.slots[table.size++] = slot;
+    blocks += divide_up(slot.count, kBlockElements);
+  }
+  use(table, blocks);
+}
+
 class Optimizer final : public kernel::OptimizerKernels {
  public:
   explicit Optimizer(StreamContext& context) : context_(context) {}
 
   void run(const kernel::SgdStep& call) override {
-    const double* rate = call.learning_rate.as<double>();
-    step("sgd", call.updates, Sgd<float>{rate, call.momentum, call.nesterov});
-    step("sgd", call.updates, Sgd<double>{rate, call.momentum, call.nesterov});
+    step<Sgd>("sgd", call.updates, call.learning_rate.as<double>(), call.momentum, call.nesterov);
   }
 
   void run(const kernel::AdamStep& call) override {
-    const double* rate = call.learning_rate.as<double>();
-    step("adam", call.updates, Adam<float>{rate, call.beta1, call.beta2, call.epsilon});
-    step("adam", call.updates, Adam<double>{rate, call.beta1, call.beta2, call.epsilon});
+    step<Adam>("adam", call.updates, call.learning_rate.as<double>(), call.beta1, call.beta2,
+               call.epsilon, call.decoupled_decay);
+  }
+
+  void run(const kernel::AdadeltaStep& call) override {
+    step<Adadelta>("adadelta", call.updates, call.learning_rate.as<double>(), call.rho,
+                   call.epsilon);
+  }
+
+  void run(const kernel::BlendStep& call) override {
+    step<Blend>("blend", call.updates, call.keep.as<double>());
+  }
+
+  void run(const kernel::GradientSquares& call) override {
+    constexpr const char* kOp = "gradient squares";
+    constexpr int64_t kWarps = kBlockSize / kWarpSize;
+    int64_t count = 0;
+    for (const kernel::MaskedGradient& gradient : call.gradients) {
+      count += kWarps * divide_up(gradient.grad.count(), kBlockElements);
+    }
+    double* const warp_sums = context_.workspace<double>(larger(count, 1));
+    double* next = warp_sums;
+    const auto add_squares = [&]<class T>(const Table<T>& table, int64_t blocks) {
+      launch(context_, kOp, blocks, squares_kernel<T>, table, next);
+      next += kWarps * blocks;
+    };
+    for_each_table<float>(kOp, call.gradients, add_squares);
+    for_each_table<double>(kOp, call.gradients, add_squares);
+    // One warp adds them up, since a sum in chunks would want the workspace too.
+    const SumOutput<double> total{call.sum.data};
+    if (count == 0) return sum<double>(context_, warp_sums, 1, 0, 1, total);
+    sum_rows<double>(context_, warp_sums, 1, count, count, total);
   }
 
  private:
-  // Updates the parameters of type T.
-  template <class T, template <class> class Method>
+  template <template <class> class Method, class... Settings>
   void step(const char* op, const std::vector<kernel::ParameterUpdate>& updates,
-            const Method<T>& method) {
-    Table<T> table{};
-    int64_t blocks = 0;
-    const auto flush = [&] {
-      launch(context_, op, blocks, step_kernel<T, Method<T>>, table, method);
-      table.size = 0;
-      blocks = 0;
+            Settings... settings) {
+    const auto run_table = [&]<class T>(const Table<T>& table, int64_t blocks) {
+      launch(context_, op, blocks, step_kernel<T, Method<T>>, table, Method<T>{settings...});
     };
-    for (const kernel::ParameterUpdate& parameter : updates) {
-      const int64_t count = parameter.weight.count();
-      if (parameter.weight.dtype != dtype_of<T>() || count == 0) continue;
-      if (table.size == Table<T>::kCapacity) flush();
-      table.first_block[table.size] = to_int(blocks, op);
-      table.slots[table.size++] = {parameter.weight.as<T>(),
-                                   parameter.grad.as<T>(),
-                                   parameter.first_moment.as<T>(),
-                                   parameter.second_moment.as<T>(),
-                                   parameter.mask.as<uint8_t>(),
-                                   parameter.steps.as<int64_t>(),
-                                   count,
-                                   parameter.weight_decay};
-      blocks += divide_up(count, kBlockElements);
-    }
-    flush();
+    for_each_table<float>(op, updates, run_table);
+    for_each_table<double>(op, updates, run_table);
   }
 
   StreamContext& context_;

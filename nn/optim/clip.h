@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "nn/parameter.h"
+#include "nn/rank_sum.h"
+
+namespace coppice::nn {
+
+// As torch.nn.utils.clip_grad_norm_: scales all gradients alike, so that their joint L2 norm is at
+// most `max_norm`. Pruned places do not count. Returns the norm before clipping as one fp64 on the
+// device: the host reads nothing, so a step that clips can be captured.
+//
+// This form is for a rank that holds every gradient whole, as under DDP.
+Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm);
+
+// This rank's part of one gradient: flat tensors of one length, which may be 0.
+struct GradientSlice {
+  Tensor grad;
+  Tensor mask;  // Optional, bool.
+};
+
+// The same, where each element is held by exactly one of `ranks`.
+Tensor clip_grad_norm(Runtime& runtime, const std::vector<GradientSlice>& slices, double max_norm,
+                      RankSum& ranks);
+
+}  // namespace coppice::nn
