@@ -14,6 +14,7 @@ namespace {
 // The options that cannot change a trained weight. Any other is taken to. The data's own checksum
 // stands in for its path.
 constexpr auto kHarmless = std::to_array<std::string_view>({
+    "bad-images",  // Up to the first bad image, both choices do the same.
     "capture",
     "checkpoint-every",
     "data",

@@ -74,7 +74,7 @@ void check_predictions_path(const Options& options) {
 void evaluate_weights(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
   const auto model = make_model(rank.runtime, options, task.spec, extensions);
-  data::Loader loader = make_loader(rank, task.test);
+  data::Loader loader = evaluation_loader(rank, task);
   std::optional<Predictions> predictions;
   if (!options.predictions.empty()) predictions.emplace(task.test->size());
   ProgressMeter meter(rank.console, "eval", task.test->size());
@@ -104,6 +104,7 @@ int eval_command(const Invocation& invocation, Options options) {
   const Task task(options, invocation.extensions);
   if (invocation.is_first_process()) {
     check_model(options, task.spec, invocation.extensions);
+    check_evaluation_size(options, task, invocation.extensions);
     if (!options.predictions.empty()) check_predictions_path(options);
   }
   return run_on_ranks(invocation, options, [&](const Rank& rank) {

@@ -135,6 +135,7 @@ int prune_command(const Invocation& invocation, Options options) {
   std::optional<RunClaim> claim;
   const auto claim_folder = [&] {
     check_model(options, task->spec, extensions);
+    check_evaluation_size(options, *task, extensions);
     claim.emplace(options, task->splits.checksum, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim->folder().describe(recipe_text(recorded), manifest_of(recorded, *task));

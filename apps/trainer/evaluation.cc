@@ -1,7 +1,9 @@
 #include "apps/trainer/evaluation.h"
 
+#include "apps/trainer/bad_images.h"
 #include "autograd/modes.h"
 #include "autograd/ops/loss.h"
+#include "base/error.h"
 
 namespace coppice::app {
 
@@ -23,7 +25,10 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
     observe(*batch, logits);
   }
   model.train(was_training);
-  return tally.collect(rank.group);
+  report_skipped_count(rank, loader, "test");
+  const Scores scores = tally.collect(rank.group);
+  if (scores.samples == 0) refuse_input("--data: every test image is bad. Replace them.");
+  return scores;
 }
 
 }  // namespace coppice::app

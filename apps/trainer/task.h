@@ -4,21 +4,28 @@
 
 #include "apps/extensions.h"
 #include "apps/trainer/rank.h"
+#include "data/image_dataset.h"
 #include "data/loader.h"
 
 namespace coppice::app {
 
 // The data of a run, as its options shape it.
 struct Task {
-  // Reads and checks the data, and fills in the options' mean and deviation if they have none.
+  // Reads and checks the data, and fills in the options whose defaults follow from it.
   Task(Options& options, const Extensions& extensions);
 
   data::ImageSplits splits;
   nn::ModelSpec spec;
-  std::shared_ptr<const data::Dataset> train;
-  std::shared_ptr<const data::Dataset> test;
+  std::shared_ptr<const data::ImageDataset> train;
+  std::shared_ptr<const data::ImageDataset> test;
 };
 
-data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset);
+// Throws InputError if the model, made for the training size, cannot take evaluation's.
+void check_evaluation_size(const Options& options, const Task& task, const Extensions& extensions);
+
+data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epoch,
+                              int64_t first_step = 0);
+data::Loader training_loader(const Rank& rank, const Task& task);
+data::Loader evaluation_loader(const Rank& rank, const Task& task);
 
 }  // namespace coppice::app

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "apps/trainer/bad_images.h"
 #include "apps/trainer/evaluation.h"
 #include "apps/trainer/stop_signals.h"
 #include "base/sha256.h"
@@ -24,8 +25,8 @@ Trainer::Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module>
                            .rewind_step = options_.levels > 0 ? *options_.rewind_step : -1}),
       learner_(rank, std::move(model), task.spec),
       finite_check_(learner_.state()),
-      train_loader_(make_loader(rank, task.train)),
-      test_loader_(make_loader(rank, task.test)) {
+      train_loader_(training_loader(rank, task)),
+      test_loader_(evaluation_loader(rank, task)) {
   if (options_.levels > 0) rewind_point_.emplace(learner_);
 }
 
@@ -76,6 +77,7 @@ void Trainer::train_level() {
   Scores test;
   for (; at.epoch < options_.epochs; ++at.epoch) {
     train_epoch();
+    report_skipped_count(rank_, train_loader_, "training");
     if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
     test = evaluate_epoch();
     train = std::exchange(state_.epoch_scores, {});
@@ -118,10 +120,8 @@ void Trainer::train_epoch() {
 }
 
 void Trainer::start_epoch(const Position& at) {
-  train_loader_.start({.shuffle = true,
-                       .key = RandomKey(options_.seed).with("data").with(at.level),
-                       .epoch = at.epoch,
-                       .first_step = at.step - at.epoch * train_loader_.step_count()});
+  const int64_t first_step = at.step - at.epoch * train_loader_.step_count();
+  train_loader_.start(training_plan(options_, at.level, at.epoch, first_step));
 }
 
 double Trainer::train_step(const data::Batch& batch, const Position& at) {
