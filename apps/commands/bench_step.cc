@@ -17,6 +17,8 @@
 namespace coppice::app {
 namespace {
 
+constexpr int64_t kDefaultImageSize = 32;
+
 struct Measurement {
   std::vector<double> step_seconds;
   // Over the timed steps, in the leading rank.
@@ -29,7 +31,7 @@ struct Measurement {
 // The classes of ImageNet for the models designed for it, and otherwise those of CIFAR-10.
 nn::ModelSpec spec_for(const Options& options) {
   const bool is_for_imagenet = options.model == "resnet18" || options.model == "resnet50";
-  return {3, options.image_size, options.image_size, is_for_imagenet ? 1000 : 10};
+  return {3, *options.image_size, *options.image_size, is_for_imagenet ? 1000 : 10};
 }
 
 rusage process_usage() {
@@ -80,7 +82,7 @@ void report(const Rank& rank, const Measurement& result) {
     for (const char* name : {"model", "ranks", "threads", "precision", "sparsity"}) {
       object.set(name, find_option(name)->get(options));
     }
-    rank.console.print(object.set("image_size", options.image_size)
+    rank.console.print(object.set("image_size", *options.image_size)
                            .set("batch_size", options.batch_size)
                            .set("version", kVersion)
                            .set("device", device)
@@ -99,14 +101,15 @@ void report(const Rank& rank, const Measurement& result) {
   rank.console.print(aligned_table(
       {{"model", "image", "images/s", "median ms", "fastest", "slowest", "peak resident",
         "new allocations"},
-       {options.model, concat_text(options.image_size, " px"), fixed_point(rate, 1),
+       {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, 1),
         milliseconds(seconds), milliseconds(fastest), milliseconds(slowest),
         readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
 }
 
 }  // namespace
 
-int bench_step_command(const Invocation& invocation, const Options& options) {
+int bench_step_command(const Invocation& invocation, Options options) {
+  if (!options.image_size) options.image_size = kDefaultImageSize;
   check_model(options, spec_for(options), invocation.extensions);
   return run_on_ranks(invocation, options, [&](const Rank& rank) {
     report(rank, measure(rank, invocation.extensions));

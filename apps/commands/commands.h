@@ -9,7 +9,8 @@ namespace coppice::app {
 // `train` too, which is level 0 alone.
 int prune_command(const Invocation& invocation, Options options);
 int eval_command(const Invocation& invocation, Options options);
-int bench_step_command(const Invocation& invocation, const Options& options);
+int bench_step_command(const Invocation& invocation, Options options);
+int bench_loader_command(const Invocation& invocation, Options options);
 int doctor_command(const Invocation& invocation, const Options& options);
 
 }  // namespace coppice::app

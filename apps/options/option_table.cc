@@ -16,6 +16,8 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--weights runs/sweep/levels/05/model.safetensors"},
     {Command::kBenchStep, "bench step", "Time a training step on random images",
      "--model resnet50 --image-size 224 --batch-size 16"},
+    {Command::kBenchLoader, "bench loader", "Time the training loader alone",
+     "--data imagenet --workers 8"},
     {Command::kDoctor, "doctor", "Check this machine, its kernels, collectives and training",
      "--ranks 4 --transport tcp"},
     {Command::kLaunch, "launch", "Start any program as the ranks of a job, as torchrun does",

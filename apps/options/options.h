@@ -18,6 +18,7 @@ enum class Command {
   kTrain,
   kEval,
   kBenchStep,
+  kBenchLoader,
   kDoctor,
   kLaunch,
 };

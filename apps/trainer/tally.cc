@@ -16,7 +16,7 @@ Scores& Scores::operator+=(const Scores& more) {
 Tally::Tally(Runtime& runtime) : sums_(Tensor::zeros(runtime, {4}, {DType::kFloat64})) {}
 
 void Tally::add(const Variable& logits, const Variable& labels, const Variable& losses) {
-  const Variable places = label_rank(logits, labels);
+  const Variable places = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
   const Tensor batch = sums_.empty_like(sums_.dtype());
   batch.select(0, 0).fill(static_cast<double>(labels.size(0)));
   batch.select(0, 1).copy_from(sum(losses.detach()).value());

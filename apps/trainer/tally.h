@@ -23,7 +23,7 @@ class Tally {
  public:
   explicit Tally(Runtime& runtime);
 
-  // `losses` has one for each sample.
+  // `losses` has one for each sample. Of mixed labels [rows, classes], the largest share counts.
   void add(const Variable& logits, const Variable& labels, const Variable& losses);
   // A collective: what all ranks have added since the last call.
   Scores collect(dist::ProcessGroup& group);

@@ -3,8 +3,8 @@
 namespace coppice::app {
 
 std::span<const OptionSpec> augment_options() {
-  constexpr unsigned kLoads = kWithData;
-  constexpr unsigned kAugments = kRuns;
+  constexpr unsigned kLoads = kWithData | kBenchLoader;
+  constexpr unsigned kAugments = kRuns | kBenchLoader;
   constexpr double kLongestSide = 16384;
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({

@@ -5,11 +5,12 @@ namespace coppice::app {
 std::span<const OptionSpec> bench_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"image-size", "N", &Options::image_size, kBench, "The side of the images", 1, 16384},
+    {"image-size", "N", &Options::image_size, kBench | kBenchLoader,
+     "The side of the images (default: 32 for a step, and --train-crop-size for the loader)", 1, 16384},
     {"sparsity", "X", &Options::sparsity, kBench, "Prune this fraction of the weights first", 0, 1},
     {"steps", "N", &Options::steps, kBench, "Steps to time", 1, 1e6},
     {"warmup", "N", &Options::warmup, kBench, "Steps before those", 0, 1e6},
-    {"json", "", &Options::json, kBench, "Print one JSON object", 0, 0, false},
+    {"json", "", &Options::json, kBench | kBenchLoader, "Print one JSON object", 0, 0, false},
   });
   // clang-format on
   return kOptions;

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace coppice::app {
 
 // What `bench` times.
 struct BenchArea {
-  int64_t image_size = 32;
+  std::optional<int64_t> image_size;
   double sparsity = 0;
   int64_t steps = 10;
   int64_t warmup = 3;

@@ -5,7 +5,7 @@ namespace coppice::app {
 std::span<const OptionSpec> machine_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"devices", "LIST", &Options::devices, kAll, "cpu, all, or GPU numbers such as 0,1"},
+    {"devices", "LIST", &Options::devices, kAll | kBenchLoader, "cpu, all, or GPU numbers such as 0,1"},
     {"ranks", "N", &Options::ranks, kAll,
      "Processes (default: one a GPU; on the CPU, 2 to train and 1 to evaluate or time)", 1, 256},
     {"threads", "N", &Options::threads, kAll,

@@ -5,7 +5,7 @@ namespace coppice::app {
 std::span<const OptionSpec> run_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"recipe", "FILE", &Options::recipe, kWithModel,
+    {"recipe", "FILE", &Options::recipe, kWithModel | kBenchLoader,
      "A TOML file of options, which flags override", 0, 0, false},
     {"out", "FOLDER", &Options::out, kRuns,
      "The run folder (default: a fresh one under runs/)", 0, 0, false},

@@ -5,8 +5,8 @@ namespace coppice::app {
 std::span<const OptionSpec> training_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"epochs", "N", &Options::epochs, kRuns, "Passes over the data in a level", 1, 1e6},
-    {"batch-size", "N", &Options::batch_size, kWithModel, "Images in a step, over all ranks", 1, 1e7},
+    {"epochs", "N", &Options::epochs, kRuns | kBenchLoader, "Passes over the data in a level", 1, 1e6},
+    {"batch-size", "N", &Options::batch_size, kWithModel | kBenchLoader, "Images in a step, over all ranks", 1, 1e7},
     {"batch-size-per-rank", "N", &Options::batch_size_per_rank, kWithModel,
      "The same, for each rank", 1, 1e7},
     {"label-smoothing", "X", &Options::label_smoothing, kWithSteps,
