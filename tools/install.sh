@@ -64,3 +64,16 @@ apt_install() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2
 }
+
+# Installs Open MPI unless there is one, and sets COPPICE_MPI if it is not on the PATH. A cluster's
+# own comes first: it knows the network, and its mpirun will start the job.
+provide_mpi() {
+  if [[ ${COPPICE_MPI:-} ]] || mpicc --showme:incdirs &>/dev/null; then return; fi
+  if [[ $(setup_route) == apt ]]; then
+    apt_install libopenmpi-dev openmpi-bin
+  else
+    COPPICE_MPI=$(conda_environment mpi openmpi=4.1) || return 1
+    export COPPICE_MPI
+    say "start this build's jobs with $COPPICE_MPI/bin/mpirun"
+  fi
+}

@@ -8,6 +8,7 @@
 #include "apps/trainer/devices.h"
 #include "base/text.h"
 #include "dist/launch/cores.h"
+#include "dist/transport/mpi_transport.h"
 #include "dist/transport/nccl_transport.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -35,7 +36,7 @@ std::string shared_memory() {
 }
 
 void add_gpus(Facts& facts) {
-  const CudaSurvey survey = survey_gpus();
+  const CudaSurvey& survey = survey_gpus();
   facts.emplace_back("nvidia_driver",
                      survey.driver_version.empty() ? "none" : "for CUDA " + survey.driver_version);
   if (survey.cards.empty()) facts.emplace_back("gpus", "none");
@@ -65,8 +66,9 @@ Facts machine_facts(const Options& options) {
 
 Facts library_facts(const Options& options) {
   Facts facts = {{"compiler", __VERSION__}, {"onednn", onednn_version()}};
+  if (const std::string mpi = dist::mpi_version(); !mpi.empty()) facts.emplace_back("mpi", mpi);
   if (!uses_gpus(options)) return facts;
-  const CudaSurvey survey = survey_gpus();
+  const CudaSurvey& survey = survey_gpus();
   facts.insert(facts.end(), {{"cuda_runtime", survey.runtime_version},
                              {"cublas", survey.cublas_version},
                              {"cudnn", survey.cudnn_version},

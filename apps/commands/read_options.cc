@@ -14,7 +14,7 @@ std::vector<Setting> settings_of_run(const std::string& recipe, bool has_other_d
   std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
   std::erase_if(settings, [&](const Setting& setting) {
     const std::string_view name = setting.option->name;
-    return name == "devices" || name == "ranks" || name == "threads" ||
+    return name == "devices" || name == "ranks" || name == "threads" || name == "transport" ||
            (has_other_data && name == "eval-limit");
   });
   return settings;
@@ -59,6 +59,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   if (!options.lr) options.lr = options.optimizer == "adam" ? 1e-3 : 0.1;
 
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
+  require_launchers_ranks(given.ranks);
   resolve_devices(options);
   if (options.batch_size_per_rank)
     options.batch_size = *options.batch_size_per_rank * *options.ranks;

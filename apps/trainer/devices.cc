@@ -102,6 +102,14 @@ std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
   return gpus;
 }
 
+void require_launchers_ranks(std::optional<int64_t> flag) {
+  const std::optional<dist::Membership> member = dist::Membership::from_environment();
+  if (member && flag && flag != member->size) {
+    refuse_input("--ranks ", *flag, ": ", member->launcher, " has set the job's size to ",
+                 member->size, ". Leave the flag out.");
+  }
+}
+
 void resolve_devices(Options& options) {
   // A launcher's word on the size outweighs a recipe's.
   const std::optional<dist::Membership> member = dist::Membership::from_environment();
@@ -111,8 +119,10 @@ void resolve_devices(Options& options) {
     const std::vector<int> gpus = gpus_of(options, survey);
     for (const int gpu : gpus) require_fit(options, gpu, survey.cards[gpu]);
     if (!member) options.ranks = std::ssize(gpus);
-  } else {
-    dist::settle_transport(transport_named(options.transport), member.value_or(dist::Membership()));
+  } else if (dist::settle_transport(transport_named(options.transport),
+                                    member.value_or(dist::Membership())) ==
+             dist::TransportKind::kMpi) {
+    options.transport = "mpi";  // For the recipe, since MPI's sums have an order of their own.
   }
   const bool works_alone =
       options.command == Command::kEval || options.command == Command::kBenchStep;

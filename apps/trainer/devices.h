@@ -16,6 +16,9 @@ inline bool uses_gpus(const Options& options) { return options.devices != "cpu";
 // survey_cuda(), asked once: it starts the driver and opens every card.
 const CudaSurvey& survey_gpus();
 
+// Refuses a --ranks flag that differs from the size of the job that a launcher has started.
+void require_launchers_ranks(std::optional<int64_t> flag);
+
 // Checks --devices against the machine, and fills in the ranks and the threads of each.
 void resolve_devices(Options& options);
 

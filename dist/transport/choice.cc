@@ -25,7 +25,7 @@ TransportKind settle_transport(TransportKind wanted, const Membership& membershi
   refuse_input("--transport mpi: ",
                has_mpi ? "start the ranks with mpirun or `srun --mpi=pmix`"
                        : "this program has no MPI. Build it with --config=mpi",
-               ", or leave the flag out.");
+               ", or use --transport auto.");
 }
 
 std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,

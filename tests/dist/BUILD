@@ -50,10 +50,25 @@ coppice_binary(
 
 coppice_test(
     name = "launch_test",
+    srcs = [
+        "launch_cluster_test.cc",
+        "launch_test.cc",
+    ],
     data = [":sample_job"],
     deps = [
+        ":run_ranks",
         "//dist/launch",
         "//dist/launch:socket",
+    ],
+)
+
+coppice_test(
+    name = "launch_command_test",
+    data = ["//apps:coppice"],
+    deps = [
+        "//dist/launch:membership",
+        "//dist/launch:socket",
+        "//tests/apps:program",
     ],
 )
 

@@ -108,7 +108,7 @@ std::string mappings_of(pid_t pid) {
 
 TEST(Supervise, RunsTwoJobsAtOnce) {
   SampleJob first(3, "shm", "patient");
-  SampleJob second(3, "tcp", "sum");
+  SampleJob second(3, "tcp", "collectives");
   for (SampleJob* job : {&second, &first}) {
     EXPECT_EQ(job->finish(), 0) << job->text();
     EXPECT_THAT(job->text(), Not(HasSubstr("coppice:")));
@@ -203,16 +203,6 @@ TEST(Supervise, RefusesWhatItCannotRun) {
   EXPECT_THAT(input_error_of([] { supervise({}, 2); }), HasSubstr("no program"));
 }
 
-TEST(Membership, NamesABadVariable) {
-  EXPECT_FALSE(Membership::from_environment());
-  const std::map<const char*, const char*> variables = {
-      {"COPPICE_JOB_TOKEN", "x"}, {"WORLD_SIZE", "2"}, {"RANK", "2"}};
-  for (const auto& [name, value] : variables) setenv(name, value, 1);
-  EXPECT_THAT(input_error_of([] { Membership::from_environment(); }),
-              HasSubstr("RANK is '2', not a number from 0 to 1"));
-  for (const auto& [name, value] : variables) unsetenv(name);
-}
-
 std::string root_with(const std::map<std::string, std::string>& files) {
   const std::filesystem::path root = fresh_folder();
   for (const auto& [name, content] : files) {
@@ -238,6 +228,17 @@ TEST(MemoryQuota, IsTheLeastOfTheEnclosingGroups) {
   };
   EXPECT_EQ(in_version1("1024\n"), 1024);
   EXPECT_EQ(in_version1("9223372036854771712\n"), std::nullopt);
+}
+
+TEST(CoresOfRank, IsItsShareOfTheJobs) {
+  const auto share = [](int ranks, const char* cpus) {
+    return cores_of_rank(ranks, root_with({{"proc/self/cgroup", "0::/job\n"},
+                                           {"sys/fs/cgroup/job/cpuset.cpus.effective", cpus}}));
+  };
+  EXPECT_EQ(share(1, "5\n"), 1);
+  EXPECT_EQ(share(1, "0,2\n"), std::min(cores_with({}), 2));
+  EXPECT_EQ(share(2, "0-1,8\n"), 1);
+  EXPECT_EQ(share(kMaxRanks, "0-3\n"), 1);
 }
 
 TEST(UsableCores, HonoursAffinityAndQuotas) {

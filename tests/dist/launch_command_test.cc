@@ -1,0 +1,271 @@
+// `coppice launch` and --ranks, driven from a shell.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <future>
+
+#include "base/file.h"
+#include "dist/launch/cores.h"
+#include "dist/launch/socket.h"
+#include "tests/apps/program.h"
+
+namespace coppice::dist {
+namespace {
+
+using namespace coppice::test;
+using ::testing::Not;
+
+constexpr const char* kJob =
+    "prune --model lenet300 --levels 1 --epochs 1 --train-limit 256 --eval-limit 32 --batch-size "
+    "32";
+
+class Launch : public ProgramTest {
+ protected:
+  // Scripts have `await CONDITION`, `is_gone PID`, and a free $PORT. Each rank runs `rank.sh`.
+  Outcome script(const std::string& rank, const std::string& user) const {
+    replace_file(path("tools.sh"), R"sh(
+      await() { tries=0; until eval "$1"; do [ $((tries += 1)) -lt 3000 ] || exit 98; sleep 0.02; done; }
+      is_gone() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
+    )sh");
+    replace_file(path("rank.sh"), ". ./tools.sh\n" + rank);
+    return shell(concat_text(". ./tools.sh; export COPPICE TMPDIR=$PWD; PORT=",
+                             local_endpoint(reservation_).port, '\n', user));
+  }
+
+  std::string undisturbed() const {
+    succeed(concat_text(kJob, " --ranks 2 --out undisturbed"));
+    return checksums("undisturbed").at(1);
+  }
+
+ private:
+  Descriptor reservation_ = reserve_port(Endpoint::parse(kLoopback, 0), Ledger());
+};
+
+TEST_F(Launch, SetsTorchrunsVariablesAndKeepsALogForEachRank) {
+  const Outcome outcome = script(
+      "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK "
+      "$TORCHELASTIC_RESTART_COUNT "
+      "$TORCHELASTIC_MAX_RESTARTS $MASTER_ADDR $1; echo $MASTER_PORT $OMP_NUM_THREADS >&2",
+      R"($COPPICE launch --nproc_per_node=2 --max-restarts 3 --master_port $PORT --log-dir logs \
+           sh rank.sh --help > out 2> err; echo $PORT)");
+  const std::string figures =
+      concat_text(std::stoi(outcome.output), ' ', std::max(usable_cores() / 2, 1), '\n');
+  EXPECT_THAT(content("out"), AllOf(HasSubstr("0 2 0 2 0 0 3 127.0.0.1 --help\n"),
+                                    HasSubstr("1 2 1 2 0 0 3 127.0.0.1 --help\n")));
+  EXPECT_EQ(content("err"), figures + figures);
+  EXPECT_THAT(content("logs/rank-1.log"), AllOf(HasSubstr("rank 1 of 2"), HasSubstr("1 2 1 2"),
+                                                HasSubstr(figures), Not(HasSubstr("0 2 0 2"))));
+}
+
+TEST_F(Launch, KeepsItsTemporaryLogsOnlyAfterAFailure) {
+  EXPECT_EQ(
+      script("echo well", "$COPPICE launch --standalone sh rank.sh; ls -d coppice-* 2> /dev/null")
+          .output,
+      "well\n");
+  EXPECT_THAT(script("echo badly; exit 1",
+                     "$COPPICE launch sh rank.sh > /dev/null; cat coppice-*/rank-0.log")
+                  .output,
+              AllOf(HasSubstr("/coppice-launch-"), HasSubstr("badly")));
+}
+
+TEST_F(Launch, RefusesBadFlags) {
+  for (const auto& [flags, message] : std::map<std::string, std::string>{
+           {"--nproc-per-nodes 2 true", "Did you mean --nproc-per-node?"},
+           {"--nproc-per-node 0 true", "'0' is not a whole number from 1 to 256"},
+           {"--nnodes 1:4 true", "keeps its size"},
+           {"--nnodes 2 --node-rank 2 true", "counted from 0 to 1"},
+           {"--nnodes 2 --interface nothing0 true", "--interface nothing0"},
+           {"--master-port", "needs a value"},
+           {"--standalone --", "name a program"},
+           {"train.py", "Put `python` before"}}) {
+    const Outcome outcome = script("", "$COPPICE launch " + flags);
+    EXPECT_EQ(outcome.status, 2) << flags;
+    EXPECT_THAT(outcome.output, HasSubstr(message));
+  }
+  EXPECT_THAT(succeed("launch --help"), HasSubstr("--rdzv-endpoint"));
+}
+
+TEST_F(Launch, NamesAPortInUse) {
+  const Descriptor other_program = listen_at(Endpoint::parse(kLoopback, 0), Ledger());
+  const Endpoint place = local_endpoint(other_program);
+  for (const char* nodes : {"", "--nnodes 2 --node-rank 0"}) {
+    EXPECT_THAT(
+        script("", concat_text("$COPPICE launch ", nodes, " --master-port ", place.port, " true"))
+            .output,
+        HasSubstr(concat_text(place, ": the port is in use")));
+  }
+}
+
+TEST_F(Launch, PassesOnEachStopSignalAndWaits) {
+  for (const auto& [name, number] : std::map<std::string, int>{
+           {"INT", SIGINT}, {"TERM", SIGTERM}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2}}) {
+    // Rank 1 takes longer than a failed job's ranks are given.
+    const Outcome outcome = script(
+        concat_text("trap 'sleep $((RANK * ", number == SIGTERM ? 2 : 0, ")); echo saved; exit ",
+                    128 + number, "' ", name, "; touch ready$RANK; await false"),
+        concat_text(
+            "rm -f ready*; $COPPICE launch --nproc-per-node 2 --max-restarts 1 sh rank.sh &\n",
+            "await '[ -e ready0 -a -e ready1 ]'; kill -", name, " $!; wait $!"));
+    EXPECT_EQ(outcome.status, 128 + number);
+    EXPECT_EQ(occurrences(outcome.output, "saved"), 2) << outcome.output;
+    EXPECT_THAT(outcome.output,
+                AllOf(HasSubstr("stopped by SIG" + name), Not(HasSubstr("restart"))));
+  }
+}
+
+TEST_F(Launch, WaitsForAProgramWhoseWrapperTheSignalKilled) {
+  const Outcome outcome = script(
+      R"(sh -c 'trap "sleep 1; echo saved; exit" TERM; touch ready; while :; do sleep 0.02; done'; true)",
+      "$COPPICE launch sh rank.sh & await '[ -e ready ]'; kill $!; wait $!");
+  EXPECT_EQ(outcome.status, 128 + SIGTERM);
+  EXPECT_THAT(outcome.output, HasSubstr("saved"));
+}
+
+TEST_F(Launch, StopsAtOnceAtASecondInterrupt) {
+  const Outcome outcome = script("trap 'touch asked' INT; trap '' TERM; touch ready; await false",
+                                 R"($COPPICE launch sh rank.sh & await '[ -e ready ]'
+                                    kill -INT $!; await '[ -e asked ]'; sleep 0.5; is_gone $! && exit 97
+                                    kill -INT $!; wait $!)");
+  EXPECT_EQ(outcome.status, 128 + SIGINT);
+}
+
+TEST_F(Launch, LeavesNoChildOfARankBehind) {
+  for (const char* victim : {"$!", "$(cat rank1)"}) {
+    const Outcome outcome =
+        script("trap '' TERM; echo $$ > rank$RANK; sleep 200 & echo $! > child$RANK; wait",
+               concat_text("rm -f child*; $COPPICE launch --nproc-per-node 2 sh rank.sh &\n",
+                           "await '[ -s child0 -a -s child1 ]'; kill -KILL ", victim, '\n',
+                           "for pid in $(cat rank0 rank1 child0 child1); do await \"is_gone "
+                           "$pid\"; done; wait $!"));
+    EXPECT_EQ(outcome.status, 128 + SIGKILL) << outcome.output;
+  }
+}
+
+TEST_F(Launch, RestartsAfterAFailureButNotAfterBadInput) {
+  const auto with_status = [this](int status, int restarts) {
+    return script(
+        concat_text("[ $RANK = 0 ] && exit; echo try $TORCHELASTIC_RESTART_COUNT; [ "
+                    "$TORCHELASTIC_RESTART_COUNT = 2 ] || exit ",
+                    status),
+        concat_text("$COPPICE launch --nproc-per-node 2 --max_restarts ", restarts, " sh rank.sh"));
+  };
+  for (const auto& [status, restarts, expected, tries] :
+       {std::array{1, 5, 0, 3}, {1, 1, 1, 2}, {2, 5, 2, 1}, {143, 5, 143, 1}}) {
+    const Outcome outcome = with_status(status, restarts);
+    EXPECT_EQ(outcome.status, expected) << outcome.output;
+    EXPECT_EQ(occurrences(outcome.output, "try "), tries) << outcome.output;
+  }
+}
+
+TEST_F(Launch, IsNotHeldUpByAPipeThatNobodyReads) {
+  const Outcome outcome =
+      script("seq 1500000; touch done",
+             R"($COPPICE launch --log-dir logs sh rank.sh | { await '[ -e done ]'; cat > out; }
+                                    grep -c . logs/rank-0.log; head -n 1 out)");
+  EXPECT_THAT(outcome.output, HasSubstr("1500001\n1\n"));
+  EXPECT_THAT(content("out"), HasSubstr("of output were dropped"));
+}
+
+TEST_F(Launch, TrainsOnWithTheSameBitsOnceItsTerminalCloses) {
+  const std::string expected = undisturbed();
+  for (const char* start : {"trap \"\" HUP;", ""}) {
+    Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+    ASSERT_EQ(unlockpt(terminal.get()), 0);
+    const std::string name = ptsname(terminal.get());
+    const Descriptor held_open(open(name.c_str(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    auto job = std::async(std::launch::async, [&] {
+      return script(concat_text("[ -t 1 ] && echo ready; await '[ -e closed ]'; exec $COPPICE ",
+                                kJob, " --out run"),
+                    concat_text("rm -rf run closed; setsid -w sh -c '", start,
+                                " exec $COPPICE launch --nproc-per-node 2 sh rank.sh <> ", name,
+                                " >&0 2>&0'"));
+    });
+    pollfd ready{terminal.get(), POLLIN};
+    EXPECT_TRUE(wait_for_any({&ready, 1}, Clock::now() + std::chrono::minutes(1)));
+    terminal = {};  // The system sends SIGHUP, and every write fails with EIO.
+    replace_file(path("closed"), "");
+    ASSERT_EQ(job.get().status, 0);
+    EXPECT_EQ(checksums("run").at(1), expected);
+  }
+}
+
+TEST_F(Launch, FallsBackToTcpWithoutSharedMemory) {
+  const std::string job =
+      "ulimit -f 4000; $COPPICE bench step --model lenet300 --steps 1 --warmup 0 --ranks 3";
+  const Outcome fallen_back = script("", job);
+  EXPECT_EQ(fallen_back.status, 0) << fallen_back.output;
+  EXPECT_THAT(fallen_back.output, HasSubstr("using TCP in place of shared memory"));
+  const Outcome refused = script("", job + " --transport shm");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.output, AllOf(HasSubstr("cannot create 9"), HasSubstr("allows only"),
+                                    HasSubstr("--transport tcp")));
+}
+
+TEST_F(Launch, RunsAJobOnTwoNodesWithTheSameBits) {
+  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob, " --out run"), R"(
+    node="$COPPICE launch --nnodes 2 --rdzv-endpoint localhost:$PORT --rdzv-id"
+    $node ours --node-rank 0 sh rank.sh & first=$!
+    $node theirs --node-rank 1 sh rank.sh && exit 97
+    $node ours sh rank.sh && wait $first)");
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, HasSubstr("belongs to another job"));
+  EXPECT_EQ(checksums("run").at(1), undisturbed());
+}
+
+TEST_F(Launch, RestartsAndStopsAllNodesTogether) {
+  const Outcome outcome = script(R"(
+    [ $RANK$TORCHELASTIC_RESTART_COUNT = 20 ] && exit 1
+    trap 'exit 138' USR1; touch ready-$TORCHELASTIC_RESTART_COUNT-$RANK-of-$WORLD_SIZE; await false)",
+                                 R"(
+    node="$COPPICE launch --nnodes 2 --max-restarts 2 --master-port $PORT"
+    $node --nproc-per-node 2 sh rank.sh > first 2>&1 & first=$!
+    $node --nproc-per-node 1 sh rank.sh > second 2>&1 & second=$!
+    await '[ -e ready-1-0-of-3 -a -e ready-1-1-of-3 -a -e ready-1-2-of-3 ]'
+    kill -USR1 $second; wait $first; echo $?; wait $second; echo $?)");
+  EXPECT_EQ(outcome.output, "138\n138\n");
+  for (const char* node : {"first", "second"}) {
+    EXPECT_THAT(content(node), AllOf(HasSubstr("rank 2"), HasSubstr("restart 1 of 2"),
+                                     HasSubstr("stopped by SIGUSR1"), Not(HasSubstr("restart 2"))));
+  }
+}
+
+TEST_F(Launch, EndsWhenAnotherNodesLauncherIsKilled) {
+  const Outcome outcome = script("touch ready$RANK; await false", R"(
+    node="$COPPICE launch --nnodes 2 --master-port $PORT --node-rank"
+    $node 0 sh rank.sh & first=$!
+    $node 1 sh rank.sh & await '[ -e ready0 -a -e ready1 ]'; kill -KILL $!; wait $first)");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.output, HasSubstr("the launcher of node 1 has gone"));
+}
+
+TEST_F(Launch, ResumesARunByItselfAndStopsItWhoeverIsSignalled) {
+  const std::string job =
+      "$COPPICE train --model lenet300 --epochs 100000 --train-limit 64 --eval-limit 8 --ranks 2 "
+      "--max-restarts 1 --out run";
+  for (const char* victims : {"-USR1 $!", "-USR2 $(ranks | cut -d' ' -f2)", "-INT $! $(ranks)"}) {
+    const Outcome outcome = script("", concat_text("rm -rf run; ", job, R"sh( > out &
+      ranks() { cat /proc/$!/task/*/children; }
+      await 'grep -qs "epoch 1/" run/logs/rank-0.log'
+      kill -KILL $(ranks | cut -d' ' -f2)
+      await 'sed -n "/attempt 2/,\$p" run/logs/rank-0.log | grep -q "top-1"'
+      kill )sh",
+                                                   victims, "; wait $!"));
+    EXPECT_THAT(outcome.status, ::testing::AnyOf(128 + SIGUSR1, 128 + SIGUSR2, 128 + SIGINT))
+        << outcome.output;
+    EXPECT_THAT(outcome.output, AllOf(HasSubstr("restart 1 of 1"), HasSubstr("stopped by")));
+    EXPECT_EQ(occurrences(content("out"), "--resume"), 1) << victims;
+  }
+}
+
+TEST_F(Launch, RefusesARankCountThatTheLauncherContradicts) {
+  const Outcome outcome = script("", "RANK=0 WORLD_SIZE=1 $COPPICE train --ranks 3");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.output, HasSubstr("--ranks 3: WORLD_SIZE"));
+}
+
+}  // namespace
+}  // namespace coppice::dist
