@@ -24,7 +24,6 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "prefetch",
     "threads",
     "timeout",
-    "transport",
     "workers",
 });
 
@@ -40,12 +39,20 @@ Values values_in(const std::string& recipe) {
   return values;
 }
 
+// MPI's own sums have another order than the ring's. Two ranks have only one order.
+bool is_summed_by_mpi(Values& values) {
+  return values["transport"] == "\"mpi\"" && values["collectives"] != "\"ring\"" &&
+         values["ranks"] != "1" && values["ranks"] != "2";
+}
+
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
   if (name == "ranks") return has_shards;
   if (name == "devices") return !was_on_cpu && now["devices"] != "\"cpu\"";
-  if (name == "collectives") return was_on_cpu || has_shards || now["ranks"] == "1";
+  const bool sums_alike = has_shards || is_summed_by_mpi(before) == is_summed_by_mpi(now);
+  if (name == "transport") return !was_on_cpu || sums_alike;
+  if (name == "collectives") return was_on_cpu ? sums_alike : has_shards || now["ranks"] == "1";
   if (name == "rate" || name == "rewind-step") {
     return before["levels"].empty() || before["levels"] == "0";  // Nothing has used them.
   }

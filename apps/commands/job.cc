@@ -17,13 +17,12 @@ bool is_being_debugged() {
   return status >> word && word != "0";
 }
 
-// Even one rank of a run gets a launcher, which keeps its log and outlives it to say why it died.
+}  // namespace
+
 bool needs_launcher(const Options& options) {
   return *options.ranks > 1 || options.max_restarts > 0 ||
          (!options.out.empty() && !is_being_debugged());
 }
-
-}  // namespace
 
 int run_on_ranks(const Invocation& invocation, const Options& options,
                  const std::function<void(const Rank&)>& work,

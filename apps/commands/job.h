@@ -21,8 +21,12 @@ struct Invocation {
   std::optional<dist::Membership> membership;
 };
 
+// Whether the first process starts ranks, and does not do the work itself. Even one rank of a run
+// gets a launcher, which keeps its log and outlives it to say why it died.
+bool needs_launcher(const Options& options);
+
 // Has every rank do `work`, and returns the exit status. The first process starts the ranks
-// with its own arguments and `more_arguments`, unless there is one rank and no run folder.
+// with its own arguments and `more_arguments`, if they need a launcher.
 int run_on_ranks(const Invocation& invocation, const Options& options,
                  const std::function<void(const Rank&)>& work,
                  const std::vector<std::string>& more_arguments = {});

@@ -145,7 +145,7 @@ int prune_command(const Invocation& invocation, Options options) {
   if (invocation.is_first_process()) {
     options.out = claim_folder();
     setenv(kClaimedVariable, "1", 1);
-    if (*options.ranks > 1) task.reset();  // A launcher has no more use for the data.
+    if (needs_launcher(options)) task.reset();  // A launcher has no more use for the data.
   }
 
   int status = 0;
