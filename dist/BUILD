@@ -36,6 +36,7 @@ coppice_library(
         ":ring",
         "//dist/launch",
         "//dist/launch:rendezvous",
+        "//dist/transport",
         "//dist/transport:choice",
         "//dist/transport:control_channel",
         "//dist/transport:nccl",
@@ -45,19 +46,47 @@ coppice_library(
 )
 
 coppice_library(
+    name = "shard_sum",
+    srcs = [
+        "shard_sum.cc",
+        "shard_tree.cc",
+        "tree_sum.cc",
+    ],
+    hdrs = [
+        "shard_sum.h",
+        "shard_tree.h",
+        "tree_sum.h",
+    ],
+    visibility = ["//tests/dist:__pkg__"],
+    deps = [
+        ":process_group",
+        "//base:range",
+    ],
+)
+
+coppice_library(
     name = "data_parallel",
     srcs = [
+        "bucket_set.cc",
+        "bucket_set.h",
+        "buffer_mean.cc",
+        "buffer_mean.h",
+        "communication_hook.cc",
         "data_parallel.cc",
         "gradient_bucket.cc",
+        "gradient_bucket.h",
         "replica.cc",
         "replica.h",
     ],
     hdrs = [
+        "communication_hook.h",
         "data_parallel.h",
-        "gradient_bucket.h",
     ],
     deps = [
         ":process_group",
+        ":shard_sum",
+        "//autograd/ops",
+        "//base:range",
         "//nn:module",
     ],
 )

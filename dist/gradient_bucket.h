@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "dist/process_group.h"
+#include "dist/communication_hook.h"
+#include "dist/shard_sum.h"
 #include "nn/parameter.h"
 
 namespace coppice::dist {
@@ -13,30 +15,39 @@ namespace coppice::dist {
 //   | gradient 0 | padding | gradient 1 | padding | ... | one vote for each parameter |
 //
 // A rank votes 1 for each gradient that it has. The votes are summed along with the gradients, and
-// tell a rank that lacks one whether anybody had it. A rank that lacks none need not look.
+// tell a rank that lacks one whether anybody had it. A rank that lacks none need not look. Bucket 0
+// has one more vote, for ranks that have not run out of data.
 class GradientBucket {
  public:
-  // The parameters are initialised, and have one dtype. There is at least one.
-  explicit GradientBucket(std::vector<nn::Parameter> parameters);
+  // The parameters are initialised, and have one dtype. There is at least one. Their gradients move
+  // in. Unless `shards` is 0, sums follow the order of shard_tree.h.
+  GradientBucket(int index, std::vector<nn::Parameter> parameters, int64_t shards,
+                 const ProcessGroup& group);
 
   const std::vector<nn::Parameter>& parameters() const { return parameters_; }
 
-  // Puts zeros in place of the gradients that this rank lacks, and starts the sum.
-  void start_sum(ProcessGroup& group);
+  // Takes the gradients of a shard other than this rank's last, and leaves the parameters none.
+  void set_aside(int64_t shard, bool is_first);
+  // `hook` may be null.
+  void start_sum(ProcessGroup& group, const CommunicationHook& hook, bool has_data);
   // Makes the compute stream wait for the sum. Then each parameter has a gradient if any rank had.
   void finish_sum();
+  // Of bucket 0, after finish_sum(). It reads back from the device.
+  bool some_rank_has_data() const { return votes_.select(0, -1).item() > 0; }
 
  private:
+  // Also puts zeros in place of the gradients that this rank lacks.
+  void vote();
+
+  int index_;
   std::vector<nn::Parameter> parameters_;
   Tensor flat_;
   std::vector<Tensor> gradients_;  // Views of `flat_`, as is `votes_`.
   Tensor votes_;
+  std::vector<bool> is_set_aside_;  // For each parameter: an earlier shard had its gradient.
+  std::optional<ShardSum> shard_sum_;
   Work sum_;
+  FinishSum finish_hook_;
 };
-
-// Groups the parameters, last first, since that is roughly the order in which backward reaches
-// them. A bucket is closed once it holds `bucket_bytes` or more.
-std::vector<GradientBucket> make_buckets(const std::vector<nn::Parameter>& parameters,
-                                         int64_t bucket_bytes);
 
 }  // namespace coppice::dist

@@ -254,6 +254,16 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
   return texts;
 }
 
+Work ProcessGroup::start_own(const std::string& label, std::vector<Tensor> tensors,
+                             const std::function<void(const Wire&)>& queue) {
+  require_open(label.c_str());
+  for (const Tensor& tensor : tensors) require_usable(label.c_str(), tensor);
+  if (size_ == 1) return {};
+  connection_->begin(label);
+  queue({connection_->stream(), *connection_->transport, connection_->collectives()});
+  return connection_->end(std::move(tensors));
+}
+
 void ProcessGroup::require_open(const char* op) const {
   if (!is_open_) fail(op, ": the ProcessGroup is closed");
 }

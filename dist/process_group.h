@@ -2,12 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "dist/launch/exit_status.h"
 #include "dist/launch/membership.h"
+#include "dist/transport/collectives.h"
+#include "dist/transport/transport.h"
 #include "dist/transport/transport_kind.h"
 #include "tensor/tensor.h"
 
@@ -22,6 +25,13 @@ struct ProcessGroupOptions {
   // How long to wait for a rank that is alive but silent. A dead one is noticed without it.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
   CollectivesKind collectives = CollectivesKind::kNative;
+};
+
+// What a collective is made of: kernels and transfers, queued on the communication stream.
+struct Wire {
+  Stream& stream;
+  Transport& transport;
+  Collectives& collectives;
 };
 
 // The ranks of a job, and the collectives among them.
@@ -98,6 +108,12 @@ class ProcessGroup {
   // Every rank's text, of up to 16 MiB, in order of rank. Waits on the host, so cannot be captured.
   // `what` must be the same on all ranks.
   std::vector<std::string> all_gather_text(const std::string& what, const std::string& text);
+
+  // A collective of your own, which `queue` puts on the wire. `label` is what the ranks must agree
+  // on, so it should give the sizes. `tensors` are all that it uses, and are kept alive for it. In
+  // a group of one, `queue` is not called.
+  Work start_own(const std::string& label, std::vector<Tensor> tensors,
+                 const std::function<void(const Wire&)>& queue);
 
   // Finishes the collectives under way and disconnects, then throws if one failed unnoticed. On
   // CPUs it does not wait for the other ranks to close. On GPUs it does, and a rank that goes

@@ -1,7 +1,8 @@
 #include "dist/replica.h"
 
-#include <functional>
+#include <algorithm>
 
+#include "base/error.h"
 #include "dist/agreement.h"
 
 namespace coppice::dist {
@@ -11,23 +12,33 @@ std::string line_about(const std::string& name, const Tensor& tensor) {
   return concat_text(name, ' ', tensor.dtype(), ' ', tensor.shape(), '\n');
 }
 
-// Lays the tensors end to end as `dtype`, lets `change` work on the whole, and copies them back.
-void change_together(const std::vector<Tensor>& tensors, DType dtype,
-                     const std::function<void(const Tensor&)>& change) {
-  if (tensors.empty()) return;
-  int64_t count = 0;
-  for (const Tensor& tensor : tensors) count += tensor.count();
-  const Tensor whole = Tensor::empty(tensors.front().runtime(), {count},
-                                     {.dtype = dtype, .purpose = Purpose::kCommunication});
-  std::vector<Tensor> places;
-  int64_t offset = 0;
-  for (const Tensor& tensor : tensors) {
-    places.push_back(whole.slice(0, offset, offset + tensor.count()).reshape(tensor.shape()));
-    places.back().copy_from(tensor);
-    offset += tensor.count();
+// The last bucket's sum cannot overlap backward, so even a small model should have several.
+int64_t default_bucket_bytes(const nn::Module& model) {
+  int64_t bytes = 0;
+  for (const nn::Parameter& parameter : model.parameters()) bytes += parameter.value().bytes();
+  return std::clamp(bytes / 4, int64_t{64} << 10, int64_t{25} << 20);
+}
+
+void check_options(const DataParallelOptions& options, int ranks) {
+  if (options.bucket_bytes < 0) {
+    refuse_input("DataParallel: a bucket cannot hold ", options.bucket_bytes, " bytes");
   }
-  change(whole);
-  for (size_t i = 0; i < tensors.size(); ++i) tensors[i].copy_from(places[i]);
+  if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
+    refuse_input("DataParallel: `accumulate` must be from 1 to ", kMaxShards / ranks, ", not ",
+                 options.accumulate);
+  }
+  if (options.shards == 0) return;
+  if (options.shards < ranks || options.shards > kMaxShards) {
+    refuse_input("DataParallel: each rank needs a shard, so `shards` must be from ", ranks, " to ",
+                 kMaxShards, ", not ", options.shards);
+  }
+  const auto refuse = [](const char* option) {
+    refuse_input("DataParallel: ", option, " cannot keep the bits the same on any number of ",
+                 "ranks. Leave out either it or `shards`.");
+  };
+  if (options.accumulate > 1) refuse("`accumulate`");
+  if (options.hook) refuse("a communication hook");
+  if (options.buffers == BufferSync::kNone) refuse("BufferSync::kNone");
 }
 
 }  // namespace
@@ -43,23 +54,16 @@ void replicate(const nn::Module& model, ProcessGroup& group) {
   for (const auto& [name, tensor] : model.state_dict()) group.broadcast(tensor);
 }
 
-void average_buffers(const nn::Module& model, ProcessGroup& group, bool this_rank_counts) {
-  if (group.size() == 1) return;
-  std::vector<Tensor> statistics;
-  std::vector<Tensor> counters;
-  for (const auto& [name, buffer] : model.buffers()) {
-    (is_floating(buffer.dtype()) ? statistics : counters).push_back(buffer);
-  }
-  // In fp64 the mean of equal fp32 values is exact, so averaging again changes no bit.
-  statistics.push_back(Tensor::full(group.runtime(), {}, 1));  // Sums to the ranks that count.
-  change_together(statistics, DType::kFloat64, [&](const Tensor& all) {
-    if (!this_rank_counts) all.fill(0);
-    group.all_reduce(all);
-    const Tensor ranks = all.select(0, -1).clone();
-    all.runtime().launch(kernel::Binary{
-        .op = kernel::BinaryOp::kDivide, .a = all, .b = ranks.expand(all.shape()), .output = all});
-  });
-  change_together(counters, DType::kInt64, [&group](const Tensor& all) { group.broadcast(all); });
+DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module& model,
+                                   ProcessGroup& group) {
+  check_options(options, group.size());
+  if (options.bucket_bytes == 0) options.bucket_bytes = default_bucket_bytes(model);
+  require_same_on_all_ranks(group, "the bucket size", std::to_string(options.bucket_bytes));
+  require_same_on_all_ranks(
+      group, "DataParallel's options",
+      concat_text("shards ", options.shards, "\naccumulate ", options.accumulate, "\nbuffers ",
+                  static_cast<int>(options.buffers), options.hook ? "\na hook" : "\nno hook"));
+  return options;
 }
 
 }  // namespace coppice::dist

@@ -1,16 +1,15 @@
 #pragma once
 
-#include "dist/process_group.h"
-#include "nn/module.h"
+#include "dist/data_parallel.h"
 
-// Collectives that keep the ranks' copies of a model alike.
+// Collectives that make the ranks start alike.
 namespace coppice::dist {
 
 // Checks that all ranks declared the same model, and gives them rank 0's parameters and buffers.
 void replicate(const nn::Module& model, ProcessGroup& group);
 
-// Floating buffers become their mean over the ranks that count, of which there must be one. The
-// others take rank 0's values.
-void average_buffers(const nn::Module& model, ProcessGroup& group, bool this_rank_counts);
+// Checks the options, here and against the other ranks', and fills in the bucket size.
+DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module& model,
+                                   ProcessGroup& group);
 
 }  // namespace coppice::dist

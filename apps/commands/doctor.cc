@@ -102,7 +102,6 @@ std::string check_training(const Rank& outer, bool capture) {
       losses.push_back(learner.collect_scores().loss());
     }
   }
-  learner.sync_buffers();
   dist::require_same_on_all_ranks(rank.group, "training: the weights",
                                   sha256(encode_safetensors(learner.model().state_dict())));
   const std::string course =

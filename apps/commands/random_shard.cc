@@ -1,13 +1,13 @@
 #include "apps/commands/random_shard.h"
 
-#include "data/sampler.h"
+#include "apps/trainer/sharding.h"
 #include "tensor/random.h"
 
 namespace coppice::app {
 
 Shard random_shard(const Rank& rank, const nn::ModelSpec& spec) {
   const int64_t batch_size = rank.options.batch_size;
-  const data::Sampler sampler(batch_size, {batch_size, rank.group.size(), rank.group.rank()});
+  const data::Sampler sampler(batch_size, batching_of(rank));
   const int64_t rows = sampler.own_places(0).size();
   const Tensor images = Tensor::empty(rank.runtime, {rows, spec.channels, spec.height, spec.width},
                                       {DType::kFloat32, Layout::kChannelsLast, Purpose::kBatches});

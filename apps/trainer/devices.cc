@@ -126,7 +126,7 @@ void resolve_devices(Options& options) {
   }
   const bool works_alone =
       options.command == Command::kEval || options.command == Command::kBenchStep;
-  if (!options.ranks) options.ranks = works_alone ? 1 : 2;
+  if (!options.ranks) options.ranks = works_alone || options.shards == 1 ? 1 : 2;
   if (!options.threads) {
     options.threads = member ? dist::cores_of_rank(member->local_size)
                              : std::max<int64_t>(dist::usable_cores() / *options.ranks, 1);

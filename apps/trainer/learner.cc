@@ -1,5 +1,6 @@
 #include "apps/trainer/learner.h"
 
+#include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
@@ -30,44 +31,56 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
       model_(std::move(model)),
       optimizer_(make_optimizer(rank.options, *model_)),
       tally_(rank.runtime),
-      ddp_(*model_, rank.group) {
+      ddp_(*model_, rank.group, data_parallel_options(rank.options)) {
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
   rank.runtime.state<RandomState>().position(rank.runtime);
   if (rank.options.capture) {
-    const int64_t rows = (rank.options.batch_size - 1) / rank.group.size() + 1;
+    const int64_t rows =
+        data::Sampler(rank.options.batch_size, batching_of(rank)).own_places(0).size();
     captures_.emplace(rank.runtime, Shape{rows, spec.channels, spec.height, spec.width});
   }
 }
 
-void Learner::step(const Shard& shard, double learning_rate, RandomKey key, int64_t first_place) {
+void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place) {
   // These two change at every step, so they are set in tensors, outside what may be captured.
   optimizer_->set_learning_rate(learning_rate);
-  RandomState& random = rank_.runtime.state<RandomState>();
-  random.seek(rank_.runtime, key, first_place);
+  rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   ++steps_;
-  if (!captures_) return compute(shard);
-  captures_->run(shard, [&](const Shard& fixed) {
-    random.restart_draws();
-    compute(fixed);
-  });
+  if (!captures_) return compute(own);
+  captures_->run(own, [&](const Shard& fixed) { compute(fixed); });
 }
 
-void Learner::compute(const Shard& shard) {
-  const int64_t samples = shard.labels.size(0);
+void Learner::compute(const Shard& own) {
   optimizer_->zero_grad();
-  Variable loss;
-  // A rank with no samples still joins in the sums. It skips the model, unless it is captured: a
-  // capture cannot ask the other ranks which parameters they used, so it runs the empty batch.
-  if (samples > 0 || captures_) {
-    const Autocast autocast(rank_.runtime, rank_.precision());
-    const Variable logits = model_->forward(shard.images);
-    const Variable losses = cross_entropy(logits, shard.labels, Reduction::kNone);
-    tally_.add(logits, shard.labels, losses);
-    loss = mean(losses);
-  }
-  ddp_.backward(loss, static_cast<double>(samples) / static_cast<double>(shard.global_size));
+  Range rows;
+  ddp_.backward_shards([&](int64_t shard) {
+    // Each shard draws the random numbers that it would on a rank of its own.
+    RandomState& random = rank_.runtime.state<RandomState>();
+    random.restart_draws();
+    if (rows.size() > 0) {
+      const Tensor passed =
+          Tensor::full(rank_.runtime, {}, static_cast<double>(rows.size()), {DType::kInt64});
+      random.position(rank_.runtime).select(0, 1).add_in_place(passed);
+    }
+    const int64_t samples = Range{0, own.global_size}.part(shard, ddp_.shard_count()).size();
+    rows = {rows.end, rows.end + samples};
+    return dist::ShardLoss{loss_of({rows_of_shard(own.images, rows),
+                                    rows_of_shard(own.labels, rows), own.global_size}),
+                           static_cast<double>(samples) / static_cast<double>(own.global_size)};
+  });
   optimizer_->step();
+}
+
+Variable Learner::loss_of(const Shard& shard) {
+  // An empty shard still joins in the sums. It skips the model, unless norms need it for their
+  // statistics, or it is captured: a capture cannot ask the other ranks which parameters they used.
+  if (shard.labels.size(0) == 0 && !captures_ && !rank_.options.sync_bn) return {};
+  const Autocast autocast(rank_.runtime, rank_.precision());
+  const Variable logits = (*model_)(shard.images);
+  const Variable losses = cross_entropy(logits, shard.labels, Reduction::kNone);
+  tally_.add(logits, shard.labels, losses);
+  return mean(losses);
 }
 
 NamedTensors Learner::state() const {

@@ -18,21 +18,26 @@ class Learner {
  public:
   Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec);
 
+  // `own` has the rows of all this rank's shards.
   // `key` and `first_place` decide the random numbers: see RandomState::seek().
-  void step(const Shard& shard, double learning_rate, RandomKey key, int64_t first_place);
+  void step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place);
 
-  // Collectives.
+  // A collective.
   Scores collect_scores() { return tally_.collect(rank_.group); }
   void sync_buffers() { ddp_.sync_buffers(); }
 
   nn::Module& model() const { return *model_; }
   // The live tensors of the model and of the optimiser: all that a step changes.
+  // Between steps they are the same on every rank, whatever the number of ranks.
   NamedTensors state() const;
+  // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
+  NamedTensors lasting_state() const { return {{"bucket_order", ddp_.bucket_order()}}; }
   int64_t steps() const { return steps_; }
   int64_t replays() const { return captures_ ? captures_->replays() : 0; }
 
  private:
-  void compute(const Shard& shard);
+  void compute(const Shard& own);
+  Variable loss_of(const Shard& shard);
 
   const Rank& rank_;
   int64_t steps_ = 0;

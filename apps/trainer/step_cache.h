@@ -8,7 +8,7 @@
 
 namespace coppice::app {
 
-// One rank's part of a training step.
+// A part of a training step: one shard, or all those of one rank.
 struct Shard {
   Tensor images;
   Tensor labels;

@@ -48,12 +48,12 @@ void Trainer::retrace_to_rewind_point() {
       train_step(*batch, at);
       if (const int signal = agree_on_pause(rank_.group).signal) throw Stop{signal};
     }
-    learner_.sync_buffers();
   }
 }
 
 NamedTensors Trainer::lasting_tensors(bool with_rewind_point) const {
   NamedTensors tensors = learner_.state();
+  tensors.merge(learner_.lasting_state());
   for (const auto& [name, mask] : nn::masks_of(learner_.model())) tensors["masks/" + name] = mask;
   if (!with_rewind_point) return tensors;
   for (const auto& [name, saved] : rewind_point_->tensors()) tensors["rewind/" + name] = saved;

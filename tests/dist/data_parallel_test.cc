@@ -12,7 +12,7 @@ namespace {
 
 using namespace coppice::test;
 
-constexpr DataParallel::Options kBucketPerParameter{.bucket_bytes = 1};
+const DataParallel::Options kBucketPerParameter{.bucket_bytes = 1};
 constexpr nn::SgdOptions kSgd{.learning_rate = 0.1, .momentum = 0.9, .weight_decay = 0.01};
 
 class Perceptron : public nn::Sequential {
@@ -117,6 +117,8 @@ TEST(DataParallel, FinishesABucketWhileBackwardIsStillRunning) {
   run_ranks(2, [](ProcessGroup& group) {
     Heads model(group.runtime());
     DataParallel ddp(model, group, kBucketPerParameter);
+    ddp.backward(line(Variable(model.a) * Variable(model.b) * Variable(model.c), 1));
+    for (const nn::Parameter& parameter : model.parameters()) parameter.zero_grad();
     const Variable hidden = Variable(model.a) * Variable(model.b);
     std::vector<float> seen;
     // Holds backward up between c and the other two, until what has been sent is summed.
@@ -147,6 +149,7 @@ TEST(DataParallel, ACapturedStepGivesTheEagerBits) {
         optimizer.step();
       };
       std::optional<CapturedStep> captured;
+      step();
       if (capture) captured.emplace(runtime, step);
       for (int i = 0; i < 5; ++i) {
         inputs.copy_from(random_tensor(runtime, {4, 3}, 10 * i + group.rank()));
@@ -244,6 +247,7 @@ TEST(DataParallel, NamesMisuse) {
     EXPECT_THAT(error_of([&] { ddp.backward(line(model.a, 1), 32); }), HasSubstr("from 0 to 1"));
     EXPECT_THAT(error_of([&] { ddp.backward(model.a); }), HasSubstr("the loss has shape [2]"));
 
+    ddp.backward(line(model.c, 1));
     const Variable hidden = Variable(model.a) * Variable(model.b);
     const Hook fault = hidden.on_gradient([](const Tensor&) -> Tensor { fail("a fault"); });
     EXPECT_EQ(error_of([&] { ddp.backward(line(hidden * Variable(model.c), 1)); }), "a fault");

@@ -1,0 +1,100 @@
+#include "dist/buffer_mean.h"
+
+#include "autograd/ops/arithmetic.h"
+#include "autograd/ops/comparison.h"
+
+namespace coppice::dist {
+namespace {
+
+Tensor room_for(Runtime& runtime, int64_t count, DType dtype) {
+  return Tensor::empty(runtime, {count}, {.dtype = dtype, .purpose = Purpose::kCommunication});
+}
+
+}  // namespace
+
+BufferMean::Bundle::Bundle(const nn::Module& model, DType dtype, Runtime& runtime) {
+  int64_t count = 0;
+  for (const auto& [name, buffer] : model.buffers()) {
+    if (is_floating(buffer.dtype()) != is_floating(dtype)) continue;
+    members_.push_back(buffer);
+    count += buffer.count();
+  }
+  flat = room_for(runtime, count, dtype);
+  int64_t offset = 0;
+  for (const Tensor& member : members_) {
+    places_.push_back(flat.slice(0, offset, offset + member.count()).reshape(member.shape()));
+    offset += member.count();
+  }
+}
+
+void BufferMean::Bundle::gather() const {
+  for (size_t i = 0; i < members_.size(); ++i) places_[i].copy_from(members_[i]);
+}
+
+void BufferMean::Bundle::scatter() const {
+  for (size_t i = 0; i < members_.size(); ++i) members_[i].copy_from(places_[i]);
+}
+
+BufferMean::BufferMean(const nn::Module& model, int64_t shards, const ProcessGroup& group)
+    : statistics_(model, DType::kFloat64, group.runtime()),
+      counters_(model, DType::kInt64, group.runtime()),
+      statistics_at_start_(room_for(group.runtime(), statistics_.flat.count(), DType::kFloat64)),
+      counters_at_start_(room_for(group.runtime(), counters_.flat.count(), DType::kInt64)),
+      weighted_(room_for(group.runtime(), statistics_.flat.count() + 1, DType::kFloat64)),
+      first_counters_(room_for(group.runtime(), counters_.flat.count(), DType::kInt64)) {
+  if (shards > 0) shard_sum_.emplace(weighted_, shards, group);
+}
+
+void BufferMean::note_start() const {
+  statistics_.gather();
+  counters_.gather();
+  statistics_at_start_.copy_from(statistics_.flat);
+  counters_at_start_.copy_from(counters_.flat);
+}
+
+void BufferMean::take(int64_t shard, double weight) const {
+  statistics_.gather();
+  if (weight == 0) {
+    weighted_.fill(0);  // Not a product, since a buffer may hold infinities.
+  } else {
+    weighted_.slice(0, 0, statistics_.flat.count())
+        .copy_from((Variable(statistics_.flat) * weight).value());
+    weighted_.select(0, -1).fill(weight);
+  }
+  if (shard != 0) return;
+  counters_.gather();
+  first_counters_.copy_from(counters_.flat);
+}
+
+void BufferMean::set_aside(int64_t shard, double weight) const {
+  take(shard, weight);
+  shard_sum_->set_aside(shard);
+  statistics_.flat.copy_from(statistics_at_start_);
+  counters_.flat.copy_from(counters_at_start_);
+  statistics_.scatter();
+  counters_.scatter();
+}
+
+void BufferMean::start(ProcessGroup& group, int64_t shard, double weight) {
+  take(shard, weight);
+  if (!statistics_.is_empty()) {
+    statistics_sum_ = shard_sum_ ? shard_sum_->start(group) : group.start_all_reduce(weighted_);
+  }
+  if (counters_.is_empty()) return;
+  // A sum with zeros is a broadcast that backward need not wait for.
+  if (group.rank() != 0) first_counters_.fill(0);
+  counters_sum_ = group.start_all_reduce(first_counters_);
+}
+
+void BufferMean::finish() {
+  statistics_sum_.wait();
+  counters_sum_.wait();
+  const Variable sums = weighted_.slice(0, 0, statistics_.flat.count());
+  const Variable weight = weighted_.select(0, -1);
+  statistics_.flat.copy_from(where(weight > 0, sums / weight, statistics_.flat).value());
+  counters_.flat.copy_from(first_counters_);
+  statistics_.scatter();
+  counters_.scatter();
+}
+
+}  // namespace coppice::dist

@@ -1,0 +1,130 @@
+#include "dist/tree_sum.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "dist/shard_tree.h"
+
+namespace coppice::dist {
+namespace {
+
+Tensor part_of(const Tensor& flat, const Range& range) {
+  return flat.slice(0, range.begin, range.end);
+}
+
+class TreeSum {
+ public:
+  TreeSum(const ProcessGroup& group, const std::vector<Tensor>& terms, int64_t shards)
+      : rank_(group.rank()), size_(group.size()), shards_(shards), terms_(terms) {
+    int64_t rows = 0;
+    for (int rank = 0; rank < size_; ++rank) {
+      subtrees_.push_back(subtrees_within(Range{0, shards}.part(rank, size_), shards));
+      for (const Range& subtree : subtrees_.back()) rows_[subtree.begin] = {subtree.end, rows++};
+    }
+    // On the host a segment should stay in the cache. On a GPU each costs a call to NCCL.
+    Runtime& runtime = group.runtime();
+    const int64_t segment = runtime.device().is_host() ? 64 << 10 : 4 << 20;
+    const DType dtype = terms.back().dtype();
+    inbox_ = Tensor::empty(runtime, {rows, std::min(segment, chunk(0).size())},
+                           {.dtype = dtype, .purpose = Purpose::kCommunication});
+    sums_ = accumulator_of(dtype) == dtype
+                ? inbox_
+                : inbox_.empty_like(accumulator_of(dtype), Purpose::kCommunication);
+  }
+
+  std::vector<Tensor> tensors() const {
+    std::vector<Tensor> all = terms_;
+    all.insert(all.end(), {inbox_, sums_});
+    return all;
+  }
+
+  void queue(const Wire& wire) {
+    for (offset_ = 0; offset_ < chunk(0).size(); offset_ += inbox_.size(1)) {
+      exchange_segments(wire);
+      const Tensor sum = add_up(wire.stream, {0, shards_});
+      wire.stream.launch(
+          kernel::Copy{.input = sum, .output = part_of(terms_.back(), segment(rank_))});
+    }
+    for (int distance = 1; distance < size_; ++distance) {
+      wire.transport.send_receive(
+          wire.stream, part_of(terms_.back(), chunk(rank_)), neighbour(distance),
+          part_of(terms_.back(), chunk(neighbour(-distance))), neighbour(-distance));
+    }
+  }
+
+ private:
+  struct Row {
+    int64_t end;  // Of the subtree.
+    int64_t index;
+  };
+
+  int neighbour(int distance) const { return (rank_ + size_ + distance) % size_; }
+  Range chunk(int rank) const { return Range{0, terms_.back().count()}.part(rank, size_); }
+  Range segment(int rank) const {
+    const Range whole = chunk(rank);
+    const int64_t begin = std::min(whole.begin + offset_, whole.end);
+    return {begin, std::min(begin + inbox_.size(1), whole.end)};
+  }
+  Tensor row_of(const Tensor& table, const Range& subtree) const {
+    return table.select(0, rows_.at(subtree.begin).index).slice(0, 0, segment(rank_).size());
+  }
+
+  void exchange_segments(const Wire& wire) const {
+    const Tensor nothing = part_of(terms_.back(), {});
+    for (int distance = 1; distance < size_; ++distance) {
+      const int to = neighbour(distance);
+      const int from = neighbour(-distance);
+      const std::vector<Range>& theirs = subtrees_[from];
+      for (size_t i = 0; i < std::max(terms_.size(), theirs.size()); ++i) {
+        wire.transport.send_receive(
+            wire.stream, i < terms_.size() ? part_of(terms_[i], segment(to)) : nothing, to,
+            i < theirs.size() ? row_of(inbox_, theirs[i]) : nothing, from);
+      }
+    }
+  }
+
+  // The present segment of one rank's term, in the dtype of the sums.
+  Tensor term(Stream& stream, const Range& subtree) const {
+    const std::vector<Range>& own = subtrees_[rank_];
+    const auto mine = std::ranges::find(own, subtree);
+    Tensor values = mine != own.end() ? part_of(terms_[mine - own.begin()], segment(rank_))
+                                      : row_of(inbox_, subtree);
+    if (values.dtype() == sums_.dtype()) return values;
+    Tensor widened = row_of(sums_, subtree);
+    stream.launch(kernel::Copy{.input = values, .output = widened});
+    return widened;
+  }
+
+  Tensor add_up(Stream& stream, const Range& node) const {
+    if (rows_.at(node.begin).end == node.end) return term(stream, node);
+    Tensor left = add_up(stream, node.part(0, 2));
+    const Tensor right = add_up(stream, node.part(1, 2));
+    stream.launch(
+        kernel::Binary{.op = kernel::BinaryOp::kAdd, .a = left, .b = right, .output = left});
+    return left;
+  }
+
+  const int rank_;
+  const int size_;
+  const int64_t shards_;
+  const std::vector<Tensor>& terms_;
+  std::vector<std::vector<Range>> subtrees_;  // Of each rank.
+  std::map<int64_t, Row> rows_;               // By a subtree's first shard.
+  Tensor inbox_;                              // A segment of each term of each rank.
+  Tensor sums_;                               // The inbox, unless that is bf16.
+  int64_t offset_ = 0;                        // Of the present segment, in each chunk.
+};
+
+}  // namespace
+
+Work start_tree_sum(ProcessGroup& group, const std::vector<Tensor>& terms, int64_t shards) {
+  if (group.size() == 1) return {};
+  for (const Tensor& term : terms) term.mark_changed();
+  TreeSum sum(group, terms, shards);
+  return group.start_own(concat_text("the sum over ", shards, " shards of ", terms.back().dtype(),
+                                     ' ', terms.back().shape()),
+                         sum.tensors(), [&sum](const Wire& wire) { sum.queue(wire); });
+}
+
+}  // namespace coppice::dist
