@@ -48,7 +48,7 @@ bool is_summed_by_mpi(Values& values) {
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
-  if (name == "ranks") return has_shards;
+  if (name == "ranks" || name == "bucket-mb") return has_shards;
   if (name == "devices") return !was_on_cpu && now["devices"] != "\"cpu\"";
   const bool sums_alike = has_shards || is_summed_by_mpi(before) == is_summed_by_mpi(now);
   if (name == "transport") return !was_on_cpu || sums_alike;

@@ -1,8 +1,10 @@
 #include "apps/trainer/evaluation.h"
 
 #include "apps/trainer/bad_images.h"
+#include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "autograd/ops/loss.h"
+#include "autograd/ops/shaping.h"
 #include "base/error.h"
 
 namespace coppice::app {
@@ -16,13 +18,15 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
   Tally tally(rank.runtime);
   loader.start();
   while (const data::Batch* batch = loader.next()) {
-    Variable logits;
-    if (batch->size > 0) {
-      const Tensor& labels = batch->tensors.at("label");
-      logits = model(batch->tensors.at("image"));
-      tally.add(logits, labels, cross_entropy(logits, labels, Reduction::kNone));
+    // Shard by shard, so that kernels see the same shapes on any number of ranks.
+    std::vector<Variable> logits;
+    for (const Range& rows : batch->shards) {
+      if (rows.size() == 0) continue;
+      const Tensor labels = rows_of_shard(batch->tensors.at("label"), rows);
+      logits.push_back(model(rows_of_shard(batch->tensors.at("image"), rows)));
+      tally.add(logits.back(), labels, cross_entropy(logits.back(), labels, Reduction::kNone));
     }
-    observe(*batch, logits);
+    observe(*batch, logits.empty() ? Variable() : cat(logits));
   }
   model.train(was_training);
   report_skipped_count(rank, loader, "test");

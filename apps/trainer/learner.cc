@@ -38,7 +38,9 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
   if (rank.options.capture) {
     const int64_t rows =
         data::Sampler(rank.options.batch_size, batching_of(rank)).own_places(0).size();
-    captures_.emplace(rank.runtime, Shape{rows, spec.channels, spec.height, spec.width});
+    const bool mixes = rank.options.mixup_alpha > 0 || rank.options.cutmix_alpha > 0;
+    captures_.emplace(rank.runtime, Shape{rows, spec.channels, spec.height, spec.width},
+                      mixes ? std::optional(spec.classes) : std::nullopt);
   }
 }
 

@@ -24,7 +24,6 @@ class Learner {
 
   // A collective.
   Scores collect_scores() { return tally_.collect(rank_.group); }
-  void sync_buffers() { ddp_.sync_buffers(); }
 
   nn::Module& model() const { return *model_; }
   // The live tensors of the model and of the optimiser: all that a step changes.

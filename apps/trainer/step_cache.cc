@@ -10,11 +10,14 @@ constexpr size_t kMostCaptures = 2;
 
 }  // namespace
 
-StepCache::StepCache(Runtime& runtime, const Shape& image_shape)
+StepCache::StepCache(Runtime& runtime, const Shape& image_shape,
+                     std::optional<int64_t> mixed_classes)
     : images_(Tensor::empty(runtime, image_shape,
                             {DType::kFloat32, Layout::kChannelsLast, Purpose::kBatches})),
-      labels_(Tensor::empty(runtime, {image_shape[0]},
-                            {.dtype = DType::kInt64, .purpose = Purpose::kBatches})) {}
+      labels_(Tensor::empty(
+          runtime, mixed_classes ? Shape{image_shape[0], *mixed_classes} : Shape{image_shape[0]},
+          {.dtype = mixed_classes ? DType::kFloat32 : DType::kInt64,
+           .purpose = Purpose::kBatches})) {}
 
 void StepCache::run(const Shard& shard, const Step& step) {
   const int64_t rows = shard.labels.size(0);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <optional>
 
 #include "tensor/captured_step.h"
 #include "tensor/tensor.h"
@@ -21,8 +22,9 @@ class StepCache {
  public:
   using Step = std::function<void(const Shard&)>;
 
-  // `image_shape` is that of the largest shard.
-  StepCache(Runtime& runtime, const Shape& image_shape);
+  // `image_shape` is that of the largest shard. Labels are int64 [rows], or with
+  // `mixed_classes`, probabilities of that many classes.
+  StepCache(Runtime& runtime, const Shape& image_shape, std::optional<int64_t> mixed_classes);
 
   // A miss runs `step` eagerly, which also warms it up, and then captures it for the next time.
   void run(const Shard& shard, const Step& step);

@@ -3,6 +3,7 @@
 #include "apps/trainer/bad_images.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/image_options.h"
+#include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "base/error.h"
 #include "data/image_data.h"
@@ -33,7 +34,7 @@ data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> 
   const Options& options = rank.options;
   return {rank.runtime,
           std::move(dataset),
-          {.batch_size = options.batch_size, .ranks = rank.group.size(), .rank = rank.group.rank()},
+          batching_of(rank),
           {.workers = static_cast<int>(*options.workers),
            .prefetch = static_cast<int>(options.prefetch),
            .on_bad_sample = options.bad_images == "skip" ? when_skipping : data::OnBadSample::kFail,

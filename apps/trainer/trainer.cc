@@ -135,7 +135,6 @@ double Trainer::train_step(const data::Batch& batch, const Position& at) {
 
 // A stop abandons it, and the resumed run evaluates afresh.
 Scores Trainer::evaluate_epoch() {
-  learner_.sync_buffers();
   ProgressMeter meter(rank_.console, log_.label(state_.at) + " eval", task_.test->size());
   const Scores scores = evaluate(rank_, learner_.model(), test_loader_,
                                  [&](const data::Batch& batch, const Variable&) {

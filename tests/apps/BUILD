@@ -53,3 +53,13 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "shards_test",
+    data = ["//apps/examples:own_model"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
