@@ -64,10 +64,12 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     std::fputs(command_help(program, defaults, model_names(extensions)).c_str(), stdout);
     return 0;
   }
+  if (command == Command::kPack) flags = pack_flags(std::move(flags));
   const Options options = read_options(command, flags, extensions);
   switch (command) {
     case Command::kPrune:
     case Command::kTrain: return prune_command(invocation, options);
+    case Command::kPack: return pack_command(invocation, options);
     case Command::kEval: return eval_command(invocation, options);
     case Command::kBenchStep: return bench_step_command(invocation, options);
     case Command::kBenchLoader: return bench_loader_command(invocation, options);

@@ -11,8 +11,8 @@ namespace coppice::data {
 // Data may come with both splits, as a single folder of classes, or with test images alone.
 enum class DataUse {
   kTraining,    // Neither split is empty. A single folder is split, by default 9 to 1.
-  kTiming,      // `train` may be empty. A single folder serves whole, as both splits.
-  kEvaluation,  // The same, but training photos are not even listed.
+  kTiming,      // Neither is empty, since what there is serves as both.
+  kEvaluation,  // A single folder is `test`. `train` may be empty: photos are not even listed.
   kPacking,     // As stored: either split may be empty. A single folder is `train`.
 };
 

@@ -13,6 +13,7 @@ coppice_library(
         "//apps/options",
         "//apps/output",
         "//apps/trainer",
+        "//data/formats:pack_writer",
         "//dist/launch",
         "//dist/transport:nccl",
         "//tensor/conformance",

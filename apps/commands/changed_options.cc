@@ -17,6 +17,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "bad-images",  // Up to the first bad image, both choices do the same.
     "capture",
     "checkpoint-every",
+    "classes",
     "data",
     "eval-limit",
     "levels",

@@ -11,6 +11,9 @@ int prune_command(const Invocation& invocation, Options options);
 int eval_command(const Invocation& invocation, Options options);
 int bench_step_command(const Invocation& invocation, Options options);
 int bench_loader_command(const Invocation& invocation, Options options);
+int pack_command(const Invocation& invocation, Options options);
+// Turns its operands, SRC and DST, into flags.
+std::vector<std::string> pack_flags(std::vector<std::string> words);
 int doctor_command(const Invocation& invocation, const Options& options);
 
 }  // namespace coppice::app

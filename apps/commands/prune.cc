@@ -38,6 +38,7 @@ Options with_absolute_paths(Options options, const Extensions& extensions) {
     if (!path.empty()) path = std::filesystem::absolute(path);
   };
   make_absolute(options.weights);
+  make_absolute(options.classes);
   if (!extensions.datasets.contains(options.data)) make_absolute(options.data);
   return options;
 }

@@ -1,5 +1,8 @@
 #include "apps/commands/read_options.h"
 
+#include <algorithm>
+#include <filesystem>
+
 #include "apps/commands/resume_flag.h"
 #include "apps/options/flags.h"
 #include "apps/options/recipe.h"
@@ -11,12 +14,18 @@ namespace coppice::app {
 namespace {
 
 // Only what decides the figures: the run's devices and threads may not exist here.
-std::vector<Setting> settings_of_run(const std::string& recipe, bool has_other_data) {
+std::vector<Setting> settings_of_run(const std::string& recipe, const std::string& data) {
   std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
+  const bool has_other_data =
+      !data.empty() && std::ranges::none_of(settings, [&](const Setting& s) {
+        std::error_code missing;
+        return s.option->name == "data" && !s.words.empty() &&
+               std::filesystem::equivalent(s.words[0], data, missing);
+      });
   std::erase_if(settings, [&](const Setting& setting) {
     const std::string_view name = setting.option->name;
     return name == "devices" || name == "ranks" || name == "threads" || name == "transport" ||
-           (has_other_data && name == "eval-limit");
+           (has_other_data && (name == "eval-limit" || name == "val-fraction"));
   });
   return settings;
 }
@@ -51,7 +60,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   } else if (command == Command::kEval) {
     options.recipe = RunFolder::recipe_beside(given.weights);
     if (!options.recipe.empty())
-      apply_settings(settings_of_run(options.recipe, !given.data.empty()), options);
+      apply_settings(settings_of_run(options.recipe, given.data), options);
   }
   if (command == Command::kEval) options.weights.clear();  // Those are what a run started from.
   apply_settings(flagged, options);
@@ -59,6 +68,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.resume = given.resume;
   if (!options.lr) options.lr = options.optimizer == "adam" ? 1e-3 : 0.1;
 
+  if (command == Command::kPack) return options;
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   require_launchers_ranks(given.ranks);
   resolve_devices(options);

@@ -18,6 +18,8 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--model resnet50 --image-size 224 --batch-size 16"},
     {Command::kBenchLoader, "bench loader", "Time the training loader alone",
      "--data imagenet --workers 8"},
+    {Command::kPack, "pack", "Write the data set SRC as DST, one file that loads faster",
+     "imagenet imagenet.pack"},
     {Command::kDoctor, "doctor", "Check this machine, its kernels, collectives and training",
      "--ranks 4 --transport tcp"},
     {Command::kLaunch, "launch", "Start any program as the ranks of a job, as torchrun does",

@@ -19,6 +19,7 @@ enum class Command {
   kEval,
   kBenchStep,
   kBenchLoader,
+  kPack,
   kDoctor,
   kLaunch,
 };

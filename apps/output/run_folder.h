@@ -5,24 +5,12 @@
 #include <vector>
 
 #include "apps/output/json_object.h"
+#include "apps/output/level_result.h"
 #include "tensor/named_tensors.h"
 
 namespace coppice::app {
 
 inline constexpr int64_t kRunFolderFormat = 1;
-
-// A row of levels.csv.
-struct LevelResult {
-  int64_t level = 0;
-  double sparsity = 0;
-  int64_t remaining_weights = 0;
-  double train_loss = 0;
-  double eval_loss = 0;
-  double top1 = 0;
-  double top5 = 0;
-  double seconds = 0;
-  std::string weights_sha256;
-};
 
 // Where a run keeps its results; docs/formats.md describes them. One process writes to it. Every
 // file is replaced atomically or appended to.

@@ -2,11 +2,31 @@ load("//tools:defs.bzl", "coppice_library")
 
 package(default_visibility = ["//:apps_and_above"])
 
+# Apart from the rest, so that its fuzzer builds quickly.
+coppice_library(
+    name = "checkpoint_format",
+    srcs = ["checkpoint_format.cc"],
+    hdrs = [
+        "checkpoint_format.h",
+        "run_state.h",
+        "scores.h",
+    ],
+    deps = [
+        "//apps/output:level_result",
+        "//base:sha256",
+        "//tensor:safetensors",
+    ],
+)
+
 coppice_library(
     name = "trainer",
-    srcs = glob(["*.cc"]),
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["checkpoint_format.cc"],
+    ),
     hdrs = glob(["*.h"]),
     deps = [
+        ":checkpoint_format",
         "//apps:extensions",
         "//apps/options",
         "//apps/output",
@@ -14,6 +34,7 @@ coppice_library(
         "//base:sha256",
         "//base:split",
         "//data",
+        "//data/formats:arrange",
         "//dist:data_parallel",
         "//dist:process_group",
         "//dist/launch",

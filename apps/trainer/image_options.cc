@@ -66,8 +66,7 @@ data::ImageOptions evaluation_images(const Options& options) {
   data::ImageOptions images{.pixels = {.interpolation = interpolation_of(options)},
                             .mean = options.mean,
                             .std = options.std,
-                            .sends_bytes = uses_gpus(options),
-                            .limit = options.eval_limit.value_or(0)};
+                            .sends_bytes = uses_gpus(options)};
   if (options.bad_images == "fail") images.advice = " To go on without it, add --bad-images skip.";
   if (const std::optional<int64_t> side = options.val_crop_size) {
     images.pixels.framing = data::Framing::kCentreCrop;
@@ -96,7 +95,6 @@ data::ImageOptions training_images(const Options& options, const data::ImageSpli
   images.erase_probability = options.random_erase;
   images.mix = {options.mixup_alpha, options.cutmix_alpha};
   images.classes = splits.classes;
-  images.limit = options.train_limit.value_or(0);
   return images;
 }
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "apps/output/run_folder.h"
-#include "apps/trainer/tally.h"
+#include "apps/output/level_result.h"
+#include "apps/trainer/scores.h"
 
 namespace coppice::app {
 

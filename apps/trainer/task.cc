@@ -3,31 +3,14 @@
 #include "apps/trainer/bad_images.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/image_options.h"
+#include "apps/trainer/open_data.h"
 #include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "base/error.h"
-#include "data/image_data.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
-
-data::ImageSplits open_splits(const std::string& name, const Extensions& extensions) {
-  const auto own = extensions.datasets.find(name);
-  if (own == extensions.datasets.end()) return data::open_image_data(name);
-
-  data::ImageSplits splits = own->second();
-  if (!splits.train || !splits.test || splits.train->size() < 1 || splits.test->size() < 1 ||
-      splits.classes < 1 || splits.train->shape() != splits.test->shape()) {
-    refuse_input("--data ", name, ": the app must give `train` and `test` images of one shape, at ",
-                 "least one of each, and the number of `classes`.");
-  }
-  splits.shape = splits.train->shape();
-  if (splits.mean.empty()) splits.mean = {0};
-  if (splits.std.empty()) splits.std = {1};
-  if (splits.description.empty()) splits.description = name;
-  return splits;
-}
 
 data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset,
                          data::OnBadSample when_skipping) {
@@ -44,7 +27,7 @@ data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> 
 }  // namespace
 
 Task::Task(Options& options, const Extensions& extensions)
-    : splits(open_splits(options.data, extensions)) {
+    : splits(open_data(options, extensions)) {
   resolve_image_options(options, splits);
   train = std::make_shared<data::ImageDataset>(splits.train, training_images(options, splits));
   test = std::make_shared<data::ImageDataset>(splits.test, evaluation_images(options));

@@ -95,6 +95,7 @@ ImageSplits arranged(ImageSplits stored, const DataRequest& request) {
                  ". Add a train/ folder, or split the test images with --val-fraction.");
   }
   if (request.use != DataUse::kPacking && splits.test->size() == 0) splits.test = splits.train;
+  if (request.use == DataUse::kTiming && splits.train->size() == 0) splits.train = splits.test;
   return splits;
 }
 

@@ -63,3 +63,12 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "data_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//tests/data/formats:samples",
+    ],
+)

@@ -30,6 +30,14 @@ coppice_library(
 )
 
 fuzz_target(
+    name = "checkpoint",
+    deps = [
+        "//apps/trainer:checkpoint_format",
+        "//tensor/reference",
+    ],
+)
+
+fuzz_target(
     name = "cifar",
     deps = [
         "//data/formats:cifar",

@@ -22,6 +22,12 @@ int take_mode(std::string_view& input) {
   return mode;
 }
 
+std::string with_header_length(std::string_view input) {
+  const uint64_t length = std::min(input.find('\n'), input.size());
+  std::string file(reinterpret_cast<const char*>(&length), sizeof length);
+  return file.append(input).erase(sizeof length + length, 1);
+}
+
 FileInMemory::FileInMemory(std::string_view content) : file_(memfd_create("input", MFD_CLOEXEC)) {
   append_to_file(path(), content);
 }

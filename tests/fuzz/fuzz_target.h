@@ -23,6 +23,10 @@ bool is_accepted(std::string_view input);
 // Removes the first byte, with which the fuzzer chooses how the rest is used.
 int take_mode(std::string_view& input);
 
+// A safetensors file from its header, a line break and its elements. Few mutations of the header
+// would keep a stored length right.
+std::string with_header_length(std::string_view input);
+
 // For readers that take a path.
 class FileInMemory {
  public:

@@ -1,23 +1,10 @@
-#include <cstring>
-
 #include "tensor/reference/reference.h"
 #include "tensor/runtime.h"
 #include "tensor/safetensors.h"
 #include "tests/fuzz/fuzz_target.h"
 
-// With an odd mode the input is a header, a line break and the elements, and the header's length is
-// worked out here: few mutations of the JSON would otherwise keep it right.
+// With an odd mode the input is as with_header_length() takes it.
 namespace coppice::fuzz {
-namespace {
-
-std::string with_length(std::string_view input) {
-  const uint64_t length = std::min(input.find('\n'), input.size());
-  std::string file(sizeof length, '\0');
-  std::memcpy(file.data(), &length, sizeof length);
-  return file.append(input).erase(sizeof length + length, 1);
-}
-
-}  // namespace
 
 std::vector<std::string> seeds() {
   std::vector<std::string> inputs;
@@ -37,14 +24,14 @@ std::vector<std::string> seeds() {
                     R"(]},"b":{"dtype":"F32","shape":[0,7],"data_offsets":[0,0]}})", '\n',
                     std::string(6 * size, '\1'));
     inputs.push_back('\1' + input);
-    inputs.push_back('\0' + with_length(input));
+    inputs.push_back('\0' + with_header_length(input));
   }
   return inputs;
 }
 
 void read(std::string_view input) {
   const int mode = take_mode(input);
-  const FileInMemory file(mode % 2 == 1 ? with_length(input) : std::string(input));
+  const FileInMemory file(mode % 2 == 1 ? with_header_length(input) : std::string(input));
   Runtime runtime(reference_device());
   for (const auto& [name, tensor] : load_safetensors(runtime, file.path())) {
     if (std::ssize(tensor.to_vector<double>()) != tensor.shape().count())

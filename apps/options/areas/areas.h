@@ -15,6 +15,7 @@ inline constexpr unsigned kPrune = bit(Command::kPrune);
 inline constexpr unsigned kEval = bit(Command::kEval);
 inline constexpr unsigned kBench = bit(Command::kBenchStep);
 inline constexpr unsigned kBenchLoader = bit(Command::kBenchLoader);
+inline constexpr unsigned kPack = bit(Command::kPack);
 inline constexpr unsigned kRuns = kPrune | bit(Command::kTrain);
 inline constexpr unsigned kWithData = kRuns | kEval;
 inline constexpr unsigned kWithSteps = kRuns | kBench;

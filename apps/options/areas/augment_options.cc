@@ -30,7 +30,7 @@ std::span<const OptionSpec> augment_options() {
     {"ra-sampler", "", &Options::ra_sampler, kAugments, "Repeated augmentation: a batch has each of its images several times"},
     {"ra-reps", "N", &Options::ra_reps, kAugments, "How many times", 1, 1e6},
 
-    {"bad-images", "fail|skip", &Options::bad_images, kLoads,
+    {"bad-images", "fail|skip", &Options::bad_images, kLoads | kPack,
      "Stop at an image that cannot be read, or name it, count it and go on"},
     {"workers", "N", &Options::workers, kLoads,
      "Loader threads of each rank (default: --threads, up to 16, if there is a crop size, else 1)", 0, 1024},

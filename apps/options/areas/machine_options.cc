@@ -8,7 +8,7 @@ std::span<const OptionSpec> machine_options() {
     {"devices", "LIST", &Options::devices, kAll | kBenchLoader, "cpu, all, or GPU numbers such as 0,1"},
     {"ranks", "N", &Options::ranks, kAll,
      "Processes (default: one a GPU; on the CPU, 2 to train and 1 to evaluate or time)", 1, 256},
-    {"threads", "N", &Options::threads, kAll,
+    {"threads", "N", &Options::threads, kAll | kPack,
      "Compute threads of each rank (default: its share of the cores)", 1, 1024},
     {"precision", "fp32|bf16", &Options::precision, kAll,
      "Of activations; weights and sums stay fp32"},

@@ -130,6 +130,7 @@ TEST(ClassFolders, AListFixesTheLabels) {
   EXPECT_THAT(refusal_of(root, with_classes("\n")), HasSubstr("names no class"));
   EXPECT_THAT(refusal_of("", with_classes("a")), HasSubstr("no class names"));
   EXPECT_THAT(refusal_of(root), HasSubstr("no training images"));
+  EXPECT_EQ(open_image_data(root, {DataUse::kTiming}).train->size(), 3);
 }
 
 TEST(ClassFolders, ExplainALayoutThatWouldGiveWrongLabels) {

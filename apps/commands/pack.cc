@@ -1,0 +1,90 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "apps/commands/commands.h"
+#include "apps/trainer/open_data.h"
+#include "apps/trainer/progress_meter.h"
+#include "base/error.h"
+#include "data/formats/pack_writer.h"
+#include "dist/launch/cores.h"
+
+namespace coppice::app {
+namespace {
+
+// Only an earlier pack is ever replaced.
+void check_destination(const Options& options) {
+  namespace fs = std::filesystem;
+  const std::string& path = options.pack_file;
+  std::error_code error;
+  if (!fs::exists(path, error) && !path.ends_with('/')) return;
+  if (!fs::is_regular_file(path, error)) {
+    refuse_input(path, ": is not a file. Give the name of the file to write, such as data.pack.");
+  }
+  if (fs::equivalent(path, options.data, error)) {
+    refuse_input(path, ": is also the source, which packing would degrade. Give another name.");
+  }
+  std::string start(data::kPackMagic.size(), '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  if (start != data::kPackMagic && fs::file_size(path, error) > 0) {
+    refuse_input(path, ": holds something other than a pack. Give another name.");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> pack_flags(std::vector<std::string> words) {
+  std::vector<std::string> unused = {"--to=", "--from="};
+  for (size_t i = 0; i < words.size() && !unused.empty(); ++i) {
+    if (!words[i].starts_with("--")) {
+      words[i].insert(0, unused.back());
+      unused.pop_back();
+    } else if (words[i].find('=') == std::string::npos) {
+      ++i;  // Each of its flags takes one value.
+    }
+  }
+  return words;
+}
+
+int pack_command(const Invocation& invocation, Options options) {
+  if (options.data.empty() || options.pack_file.empty()) {
+    refuse_input("pack: needs the data and the file to write, as in: pack imagenet imagenet.pack");
+  }
+  // Under a launcher, one rank's pack serves all.
+  if (invocation.membership && invocation.membership->rank != 0) return 0;
+  check_destination(options);
+  const data::ImageSplits splits = open_data(options, invocation.extensions);
+  const bool is_jpeg = options.records == "auto" ? splits.are_photos : options.records == "jpeg";
+  const int64_t images = splits.train->size() + splits.test->size();
+  Console console(STDOUT_FILENO);
+  console.print(concat_text("Packing ", splits.description, ": ", with_commas(images),
+                            " images of ", with_commas(splits.classes), " classes, as ",
+                            is_jpeg ? "JPEG" : "raw", " records"));
+
+  ProgressMeter meter(console, "pack", images);
+  const data::PackOptions pack{
+      .records = {.kind = is_jpeg ? data::RecordKind::kJpeg : data::RecordKind::kRaw,
+                  .max_side = options.max_side,
+                  .quality = static_cast<int>(options.quality)},
+      .threads = static_cast<int>(options.threads.value_or(dist::usable_cores())),
+      .root = options.data.substr(0, options.data.find_last_not_of('/') + 1) + '/',
+      .on_image = [&] { meter.advance(1); },
+      .on_bad_image =
+          [&](const data::BadImage& error) {
+            if (options.bad_images != "skip") {
+              refuse_input(error.what(), " To go on without it, give --bad-images skip.");
+            }
+            console.print(concat_text("Skipped ", error.what()));
+          }};
+  const data::PackResult result = data::write_pack(splits, options.pack_file, pack);
+
+  const int64_t skipped = images - result.train_images - result.test_images;
+  console.print(concat_text("Wrote ", options.pack_file, " (", readable_bytes(result.bytes),
+                            "): ", with_commas(result.train_images), " training and ",
+                            with_commas(result.test_images), " test images",
+                            skipped > 0 ? concat_text("; skipped ", with_commas(skipped)) : ""));
+  return 0;
+}
+
+}  // namespace coppice::app

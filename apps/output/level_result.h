@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace coppice::app {
+
+// A row of levels.csv.
+struct LevelResult {
+  int64_t level = 0;
+  double sparsity = 0;
+  int64_t remaining_weights = 0;
+  double train_loss = 0;
+  double eval_loss = 0;
+  double top1 = 0;
+  double top5 = 0;
+  double seconds = 0;
+  std::string weights_sha256;
+};
+
+}  // namespace coppice::app

@@ -1,0 +1,65 @@
+#include "apps/trainer/open_data.h"
+
+#include "apps/options/text_file.h"
+#include "base/error.h"
+#include "base/split.h"
+#include "data/formats/arrange.h"
+#include "data/formats/selection.h"
+#include "data/image_data.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr int64_t kMaxClassFileBytes = 16 << 20;
+
+data::DataUse use_of(Command command) {
+  switch (command) {
+    case Command::kPrune:
+    case Command::kTrain: return data::DataUse::kTraining;
+    case Command::kEval: return data::DataUse::kEvaluation;
+    case Command::kPack: return data::DataUse::kPacking;
+    default: return data::DataUse::kTiming;
+  }
+}
+
+data::DataRequest request_of(const Options& options) {
+  data::DataRequest request{.use = use_of(options.command), .val_fraction = options.val_fraction};
+  if (!options.classes.empty()) {
+    request.classes = {options.classes,
+                       split(read_text_file(options.classes, kMaxClassFileBytes), '\n')};
+  }
+  return request;
+}
+
+data::ImageSplits completed(const std::string& name, data::ImageSplits splits) {
+  if (!splits.train || !splits.test || splits.train->size() < 1 || splits.test->size() < 1 ||
+      splits.classes < 1 || splits.train->shape() != splits.test->shape()) {
+    refuse_input("--data ", name, ": the app must give `train` and `test` images of one shape, at ",
+                 "least one of each, and the number of `classes`.");
+  }
+  if (!splits.class_names.empty() && std::ssize(splits.class_names) != splits.classes) {
+    refuse_input("--data ", name, ": the app must give a name for each class, or for none.");
+  }
+  splits.shape = splits.train->shape();
+  if (splits.shape.varies()) splits.are_photos = true;
+  if (splits.mean.empty()) splits.mean = {0};
+  if (splits.std.empty()) splits.std = {1};
+  if (splits.description.empty()) splits.description = name;
+  return splits;
+}
+
+}  // namespace
+
+data::ImageSplits open_data(Options& options, const Extensions& extensions) {
+  const data::DataRequest request = request_of(options);
+  const auto own = extensions.datasets.find(options.data);
+  data::ImageSplits splits = own == extensions.datasets.end()
+                                 ? data::open_image_data(options.data, request)
+                                 : data::arranged(completed(options.data, own->second()), request);
+  if (splits.val_fraction > 0) options.val_fraction = splits.val_fraction;
+  if (options.train_limit) splits.train = data::limit_images(splits.train, *options.train_limit);
+  if (options.eval_limit) splits.test = data::limit_images(splits.test, *options.eval_limit);
+  return splits;
+}
+
+}  // namespace coppice::app
