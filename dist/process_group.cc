@@ -250,7 +250,8 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
   std::vector<std::string> texts;
   connection_->begin("all_gather_text of " + what);
   connection_->stream().submit([&](Backend&) { texts = connection_->control.gather(text); });
-  connection_->stream().synchronize();
+  // On a GPU the task has run by now, and the host is free to stay ahead of the device.
+  if (connection_->gpu == nullptr) connection_->stream().synchronize();
   return texts;
 }
 

@@ -15,7 +15,6 @@ namespace {
 // stands in for its path.
 constexpr auto kHarmless = std::to_array<std::string_view>({
     "bad-images",  // Up to the first bad image, both choices do the same.
-    "capture",
     "checkpoint-every",
     "classes",
     "data",
@@ -54,6 +53,9 @@ bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool sums_alike = has_shards || is_summed_by_mpi(before) == is_summed_by_mpi(now);
   if (name == "transport") return !was_on_cpu || sums_alike;
   if (name == "collectives") return was_on_cpu ? sums_alike : has_shards || now["ranks"] == "1";
+  if (name == "capture") {  // NCCL may plan its sums differently inside a graph.
+    return was_on_cpu || has_shards || now["ranks"] == "1" || now["collectives"] == "\"ring\"";
+  }
   if (name == "rate" || name == "rewind-step") {
     return before["levels"].empty() || before["levels"] == "0";  // Nothing has used them.
   }

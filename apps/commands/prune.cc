@@ -137,8 +137,8 @@ int prune_command(const Invocation& invocation, Options options) {
   const auto claim_folder = [&] {
     check_model(options, task->spec, extensions);
     check_evaluation_size(options, *task, extensions);
-    claim.emplace(options, task->splits.checksum, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
+    claim.emplace(recorded, task->splits.checksum, extensions);
     claim->folder().describe(recipe_text(recorded), manifest_of(recorded, *task));
     report_changes(*claim);
     return claim->folder().path();

@@ -51,8 +51,10 @@ void catch_stop_signals() {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) sigaction(signal, &action, nullptr);
 }
 
+int stop_signal() { return first_signal; }
+
 Pause agree_on_pause(dist::ProcessGroup& group, bool is_checkpoint_due) {
-  const std::string own = {static_cast<char>(first_signal), static_cast<char>(is_checkpoint_due)};
+  const std::string own = {static_cast<char>(stop_signal()), static_cast<char>(is_checkpoint_due)};
   Pause pause;
   for (const std::string& wish : group.all_gather_text("whether to stop", own)) {
     if (pause.signal == 0) pause.signal = static_cast<unsigned char>(wish.at(0));

@@ -9,6 +9,8 @@ namespace coppice::app {
 // From now until the process ends, SIGINT, SIGTERM, SIGUSR1 and SIGUSR2 only ask for a stop, which
 // agree_on_pause() then reports. A second SIGINT ends the process at once.
 void catch_stop_signals();
+// The first that this process has caught, or 0.
+int stop_signal();
 
 struct Pause {
   int signal = 0;  // If a rank has been asked to stop.

@@ -72,3 +72,12 @@ coppice_test(
         "//tests/data/formats:samples",
     ],
 )
+
+coppice_test(
+    name = "resume_checkpoint_test",
+    data = ["checkpoint_v1.safetensors"],
+    deps = [
+        "//apps/trainer",
+        "//tests/dist:run_ranks",
+    ],
+)

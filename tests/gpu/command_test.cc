@@ -105,6 +105,18 @@ TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
               HasSubstr("on 19 images"));
 }
 
+TEST_F(GpuCommand, ACapturedRunOnTwoGpusResumesWithTheSameBits) {
+  const std::string job = kJob + std::string("--devices 0,1 --capture --train-limit 16 --levels ");
+  succeed(job + "1 --out whole");
+  succeed(job + "0 --out run --checkpoint-every 0");
+  // What is left is the checkpoint from before the evaluation.
+  shell("rm $(ls run/checkpoint/* | tail -1)");
+  EXPECT_THAT(run("prune --resume run --no-capture").output,
+              HasSubstr("--capture from true to false"));
+  EXPECT_THAT(succeed("prune --resume run --levels 1"), HasSubstr("epoch 1/1 at step 2"));
+  EXPECT_EQ(checksums("run"), checksums("whole"));
+}
+
 struct Refusal {
   std::string variables;
   std::string flags;

@@ -1,0 +1,52 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library", "coppice_test")
+
+package(default_testonly = True)
+
+coppice_binary(
+    name = "tiny_job",
+    srcs = [
+        "disk_faults.cc",
+        "tiny_job.cc",
+    ],
+    copts = UNOPTIMIZED,
+    linkopts = ["-Wl,--wrap=write,--wrap=fsync,--wrap=rename"],
+    deps = [
+        "//apps:app",
+        "//apps/trainer",
+    ],
+)
+
+coppice_library(
+    name = "harness",
+    srcs = ["harness.cc"],
+    hdrs = ["harness.h"],
+    copts = UNOPTIMIZED,
+    data = [":tiny_job"],
+    deps = [
+        "//base:split",
+        "//tests/apps:program",
+    ],
+)
+
+coppice_test(
+    name = "resume_test",
+    timeout = "long",
+    srcs = [
+        "resume_test.cc",
+        "stop_test.cc",
+    ],
+    deps = [
+        ":harness",
+        "//tensor:safetensors",
+        "//tensor/reference",
+    ],
+)
+
+coppice_test(
+    name = "endurance_test",
+    timeout = "long",
+    deps = [
+        ":harness",
+        "//tests/dist:run_ranks",
+    ],
+)

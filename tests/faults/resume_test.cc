@@ -1,0 +1,206 @@
+#include <csignal>
+
+#include "base/file.h"
+#include "tensor/reference/reference.h"
+#include "tensor/safetensors.h"
+#include "tests/faults/harness.h"
+
+namespace coppice::test {
+namespace {
+
+using ::testing::Not;
+
+class Resume : public FaultTest {
+ protected:
+  std::string refusal(const std::string& arguments) const {
+    const Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, 2) << arguments << '\n' << outcome.output;
+    return outcome.output;
+  }
+  std::string newest_checkpoint() const {
+    return "run/checkpoint/" + files("run/checkpoint").back();
+  }
+  void flip_a_bit(const std::string& file) const {
+    std::string bytes = content(file);
+    bytes[bytes.size() - 100] ^= 1;
+    replace_file(path(file), bytes);
+  }
+};
+
+// With dropout and augmentation, across epochs and prunings, before and after the rewind point.
+TEST_F(Resume, ARunStoppedAfterEveryStepEndsAsAnUndisturbedOne) {
+  const std::string job =
+      "prune --levels 1 --rewind-step 5 --workers 0 --bucket-mb 0.0005 --ranks ";
+  for (const std::string ranks : {"1", "3"}) {
+    succeed(job + ranks + " --out whole" + ranks);
+    int stops = 0;
+    for (bool is_done = false; !is_done; ++stops) {
+      Job attempt = start(job + ranks + " --resume --out " + ranks, "HOLD_TRAIN=1");
+      wait_until([&] { return attempt.has_ended() || access(path("held").c_str(), F_OK) == 0; },
+                 "a step");
+      if (!attempt.has_ended()) kill(held_rank(), SIGTERM);
+      is_done = attempt.wait() == 0;
+      ASSERT_TRUE(is_done || attempt.wait() == 128 + SIGTERM) << content("output");
+    }
+    // The last of three ranks has no image in an epoch's last step, so is not held there.
+    EXPECT_EQ(stops - 1, ranks == "1" ? 11 : 8);
+    EXPECT_EQ(results(ranks), results("whole" + ranks));
+  }
+}
+
+TEST_F(Resume, PrunedWeightsAndTheirMomentsStayZero) {
+  for (const std::string optimizer : {"sgd", "adam"}) {
+    remove("run");
+    stop_at(60, "prune --ranks 1 --levels 1 --rate 0.5 --out run --optimizer " + optimizer);
+    EXPECT_THAT(succeed("prune --resume run"), HasSubstr("in level 1 epoch 1/2"));
+    Runtime runtime(reference_device());
+    const NamedTensors stored = load_safetensors(runtime, path(newest_checkpoint()));
+    const std::vector<uint8_t> mask = stored.at("masks/3.weight").to_vector<uint8_t>();
+    EXPECT_GT(std::ranges::count(mask, 0), 100);
+    int checked = 0;
+    for (const auto& [name, tensor] : stored) {
+      if (name.find("3.weight") == name.npos || name.starts_with("rewind/")) continue;
+      if (tensor.rank() != 2 || name.starts_with("masks/")) continue;
+      const std::vector<float> values = tensor.to_vector<float>();
+      for (size_t i = 0; i < mask.size(); ++i) ASSERT_EQ(values[i] != 0, mask[i] != 0) << name;
+      ++checked;
+    }
+    EXPECT_EQ(checked, optimizer == "sgd" ? 2 : 3);
+  }
+}
+
+TEST_F(Resume, AFinishedRunTakesMoreLevelsEvenIfItHadNone) {
+  const std::string pruning = " --levels 2 --rate 0.3 --rewind-step 6";
+  // From three ranks on, the buckets' order decides the bits too.
+  const std::string job = " --ranks 3 --bucket-mb 0.0005";
+  succeed("prune --out whole" + job + pruning);
+  succeed("train --out train" + job);
+  succeed("prune --levels 0 --out dense" + job);
+  succeed("prune --out short" + job + pruning + " --levels 1");
+  for (const std::string run : {"train", "dense", "short"}) {
+    EXPECT_THAT(succeed("prune --resume " + run + pruning), HasSubstr("--levels from "));
+    EXPECT_EQ(results(run), results("whole")) << run;
+    EXPECT_EQ(content(run + "/recipe.toml"), content("whole/recipe.toml"));
+  }
+  EXPECT_THAT(succeed("prune --resume whole"), Not(HasSubstr("images/s")));
+  EXPECT_EQ(results("whole"), results("short"));
+}
+
+TEST_F(Resume, ChangedOptionsAreNamedAndThoseThatChangeTheBitsAreRefused) {
+  succeed("prune --out whole");
+  stop_at(30, "prune --out run");
+  const std::string recipe = content("run/recipe.toml");
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"prune --lr 0.5 --seed 2", "--seed from 1 to 2, --lr from 0.01 to 0.5"},
+      {"prune --rate 0.5", "--rate from 0.2 to 0.5"},
+      {"prune --ranks 3", "begun with --shards"},
+      {"prune --data other", "checksum differs"},
+      {"prune --levels 0", "has reached level 1"},
+      {"prune --out whole", "continues there"},
+      {"train", "holds a run of 'prune'"},
+  };
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_THAT(refusal(arguments + " --resume run"), HasSubstr(message));
+  }
+  EXPECT_EQ(content("run/recipe.toml"), recipe);
+
+  shell("sed -i 's/^seed = 1/seed = 9/' run/recipe.toml");
+  EXPECT_THAT(refusal("prune --resume run"), HasSubstr("--seed from 1 to 9"));
+  EXPECT_THAT(succeed("prune --resume run --seed 1 --workers 2 --data moved --capture"),
+              AllOf(HasSubstr("--workers from 0 to 2"), HasSubstr("--capture from false to true")));
+  EXPECT_EQ(results("run"), results("whole"));
+}
+
+TEST_F(Resume, TheRunIsNamedByItsFolderOrByAFileInIt) {
+  // A requeued job repeats its command line, so these start a run the first time.
+  succeed("train --ranks 1 --resume --out run");
+  succeed("train --ranks 1 --resume new/checkpoint.pth");
+  succeed("train --ranks 1 --resume '' --out blank");
+  EXPECT_EQ(results("new"), results("run"));
+  for (const std::string& how : std::vector<std::string>{"=run", " run/", " run/checkpoint",
+                                                         " run/checkpoint.pth --out ./run",
+                                                         " --out run", ' ' + newest_checkpoint()}) {
+    EXPECT_THAT(succeed("train --resume" + how), HasSubstr("after level 0")) << how;
+  }
+  EXPECT_THAT(refusal("train --resume"), HasSubstr("which run?"));
+  EXPECT_THAT(refusal("train --resume run/levels/00/model.safetensors"), HasSubstr("--weights"));
+  EXPECT_THAT(refusal("train --out run"), HasSubstr("Add --resume"));
+
+  shell("mkdir site; echo '{}' > site/manifest.json; rm -r run/checkpoint");
+  EXPECT_THAT(refusal("train --resume site"), HasSubstr("never overwritten"));
+  EXPECT_THAT(files("site"), ElementsAre("manifest.json"));
+  EXPECT_THAT(refusal("train --resume run"), HasSubstr("no checkpoint to resume from"));
+  EXPECT_EQ(results("run"), results("new"));
+}
+
+TEST_F(Resume, AFoldersOrAFilesNameNeedNotBeUtf8) {
+  succeed("train --ranks 1 --out $(printf 'caf\\351')");
+  const std::string job = "train --ranks 1 --resume --out run --weights caf*/levels/00/model.*";
+  stop_at(5, job);
+  EXPECT_THAT(succeed(job), HasSubstr("Resuming from"));
+}
+
+TEST_F(Resume, ADamagedCheckpointIsNamedAndTheOneBeforeIsUsed) {
+  succeed("prune --out whole");
+  stop_at(30, "prune --out run");
+  const std::string damaged = newest_checkpoint();
+  flip_a_bit(damaged);
+  EXPECT_THAT(succeed("prune --resume run"),
+              AllOf(HasSubstr(damaged + ": is damaged"), HasSubstr("after level 0")));
+  EXPECT_EQ(results("run"), results("whole"));
+
+  ASSERT_EQ(files("run/checkpoint").size(), 2);
+  for (const std::string& file : files("run/checkpoint")) flip_a_bit("run/checkpoint/" + file);
+  EXPECT_THAT(refusal("prune --resume run"), HasSubstr("No good checkpoint is left"));
+  EXPECT_EQ(results("run"), results("whole"));
+}
+
+TEST_F(Resume, ALiveRunKeepsItsFolderAndAKilledOneDoesNot) {
+  succeed("prune --out whole");
+  Job job = start("prune --workers 0 --checkpoint-every 0 --out run", "HOLD_TRAIN=30");
+  held_rank();
+  EXPECT_THAT(refusal("prune --out run"), HasSubstr("another run is live"));
+  EXPECT_THAT(refusal("prune --resume run"), HasSubstr("another run is live"));
+  kill(job.pid(), SIGKILL);
+  EXPECT_THAT(succeed("prune --resume run"), HasSubstr("in level 1"));
+  EXPECT_EQ(results("run"), results("whole"));
+  job.wait();
+  reap_orphans();
+}
+
+TEST_F(Resume, FourShardsBegunOnFourRanksEndOnThree) {
+  succeed("prune --shards 4 --ranks 1 --out whole");
+  stop_at(9, "prune --shards 4 --ranks 4 --out run");
+  EXPECT_THAT(succeed("prune --resume run --ranks 3"), HasSubstr("--ranks from 4 to 3"));
+  EXPECT_EQ(results("run"), results("whole"));
+}
+
+TEST_F(Resume, ARestartGoesOnFromTheCheckpointUnderAnyLauncher) {
+  succeed("prune --out whole");
+  const std::string job = "prune --workers 0 --checkpoint-every 0";
+  for (const std::string& arguments :
+       {job + " --max-restarts 1", launched("--nproc-per-node 2 --max-restarts 1") + job}) {
+    remove("runs");
+    Job restarted = start(arguments, "HOLD_TRAIN=30");
+    kill(held_rank(), SIGKILL);
+    EXPECT_EQ(restarted.wait(), 0) << content("output");
+    EXPECT_THAT(content("output"), HasSubstr("in level 1 epoch 1/2 at step 2"));
+    // There is one folder, though no --out named it.
+    ASSERT_EQ(shell("mv runs/* runs/only").status, 0);
+    EXPECT_EQ(results("runs/only"), results("whole"));
+  }
+}
+
+TEST_F(Resume, UnderAnotherLauncherRankZeroGuardsTheFolder) {
+  const std::string launcher = launched("--nproc-per-node 2");
+  succeed("prune --out whole");
+  stop_at(30, launcher + "prune --out run");
+  EXPECT_THAT(refusal(launcher + "prune --out run"), HasSubstr("never overwritten"));
+  EXPECT_THAT(refusal(launched("--nproc-per-node 3") + "prune --resume run"),
+              HasSubstr("--ranks from 2 to 3"));
+  succeed(launcher + "prune --resume run");
+  EXPECT_EQ(results("run"), results("whole"));
+}
+
+}  // namespace
+}  // namespace coppice::test
