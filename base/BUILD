@@ -41,3 +41,8 @@ coppice_library(
     name = "range",
     hdrs = ["range.h"],
 )
+
+coppice_library(
+    name = "shell_quoted",
+    hdrs = ["shell_quoted.h"],
+)

@@ -57,6 +57,7 @@ coppice_library(
     ],
     deps = [
         ":tensor",
+        "//base:shell_quoted",
         "//third_party:json",
     ],
 )

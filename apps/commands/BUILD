@@ -13,6 +13,7 @@ coppice_library(
         "//apps/options",
         "//apps/output",
         "//apps/trainer",
+        "//base:shell_quoted",
         "//data/formats:pack_writer",
         "//dist/launch",
         "//dist/transport:nccl",

@@ -6,6 +6,8 @@
 #include "apps/commands/resume_flag.h"
 #include "apps/options/flags.h"
 #include "apps/options/recipe.h"
+#include "apps/options/torchvision_flags.h"
+#include "apps/options/training_checks.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/devices.h"
 #include "apps/trainer/sharding.h"
@@ -30,15 +32,31 @@ std::vector<Setting> settings_of_run(const std::string& recipe, const std::strin
   return settings;
 }
 
+// `flags` are those of `prune`, and other commands pass over the ones that they lack.
+void apply_defaults(const std::vector<std::string>& flags, Options& options) {
+  std::vector<Setting> settings = parse_flags(Command::kPrune, flags);
+  std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(options.command); });
+  apply_settings(settings, options);
+}
+
+Options defaults_for(Command command, const std::vector<Setting>& flagged,
+                     const Extensions& extensions) {
+  Options options;
+  options.command = command;
+  std::vector<std::string> torchvisions = torchvision_defaults(flagged);
+  if (!torchvisions.empty() && find_setting(flagged, "devices") == nullptr &&
+      !survey_gpus().cards.empty()) {
+    torchvisions.emplace_back("--devices=all");
+  }
+  apply_defaults(torchvisions, options);
+  apply_defaults(extensions.defaults, options);
+  return options;
+}
+
 }  // namespace
 
 Options default_options(Command command, const Extensions& extensions) {
-  Options options;
-  options.command = command;
-  std::vector<Setting> settings = parse_flags(Command::kPrune, extensions.defaults);
-  std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(command); });
-  apply_settings(settings, options);
-  return options;
+  return defaults_for(command, {}, extensions);
 }
 
 Options read_options(Command command, const std::vector<std::string>& flags,
@@ -51,7 +69,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   apply_settings(flagged, given);
   if (is_run) resolve_resume(given, resumed_folder);
 
-  Options options = default_options(command, extensions);
+  Options options = defaults_for(command, flagged, extensions);
   if (const RunFolder folder(given.out); given.resume && folder.has_recipe()) {
     apply_settings(read_recipe(folder.recipe_path(), command), options);
   }
@@ -66,7 +84,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   apply_settings(flagged, options);
   options.out = given.out;
   options.resume = given.resume;
-  if (!options.lr) options.lr = options.optimizer == "adam" ? 1e-3 : 0.1;
+  resolve_training(options, flagged);
 
   if (command == Command::kPack) return options;
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.

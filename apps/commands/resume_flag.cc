@@ -1,7 +1,6 @@
 #include "apps/commands/resume_flag.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -9,6 +8,7 @@
 #include "apps/options/option_table.h"
 #include "apps/output/run_folder.h"
 #include "base/error.h"
+#include "base/shell_quoted.h"
 
 namespace coppice::app {
 namespace {
@@ -41,17 +41,6 @@ bool is_same_place(const std::string& a, const std::string& b) {
     return fs::weakly_canonical(fs::absolute(path), error) / "";
   };
   return plain(a) == plain(b);
-}
-
-std::string shell_quoted(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("+,-./:@_").find(letter) != std::string::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return quoted + '\'';
 }
 
 }  // namespace

@@ -9,3 +9,13 @@ coppice_binary(
     srcs = ["own_model.cc"],
     deps = ["//apps:app"],
 )
+
+coppice_binary(
+    name = "logits",
+    srcs = ["logits.cc"],
+    deps = [
+        "//nn/models",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)

@@ -8,6 +8,7 @@ coppice_library(
     hdrs = glob(["**/*.h"]),
     copts = UNOPTIMIZED,
     deps = [
+        "//apps/recipes",
         "//base",
         "//base:split",
         "//dist/launch",

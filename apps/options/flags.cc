@@ -1,12 +1,33 @@
 #include "apps/options/flags.h"
 
+#include <algorithm>
+#include <optional>
+
+#include "apps/options/torchvision_flags.h"
 #include "base/error.h"
 #include "base/split.h"
 
 namespace coppice::app {
 namespace {
 
-bool is_flag(const std::string& word) { return word.starts_with("--"); }
+// A flag, and the value that is part of the same word: "--lr=1" or "-j8".
+struct FlagWord {
+  std::string flag;
+  std::optional<std::string> value;
+};
+
+bool is_flag(const std::string& word) {
+  return word.starts_with("--") || !our_name_for(word.substr(0, 2)).empty();
+}
+
+FlagWord cut_flag_word(const std::string& word) {
+  const bool is_short = !word.starts_with("--");
+  const size_t end = is_short ? 2 : word.find('=');
+  FlagWord parts{word.substr(0, end)};
+  std::ranges::replace(parts.flag, '_', '-');
+  if (end < word.size()) parts.value = word.substr(word[end] == '=' ? end + 1 : end);
+  return parts;
+}
 
 std::vector<std::string> split_at_commas(const std::vector<std::string>& words) {
   std::vector<std::string> items;
@@ -18,8 +39,10 @@ std::vector<std::string> split_at_commas(const std::vector<std::string>& words) 
   return items;
 }
 
-Setting find_flag(Command command, const std::string& name) {
-  Setting setting{.option = find_option(name), .where = "--" + name};
+Setting find_flag(Command command, const std::string& flag) {
+  const std::string_view renamed = our_name_for(flag);
+  const std::string name = renamed.empty() ? flag.substr(2) : std::string(renamed);
+  Setting setting{.option = find_option(name), .where = flag};
   if (const OptionSpec* negated = name.starts_with("no-") ? find_option(name.substr(3)) : nullptr;
       negated != nullptr && negated->is_switch()) {
     setting.option = negated;
@@ -35,6 +58,11 @@ Setting find_flag(Command command, const std::string& name) {
   return setting;
 }
 
+// An option of ours that bears the same name comes first.
+std::optional<ForeignFlag> as_foreign_flag(const std::string& flag) {
+  return find_option(flag.substr(2)) != nullptr ? std::nullopt : find_foreign_flag(flag);
+}
+
 }  // namespace
 
 std::vector<Setting> parse_flags(Command command, std::span<const std::string> arguments) {
@@ -45,10 +73,18 @@ std::vector<Setting> parse_flags(Command command, std::span<const std::string> a
       refuse_input('\'', word, "' follows no flag that takes it. Flags are written --name VALUE; ",
                    "--help lists them.");
     }
-    const size_t equals = word.find('=');
-    Setting setting = find_flag(command, word.substr(0, equals).substr(2));
-    if (equals != std::string::npos) {
-      setting.words.push_back(word.substr(equals + 1));
+    auto [flag, value] = cut_flag_word(word);
+    if (const std::optional<ForeignFlag> foreign = as_foreign_flag(flag)) {
+      if (foreign->takes_value && !value && next != arguments.end() && !is_flag(*next))
+        value = *next++;
+      for (Setting& setting : parse_flags(command, foreign->translate(value.value_or("")))) {
+        settings.push_back(std::move(setting));
+      }
+      continue;
+    }
+    Setting setting = find_flag(command, flag);
+    if (value) {
+      setting.words.push_back(*value);
     } else if (setting.option->is_switch()) {
       if (setting.words.empty()) setting.words = {"true"};
     } else {

@@ -9,7 +9,8 @@
 namespace coppice::app {
 
 // Reads --name VALUE, --name=VALUE, --switch and --no-switch. A list is several words, or one with
-// commas. Throws InputError for a flag that the command lacks.
+// commas. torchvision's spellings are read too. Throws InputError for a flag that the command
+// lacks.
 std::vector<Setting> parse_flags(Command command, std::span<const std::string> arguments);
 
 }  // namespace coppice::app

@@ -1,6 +1,7 @@
 #include "apps/options/help.h"
 
 #include "apps/options/option_table.h"
+#include "apps/options/recipe.h"
 #include "base/split.h"
 #include "base/text.h"
 
@@ -60,7 +61,9 @@ std::string command_help(const std::string& program, const Options& defaults,
                         concat_text(option.help, default_note(option.get(defaults))), 28);
   }
   if (!find_option("model")->applies_to(command.command)) return text;
-  return concat_text(text, "\nModels: ", join(models, ", "), '\n');
+  return concat_text(
+      text, "\nModels: ", join(models, ", "), "\nRecipes: ", join(shipped_recipe_names(), ", "),
+      "\nThe flags of torchvision's train.py work too, such as --data-path, -b, -j and --amp.\n");
 }
 
 }  // namespace coppice::app

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "apps/options/option_table.h"
+#include "apps/options/settings.h"
 #include "base/error.h"
 
 namespace coppice::app {
@@ -31,13 +31,14 @@ Number parse_number(const OptionSpec& spec, const std::string& word, const std::
   return number;
 }
 
-std::string parse_text(const OptionSpec& spec, const std::string& word, const std::string& where) {
+std::string parse_text(const OptionSpec& spec, const std::string& given, const std::string& where) {
   const bool has_choices = spec.value.find('|') != std::string_view::npos;
+  std::string word = has_choices ? lower_case(given) : given;
   const bool is_a_choice =
       word.find('|') == std::string::npos &&
       concat_text('|', spec.value, '|').find(concat_text('|', word, '|')) != std::string::npos;
   if (has_choices && !is_a_choice) {
-    refuse_input(where, ": '", word, "' is not allowed. Give one of ", spec.value, '.');
+    refuse_input(where, ": '", given, "' is not allowed. Give one of ", spec.value, '.');
   }
   if (word.empty() || word.find('\0') != std::string::npos) {
     refuse_input(where, ": the value is empty or is not text. Give one, or leave the option out.");

@@ -3,9 +3,11 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 #include "apps/options/text_file.h"
+#include "apps/recipes/shipped.h"
 #include "base/error.h"
 #include "base/split.h"
 
@@ -16,8 +18,21 @@ constexpr int64_t kMaxRecipeBytes = 1 << 20;
 // This also bounds how deep dotted keys can nest, which the parser does not.
 constexpr size_t kMaxLineBytes = 8 << 10;
 
+// A file comes before a shipped recipe of the same name. A folder does not: data often has one.
+std::string text_of(const std::string& path) {
+  std::error_code error;
+  const bool is_file =
+      std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error);
+  if (is_file || path.find('/') != std::string::npos) return read_text_file(path, kMaxRecipeBytes);
+  for (const auto& [name, text] : shipped_recipes()) {
+    if (path == name || path == name + ".toml") return std::string(text);
+  }
+  refuse_input(path, ": is neither a recipe file nor one of the shipped recipes, which are ",
+               join(shipped_recipe_names(), ", "), '.');
+}
+
 toml::table parse_table(const std::string& path) {
-  const std::string text = read_text_file(path, kMaxRecipeBytes);
+  const std::string text = text_of(path);
   int number = 0;
   for (const std::string& line : split(text, '\n')) {
     ++number;
@@ -66,6 +81,12 @@ struct ValueWriter {
 };
 
 }  // namespace
+
+std::vector<std::string> shipped_recipe_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, text] : shipped_recipes()) names.push_back(name);
+  return names;
+}
 
 std::vector<Setting> read_recipe(const std::string& path, Command command) {
   const toml::table table = parse_table(path);

@@ -24,20 +24,31 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+const Setting* find_setting(const std::vector<Setting>& settings, std::string_view name) {
+  const auto found =
+      std::ranges::find(settings, name, [](const Setting& s) { return s.option->name; });
+  return found == settings.end() ? nullptr : &*found;
+}
+
+std::string lower_case(std::string word) {
+  for (char& letter : word) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return word;
+}
+
 void apply_settings(const std::vector<Setting>& settings, Options& options) {
-  const auto given = [&](std::string_view name) {
-    return std::ranges::find(settings, name, [](const Setting& s) { return s.option->name; });
-  };
-  if (const auto global = given("batch-size"); global != settings.end()) {
-    if (given("batch-size-per-rank") != settings.end()) {
+  const auto given = [&](std::string_view name) { return find_setting(settings, name); };
+  if (const Setting* global = given("batch-size")) {
+    if (given("batch-size-per-rank") != nullptr) {
       refuse_input(global->where, ": batch-size-per-rank is given too. Keep one of the two.");
     }
     options.batch_size_per_rank.reset();
   }
   // An earlier source chose its ranks for its own devices, and its threads for its own ranks.
-  if (given("ranks") != settings.end()) options.threads.reset();
-  if (const auto devices = given("devices");
-      devices != settings.end() && devices->words != std::vector{options.devices}) {
+  if (given("ranks") != nullptr) options.threads.reset();
+  if (const Setting* devices = given("devices");
+      devices != nullptr && devices->words != std::vector{options.devices}) {
     options.ranks.reset();
   }
   for (const Setting& setting : settings)

@@ -15,6 +15,11 @@ struct Setting {
   std::string where;  // For messages: "--lr", or "sweep.toml:3: lr".
 };
 
+// The first setting of the option `name`, or null.
+const Setting* find_setting(const std::vector<Setting>& settings, std::string_view name);
+
+std::string lower_case(std::string word);
+
 // Applies the settings of one source over those of earlier ones.
 void apply_settings(const std::vector<Setting>& settings, Options& options);
 

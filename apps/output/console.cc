@@ -72,20 +72,36 @@ void Console::print(const std::string& line) {
   erase_bar();
   write(line + '\n');
   last_output_ = Clock::now();
-  if (!log_path_.empty()) append_to_file(log_path_, line + '\n');
+  log(line);
 }
 
 void Console::show(const Progress& progress) {
-  if (Clock::now() - last_output_ < (is_terminal_ ? kBarInterval : kLineInterval)) return;
-  if (!is_terminal_) return print(concat_text(progress.label, "  ", figures_of(progress)));
+  if (Clock::now() - last_line_ >= kLineInterval) {
+    const std::string line = concat_text(progress.label, "  ", figures_of(progress));
+    if (is_terminal_) {
+      log(line);
+    } else {
+      print(line);
+    }
+  }
+  if (is_terminal_ && Clock::now() - last_output_ >= kBarInterval) draw_bar(progress);
+}
 
+void Console::log(const std::string& line) {
+  last_line_ = Clock::now();
+  if (!log_path_.empty()) append_to_file(log_path_, line + '\n');
+}
+
+void Console::draw_bar(const Progress& progress) {
   // A line that reached the last column would wrap, and could not be redrawn.
   const int room = terminal_width(descriptor_) - 1;
-  const int width = std::clamp(room - 66, 5, 40);
+  const int width = std::clamp(room - 130, 10, 40);
   std::string bar(static_cast<size_t>(fraction_done(progress) * width), '=');
   bar.resize(width, ' ');
-  const std::string line = concat_text(progress.label, " [", bar, "] ", figures_of(progress));
-  write(concat_text('\r', line.substr(0, room), "\x1b[K"));
+  std::string line = concat_text(progress.label, " [", bar, "] ", figures_of(progress));
+  // Whole figures give way, since part of one would mislead.
+  if (std::ssize(line) > room) line.resize(std::min<size_t>(line.rfind("  ", room), room));
+  write(concat_text('\r', line, "\x1b[K"));
   has_bar_ = true;
   last_output_ = Clock::now();
 }

@@ -35,12 +35,15 @@ class Console {
   void keep_log(std::string path) { log_path_ = std::move(path); }
 
   void print(const std::string& line);
-  // Call it at every step: it decides for itself when to show something.
+  // Call it at every step: it decides for itself when to show something. The log gets a plain
+  // line now and then, even while a terminal gets the bar.
   void show(const Progress& progress);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void log(const std::string& line);
+  void draw_bar(const Progress& progress);
   void write(const std::string& text) const;
   void erase_bar();
 
@@ -49,6 +52,7 @@ class Console {
   bool has_bar_ = false;
   std::string log_path_;
   Clock::time_point last_output_ = Clock::now();
+  Clock::time_point last_line_ = Clock::now();
 };
 
 }  // namespace coppice::app

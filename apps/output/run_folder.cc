@@ -104,7 +104,9 @@ std::string RunFolder::masks_beside(const std::string& weights) {
   std::error_code error;
   const fs::path model = fs::canonical(weights, error);
   const fs::path masks = model.parent_path() / "masks.safetensors";
-  return model.filename() == "model.safetensors" && fs::exists(masks, error) ? masks.native() : "";
+  const bool is_a_level =
+      model.filename() == "model.safetensors" || model.filename() == "model_ema.safetensors";
+  return is_a_level && fs::exists(masks, error) ? masks.native() : "";
 }
 
 void RunFolder::release_if_unused() const {
@@ -127,9 +129,13 @@ void RunFolder::add_metrics(const JsonObject& line) const {
   append_to_file(metrics_path(), line.one_line() + '\n');
 }
 
+std::string RunFolder::level_path(int64_t level) const {
+  return concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
+}
+
 std::string RunFolder::save_level(int64_t level, const NamedTensors& state,
                                   const NamedTensors& masks) const {
-  const std::string folder = concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
+  const std::string folder = level_path(level);
   make_folder(folder);
   remove_partial_files(folder);
   // Masks first, so that weights are never found without them.
@@ -137,6 +143,10 @@ std::string RunFolder::save_level(int64_t level, const NamedTensors& state,
   const std::string weights = encode_safetensors(state);
   replace_file(folder + "/model.safetensors", weights);
   return sha256(weights);
+}
+
+void RunFolder::save_average(int64_t level, const NamedTensors& state) const {
+  save_safetensors(level_path(level) + "/model_ema.safetensors", state);
 }
 
 void RunFolder::list_levels(const std::vector<LevelResult>& levels) const {

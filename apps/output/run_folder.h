@@ -43,12 +43,16 @@ class RunFolder {
   void add_metrics(const JsonObject& line) const;
   // Returns the checksum of the weights.
   std::string save_level(int64_t level, const NamedTensors& state, const NamedTensors& masks) const;
+  // After save_level().
+  void save_average(int64_t level, const NamedTensors& state) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
   // Drops what was written after a checkpoint, and is about to be written again: the metrics past
   // that length, and half-written files.
   void roll_back(int64_t metrics_bytes) const;
 
  private:
+  std::string level_path(int64_t level) const;
+
   std::string path_;
 };
 

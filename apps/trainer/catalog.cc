@@ -1,33 +1,50 @@
 #include "apps/trainer/catalog.h"
 
+#include <unistd.h>
+
 #include "apps/options/settings.h"
-#include "apps/output/run_folder.h"
+#include "apps/output/console.h"
+#include "apps/trainer/weights.h"
 #include "base/error.h"
 #include "nn/models/models.h"
-#include "nn/prune/masks.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
 
 std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
   std::map<std::string, ModelFactory> models = extensions.models;
-  models.insert({{"lenet300", nn::lenet300},
-                 {"resnet18", nn::resnet18},
-                 {"resnet20", nn::resnet20},
-                 {"resnet50", nn::resnet50}});
+  models.insert({"lenet300", nn::lenet300});
+  for (const int depth : nn::kResNetDepths) {
+    models.emplace(concat_text("resnet", depth), [depth](const nn::ModelSpec& spec) {
+      return nn::resnet(spec, nn::resnet_config(depth));
+    });
+  }
   return models;
 }
 
-std::unique_ptr<nn::Module> declare_model(const std::string& name, const nn::ModelSpec& spec,
+std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::ModelSpec& spec) {
+  for (const int depth : nn::kResNetDepths) {
+    nn::ResNetConfig config = nn::resnet_config(depth);
+    if (name != concat_text("resnet", depth) ||
+        config.family != nn::ResNetConfig::Family::kImageNet)
+      continue;
+    config.small_stem = true;
+    return nn::resnet(spec, config);
+  }
+  refuse_input("--small-stem: is for resnet18, 34, 50, 101 and 152, not ", name, ". Leave it out.");
+}
+
+std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::ModelSpec& spec,
                                           const Extensions& extensions) {
+  const std::string& name = options.model;
   const std::map<std::string, ModelFactory> models = all_models(extensions);
   if (!models.contains(name)) {
     const std::vector<std::string> names = model_names(extensions);
     refuse_input("--model: there is no '", name, "' among ", join(names, ", "), '.',
                  suggest(name, names));
   }
+  if (options.small_stem) return with_small_stem(name, spec);
   std::unique_ptr<nn::Module> model = models.at(name)(spec);
   if (!model) fail("--model ", name, ": its factory returned no model");
   return model;
@@ -43,21 +60,26 @@ std::vector<std::string> model_names(const Extensions& extensions) {
 
 std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
                                        const nn::ModelSpec& spec, const Extensions& extensions) {
-  std::unique_ptr<nn::Module> model = declare_model(options.model, spec, extensions);
+  std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
   model->initialize(runtime, options.seed);
-  if (!options.weights.empty()) {
-    model->load_state_dict(load_safetensors(runtime, options.weights), options.weights);
-    const std::string masks = RunFolder::masks_beside(options.weights);
-    if (!masks.empty()) nn::load_masks(*model, load_safetensors(runtime, masks), masks);
-  }
+  if (!options.weights.empty()) load_weights(*model, options.weights, spec.classes);
   return model;
 }
 
 void check_model(const Options& options, const nn::ModelSpec& spec, const Extensions& extensions) {
-  declare_model(options.model, spec, extensions);
-  if (options.weights.empty()) return;
+  if (options.weights.empty()) return void(declare_model(options, spec, extensions));
   Runtime runtime(cpu_device());
-  make_model(runtime, options, spec, extensions);
+  const std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
+  model->initialize(runtime, options.seed);
+  const std::optional<OtherHead> head = load_weights(*model, options.weights, spec.classes);
+  if (!head) return;
+  const std::string fact = concat_text(options.weights, ": ", head->layer, " is for ",
+                                       head->classes, " classes, and the data has ", spec.classes);
+  if (options.command == Command::kEval) {
+    refuse_input(fact, ". For a subset, list all of the model's classes in --classes FILE; for ",
+                 "other classes, train a new head first.");
+  }
+  Console(STDOUT_FILENO).print(concat_text(fact, ", so a new ", head->layer, " is trained."));
 }
 
 }  // namespace coppice::app

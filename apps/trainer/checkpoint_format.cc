@@ -30,6 +30,8 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   visit("seconds", state.seconds);
   visit("level_began", state.level_began);
   visit("metrics_bytes", state.metrics_bytes);
+  visit("events_bytes", state.events_bytes);
+  visit("data_seconds", state.data_seconds);
   const auto visit_scores = [&](const std::string& prefix, Scores& scores) {
     visit(prefix + "samples", scores.samples);
     visit(prefix + "loss_sum", scores.loss_sum);
@@ -71,6 +73,7 @@ template <class Value>
 void read_field(const Checkpoint& checkpoint, const std::string& key, Value& value) {
   const auto found = checkpoint.content.metadata.find(key);
   if (found == checkpoint.content.metadata.end()) {
+    if (key == "events_bytes" || key == "data_seconds") return;  // Only the logs use them.
     refuse_input(checkpoint.path, ": is not a checkpoint: it has no '", key, "'.");
   }
   const std::string& text = found->second;
@@ -158,7 +161,7 @@ Checkpoint parse_checkpoint(const std::string& path, std::string_view bytes) {
   visit_fields(checkpoint.origin, state,
                [&](const std::string& key, auto& value) { read_field(checkpoint, key, value); });
   const Position& at = state.at;
-  if (std::min({at.level, at.epoch, at.step, state.metrics_bytes}) < 0 ||
+  if (std::min({at.level, at.epoch, at.step, state.metrics_bytes, state.events_bytes}) < 0 ||
       (levels != at.level && levels != at.level + 1)) {
     refuse_input(path, ": is not a checkpoint: no run can be at its position.");
   }

@@ -4,32 +4,14 @@
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
-#include "nn/optim/adam.h"
-#include "nn/optim/sgd.h"
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
-namespace {
-
-std::unique_ptr<nn::Optimizer> make_optimizer(const Options& options, const nn::Module& model) {
-  if (options.optimizer == "adam") {
-    return std::make_unique<nn::Adam>(
-        model.parameters(),
-        nn::AdamOptions{.learning_rate = *options.lr, .weight_decay = options.weight_decay});
-  }
-  return std::make_unique<nn::Sgd>(model.parameters(),
-                                   nn::SgdOptions{.learning_rate = *options.lr,
-                                                  .momentum = options.momentum,
-                                                  .nesterov = options.nesterov,
-                                                  .weight_decay = options.weight_decay});
-}
-
-}  // namespace
 
 Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec)
     : rank_(rank),
       model_(std::move(model)),
-      optimizer_(make_optimizer(rank.options, *model_)),
+      rule_(rank.options, *model_),
       tally_(rank.runtime),
       ddp_(*model_, rank.group, data_parallel_options(rank.options)) {
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
@@ -46,7 +28,7 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
 
 void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place) {
   // These two change at every step, so they are set in tensors, outside what may be captured.
-  optimizer_->set_learning_rate(learning_rate);
+  rule_.set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   ++steps_;
   if (!captures_) return compute(own);
@@ -54,7 +36,7 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
 }
 
 void Learner::compute(const Shard& own) {
-  optimizer_->zero_grad();
+  rule_.zero_grad();
   Range rows;
   ddp_.backward_shards([&](int64_t shard) {
     // Each shard draws the random numbers that it would on a rank of its own.
@@ -71,7 +53,7 @@ void Learner::compute(const Shard& own) {
                                     rows_of_shard(own.labels, rows), own.global_size}),
                            static_cast<double>(samples) / static_cast<double>(own.global_size)};
   });
-  optimizer_->step();
+  rule_.step();
 }
 
 Variable Learner::loss_of(const Shard& shard) {
@@ -80,14 +62,15 @@ Variable Learner::loss_of(const Shard& shard) {
   if (shard.labels.size(0) == 0 && !captures_ && !rank_.options.sync_bn) return {};
   const Autocast autocast(rank_.runtime, rank_.precision());
   const Variable logits = (*model_)(shard.images);
-  const Variable losses = cross_entropy(logits, shard.labels, Reduction::kNone);
+  const Variable losses =
+      cross_entropy(logits, shard.labels, Reduction::kNone, rank_.options.label_smoothing);
   tally_.add(logits, shard.labels, losses);
   return mean(losses);
 }
 
 NamedTensors Learner::state() const {
   NamedTensors state = model_->state_dict();
-  for (const auto& [name, tensor] : optimizer_->state_dict()) state["optimizer/" + name] = tensor;
+  state.merge(rule_.state());
   return state;
 }
 

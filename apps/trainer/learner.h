@@ -6,9 +6,9 @@
 #include "apps/trainer/rank.h"
 #include "apps/trainer/step_cache.h"
 #include "apps/trainer/tally.h"
+#include "apps/trainer/update_rule.h"
 #include "dist/data_parallel.h"
 #include "nn/models/model_spec.h"
-#include "nn/optim/optimizer.h"
 #include "tensor/random.h"
 
 namespace coppice::app {
@@ -26,7 +26,8 @@ class Learner {
   Scores collect_scores() { return tally_.collect(rank_.group); }
 
   nn::Module& model() const { return *model_; }
-  // The live tensors of the model and of the optimiser: all that a step changes.
+  const UpdateRule& rule() const { return rule_; }
+  // The live tensors of the model and of the update rule: all that a step changes.
   // Between steps they are the same on every rank, whatever the number of ranks.
   NamedTensors state() const;
   // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
@@ -42,7 +43,7 @@ class Learner {
   int64_t steps_ = 0;
   // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
   std::unique_ptr<nn::Module> model_;
-  std::unique_ptr<nn::Optimizer> optimizer_;
+  UpdateRule rule_;
   Tally tally_;
   dist::DataParallel ddp_;
   std::optional<StepCache> captures_;

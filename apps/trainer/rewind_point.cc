@@ -13,7 +13,7 @@ void RewindPoint::save() const {
 
 void RewindPoint::restore() const {
   for (const auto& [name, tensor] : learner_.state()) tensor.copy_from(saved_.at(name));
-  learner_.model().apply_masks();
+  learner_.rule().apply_masks();
 }
 
 }  // namespace coppice::app

@@ -4,7 +4,7 @@
 
 namespace coppice::app {
 
-// A copy of the weights, the norm buffers and the optimiser's state at one step of level 0. Both
+// A copy of the weights, the norm buffers and the update rule's state at one step of level 0. Both
 // ways it copies in place, so captured steps stay valid.
 class RewindPoint {
  public:

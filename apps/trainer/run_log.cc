@@ -19,11 +19,10 @@ JsonObject metrics_line(const char* kind, const Position& position) {
 
 }  // namespace
 
-std::string percent(double fraction) { return fixed_point(100 * fraction, 2) + '%'; }
-
 RunLog::RunLog(const Rank& rank) : rank_(rank) {
   if (!rank.is_leader()) return;
   folder_.emplace(rank.options.out);
+  events_.emplace(folder_->path() + "/tensorboard");
   rank.console.keep_log(folder_->log_path());
 }
 
@@ -33,29 +32,21 @@ std::string RunLog::label(const Position& position) const {
                      position.epoch + 1, '/', options.epochs);
 }
 
-void RunLog::step(const Position& position, double learning_rate, const Scores& scores) const {
-  if (!folder_) return;
-  folder_->add_metrics(metrics_line("step", position)
-                           .set("lr", learning_rate)
-                           .set("loss", scores.loss())
-                           .set("top1", scores.top1()));
+void RunLog::step(const RunState& state, const TrainingFigures& figures) {
+  if (!folder_ || !events_) return;
+  JsonObject line = metrics_line("step", state.at);
+  figures.add_to(line);
+  folder_->add_metrics(line);
+  events_->add(state.steps, figures.scalars());
 }
 
-void RunLog::epoch(const Position& position, const Scores& train, const Scores& test,
-                   double images_per_second) const {
-  if (!folder_) return;
-  folder_->add_metrics(metrics_line("epoch", position)
-                           .set("train_loss", train.loss())
-                           .set("train_top1", train.top1())
-                           .set("eval_loss", test.loss())
-                           .set("top1", test.top1())
-                           .set("top5", test.top5())
-                           .set("eval_samples", std::lround(test.samples))
-                           .set("images_per_second", images_per_second));
-  rank_.console.print(concat_text(label(position), "  train loss ", fixed_point(train.loss(), 4),
-                                  "  eval loss ", fixed_point(test.loss(), 4), "  top-1 ",
-                                  percent(test.top1()), "  ",
-                                  with_commas(std::llround(images_per_second)), " images/s"));
+void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
+  if (!folder_ || !events_) return;
+  JsonObject line = metrics_line("epoch", state.at);
+  figures.add_to(line);
+  folder_->add_metrics(line);
+  events_->add(state.steps, figures.scalars());
+  rank_.console.print(concat_text(label(state.at), "  ", figures.text()));
 }
 
 LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const {
@@ -66,6 +57,9 @@ LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const
   result.remaining_weights = density.live;
   result.weights_sha256 =
       folder_->save_level(result.level, model.state_dict(), nn::masks_of(model));
+  if (const nn::MovingAverage* average = learner.rule().average()) {
+    average->lend_to_model([&] { folder_->save_average(result.level, model.state_dict()); });
+  }
   return result;
 }
 
@@ -73,9 +67,11 @@ void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
   if (folder_) folder_->list_levels(levels);
 }
 
-void RunLog::pruned(const Position& position, const nn::Module& model) const {
-  if (!folder_) return;
+void RunLog::pruned(const RunState& state, const nn::Module& model) {
+  if (!events_) return;
+  const Position& position = state.at;
   const nn::Density density = nn::density_of(model);
+  events_->add(state.steps, {{"pruning/sparsity", density.sparsity()}});
   rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
                                   " of ", with_commas(density.total), " weights, rewound to step ",
                                   position.step));
@@ -150,8 +146,9 @@ void RunLog::resuming(const std::string& checkpoint, const RunState& state) cons
                             : concat_text("in ", label(state.at), " at step ", state.at.step)));
 }
 
-void RunLog::resume(const RunState& state) const {
-  if (!folder_) return;
+void RunLog::resume(const RunState& state) {
+  if (!folder_ || !events_) return;
+  events_->roll_back(state.events_bytes, state.steps);
   folder_->roll_back(state.metrics_bytes);
   folder_->list_levels(state.levels);
 }

@@ -4,13 +4,12 @@
 #include <string>
 
 #include "apps/output/run_folder.h"
+#include "apps/trainer/figures.h"
 #include "apps/trainer/learner.h"
 #include "apps/trainer/rank.h"
 #include "apps/trainer/run_state.h"
 
 namespace coppice::app {
-
-std::string percent(double fraction);
 
 // Tells the console and the run folder what a run has done. Only the leader's does anything.
 class RunLog {
@@ -20,13 +19,12 @@ class RunLog {
   // "level 2 epoch 1/3"
   std::string label(const Position& position) const;
 
-  void step(const Position& position, double learning_rate, const Scores& scores) const;
-  void epoch(const Position& position, const Scores& train, const Scores& test,
-             double images_per_second) const;
+  void step(const RunState& state, const TrainingFigures& figures);
+  void epoch(const RunState& state, const EpochFigures& figures);
   // Saves the level's weights and masks. Returns `result` with its density and checksum.
   LevelResult save_level(LevelResult result, const Learner& learner) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
-  void pruned(const Position& position, const nn::Module& model) const;
+  void pruned(const RunState& state, const nn::Module& model);
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
   // Batch norm accepts one value a channel, for the sake of short last batches, but learns nothing.
   void warn_of_idle_norms(const nn::Module& model) const;
@@ -34,14 +32,16 @@ class RunLog {
 
   // Makes the metrics durable, and returns their length for a checkpoint.
   int64_t sync_metrics() const;
+  int64_t events_bytes() const { return events_ ? events_->bytes() : 0; }
   void stopped(const Position& position, int signal) const;
   void resuming(const std::string& checkpoint, const RunState& state) const;
   // Takes the folder's tables back to what they were in `state`.
-  void resume(const RunState& state) const;
+  void resume(const RunState& state);
 
  private:
   const Rank& rank_;
   std::optional<RunFolder> folder_;
+  std::optional<EventFiles> events_;
 };
 
 }  // namespace coppice::app

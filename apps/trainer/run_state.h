@@ -25,11 +25,13 @@ struct RunState {
   Scores unlogged;                  // Collected from the device, but in no line of the metrics yet.
   Scores epoch_scores;              // Of this epoch's logged steps.
   double images_per_second = 0;     // In this epoch.
+  double data_seconds = 0;          // That its steps have waited for their batches, on average.
   std::vector<LevelResult> levels;  // The finished ones.
   int64_t steps = 0;                // Over all levels.
   double seconds = 0;               // Over all levels, not counting the time between processes.
   double level_began = 0;           // On the same clock.
   int64_t metrics_bytes = 0;        // The length of metrics.jsonl.
+  int64_t events_bytes = 0;         // The length of TensorBoard's files.
 };
 
 // What a run is made from, to hold against the run that wants to continue it.

@@ -8,7 +8,6 @@
 #include "apps/trainer/stop_signals.h"
 #include "base/sha256.h"
 #include "dist/agreement.h"
-#include "nn/optim/schedule.h"
 #include "nn/prune/masks.h"
 #include "tensor/safetensors.h"
 
@@ -19,6 +18,8 @@ Trainer::Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module>
     : rank_(rank),
       options_(rank.options),
       task_(task),
+      schedule_(make_schedule(
+          options_, data::Sampler(task.train->size(), {options_.batch_size}).step_count())),
       log_(rank),
       checkpointer_(rank, {.recipe = std::move(recipe),
                            .data_checksum = task.splits.checksum,
@@ -68,27 +69,25 @@ void Trainer::prune_and_rewind() {
   const int64_t step = *options_.rewind_step;
   state_.at = {state_.at.level + 1, step / train_loader_.step_count(), step};
   state_.level_began = seconds();
-  log_.pruned(state_.at, model);
+  log_.pruned(state_, model);
 }
 
 void Trainer::train_level() {
   Position& at = state_.at;
-  Scores train;
-  Scores test;
+  EpochFigures last{};
   for (; at.epoch < options_.epochs; ++at.epoch) {
     train_epoch();
     report_skipped_count(rank_, train_loader_, "training");
     if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
-    test = evaluate_epoch();
-    train = std::exchange(state_.epoch_scores, {});
-    log_.epoch(at, train, test, state_.images_per_second);
+    last = evaluate_epoch();
+    log_.epoch(state_, last);
   }
   require_finite_state();
   state_.levels.push_back(log_.save_level({.level = at.level,
-                                           .train_loss = train.loss(),
-                                           .eval_loss = test.loss(),
-                                           .top1 = test.top1(),
-                                           .top5 = test.top5(),
+                                           .train_loss = last.train.scores.loss(),
+                                           .eval_loss = last.test.loss(),
+                                           .top1 = last.test.top1(),
+                                           .top5 = last.test.top5(),
                                            .seconds = seconds() - state_.level_began},
                                           learner_));
 }
@@ -100,21 +99,23 @@ void Trainer::train_epoch() {
   ProgressMeter meter(rank_.console, log_.label(at), task_.train->size(),
                       (at.step - at.epoch * steps_per_epoch) * options_.batch_size);
   start_epoch(at);
-  while (const data::Batch* batch = train_loader_.next()) {
+  while (const data::Batch* batch = meter.next_batch(train_loader_)) {
     if (rewind_point_ && at.level == 0 && at.step == options_.rewind_step) rewind_point_->save();
-    const double rate = train_step(*batch, at);
+    train_step(*batch, at);
     ++at.step;
     ++state_.steps;
+    meter.advance(batch->global_size);
+    state_.images_per_second = meter.images_per_second();
+    state_.data_seconds = meter.data_seconds();
 
     // Reading scores waits for the device and the other ranks, so it is done seldom.
     if (at.step % options_.log_every == 0 || at.step % steps_per_epoch == 0) {
       collect_scores();
-      log_.step(at, rate, state_.unlogged);
-      meter.set_detail("loss " + fixed_point(state_.unlogged.loss(), 3));
+      const TrainingFigures figures = figures_with(state_.unlogged);
+      log_.step(state_, figures);
+      meter.set_detail(figures.text());
       state_.epoch_scores += std::exchange(state_.unlogged, {});
     }
-    meter.advance(batch->global_size);
-    state_.images_per_second = meter.images_per_second();
     between_steps();
   }
 }
@@ -124,18 +125,28 @@ void Trainer::start_epoch(const Position& at) {
   train_loader_.start(training_plan(options_, at.level, at.epoch, first_step));
 }
 
-double Trainer::train_step(const data::Batch& batch, const Position& at) {
-  const double rate =
-      nn::cosine_schedule(*options_.lr, at.step, options_.epochs * train_loader_.step_count());
+void Trainer::train_step(const data::Batch& batch, const Position& at) {
   const RandomKey key = RandomKey(options_.seed).with("dropout").with(at.level).with(at.epoch);
-  learner_.step({batch.tensors.at("image"), batch.tensors.at("label"), batch.global_size}, rate,
-                key, batch.first_place);
-  return rate;
+  learner_.step({batch.tensors.at("image"), batch.tensors.at("label"), batch.global_size},
+                schedule_.rate_at(at.step), key, batch.first_place);
+  if (const auto decay = average_decay_at(options_, at.step, schedule_.steps_per_epoch)) {
+    learner_.rule().average()->update(*decay);
+  }
 }
 
 // A stop abandons it, and the resumed run evaluates afresh.
-Scores Trainer::evaluate_epoch() {
-  ProgressMeter meter(rank_.console, log_.label(state_.at) + " eval", task_.test->size());
+EpochFigures Trainer::evaluate_epoch() {
+  EpochFigures figures{.test = evaluate_model(" eval")};
+  if (const nn::MovingAverage* average = learner_.rule().average()) {
+    average->lend_to_model([&] { figures.average = evaluate_model(" eval EMA"); });
+  }
+  figures.train = figures_with(std::exchange(state_.epoch_scores, {}));
+  figures.seconds_left = seconds_left();
+  return figures;
+}
+
+Scores Trainer::evaluate_model(const std::string& label) {
+  ProgressMeter meter(rank_.console, log_.label(state_.at) + label, task_.test->size());
   const Scores scores = evaluate(rank_, learner_.model(), test_loader_,
                                  [&](const data::Batch& batch, const Variable&) {
                                    meter.advance(batch.global_size);
@@ -149,6 +160,20 @@ Scores Trainer::evaluate_epoch() {
 void Trainer::collect_scores() {
   state_.unlogged += learner_.collect_scores();
   if (!std::isfinite(state_.unlogged.loss_sum)) fail_as_not_finite("the loss");
+}
+
+TrainingFigures Trainer::figures_with(const Scores& scores) const {
+  return {scores, schedule_.rate_at(state_.at.step - 1), state_.images_per_second,
+          state_.data_seconds, peak_memory(rank_)};
+}
+
+// At the pace of the run so far, evaluations included.
+double Trainer::seconds_left() const {
+  const int64_t level_steps = options_.epochs * schedule_.steps_per_epoch;
+  const int64_t steps =
+      level_steps - state_.at.step +
+      (options_.levels - state_.at.level) * (level_steps - options_.rewind_step.value_or(0));
+  return seconds() * static_cast<double>(steps) / static_cast<double>(state_.steps);
 }
 
 }  // namespace coppice::app

@@ -9,6 +9,7 @@
 #include "apps/trainer/progress_meter.h"
 #include "apps/trainer/rewind_point.h"
 #include "apps/trainer/run_log.h"
+#include "apps/trainer/schedule.h"
 #include "apps/trainer/task.h"
 
 namespace coppice::app {
@@ -32,10 +33,13 @@ class Trainer {
   void train_level();
   void train_epoch();
   void start_epoch(const Position& position);
-  // Returns the learning rate that it used.
-  double train_step(const data::Batch& batch, const Position& position);
-  Scores evaluate_epoch();
+  void train_step(const data::Batch& batch, const Position& position);
+  EpochFigures evaluate_epoch();
+  Scores evaluate_model(const std::string& label);
   void collect_scores();
+  // Those of the last step, apart from the scores.
+  TrainingFigures figures_with(const Scores& scores) const;
+  double seconds_left() const;
 
   // Leaving the loop and coming back to it: trainer_resume.cc.
   void between_steps();
@@ -50,6 +54,7 @@ class Trainer {
   const Rank& rank_;
   const Options& options_;
   const Task& task_;
+  const nn::Schedule schedule_;
   RunState state_;
   double earlier_seconds_ = 0;  // Before the checkpoint that this process resumed.
   Stopwatch watch_;

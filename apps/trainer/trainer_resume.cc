@@ -19,6 +19,7 @@ void Trainer::save_checkpoint() {
   if (!state_.level_is_done()) require_finite_state();  // A finished level has been checked.
   state_.seconds = seconds();
   state_.metrics_bytes = log_.sync_metrics();
+  state_.events_bytes = log_.events_bytes();
   checkpointer_.save(state_, lasting_tensors(rewind_point_.has_value()));
 }
 

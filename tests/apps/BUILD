@@ -25,6 +25,35 @@ coppice_test(
 )
 
 coppice_test(
+    name = "full_recipe_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "tensorboard_test",
+    deps = ["//apps/output"],
+)
+
+coppice_test(
+    name = "recipe_options_test",
+    data = ["//apps/recipes:files"],
+    deps = [
+        "//apps/commands",
+        "//base:split",
+    ],
+)
+
+coppice_test(
+    name = "weights_test",
+    deps = ["//apps/trainer"],
+)
+
+coppice_test(
     name = "update_rule_test",
     deps = [
         "//apps/trainer",

@@ -115,7 +115,7 @@ TEST(Console, DrawsABarOnATerminalAndErasesItForALine) {
   std::string shown;
   char letter = 0;
   while (letter != '\n' && read(screen.get(), &letter, 1) == 1) shown += letter;
-  EXPECT_THAT(shown, AllOf(HasSubstr("\repoch 1 [======       ] 50%  40 images/s  1:15 left"),
+  EXPECT_THAT(shown, AllOf(HasSubstr("\repoch 1 [=====     ] 50%  40 images/s  1:15 left"),
                            HasSubstr("\r\x1b[Kdone")));
 }
 

@@ -6,7 +6,7 @@ std::span<const OptionSpec> run_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
     {"recipe", "FILE", &Options::recipe, kWithModel | kBenchLoader,
-     "A TOML file of options, which flags override", 0, 0, false},
+     "A TOML file of options, or a recipe listed below; flags override it", 0, 0, false},
     {"out", "FOLDER", &Options::out, kRuns,
      "The run folder (default: a fresh one under runs/)", 0, 0, false},
     {"resume", "", &Options::resume, kRuns,

@@ -1,0 +1,103 @@
+#include "apps/options/torchvision_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/split.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr auto kRenamed = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"-b", "batch-size-per-rank"},
+    {"-j", "workers"},
+    {"--data-path", "data"},
+    {"--output-dir", "out"},
+    {"--print-freq", "log-every"},
+    {"--wd", "weight-decay"},
+});
+
+struct Translation {
+  std::string_view flag;
+  std::string_view value;  // Empty for a switch, and "*" for any that no earlier row has.
+  std::string_view ours;
+  std::string_view refusal = {};
+};
+
+constexpr auto kTranslations = std::to_array<Translation>({
+    {"--amp", "", "--precision=bf16"},
+    {"--opt", "sgd", "--optimizer=sgd --no-nesterov"},
+    {"--opt", "sgd_nesterov", "--optimizer=sgd --nesterov"},
+    {"--opt", "adam", "--optimizer=adam"},
+    {"--opt", "adamw", "--optimizer=adamw"},
+    {"--opt", "adadelta", "--optimizer=adadelta"},
+    {"--opt", "*", "", "Give sgd, sgd_nesterov, adam, adamw or adadelta."},
+    {"--device", "cpu", "--devices=cpu"},
+    {"--device", "cuda", "--devices=all"},
+    {"--device", "*", "", "Give cpu or cuda, or choose GPUs with --devices 0,1."},
+    // These change nothing, since Coppice always does what they ask, or has no need of them.
+    {"--cache-dataset", "", ""},
+    {"--use-deterministic-algorithms", "", ""},
+    {"--use-v2", "", ""},
+    {"--backend", "pil", ""},
+    {"--backend", "tensor", ""},
+    {"--backend", "*", "", "Leave it out: Coppice decodes images itself."},
+    {"--dist-url", "env://", ""},
+    {"--dist-url", "*", "", "Set MASTER_ADDR and MASTER_PORT, as torchrun does."},
+    {"--world-size", "1", ""},
+    {"--world-size", "*", "", "Give --ranks, or start the ranks with a launcher."},
+    {"--start-epoch", "0", ""},
+    {"--start-epoch", "*", "", "Give --resume, which finds the epoch itself."},
+    {"--test-only", "", "", "Use the command 'eval', with --weights."},
+    {"--sync-bn", "", "", "Leave it out: each rank normalises its own samples."},
+    {"--ra-magnitude", "*", "", "It belongs to RandAugment. Use --auto-augment ta_wide."},
+    {"--augmix-severity", "*", "", "It belongs to AugMix. Use --auto-augment ta_wide."},
+});
+
+}  // namespace
+
+std::string_view our_name_for(std::string_view flag) {
+  for (const auto& [theirs, ours] : kRenamed) {
+    if (theirs == flag) return ours;
+  }
+  return {};
+}
+
+std::optional<ForeignFlag> find_foreign_flag(std::string_view flag) {
+  const auto* row = std::ranges::find(kTranslations, flag, &Translation::flag);
+  if (row == kTranslations.end()) return {};
+  return ForeignFlag{row->flag, !row->value.empty()};
+}
+
+std::vector<std::string> ForeignFlag::translate(const std::string& value) const {
+  if (takes_value == value.empty()) {
+    refuse_input(flag, takes_value ? ": needs a value" : ": takes no value");
+  }
+  const auto* row = std::ranges::find_if(kTranslations, [&](const Translation& known) {
+    return known.flag == flag && (known.value == lower_case(value) || known.value == "*");
+  });
+  if (!row->refusal.empty()) {
+    refuse_input(flag, takes_value ? " " : "", value, ": Coppice does not have this. ",
+                 row->refusal);
+  }
+  return row->ours.empty() ? std::vector<std::string>() : split(row->ours, ' ');
+}
+
+std::vector<std::string> torchvision_defaults(const std::vector<Setting>& flagged) {
+  if (std::ranges::count(flagged, "--data-path", &Setting::where) == 0) return {};
+  if (const Setting* size = find_setting(flagged, "batch-size")) {
+    const std::string count = join(size->words, " ");
+    refuse_input("--batch-size: is ambiguous beside --data-path, because torchvision counts it ",
+                 "for each GPU and Coppice over all. For each, write --batch-size-per-rank ", count,
+                 "; for all, write --data in place of --data-path.");
+  }
+  if (find_setting(flagged, "recipe") != nullptr) return {};
+  return {"--model=resnet18",           "--epochs=90",
+          "--batch-size-per-rank=32",   "--lr=0.1",
+          "--lr-scheduler=steplr",      "--lr-warmup-method=constant",
+          "--augment=resized-crop-flip"};
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,27 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "recipes",
+    srcs = [
+        "recipes.s",
+        "shipped.cc",
+    ],
+    hdrs = ["shipped.h"],
+    copts = UNOPTIMIZED,
+)
+
+filegroup(
+    name = "files",
+    srcs = glob(["*.toml"]),
+)
+
+genrule(
+    name = "embed",
+    srcs = [":files"],
+    outs = ["recipes.s"],
+    cmd = "bash $(location //tools:embed_files.sh) $(SRCS) > $@",
+    tools = ["//tools:embed_files.sh"],
+    visibility = ["//visibility:private"],
+)

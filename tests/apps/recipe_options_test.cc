@@ -1,0 +1,89 @@
+#include "apps/commands/read_options.h"
+#include "apps/options/recipe.h"
+#include "base/split.h"
+#include "tests/support/support.h"
+
+namespace coppice::app {
+namespace {
+
+using test::AllOf;
+using test::ElementsAre;
+using test::HasSubstr;
+
+Options options_of(const std::string& flags, Command command = Command::kTrain) {
+  return read_options(command, split(flags, ' '), {});
+}
+
+std::string refusal_of(const std::string& flags) {
+  return test::input_error_of([&] { options_of(flags); });
+}
+
+TEST(Torchvision, ItsResNet50CommandLineMeansTheShippedRecipe) {
+  Options theirs = options_of(
+      "--model resnet50 -b 128 --lr 0.5 --lr-scheduler cosineannealinglr --lr-warmup-epochs 5 "
+      "--lr-warmup-method linear --auto-augment ta_wide --epochs 600 --random-erase 0.1 "
+      "--weight-decay 0.00002 --norm-weight-decay 0.0 --label-smoothing 0.1 --mixup-alpha 0.2 "
+      "--cutmix-alpha 1.0 --train-crop-size 176 --model-ema --val-resize-size 232 --ra-sampler "
+      "--ra-reps 4 --data-path imagenet --amp --val-crop-size 224 -j8 --ranks 8 --device cpu");
+  EXPECT_EQ(theirs.batch_size, 1024);
+  EXPECT_EQ(recipe_text(theirs), recipe_text(options_of("--recipe imagenet-resnet50 --ranks 8")));
+}
+
+TEST(Torchvision, ItsOtherSpellingsAreRead) {
+  const Options options = options_of(
+      "--opt SGD_Nesterov --wd=0.5 --mean 1 2 -j 3 --output_dir there --print-freq 7 "
+      "--lr-scheduler StepLR --use-v2 --backend PIL --cache-dataset --dist-url env://");
+  EXPECT_TRUE(options.nesterov);
+  EXPECT_EQ(options.weight_decay, 0.5);
+  EXPECT_THAT(options.mean, ElementsAre(1, 2));
+  EXPECT_EQ(options.workers, 3);
+  EXPECT_EQ(options.out, "there");
+  EXPECT_EQ(options.log_every, 7);
+  EXPECT_EQ(options.lr_scheduler, "steplr");
+}
+
+TEST(Torchvision, ItsDefaultsComeWithDataPathUnlessThereIsARecipe) {
+  const Options options = options_of("--data-path here --opt adamw --ranks 2 --device cpu");
+  EXPECT_EQ(options.model, "resnet18");
+  EXPECT_EQ(options.epochs, 90);
+  EXPECT_EQ(options.batch_size, 64);
+  EXPECT_EQ(options.lr, 0.1);
+  EXPECT_EQ(options.lr_scheduler, "steplr");
+  EXPECT_EQ(options.lr_warmup_method, "constant");
+  EXPECT_EQ(options_of("--data here").lr_scheduler, "cosine");
+  EXPECT_EQ(options_of("--data-path here --recipe cifar10").lr_warmup_method, "linear");
+}
+
+TEST(Torchvision, WhatIsLackingOrAmbiguousIsRefusedByName) {
+  EXPECT_THAT(refusal_of("--batch-size 128 --data-path=here"),
+              AllOf(HasSubstr("ambiguous"), HasSubstr("--batch-size-per-rank 128")));
+  EXPECT_THAT(refusal_of("--opt rmsprop"), HasSubstr("--opt rmsprop: Coppice does not have"));
+  EXPECT_THAT(refusal_of("--test-only"), HasSubstr("'eval'"));
+  EXPECT_THAT(refusal_of("--start-epoch 3"), HasSubstr("--resume"));
+  EXPECT_THAT(refusal_of("--ra-magnitude 9"), HasSubstr("RandAugment"));
+  EXPECT_THAT(refusal_of("--opt"), HasSubstr("--opt: needs a value"));
+  EXPECT_THAT(refusal_of("--amp=1"), HasSubstr("--amp: takes no value"));
+  EXPECT_THAT(refusal_of("-b x"), HasSubstr("-b: 'x' is not a whole number"));
+}
+
+TEST(TrainingOptions, ThatDoNotGoTogetherAreRefused) {
+  EXPECT_THAT(refusal_of("--lr-scheduler multistep"), HasSubstr("--lr-milestones 80 120"));
+  EXPECT_THAT(refusal_of("--lr-milestones 3"), HasSubstr("Add --lr-scheduler multistep"));
+  EXPECT_THAT(refusal_of("--lr-step-size 3"), HasSubstr("Add --lr-scheduler step"));
+  EXPECT_THAT(refusal_of("--recipe cifar10 --lr-milestones 0.5"), HasSubstr("not a whole number"));
+  EXPECT_THAT(refusal_of("--betas 0.9"), HasSubstr("two values"));
+}
+
+TEST(ShippedRecipes, ServeEveryCommandByNameAndByPath) {
+  for (const std::string& name : shipped_recipe_names()) {
+    for (const Command command : {Command::kPrune, Command::kTrain, Command::kEval}) {
+      EXPECT_EQ(recipe_text(options_of("--recipe " + name, command)),
+                recipe_text(options_of("--recipe apps/recipes/" + name + ".toml", command)));
+    }
+  }
+  EXPECT_THAT(options_of("--recipe cifar10.toml").lr_milestones, ElementsAre(80, 120));
+  EXPECT_THAT(refusal_of("--recipe cifar"), HasSubstr("cifar10, fashion-mnist"));
+}
+
+}  // namespace
+}  // namespace coppice::app
