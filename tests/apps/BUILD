@@ -110,3 +110,13 @@ coppice_test(
         "//tests/dist:run_ranks",
     ],
 )
+
+coppice_test(
+    name = "augment_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//data/formats:codecs",
+        "//third_party:json",
+    ],
+)

@@ -67,6 +67,18 @@ TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
   }
 }
 
+// A GPU is sent bytes, and normalises and erases them itself.
+TEST_F(GpuCommand, TheWholeAugmentationRecipeGivesTheCpusWeights) {
+  const std::string job =
+      "train --epochs 1 --lr 0.05 --threads 1 --train-limit 21 --augment resized-crop-flip"
+      " --auto-augment ta_wide --random-erase 0.5 --mixup-alpha 1 --cutmix-alpha 1 --ra-sampler ";
+  succeed(job + "--devices cpu --out cpu");
+  succeed(job + "--devices 0,1 --capture --out gpu");
+  EXPECT_LT(distance(weights_of("cpu", 0), weights_of("gpu", 0)), 1e-5);
+  succeed(job + "--devices cpu --random-erase 0 --out unerased");
+  EXPECT_GT(distance(weights_of("cpu", 0), weights_of("unerased", 0)), 1e-4);
+}
+
 TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
   const std::string job = kJob + std::string("--precision bf16 ");
   succeed(kJob + std::string("--devices cpu --out unrounded"));
