@@ -23,7 +23,7 @@ PACKS = ["--records jpeg", "--records raw"]
 
 
 def link_photos(source: Path, count: int, folder: Path) -> None:
-    """Fills one class with `count` links. They repeat if there are too few photos."""
+    """Fills two classes with `count` links. They repeat if there are too few photos."""
     photos = (
         Path(parent, name).absolute()
         for parent, _, names in os.walk(source, followlinks=True)
@@ -33,15 +33,16 @@ def link_photos(source: Path, count: int, folder: Path) -> None:
     chosen = list(itertools.islice(itertools.cycle(photos), count))
     if not chosen:
         sys.exit(f"--data: there is no .jpg or .jpeg file under {source}. Give a folder of photos.")
-    folder.mkdir(parents=True)
     for number, photo in enumerate(chosen):
-        (folder / f"{number}.jpg").symlink_to(photo)
+        link = folder / str(number % 2) / f"{number}.jpg"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(photo)
 
 
 def prepare(arguments: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
     """Makes the data, and gives each contestant's command."""
     folder = scratch / "photos"
-    link_photos(arguments.data, arguments.images, folder / "all")
+    link_photos(arguments.data, arguments.images, folder)
     flags = [
         *("--image-size", str(arguments.image_size), "--batch-size", str(arguments.batch_size)),
         *("--workers", str(arguments.workers), "--epochs", str(arguments.epochs)),
