@@ -8,6 +8,7 @@
 #include "data/formats/class_order.h"
 #include "data/formats/folder_images.h"
 #include "data/formats/folder_layout.h"
+#include "data/formats/folder_listing.h"
 #include "data/formats/pixel_moments.h"
 #include "data/formats/selection.h"
 
@@ -18,6 +19,13 @@ constexpr int64_t kMaxSmallSide = 64;
 constexpr int64_t kSizeSamples = 128;
 constexpr int64_t kMomentSamples = 1024;
 
+// One class cannot be learnt or scored. With folders in it, it is most likely the data set itself.
+bool is_mistaken_for_a_class(const SplitFolder& split, DataUse use) {
+  return split.classes.size() == 1 &&
+         (use == DataUse::kTraining || use == DataUse::kEvaluation ||
+          !list_subfolders(split.path + '/' + split.classes[0]).empty());
+}
+
 std::vector<std::string> class_names(const FolderLayout& layout, const DataRequest& request) {
   const auto& [train, test] = layout;
   if (request.classes) {
@@ -26,7 +34,7 @@ std::vector<std::string> class_names(const FolderLayout& layout, const DataReque
     return listed_classes(*request.classes, found);
   }
   const SplitFolder& first = train.exists() ? train : test;
-  if (first.classes.size() == 1 && train.exists() != test.exists()) {
+  if (train.exists() != test.exists() && is_mistaken_for_a_class(first, request.use)) {
     refuse_input(first.path, ": has only one class folder, '", first.classes[0], "'. Give --data ",
                  "the folder that holds train/ or the classes, or list them all with --classes.");
   }

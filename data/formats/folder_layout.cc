@@ -34,8 +34,8 @@ FolderLayout find_folder_layout(std::string root) {
   while (root.size() > 1 && root.ends_with('/')) root.pop_back();
   const SplitFolder top{root, list_subfolders(root)};
   if (!top.exists()) {
-    refuse_input(root, ": holds no class folders, IDX files or CIFAR batches. Lay images out as ",
-                 "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
+    refuse_input(root, ": holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay ",
+                 "images out as train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
   }
   const FolderLayout layout{find_split(top, kTrainNames), find_split(top, kTestNames)};
   const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();

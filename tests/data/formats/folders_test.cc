@@ -147,6 +147,8 @@ TEST(ClassFolders, ExplainALayoutThatWouldGiveWrongLabels) {
   EXPECT_THAT(refusal({"train/a/0.jpg", "train/b/0.txt", "val/a/0.jpg"}),
               HasSubstr("/train/b: holds no images"));
   EXPECT_THAT(refusal({"a/0.jpg", "b/0.jpg"}), HasSubstr("no class has two images"));
+  EXPECT_THAT(refusal_of(folder_of({"set/a/0.jpg"}), {DataUse::kPacking}), HasSubstr("only one"));
+  EXPECT_EQ(open_image_data(folder_of({"all/0.jpg"}), {DataUse::kPacking}).train->size(), 1);
 }
 
 TEST(LimitImages, SpreadsOverSortedClassesAndOtherwiseTakesTheFirst) {
