@@ -41,7 +41,7 @@ toml::table parse_table(const std::string& path) {
                  ". Check that this is a recipe.");
   }
   try {
-    return toml::parse(text);
+    return toml::parse(without_paste_marks(text));
   } catch (const toml::parse_error& error) {
     refuse_input(path, ':', error.source().begin.line, ": ", error.description(),
                  ". A recipe is TOML, with lines such as: lr = 0.1 or model = \"resnet20\"");
@@ -94,6 +94,7 @@ std::vector<Setting> read_recipe(const std::string& path, Command command) {
     refuse_input(path, ": its format is not ", kRecipeFormat,
                  ", the one that this Coppice reads. Use a newer Coppice.");
   }
+  if (table.empty()) refuse_input(path, ": is empty. Add lines such as lr = 0.1, or leave it out.");
   std::vector<Setting> settings;
   for (const auto& [key, node] : table) {
     const std::string name(key.str());

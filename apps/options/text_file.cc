@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/split.h"
 
 namespace coppice::app {
 namespace {
@@ -44,7 +45,34 @@ std::string tidied(std::string_view text) {
   return tidy;
 }
 
+std::string with_plain_spaces(std::string_view line) {
+  std::string plain;
+  char quote = 0;
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (quote == 0 && line.substr(i, 2) == "\xc2\xa0") {
+      plain += ' ';
+      ++i;
+      continue;
+    }
+    plain += line[i];
+    if (quote == 0 && (line[i] == '"' || line[i] == '\'')) {
+      quote = line[i];
+    } else if (quote == '"' && line[i] == '\\') {
+      plain += line.substr(++i, 1);
+    } else if (line[i] == quote) {
+      quote = 0;
+    }
+  }
+  return plain;
+}
+
 }  // namespace
+
+std::string without_paste_marks(const std::string& text) {
+  std::vector<std::string> lines = split(text, '\n');
+  for (std::string& line : lines) line = line.starts_with("```") ? "" : with_plain_spaces(line);
+  return join(lines, "\n");
+}
 
 std::string read_text_file(const std::string& path, int64_t max_bytes) {
   const std::string bytes = read_file(path, max_bytes);

@@ -94,7 +94,14 @@ TEST(Recipe, OpensAsWindowsSavesIt) {
   }
 }
 
+TEST(Recipe, OpensAsItIsCopiedFromAWebPage) {
+  const Options options =
+      options_of(recipe_flag("```toml\n\u00a0data\u00a0= \"a\\\"\u00a0b\"\u00a0\n```\n"));
+  EXPECT_EQ(options.data, "a\"\u00a0b");
+}
+
 TEST(Recipe, RefusalsGiveTheLine) {
+  EXPECT_THAT(refusal_of(recipe_flag("# To do\n")), HasSubstr("recipe.toml: is empty"));
   EXPECT_THAT(refusal_of(recipe_flag("\nlr: 1")), HasSubstr("recipe.toml:2: "));
   EXPECT_THAT(refusal_of(recipe_flag("lr = [1, 2]")), HasSubstr(":1: lr: takes one value"));
   EXPECT_THAT(refusal_of(recipe_flag("[train]\nlr = 1")), HasSubstr("no sections"));
