@@ -58,6 +58,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
   }
   const Command command = take_command(flags);
   if (command == Command::kLaunch) return launch_command(flags, program);
+  if (command == Command::kStatus) return status_command(flags, program);
   const Extensions& extensions = invocation.extensions;
   if (std::ranges::any_of(flags, asks_for_help)) {
     const Options defaults = default_options(command, extensions);
@@ -74,6 +75,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     case Command::kBenchStep: return bench_step_command(invocation, options);
     case Command::kBenchLoader: return bench_loader_command(invocation, options);
     case Command::kLaunch:
+    case Command::kStatus:
     case Command::kDoctor: break;
   }
   return doctor_command(invocation, options);
@@ -87,25 +89,20 @@ int run_app(int argc, const char* const* argv, const Extensions& extensions) {
   std::signal(SIGHUP, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
   const std::string program = split(argv[0], '/').back();
-  std::string speaker = program;
+  dist::Postmortem postmortem(program);
   try {
     app::enter_users_folder();
-    app::Invocation invocation{.arguments = {argv + 1, argv + argc}, .extensions = extensions};
-    // A scheduler may have started a launcher, which is no rank.
-    if (argc > 1 && invocation.arguments[0] != "launch") {
+    app::Invocation invocation{
+        .arguments = {argv + 1, argv + argc}, .extensions = extensions, .postmortem = postmortem};
+    // A scheduler may have started a launcher or a look at a run, and neither is a rank.
+    if (argc > 1 && invocation.arguments[0] != "launch" && invocation.arguments[0] != "status") {
       invocation.membership = dist::Membership::from_environment();
     }
-    if (invocation.membership && invocation.membership->size > 1) {
-      speaker += concat_text(": rank ", invocation.membership->rank);
-    }
-    return app::dispatch(invocation, program);
-  } catch (const std::bad_alloc&) {
-    std::fprintf(stderr, "%s: out of host memory. Use a smaller batch or model, or fewer ranks.\n",
-                 speaker.c_str());
-    return dist::kExitFailed;
+    if (const auto& member = invocation.membership)
+      postmortem.become_rank(member->rank, member->size);
+    return postmortem.finish(app::dispatch(invocation, program));
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s: %s\n", speaker.c_str(), error.what());
-    return dist::exit_status_for(error);
+    return postmortem.report(error);
   }
 }
 

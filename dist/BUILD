@@ -36,6 +36,7 @@ coppice_library(
         ":ring",
         "//dist/launch",
         "//dist/launch:rendezvous",
+        "//dist/postmortem:notes",
         "//dist/transport",
         "//dist/transport:choice",
         "//dist/transport:control_channel",

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "dist/launch/rendezvous.h"
+#include "dist/postmortem/notes.h"
 #include "dist/ring.h"
 #include "dist/transport/choice.h"
 #include "dist/transport/control_channel.h"
@@ -45,7 +46,8 @@ Tensor communication_buffer(Runtime& runtime, const Shape& shape, DType dtype) {
 // tasks on the communication stream. On a GPU, those run on the runtime's own thread.
 struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
   Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes, const Options& options)
-      : link(runtime.link()), control(rank, std::move(meshes.front()), options.timeout) {
+      : link(runtime.link()),
+        control(rank, std::move(meshes.front()), options.timeout, recorder_of(runtime)) {
     if (!runtime.device().is_host()) {
       std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control);
       native = gpu = nccl.get();
@@ -80,7 +82,10 @@ struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
     const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
     runtime().stream().record(inputs_ready);
     stream().wait(inputs_ready);
-    if (gpu != nullptr) return gpu->announce(collective);
+    if (gpu != nullptr) {
+      const TimedWait wait(runtime());
+      return gpu->announce(collective);
+    }
     // A task, so that replays are checked too. If it throws, the stream skips the transfers.
     stream().submit([self = weak_from_this(), collective = std::move(collective)](Backend&) {
       const std::shared_ptr<Connection> connection = self.lock();
@@ -115,7 +120,7 @@ void ProcessGroup::Work::wait() {
   if (!done) return;
   const std::shared_ptr<Connection> connection = connection_.lock();
   if (!connection) fail("Work::wait: its ProcessGroup is closed");
-  connection->runtime().stream().wait(done);
+  wait_for_collective(connection->runtime(), done);
   connection->in_use.erase(connection->in_use.begin(), connection->in_use.upper_bound(number_));
 }
 
@@ -249,6 +254,7 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
   if (size_ == 1) return {text};
   std::vector<std::string> texts;
   connection_->begin("all_gather_text of " + what);
+  const TimedWait wait(runtime());
   connection_->stream().submit([&](Backend&) { texts = connection_->control.gather(text); });
   // On a GPU the task has run by now, and the host is free to stay ahead of the device.
   if (connection_->gpu == nullptr) connection_->stream().synchronize();

@@ -22,7 +22,7 @@ enum class CollectivesKind { kNative, kRing };
 
 struct ProcessGroupOptions {
   TransportKind transport = TransportKind::kAuto;
-  // How long to wait for a rank that is alive but silent. A dead one is noticed without it.
+  // How long to wait while no rank shows progress. A dead one is noticed without it.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
   CollectivesKind collectives = CollectivesKind::kNative;
 };

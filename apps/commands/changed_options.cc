@@ -21,6 +21,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "eval-limit",
     "levels",
     "log-every",
+    "memory-limit",
     "prefetch",
     "threads",
     "timeout",

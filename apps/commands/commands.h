@@ -15,5 +15,7 @@ int pack_command(const Invocation& invocation, Options options);
 // Turns its operands, SRC and DST, into flags.
 std::vector<std::string> pack_flags(std::vector<std::string> words);
 int doctor_command(const Invocation& invocation, const Options& options);
+// It takes a folder and no options, and starts no ranks.
+int status_command(const std::vector<std::string>& arguments, const std::string& program);
 
 }  // namespace coppice::app

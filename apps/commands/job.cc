@@ -4,8 +4,10 @@
 
 #include <fstream>
 
+#include "apps/commands/same_options.h"
 #include "apps/trainer/devices.h"
 #include "dist/launch/supervisor.h"
+#include "dist/postmortem/notes.h"
 
 namespace coppice::app {
 namespace {
@@ -15,6 +17,20 @@ bool is_being_debugged() {
   std::string word;
   while (status >> word && word != "TracerPid:") continue;
   return status >> word && word != "0";
+}
+
+void work_in_group(const Invocation& invocation, const Rank& rank,
+                   const std::function<void(const Rank&)>& work) {
+  try {
+    require_same_options(rank.group, rank.options);
+    dist::note_phase(rank.runtime, dist::Phase::kStarting);
+    work(rank);
+    dist::note_phase(rank.runtime, dist::Phase::kClosing);
+    rank.group.close();
+  } catch (const std::exception& error) {
+    invocation.postmortem.record(error);  // Before the other ranks see this one leave.
+    throw;
+  }
 }
 
 }  // namespace
@@ -27,6 +43,8 @@ bool needs_launcher(const Options& options) {
 int run_on_ranks(const Invocation& invocation, const Options& options,
                  const std::function<void(const Rank&)>& work,
                  const std::vector<std::string>& more_arguments) {
+  const dist::WatchdogOptions limits{std::chrono::seconds(options.timeout),
+                                     options.memory_limit_bytes()};
   if (invocation.is_first_process() && needs_launcher(options)) {
     std::vector<std::string> command = {"/proc/self/exe"};
     command.insert(command.end(), invocation.arguments.begin(), invocation.arguments.end());
@@ -38,11 +56,13 @@ int run_on_ranks(const Invocation& invocation, const Options& options,
   dist::Membership membership = invocation.membership.value_or(dist::Membership());
   if (!options.interface.empty()) membership.interface = options.interface;
   Console console(membership.rank == 0 ? STDOUT_FILENO : -1);
+  invocation.postmortem.start_watchdog(limits);
   Runtime runtime(device_for(options, membership));
+  invocation.postmortem.watch(runtime);
   {
+    dist::note_phase(runtime, dist::Phase::kJoining);
     dist::ProcessGroup group(runtime, membership, group_options(options));
-    work({options, runtime, group, console});
-    group.close();
+    work_in_group(invocation, {options, runtime, group, console}, work);
   }
   runtime.close();  // Throws unless the ledger is at zero.
   return 0;

@@ -8,6 +8,7 @@
 #include "apps/extensions.h"
 #include "apps/trainer/rank.h"
 #include "dist/launch/membership.h"
+#include "dist/postmortem/postmortem.h"
 
 namespace coppice::app {
 
@@ -18,6 +19,7 @@ struct Invocation {
 
   std::vector<std::string> arguments;
   const Extensions& extensions;
+  dist::Postmortem& postmortem;
   std::optional<dist::Membership> membership;
 };
 

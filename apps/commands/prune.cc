@@ -15,6 +15,7 @@
 #include "apps/version.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "dist/postmortem/notes.h"
 
 namespace coppice::app {
 namespace {
@@ -110,6 +111,7 @@ std::string claim_among_ranks(const Rank& rank, const std::function<std::string(
 // Returns the exit status.
 int train(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
+  dist::keep_state_in(rank.runtime, options.out + "/logs");
   try {
     Trainer trainer(rank, task, make_model(rank.runtime, options, task.spec, extensions),
                     recipe_text(with_absolute_paths(options, extensions)));

@@ -22,6 +22,7 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "imagenet imagenet.pack"},
     {Command::kDoctor, "doctor", "Check this machine, its kernels, collectives and training",
      "--ranks 4 --transport tcp"},
+    {Command::kStatus, "status", "Say how a run is getting on, or why it ended", "runs/sweep"},
     {Command::kLaunch, "launch", "Start any program as the ranks of a job, as torchrun does",
      "--nproc-per-node 4 -- PROGRAM"},
 });

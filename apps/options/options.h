@@ -22,6 +22,7 @@ enum class Command {
   kPack,
   kDoctor,
   kLaunch,
+  kStatus,
 };
 
 // Everything that a command can be told, with its default. One that is empty is worked out from the

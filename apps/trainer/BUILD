@@ -38,6 +38,8 @@ coppice_library(
         "//dist:data_parallel",
         "//dist:process_group",
         "//dist/launch",
+        "//dist/postmortem:notes",
+        "//dist/postmortem:recorder",
         "//dist/transport:choice",
         "//nn/models",
         "//nn/optim",

@@ -6,6 +6,7 @@
 #include "autograd/ops/loss.h"
 #include "autograd/ops/shaping.h"
 #include "base/error.h"
+#include "dist/postmortem/notes.h"
 
 namespace coppice::app {
 
@@ -16,8 +17,10 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
   const bool was_training = model.is_training();
   model.eval();
   Tally tally(rank.runtime);
+  dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
   loader.start();
   while (const data::Batch* batch = loader.next()) {
+    dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
     // Shard by shard, so that kernels see the same shapes on any number of ranks.
     std::vector<Variable> logits;
     for (const Range& rows : batch->shards) {

@@ -4,6 +4,7 @@
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
+#include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
@@ -49,10 +50,14 @@ void Learner::compute(const Shard& own) {
     }
     const int64_t samples = Range{0, own.global_size}.part(shard, ddp_.shard_count()).size();
     rows = {rows.end, rows.end + samples};
-    return dist::ShardLoss{loss_of({rows_of_shard(own.images, rows),
-                                    rows_of_shard(own.labels, rows), own.global_size}),
+    dist::note_phase(rank_.runtime, dist::Phase::kForward);
+    const Variable loss = loss_of(
+        {rows_of_shard(own.images, rows), rows_of_shard(own.labels, rows), own.global_size});
+    dist::note_phase(rank_.runtime, dist::Phase::kBackward);
+    return dist::ShardLoss{loss,
                            static_cast<double>(samples) / static_cast<double>(own.global_size)};
   });
+  dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
   rule_.step();
 }
 

@@ -8,6 +8,7 @@
 #include "apps/trainer/stop_signals.h"
 #include "base/sha256.h"
 #include "dist/agreement.h"
+#include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
 #include "tensor/safetensors.h"
 
@@ -61,6 +62,7 @@ void Trainer::train_levels() {
 }
 
 void Trainer::prune_and_rewind() {
+  dist::note_phase(rank_.runtime, dist::Phase::kPruning);
   const nn::Module& model = learner_.model();
   nn::prune_by_magnitude(model, options_.rate);
   dist::require_same_on_all_ranks(rank_.group, "the masks",
@@ -82,6 +84,7 @@ void Trainer::train_level() {
     last = evaluate_epoch();
     log_.epoch(state_, last);
   }
+  dist::note_phase(rank_.runtime, dist::Phase::kSaving);
   require_finite_state();
   state_.levels.push_back(log_.save_level({.level = at.level,
                                            .train_loss = last.train.scores.loss(),
@@ -99,7 +102,7 @@ void Trainer::train_epoch() {
   ProgressMeter meter(rank_.console, log_.label(at), task_.train->size(),
                       (at.step - at.epoch * steps_per_epoch) * options_.batch_size);
   start_epoch(at);
-  while (const data::Batch* batch = meter.next_batch(train_loader_)) {
+  while (const data::Batch* batch = step_watch_.next_batch(meter, train_loader_, at)) {
     if (rewind_point_ && at.level == 0 && at.step == options_.rewind_step) rewind_point_->save();
     train_step(*batch, at);
     ++at.step;

@@ -10,6 +10,7 @@
 #include "apps/trainer/rewind_point.h"
 #include "apps/trainer/run_log.h"
 #include "apps/trainer/schedule.h"
+#include "apps/trainer/step_watch.h"
 #include "apps/trainer/task.h"
 
 namespace coppice::app {
@@ -59,6 +60,7 @@ class Trainer {
   double earlier_seconds_ = 0;  // Before the checkpoint that this process resumed.
   Stopwatch watch_;
   RunLog log_;
+  StepWatch step_watch_{rank_};
   Checkpointer checkpointer_;
   Learner learner_;
   FiniteCheck finite_check_;

@@ -3,11 +3,13 @@
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
 #include "base/error.h"
+#include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
 
 void Trainer::between_steps() {
+  dist::note_phase(rank_.runtime, dist::Phase::kStep);
   const Pause pause = agree_on_pause(rank_.group, checkpointer_.is_due());
   if (pause.signal != 0) throw Stop{pause.signal};
   if (pause.is_checkpoint_due) save_checkpoint();
@@ -15,6 +17,7 @@ void Trainer::between_steps() {
 
 // It changes no bit of the run, so it may come at any step.
 void Trainer::save_checkpoint() {
+  dist::note_phase(rank_.runtime, dist::Phase::kSaving);
   collect_scores();
   if (!state_.level_is_done()) require_finite_state();  // A finished level has been checked.
   state_.seconds = seconds();

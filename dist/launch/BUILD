@@ -29,6 +29,7 @@ coppice_library(
         ":rendezvous",
         ":socket",
         "//base",
+        "//dist/postmortem:report",
     ],
 )
 
@@ -86,7 +87,7 @@ coppice_library(
     ],
     visibility = [
         "//dist:__subpackages__",
-        "//tests/dist:__pkg__",
+        "//tests:__subpackages__",
     ],
     deps = ["//base"],
 )

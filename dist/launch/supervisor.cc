@@ -12,6 +12,7 @@
 #include "dist/launch/interfaces.h"
 #include "dist/launch/launchers.h"
 #include "dist/launch/variables.h"
+#include "dist/postmortem/job_report.h"
 
 namespace coppice::dist {
 namespace {
@@ -35,6 +36,17 @@ void allow_descriptors_for(int ranks) {
   limit.rlim_cur =
       std::min(limit.rlim_max, std::max<rlim_t>(limit.rlim_cur, 8 * ranks + 2 * kMaxRanks));
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+LauncherAccount account_of(const Verdict& verdict, const Attempt& attempt) {
+  const auto began = std::chrono::floor<std::chrono::milliseconds>(attempt.began());
+  LauncherAccount account{.started_at = began.time_since_epoch().count(), .cause = verdict.cause};
+  for (const auto& [rank, ending] : attempt.endings()) {
+    if (Verdict::of({{rank, ending}}, attempt.stop_signal()).is_failure()) {
+      account.exits.push_back({rank, ending.signal, ending.status});
+    }
+  }
+  return account;
 }
 
 class Supervisor {
@@ -120,8 +132,14 @@ class Supervisor {
   }
 
   // The one place that tells why an attempt did not succeed.
-  void report(const Verdict& verdict, const Attempt& /*attempt*/) {
+  void report(const Verdict& verdict, const Attempt& attempt) {
+    const LauncherAccount account = account_of(verdict, attempt);
+    if (!verdict.is_failure()) record_forced_stop(options_.log_folder, account);
     const bool has_logs = verdict.is_failure() && !options_.log_folder.empty();
+    if (const std::string text = has_logs ? explain_job(options_.log_folder, account) : "";
+        !text.empty()) {
+      return outlets_.say(text);
+    }
     outlets_.say(concat_text(verdict.cause, " All ranks have ended.",
                              has_logs ? " Their logs are in " + options_.log_folder : ""));
   }

@@ -95,7 +95,7 @@ coppice_library(
         ":recorder",
         ":report",
         "//base",
-        "//dist/launch",
+        "//dist/launch:membership",
         "//tensor",
     ],
 )

@@ -84,7 +84,9 @@ int64_t end_of_waiting_line(const AttemptRecord& attempt, int64_t rank) {
   for (std::set<int64_t> seen; seen.insert(rank).second;) {
     const RankState* state = attempt.state_of(rank);
     if (state == nullptr) return rank;
-    const int64_t next = state->blamed != kNoRank ? state->blamed : state->awaited;
+    // One that gave up on its transport was not held up by the rank that it was waiting for.
+    const bool has_blamed = state->blamed != kNoRank || state->outcome == Outcome::kGaveUp;
+    const int64_t next = has_blamed ? state->blamed : state->awaited;
     if (next == kNoRank) return rank;
     rank = next;
   }

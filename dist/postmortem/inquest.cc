@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "dist/postmortem/report.h"
 #include "dist/postmortem/stack_capture.h"
 
@@ -21,6 +22,11 @@ void wait_until(std::chrono::milliseconds limit, Condition is_met) {
   const auto deadline = std::chrono::steady_clock::now() + limit;
   while (!is_met() && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(20ms);
+}
+
+bool is_reported(const AttemptRecord& attempt) {
+  const auto has_reported = [](const auto& entry) { return entry.second->has_reported != 0; };
+  return std::ranges::any_of(attempt.states, has_reported) || !attempt.stored_reports().empty();
 }
 
 }  // namespace
@@ -50,7 +56,7 @@ void question_stragglers(const std::string& folder, int64_t own_rank) {
   });
 }
 
-void report_unless_reported(const std::string& folder, int64_t own_rank) {
+void report_unless_reported(const std::string& folder, RankState& own) {
   // Where locks are not supported, or the holder is stuck, two reports are better than none.
   const Descriptor lock(
       open((folder + "/report.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
@@ -62,14 +68,14 @@ void report_unless_reported(const std::string& folder, int64_t own_rank) {
   wait_until(1s, [&] {
     attempt = AttemptRecord::latest_in(folder);
     diagnosis = diagnose(attempt, std::nullopt);
-    return (diagnosis && diagnosis->cause < Diagnosis::Cause::kGaveUp) ||
-           !attempt.stored_reports().empty();
+    return (diagnosis && diagnosis->cause < Diagnosis::Cause::kGaveUp) || is_reported(attempt);
   });
-  if (!attempt.stored_reports().empty()) return;
-  if (!diagnosis || attempt.state_of(own_rank) == nullptr) {
-    throw std::runtime_error("this rank's state is not in " + folder);
+  if (is_reported(attempt)) return;
+  if (!diagnosis || attempt.state_of(own.rank) == nullptr) {
+    fail(folder, ": does not hold this rank's state");
   }
   std::fputs(keep_report(attempt, write_report(attempt, *diagnosis)).c_str(), stderr);
+  own.has_reported = 1;
 }
 
 }  // namespace coppice::dist

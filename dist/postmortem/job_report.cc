@@ -9,7 +9,7 @@
 namespace coppice::dist {
 namespace {
 
-constexpr std::string_view kForcedStop = "coppice: stopped at once by ";
+constexpr std::string_view kForcedStop = "the job was ended without a checkpoint: ";
 // A shorter pause is not worth a word.
 constexpr int64_t kNotablePause = 10'000;
 
@@ -41,6 +41,10 @@ std::string progress_of(const AttemptRecord& attempt) {
                      indented(lines));
 }
 
+std::string launchers_report(const AttemptRecord& attempt, const std::string& cause) {
+  return concat_text(kSpeaker, cause, '\n', indented(describe_ranks(attempt)));
+}
+
 // Our launcher reports every failure, so if it has gone without doing so, it was killed itself.
 bool has_lost_launcher(const RankState& state) {
   const Liveness launcher = state.launcher.liveness();
@@ -54,7 +58,7 @@ std::string report_after_the_fact(const AttemptRecord& attempt, const Diagnosis&
     return write_report(attempt, diagnosis);
   }
   return concat_text(
-      "coppice: the launcher (pid ", state->launcher.pid, " on ", state->launcher.host.view(),
+      kSpeaker, "the launcher (pid ", state->launcher.pid, " on ", state->launcher.host.view(),
       ") was killed, or its machine went down, and the ranks ended with it.\n",
       indented(describe_ranks(attempt)), "  Of the first rank to go, this is known:\n",
       indented({finding_for(attempt, diagnosis, nullptr).headline}, "    "),
@@ -68,23 +72,21 @@ std::string explain_job(const std::string& folder, const LauncherAccount& accoun
   const AttemptRecord attempt = AttemptRecord::latest_in(folder, account.started_at);
   if (attempt.states.empty()) return "";
   const std::optional<Diagnosis> diagnosis = diagnose(attempt, account.exits);
-  if (diagnosis && diagnosis->cause != Diagnosis::Cause::kLeft) {
-    return keep_report(attempt, write_report(attempt, *diagnosis, account.exits));
-  }
-  return keep_report(
-      attempt, concat_text("coppice: ", account.cause, '\n', indented(describe_ranks(attempt))));
+  const bool knows_more = diagnosis && diagnosis->cause != Diagnosis::Cause::kLeft;
+  std::string text =
+      keep_report(attempt, knows_more ? write_report(attempt, *diagnosis, account.exits)
+                                      : launchers_report(attempt, account.cause));
+  text.pop_back();
+  return text.substr(kSpeaker.size());
 }
 
-void record_forced_stop(const std::string& folder, int64_t since, int signal) {
-  const AttemptRecord attempt = AttemptRecord::latest_in(folder, since);
-  if (count_ranks(attempt, [](const RankState& rank) { return rank.outcome == Outcome::kNone; }) ==
-      0) {
-    return;
-  }
-  close_quietly([&] {
-    attempt.store_report(
-        concat_text(kForcedStop, signal_text(signal), ".\n", indented(describe_ranks(attempt))));
-  });
+void record_forced_stop(const std::string& folder, const LauncherAccount& account) {
+  const AttemptRecord attempt = AttemptRecord::latest_in(folder, account.started_at);
+  const auto was_not_in_order = [](const RankState& rank) {
+    return rank.outcome != Outcome::kStopped;
+  };
+  if (count_ranks(attempt, was_not_in_order) == 0) return;
+  keep_report(attempt, launchers_report(attempt, concat_text(kForcedStop, account.cause)));
 }
 
 JobStatus status_of_job(const std::string& folder) {
@@ -92,7 +94,8 @@ JobStatus status_of_job(const std::string& folder) {
   const AttemptRecord attempt = AttemptRecord::latest_in(folder);
   if (attempt.states.empty()) return {Kind::kUnknown, indented(attempt.unreadable, "")};
   if (const std::string stored = attempt.stored_reports(); !stored.empty()) {
-    return {stored.starts_with(kForcedStop) ? Kind::kStopped : Kind::kFailed, stored};
+    return {stored.starts_with(concat_text(kSpeaker, kForcedStop)) ? Kind::kStopped : Kind::kFailed,
+            stored};
   }
   const auto is_at_work = [](const RankState& rank) {
     return rank.outcome == Outcome::kNone && liveness_of(rank) != Liveness::kGone;

@@ -8,19 +8,19 @@
 // What is said of a whole job, from the states that its ranks keep in a folder of logs.
 namespace coppice::dist {
 
-// What a launcher knows of an attempt that has failed.
+// What a launcher knows of an attempt that did not finish.
 struct LauncherAccount {
   int64_t started_at = 0;       // wall_time() from before it started the ranks.
   std::vector<RankExit> exits;  // The failures that it saw before it ended the other ranks.
   std::string cause;            // Its own idea, for when the ranks' states hold no better one.
 };
 
-// For a launcher, once all its ranks have ended: keeps the report in the folder, and returns it.
-// "" if the ranks left no states there, as other programs do not.
+// For a launcher, once all its ranks have ended: keeps the report in the folder, and returns what
+// to say after "coppice: ". That is "" if the ranks left no states there, as other programs do not.
 std::string explain_job(const std::string& folder, const LauncherAccount& account);
 
-// For a launcher that was told to end its ranks at once, so that their end is no mystery later.
-void record_forced_stop(const std::string& folder, int64_t since, int signal);
+// For a launcher that was asked to stop: if it had to kill ranks, their end is no mystery later.
+void record_forced_stop(const std::string& folder, const LauncherAccount& account);
 
 struct JobStatus {
   enum class Kind { kUnknown, kRunning, kFinished, kStopped, kFailed };

@@ -32,6 +32,9 @@ MemorySample MemorySample::take(int64_t age, const Balance& balance) {
 std::string MemorySample::text() const {
   Balance balance;
   std::copy_n(tensors, kPurposeCount, balance.bytes.begin());
+  for (int64_t& bytes : balance.bytes) {
+    if (bytes < resident / 1000) bytes = 0;  // Not worth the room in a line.
+  }
   if (balance.is_zero()) return readable_bytes(resident);
   return concat_text(readable_bytes(resident), " (tensors: ", balance, ')');
 }

@@ -117,7 +117,7 @@ void Postmortem::publish(const RankState& own) const {
   if (own.launcher.pid != 0 || own.outcome == Outcome::kStopped) return;
   try {
     const std::string folder = recorder_.folder();
-    if (!folder.empty()) return report_unless_reported(folder, own.rank);
+    if (!folder.empty()) return report_unless_reported(folder, recorder_.unguarded_state());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it speaks for itself, below.
   }
   const bool has_evidence = own.stacks.thread_count > 0 || own.outcome == Outcome::kOutOfMemory ||

@@ -22,7 +22,7 @@ enum class Phase : int64_t {
   kStarting,
   kJoining,
   kLoading,
-  kStep,  // Forward, backward and update, where they cannot be told apart.
+  kStep,  // The rest of a step, and all of a replayed one.
   kForward,
   kBackward,
   kUpdate,
@@ -129,6 +129,7 @@ struct RankState {
   FixedText<4096> message;
   FixedText<1024> crash;  // Which may follow another outcome.
   StackRecord stacks;
+  int64_t has_reported = 0;  // For the job. On a full disk, no report's file would show it.
 };
 
 std::string state_path(const std::string& folder, int64_t rank);

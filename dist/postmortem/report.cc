@@ -36,7 +36,7 @@ std::string write_report(const AttemptRecord& attempt, const Diagnosis& diagnosi
                          const std::vector<RankExit>& exits) {
   const auto exit = std::ranges::find(exits, diagnosis.rank, &RankExit::rank);
   const Finding finding = finding_for(attempt, diagnosis, exit != exits.end() ? &*exit : nullptr);
-  std::string text = concat_text("coppice: ", finding.headline, '\n');
+  std::string text = concat_text(kSpeaker, finding.headline, '\n');
   const RankState* state = attempt.state_of(diagnosis.rank);
   // The message says all that there is to say about a bad flag or file.
   if (state != nullptr && state->outcome == Outcome::kBadInput && state->place.level < 0)

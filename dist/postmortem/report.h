@@ -8,6 +8,8 @@
 
 namespace coppice::dist {
 
+inline constexpr std::string_view kSpeaker = "coppice: ";
+
 // The cause in the first line; then where that rank was, its stacks, memory and last collectives as
 // far as they matter, what the other ranks were doing, and what to try.
 std::string write_report(const AttemptRecord& attempt, const Diagnosis& diagnosis,

@@ -107,6 +107,12 @@ Lines describe_frames(Frames frames, FrameNamer& namer) {
     frames = frames.subspan(period * repeats);
   }
   if (is_cut_short) lines.push_back("... and outer calls that were not recorded");
+  // What started the program or the thread is the same in every stack.
+  const auto start = std::ranges::find_if(lines, [](const std::string& line) {
+    return line.starts_with("main ") || line.starts_with("execute_native_thread_routine ") ||
+           line.starts_with("pthread_create::");
+  });
+  if (start != lines.end()) lines.erase(start + (start->starts_with("main ") ? 1 : 0), lines.end());
   return lines;
 }
 

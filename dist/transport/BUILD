@@ -25,6 +25,7 @@ coppice_library(
         "//dist/launch:membership",
         "//dist/launch:rendezvous",
         "//dist/launch:socket",
+        "//dist/postmortem:recorder",
     ],
 )
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dist/launch/exit_status.h"
+#include "dist/postmortem/flight_recorder.h"
 
 namespace coppice::dist {
 namespace {
@@ -12,16 +13,27 @@ namespace {
 constexpr std::chrono::seconds kLongestDelivery{2};
 // A rank that aborts its transport drops this channel only afterwards.
 constexpr std::chrono::seconds kTimeForNews{1};
+// A waiting rank that did not look for this long was suspended, and likely the whole job with it.
+constexpr std::chrono::seconds kLongestNap{1};
+// Sent between messages, none of which starts with it. One byte is never sent in part.
+constexpr char kProgress = '\x7f';
 
 }  // namespace
 
-ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout)
-    : rank_(rank), peers_(mesh.size()), timeout_(timeout) {
+ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
+                               FlightRecorder* recorder)
+    : rank_(rank), peers_(mesh.size()), timeout_(timeout), recorder_(recorder) {
   for (int peer = 0; peer < size(); ++peer) peers_[peer].socket = std::move(mesh[peer]);
+  if (recorder_ != nullptr) recorder_->add_messenger(this, [this] { tell_of_progress(); });
+}
+
+ControlChannel::~ControlChannel() {
+  if (recorder_ != nullptr) recorder_->remove_messenger(this);
 }
 
 void ControlChannel::agree_on(const std::string& collective) {
   activity_ = concat_text("collective ", ++collective_count_, " (", collective, ')');
+  if (recorder_ != nullptr) recorder_->note_collective(activity_);
   const std::vector<std::string> announced = gather(activity_);
   for (int peer = 1; peer < size(); ++peer) {
     if (announced[peer] == announced[0]) continue;
@@ -37,6 +49,7 @@ std::vector<std::string> ControlChannel::gather(const std::string& text) {
   throw_if_failed();
   post(Kind::kText, text);
   await_texts();
+  if (recorder_ != nullptr) recorder_->note_wait_over();
   std::vector<std::string> texts(size());
   texts[rank_] = text;
   for (int peer = 0; peer < size(); ++peer) {
@@ -91,22 +104,30 @@ void ControlChannel::require_all_present() {
 }
 
 void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since) {
-  if (Clock::now() - waiting_since > timeout_) {
-    give_up(concat_text("rank ", rank_, " waited ", in_seconds(timeout_), " for rank ", peer,
-                        " in ", activity_, ". That rank is stuck or stopped; if it is only slow, ",
-                        "raise the timeout."));
-  }
+  if (recorder_ != nullptr) recorder_->note_wait(peer);
+  const Clock::time_point now = Clock::now();
+  if (now - std::max(last_look_, waiting_since) > kLongestNap) last_progress_ = now;
+  last_look_ = now;
+  if (now - std::max(waiting_since, last_progress_) <= timeout_) return;
+  if (recorder_ != nullptr) recorder_->note_giving_up(peer);
+  fail_group<Error>(concat_text(
+      "rank ", rank_, " waited ", in_seconds(timeout_), " for rank ", peer, " in ", activity_,
+      ". That rank is stuck or stopped; if it is only ", "slow, raise the timeout."));
 }
 
 void ControlChannel::lose(int peer) {
   // The peer may have left because of a third rank, and said so.
   pump(Clock::now());
   throw_if_failed();
+  if (recorder_ != nullptr) recorder_->note_giving_up(peer);
   fail_group<PeerError>(concat_text("rank ", peer, " has died or left the group: rank ", rank_,
                                     " needed it for ", activity_));
 }
 
-void ControlChannel::give_up(const std::string& reason) { fail_group<Error>(reason); }
+void ControlChannel::give_up(const std::string& reason) {
+  if (recorder_ != nullptr) recorder_->note_giving_up(kNoRank);
+  fail_group<Error>(reason);
+}
 
 void ControlChannel::give_up_or_blame(const std::string& reason) {
   const Clock::time_point deadline = Clock::now() + kTimeForNews;
@@ -151,6 +172,8 @@ std::string ControlChannel::failure_text() const {
 
 void ControlChannel::post(Kind kind, const std::string& text) {
   const Header header{kind, static_cast<uint32_t>(text.size())};
+  const std::lock_guard lock(sending_);
+  has_just_posted_ = true;
   for (Peer& peer : peers_) {
     if (!peer.socket.is_open()) continue;
     peer.unsent.append(reinterpret_cast<const char*>(&header), sizeof header).append(text);
@@ -164,6 +187,15 @@ void ControlChannel::flush(Peer& peer) {
   peer.unsent.erase(0, send_some(peer.socket, std::as_bytes(std::span(peer.unsent))).value_or(0));
 }
 
+void ControlChannel::tell_of_progress() {
+  const std::lock_guard lock(sending_);
+  if (std::exchange(has_just_posted_, false)) return;  // That has shown it.
+  for (const Peer& peer : peers_) {
+    if (!peer.socket.is_open() || !peer.unsent.empty()) continue;
+    send_some(peer.socket, std::as_bytes(std::span(&kProgress, 1)));
+  }
+}
+
 void ControlChannel::read(Peer& peer) {
   std::array<char, 4096> buffer;
   std::optional<size_t> count;
@@ -174,7 +206,14 @@ void ControlChannel::read(Peer& peer) {
   peer.has_left = !count;
 
   Header header;
-  while (peer.unparsed.size() >= sizeof header) {
+  while (!peer.unparsed.empty()) {
+    if (peer.unparsed.front() == kProgress) {
+      peer.unparsed.erase(0, 1);
+      last_progress_ = Clock::now();
+      if (recorder_ != nullptr) recorder_->note_peer_progress();
+      continue;
+    }
+    if (peer.unparsed.size() < sizeof header) break;
     std::memcpy(&header, peer.unparsed.data(), sizeof header);
     if (peer.unparsed.size() < sizeof header + header.length) break;
     std::string text = peer.unparsed.substr(sizeof header, header.length);
@@ -199,6 +238,7 @@ void ControlChannel::pump(Clock::time_point deadline) {
   for (int peer = 0; peer < size(); ++peer) {
     if (watched[peer].revents == 0) continue;
     read(peers_[peer]);
+    const std::lock_guard lock(sending_);
     flush(peers_[peer]);
   }
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,13 @@
 
 namespace coppice::dist {
 
+class FlightRecorder;
+
 // Short messages between the ranks' hosts, apart from the tensors. They turn what would be a hang
 // or a wrong sum into an error: ranks announce each collective before it moves any data, a closed
 // connection shows a dead rank, and a rank that gives up tells the others why.
+//
+// A wait times out only once no rank has shown progress for that long.
 //
 // After one failure, every call throws that failure again. One thread at a time may use it, but
 // any thread may call cancel().
@@ -26,7 +31,10 @@ class ControlChannel {
   // Whoever waits for a peer calls check() at least this often.
   static constexpr std::chrono::milliseconds kCheckInterval{50};
 
-  ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout);
+  // `recorder` is told of collectives and waits, and has the others told of this rank's progress.
+  ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
+                 FlightRecorder* recorder = nullptr);
+  ~ControlChannel();
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(peers_.size()); }
@@ -82,6 +90,7 @@ class ControlChannel {
   void await_texts();
   void post(Kind kind, const std::string& text);
   void flush(Peer& peer);
+  void tell_of_progress();
   void read(Peer& peer);
   void pump(Clock::time_point deadline);
   void throw_if_overdue(int peer, Clock::time_point waiting_since);
@@ -99,6 +108,13 @@ class ControlChannel {
   std::exception_ptr failure_;
   std::function<std::string()> trouble_;
   std::atomic<bool> is_cancelled_ = false;
+
+  FlightRecorder* recorder_;
+  Clock::time_point last_look_;      // At whether a wait is overdue.
+  Clock::time_point last_progress_;  // That any other rank has told of.
+  // tell_of_progress() runs on the watchdog's thread, and must not cut into a message.
+  std::mutex sending_;
+  bool has_just_posted_ = false;
 };
 
 }  // namespace coppice::dist

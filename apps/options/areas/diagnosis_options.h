@@ -1,12 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace coppice::app {
 
 // When a job counts as failed.
 struct DiagnosisArea {
+  // 0 if there is none. Throws InputError unless it is a size with a unit.
+  int64_t memory_limit_bytes() const;
+
   int64_t timeout = 1800;
+  std::string memory_limit;
 };
 
 }  // namespace coppice::app

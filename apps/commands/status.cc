@@ -1,0 +1,64 @@
+#include <cstdio>
+#include <filesystem>
+
+#include "apps/commands/commands.h"
+#include "apps/options/option_table.h"
+#include "apps/output/folder_lock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "dist/postmortem/job_report.h"
+
+namespace coppice::app {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = dist::JobStatus::Kind;
+
+std::string levels_done(const fs::path& folder) {
+  std::error_code error;
+  if (!fs::exists(folder / "levels.csv", error)) return "";
+  const int64_t rows = std::ranges::count(read_file(folder / "levels.csv", 16 << 20), '\n') - 1;
+  return rows < 1 ? ""
+                  : concat_text(rows, rows == 1 ? " level is" : " levels are", " finished: see ",
+                                folder / "levels.csv", '\n');
+}
+
+}  // namespace
+
+int status_command(const std::vector<std::string>& arguments, const std::string& program) {
+  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+    std::printf("%s.\n\nUsage: %s status FOLDER\n\nThe exit status is 1 if the run has failed.\n",
+                std::string(spec_of(Command::kStatus).summary).c_str(), program.c_str());
+    return 0;
+  }
+  if (arguments.size() != 1 || arguments[0].starts_with("--")) {
+    refuse_input("status: give one run folder and no flags, as in: status runs/sweep");
+  }
+  const fs::path folder = arguments[0];
+  std::error_code error;
+  // A launcher's own folder of logs will do as well.
+  const bool has_logs = fs::is_directory(folder / "logs", error);
+  dist::JobStatus status = dist::status_of_job(has_logs ? folder / "logs" : folder);
+  if (status.kind != Kind::kRunning && FolderLock::is_held(folder)) {
+    // The states may be an earlier attempt's.
+    status = {Kind::kRunning, "Running, but no rank is at work: the job is starting or ending.\n"};
+  }
+  if (status.kind == Kind::kUnknown && !fs::exists(folder / "manifest.json", error)) {
+    refuse_input(status.text, folder,
+                 ": holds no run. Give the folder that the run printed, or its --out.");
+  }
+  std::string text = status.text;
+  if (status.kind == Kind::kUnknown) {
+    text +=
+        "No rank has left its state: the run ended before any did, or an older Coppice made it.\n";
+  }
+  text += levels_done(folder);
+  const bool is_over = status.kind == Kind::kStopped || status.kind == Kind::kFailed;
+  if (is_over && fs::exists(folder / "recipe.toml", error)) {
+    text += concat_text("To go on, run the same command with --resume and --out ", folder, '\n');
+  }
+  std::fputs(text.c_str(), stdout);
+  return status.kind == Kind::kFailed ? dist::kExitFailed : 0;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "dist/postmortem/memory_record.h"
+
+namespace coppice::app {
+
+// Notices memory that grows step after step. Warming up, or a new level, makes it jump once; a leak
+// makes it rise in every stretch of steps. A slow leak shows only over long stretches, so there are
+// several lengths.
+class GrowthDetector {
+ public:
+  static constexpr int64_t kStepsPerSample = 4;
+
+  // Returns a warning on a leak, and repeats it ever more seldom. `limit` is
+  // in bytes of host memory.
+  std::optional<std::string> add(const dist::MemorySample& sample, int64_t limit);
+
+ private:
+  // Each has every eighth sample of the one before.
+  std::array<std::deque<dist::MemorySample>, 5> scales_;
+  int64_t count_ = 0;
+  int64_t quiet_until_ = 0;  // In samples.
+};
+
+}  // namespace coppice::app

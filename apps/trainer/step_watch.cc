@@ -1,0 +1,70 @@
+#include "apps/trainer/step_watch.h"
+
+#include "base/text.h"
+#include "dist/postmortem/notes.h"
+
+namespace coppice::app {
+namespace {
+
+double in_seconds(std::chrono::steady_clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+}  // namespace
+
+const data::Batch* StepWatch::next_batch(ProgressMeter& meter, data::Loader& loader,
+                                         const Position& at) {
+  dist::FlightRecorder* recorder = dist::recorder_of(rank_.runtime);
+  if (recorder == nullptr) return meter.next_batch(loader);
+  if (batch_came_at_) end_step(*recorder, at.step);
+
+  dist::note_place(rank_.runtime, {at.level, at.epoch, at.step, dist::Phase::kLoading});
+  const Clock::time_point asked_at = Clock::now();
+  const data::Batch* batch = meter.next_batch(loader);
+  if (batch == nullptr) return nullptr;
+  batch_came_at_ = Clock::now();
+  stretch_.data += in_seconds(*batch_came_at_ - asked_at);
+  waited_before_ = rank_.runtime.state<dist::Watched>().time_waited;
+  dist::note_phase(rank_.runtime, dist::Phase::kStep);
+  return batch;
+}
+
+void StepWatch::end_step(dist::FlightRecorder& recorder, int64_t steps_done) {
+  const Clock::duration waited = rank_.runtime.state<dist::Watched>().time_waited - waited_before_;
+  stretch_.compute += in_seconds(Clock::now() - *batch_came_at_ - waited);
+  stretch_.communication += in_seconds(waited);
+  batch_came_at_.reset();
+  ++stretch_steps_;
+  // The host runs ahead of a GPU, and is level with it only after a logged step.
+  const bool is_level =
+      rank_.runtime.device().is_host() || steps_done % rank_.options.log_every == 0;
+  if (is_level && stretch_.total() >= slowdown_.stretch_seconds()) end_stretch(recorder);
+  if (++steps_ % GrowthDetector::kStepsPerSample == 0) sample_memory(recorder);
+}
+
+void StepWatch::end_stretch(dist::FlightRecorder& recorder) {
+  const auto steps = static_cast<double>(std::exchange(stretch_steps_, 0));
+  const dist::StepTime sums = std::exchange(stretch_, {});
+  const dist::StepTime mean{sums.data / steps, sums.compute / steps, sums.communication / steps};
+  recorder.edit([&](dist::RankState& state) { state.step_time = mean; });
+  const std::optional<std::string> warning = slowdown_.add(mean, sums.total());
+  if (!warning) return;
+  // All ranks slow down together. The leader speaks, and so does one that is the cause.
+  if (rank_.is_leader() || mean.communication < mean.total() / 4) {
+    recorder.warn(concat_text("rank ", rank_.group.rank(), "'s ", *warning));
+  }
+}
+
+void StepWatch::sample_memory(dist::FlightRecorder& recorder) {
+  const int64_t limit = recorder.edit([](const dist::RankState& state) {
+    const dist::MemoryRecord& memory = state.memory;
+    return memory.own_limit > 0 ? std::min(memory.own_limit, memory.shared_limit)
+                                : memory.shared_limit;
+  });
+  const auto sample = dist::MemorySample::take(0, rank_.runtime.ledger().balance());
+  if (const std::optional<std::string> warning = growth_.add(sample, limit)) {
+    recorder.warn(concat_text("rank ", rank_.group.rank(), "'s ", *warning));
+  }
+}
+
+}  // namespace coppice::app
