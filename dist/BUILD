@@ -66,6 +66,16 @@ coppice_library(
 )
 
 coppice_library(
+    name = "sync_batch_norm",
+    srcs = ["sync_batch_norm.cc"],
+    hdrs = ["sync_batch_norm.h"],
+    deps = [
+        ":process_group",
+        "//nn/layers",
+    ],
+)
+
+coppice_library(
     name = "data_parallel",
     srcs = [
         "bucket_set.cc",
@@ -86,6 +96,7 @@ coppice_library(
     deps = [
         ":process_group",
         ":shard_sum",
+        ":sync_batch_norm",
         "//autograd/ops",
         "//base:range",
         "//nn:module",

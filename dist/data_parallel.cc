@@ -7,11 +7,12 @@
 #include "dist/bucket_set.h"
 #include "dist/buffer_mean.h"
 #include "dist/replica.h"
+#include "dist/sync_batch_norm.h"
 
 namespace coppice::dist {
 
 DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options& options)
-    : model_(model), group_(group) {
+    : model_(model), group_(group), norms_(batch_norms_of(model)) {
   replicate(model, group);
   options_ = agreed_options(options, model, group);
   shard_count_ = options.shards > 0 ? options.shards : options.accumulate * group.size();
@@ -47,6 +48,10 @@ void DataParallel::backward_no_sync(const Variable& loss, double share) {
 
 void DataParallel::backward_shards(const std::function<ShardLoss(int64_t shard)>& forward) {
   require_idle("backward_shards");
+  if (options_.shards > 0 && has_sync_norms()) {
+    refuse_input("DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ",
+                 "ranks. Leave out either it or `shards`.");
+  }
   if (own_shards_.size() > 1) {
     unsummed_share_.reset();  // What is left of a step whose forward threw.
     if (buffers_) buffers_->note_start();
@@ -99,7 +104,7 @@ void DataParallel::run(const Pass& pass) {
     started_ = 0;
     if (buffers_) buffers_->start(group, pass.shard, buffer_weight(pass.shard, share));
   };
-  overlaps_ = sums && buckets_->is_settled() && !has_joined_;
+  overlaps_ = sums && buckets_->is_settled() && !has_joined_ && !has_sync_norms();
   if (overlaps_) begin_sums();
   buckets_->begin_pass();
   propagate(pass.input);
@@ -136,6 +141,12 @@ void DataParallel::propagate(const ShardLoss& input) const {
   // Weighting each shard's mean by its share makes a plain sum the mean over all samples.
   loss.backward(Tensor::full(loss.runtime(), loss.shape(), share, {.dtype = loss.dtype()}));
   for (const nn::Parameter& parameter : to_drop) parameter.zero_grad();
+}
+
+// Their backward has collectives. A bucket started among those would fall between different ones
+// on ranks whose graphs differ, and the very next would wait for it anyway.
+bool DataParallel::has_sync_norms() const {
+  return std::ranges::any_of(norms_, &nn::BatchNorm::is_synchronous);
 }
 
 double DataParallel::buffer_weight(int64_t shard, double share) const {

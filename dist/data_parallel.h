@@ -11,6 +11,10 @@
 #include "dist/process_group.h"
 #include "nn/module.h"
 
+namespace coppice::nn {
+class BatchNorm;
+}  // namespace coppice::nn
+
 namespace coppice::dist {
 
 class BucketSet;
@@ -116,12 +120,14 @@ class DataParallel {
   void run_guarded(const Pass& pass);
   void run(const Pass& pass);
   void propagate(const ShardLoss& input) const;
+  bool has_sync_norms() const;
   double buffer_weight(int64_t shard, double share) const;
   void on_gradient_ready(int64_t parameter);
   void start_next_bucket();
 
   nn::Module& model_;
   ProcessGroup::Link group_;
+  std::vector<nn::BatchNorm*> norms_;
   Options options_;
   int64_t shard_count_ = 0;
   Range own_shards_;

@@ -37,6 +37,7 @@ coppice_library(
         "//data/formats:arrange",
         "//dist:data_parallel",
         "//dist:process_group",
+        "//dist:sync_batch_norm",
         "//dist/launch",
         "//dist/postmortem:notes",
         "//dist/postmortem:recorder",

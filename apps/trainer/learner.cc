@@ -5,6 +5,7 @@
 #include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
 #include "dist/postmortem/notes.h"
+#include "dist/sync_batch_norm.h"
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
@@ -15,6 +16,7 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
       rule_(rank.options, *model_),
       tally_(rank.runtime),
       ddp_(*model_, rank.group, data_parallel_options(rank.options)) {
+  if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(*model_, rank.group);
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
   rank.runtime.state<RandomState>().position(rank.runtime);

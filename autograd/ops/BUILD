@@ -24,11 +24,14 @@ coppice_library(
     srcs = [family + ".cc" for family in FAMILIES] + [
         "internal.cc",
         "internal.h",
+        "pooled_moments.cc",
+        "pooled_moments.h",
     ],
     hdrs = [family + ".h" for family in FAMILIES] + [
         "operand.h",
         "ops.h",
         "size2d.h",
+        "sync_batch_norm.h",
     ],
     deps = ["//autograd"],
 )

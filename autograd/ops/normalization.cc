@@ -2,12 +2,13 @@
 
 #include "autograd/checkpoint.h"
 #include "autograd/ops/internal.h"
+#include "autograd/ops/pooled_moments.h"
 
 namespace coppice {
 namespace {
 
 enum Input { kX, kWeight, kBias, kResidual };
-enum Saved { kSavedInput, kSavedWeight, kSavedMean, kSavedVariance, kSavedReluOutput };
+enum Saved { kSavedInput, kSavedWeight, kSavedMean, kSavedVariance, kSavedReluOutput, kSavedRows };
 
 Tensor with_channels_last(const Tensor& x) {
   if (x.rank() == 4) return x.permute({0, 2, 3, 1});
@@ -53,7 +54,7 @@ void check_operands(const Variable& x, const Variable& weight, const Variable& b
 }
 
 // `share` is each row's part in the statistics: 0 if they did not come from the batch.
-void batch_norm_backward(Backward& pass, double epsilon, double share) {
+void batch_norm_backward(Backward& pass, double epsilon, double share, const NormSync& sync) {
   const Shape& shape = pass.grad().shape();
   const Tensor grad = to_rows(pass.grad());
   const Tensor& weight = pass.saved(kSavedWeight);
@@ -72,29 +73,34 @@ void batch_norm_backward(Backward& pass, double epsilon, double share) {
   pass.set(kBias, grad_bias);
   if (!pass.needs(kX) && !pass.needs(kResidual)) return;
 
+  const Tensor pooled = sync.peers ? internal::pool_gradient_sums(grad_weight, grad_bias,
+                                                                  pass.saved(kSavedRows), sync)
+                                   : Tensor();
   // With no ReLU in between, the residual's gradient is the incoming one.
   const bool gates_residual = pass.needs(kResidual) && relu_output.is_defined();
   const Tensor grad_residual = gates_residual ? grad.empty_like(grad.dtype()) : Tensor();
   const Tensor grad_input = grad.empty_like(grad.dtype());
-  grad.runtime().launch(kernel::NormalizeBackwardInput{.statistics = statistics,
-                                                       .share = share,
-                                                       .weight = weight,
-                                                       .grad_weight = grad_weight,
-                                                       .grad_bias = grad_bias,
-                                                       .input = pass.saved(kSavedInput),
-                                                       .relu_output = relu_output,
-                                                       .grad_output = grad,
-                                                       .grad_input = grad_input,
-                                                       .grad_residual = grad_residual});
+  grad.runtime().launch(
+      kernel::NormalizeBackwardInput{.statistics = statistics,
+                                     .share = share,
+                                     .weight = weight,
+                                     .grad_weight = sync.peers ? pooled.select(0, 0) : grad_weight,
+                                     .grad_bias = sync.peers ? pooled.select(0, 1) : grad_bias,
+                                     .input = pass.saved(kSavedInput),
+                                     .relu_output = relu_output,
+                                     .grad_output = grad,
+                                     .grad_input = grad_input,
+                                     .grad_residual = grad_residual});
   pass.set(kX, from_rows(grad_input, shape));
   pass.set(kResidual, from_rows(gates_residual ? grad_residual : grad, shape));
 }
 
-}  // namespace
-
-Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
-                    const Tensor& running_mean, const Tensor& running_variance,
-                    const BatchNormOptions& options) {
+// With no peers in `sync`, it is the plain op, which leaves `running.batches` to its caller.
+Variable normalize(const Variable& x, const Variable& weight, const Variable& bias,
+                   const RunningStatistics& running, const BatchNormOptions& options,
+                   const NormSync& sync) {
+  const Tensor& running_mean = running.mean;
+  const Tensor& running_variance = running.variance;
   const auto& [residual, relu] = options.fusion;
   Runtime& runtime = internal::common_runtime("batch_norm", {&x, &weight, &bias, &residual});
   check_operands(x, weight, bias, residual);
@@ -113,7 +119,17 @@ Variable batch_norm(const Variable& x, const Variable& weight, const Variable& b
     variance = mean.empty_like(wide);
     runtime.launch(kernel::ChannelMoments{.input = input, .mean = mean, .variance = variance});
   }
-  if (options.training && running_mean.is_defined() && rows >= 2 && !is_recomputing(runtime)) {
+  const bool updates = options.training && running_mean.is_defined() && !is_recomputing(runtime);
+  double share = options.training && rows > 0 ? 1 / static_cast<double>(rows) : 0;
+  Tensor pooled_rows;
+  if (sync.peers) {
+    const internal::PooledMoments pooled = internal::pool_moments(mean, variance, rows, sync);
+    if (updates) internal::update_running(running, pooled, options.momentum);
+    mean = pooled.mean;
+    variance = pooled.variance;
+    pooled_rows = pooled.rows;
+    share = 1;  // Backward divides the sums themselves, since only the device knows by what.
+  } else if (updates && rows >= 2) {
     runtime.launch(kernel::UpdateRunningMoments{.momentum = options.momentum,
                                                 .rows = rows,
                                                 .mean = mean,
@@ -136,12 +152,28 @@ Variable batch_norm(const Variable& x, const Variable& weight, const Variable& b
                                    .relu = relu,
                                    .output = output});
 
-  const double share = options.training && rows > 0 ? 1 / static_cast<double>(rows) : 0;
   return record_op("batch_norm", from_rows(output, x.shape()), {x, weight, bias, residual},
-                   {input, scale, mean, variance, relu ? output : Tensor()},
-                   [epsilon = options.epsilon, share](Backward& pass) {
-                     batch_norm_backward(pass, epsilon, share);
+                   {input, scale, mean, variance, relu ? output : Tensor(), pooled_rows},
+                   [epsilon = options.epsilon, share, sync](Backward& pass) {
+                     batch_norm_backward(pass, epsilon, share, sync);
                    });
+}
+
+}  // namespace
+
+Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                    const Tensor& running_mean, const Tensor& running_variance,
+                    const BatchNormOptions& options) {
+  return normalize(x, weight, bias, {running_mean, running_variance}, options, {});
+}
+
+Variable sync_batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                         const RunningStatistics& running, const BatchNormOptions& options,
+                         const NormSync& sync) {
+  if (!options.training || !sync.peers) {
+    fail("sync_batch_norm: it is for training, with peers. Otherwise call batch_norm().");
+  }
+  return normalize(x, weight, bias, running, options, sync);
 }
 
 }  // namespace coppice

@@ -20,6 +20,13 @@ Variable BatchNorm::forward(const Variable& input, const NormFusion& fusion) {
                        : "BatchNorm1d: the input must be [N, C] or [N, C, L], not ",
          input.shape());
   }
+  if (is_synchronous()) {
+    return sync_batch_norm(
+        input, weight_, bias_,
+        {running_mean_.value(), running_variance_.value(), batches_tracked_.value()},
+        {true, options_.momentum, options_.epsilon, fusion},
+        {peers_, "SyncBatchNorm " + path().substr(0, path().size() - 1)});
+  }
   Variable output =
       batch_norm(input, weight_, bias_, running_mean_.value(), running_variance_.value(),
                  {is_training(), options_.momentum, options_.epsilon, fusion});

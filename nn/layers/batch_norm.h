@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
-#include "autograd/ops/normalization.h"
+#include "autograd/ops/sync_batch_norm.h"
 #include "nn/module.h"
 
 namespace coppice::nn {
@@ -20,6 +22,10 @@ class BatchNorm : public Module {
   // forward(x, {.residual = r, .relu = true}) is relu(forward(x) + r), in one pass over memory.
   Variable forward(const Variable& input, const NormFusion& fusion);
 
+  // For dist::convert_to_sync_batch_norm(). Null makes it a plain batch norm again.
+  void share_statistics_with(std::shared_ptr<NormPeers> peers) { peers_ = std::move(peers); }
+  bool is_synchronous() const { return peers_ && is_training(); }
+
  protected:
   BatchNorm(int64_t channels, const NormOptions& options, bool takes_images);
 
@@ -31,6 +37,7 @@ class BatchNorm : public Module {
   Buffer running_mean_;
   Buffer running_variance_;
   Buffer batches_tracked_;
+  std::shared_ptr<NormPeers> peers_;
 };
 
 // For [N, C] or [N, C, L].

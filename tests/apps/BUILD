@@ -120,3 +120,25 @@ coppice_test(
         "//third_party:json",
     ],
 )
+
+coppice_library(
+    name = "regression",
+    testonly = True,
+    hdrs = ["regression.h"],
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)
+
+coppice_test(
+    name = "examples_test",
+    data = [
+        "//apps/examples:own_hook",
+        "//apps/examples:regression",
+    ],
+    deps = [":regression"],
+)

@@ -75,6 +75,17 @@ TEST_F(Shards, AccumulationIsTheSameStepInAnotherOrder) {
   EXPECT_FALSE(are_close(1, 4, 1e-3)) << "norms over other shards should differ";
 }
 
+TEST_F(Shards, SyncBatchNormTrainsAsOneRankDoes) {
+  figures("--ranks 1");
+  const std::vector<Row> eager = figures("--ranks 4 --sync-bn");
+  EXPECT_EQ(figures("--ranks 4 --sync-bn --capture"), eager);
+  figures("--ranks 2 --sync-bn --precision bf16");
+  figures("--ranks 2");
+  EXPECT_TRUE(are_close(1, 2, 1e-5));
+  EXPECT_TRUE(are_close(1, 4, 1.0 / 128));
+  EXPECT_FALSE(are_close(1, 5, 1e-3));
+}
+
 TEST_F(Shards, CompressionOnlyRoundsTheGradients) {
   const std::vector<Row> exact = figures("--ranks 3");
   const std::vector<Row> compressed = figures("--ranks 3 --compress bf16");
@@ -85,7 +96,7 @@ TEST_F(Shards, CompressionOnlyRoundsTheGradients) {
 
 TEST_F(Shards, RefuseByNameWhatCannotKeepTheBits) {
   for (const std::string flag : {"--batch-size-per-rank 4", "--accumulate 2", "--compress bf16",
-                                 "--time-convolutions", "--ranks 5"}) {
+                                 "--sync-bn", "--time-convolutions", "--ranks 5"}) {
     const Outcome outcome = run("train --shards 4 " + flag);
     EXPECT_EQ(outcome.status, 2) << flag;
     EXPECT_THAT(outcome.output,

@@ -1,4 +1,4 @@
-load("//tools:defs.bzl", "coppice_binary", "coppice_library", "coppice_test")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library", "coppice_test")
 
 package(default_testonly = True)
 
@@ -30,11 +30,38 @@ coppice_test(
 
 coppice_test(
     name = "data_parallel_test",
+    srcs = [
+        "data_parallel_modes_test.cc",
+        "data_parallel_test.cc",
+        "heads.h",
+        "shard_sum_test.cc",
+        "sync_batch_norm_test.cc",
+    ],
     deps = [
         ":run_ranks",
+        ":whole_batch",
+        "//autograd/ops",
         "//dist:data_parallel",
+        "//dist:shard_sum",
+        "//dist:sync_batch_norm",
         "//nn/layers",
         "//nn/optim",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_library(
+    name = "whole_batch",
+    srcs = ["whole_batch.cc"],
+    hdrs = ["whole_batch.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        "//dist:data_parallel",
+        "//dist:sync_batch_norm",
+        "//nn/layers",
+        "//nn/optim",
+        "//tests/support",
     ],
 )
 

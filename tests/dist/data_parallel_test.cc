@@ -4,6 +4,7 @@
 #include "nn/layers/layers.h"
 #include "nn/optim/sgd.h"
 #include "tensor/captured_step.h"
+#include "tests/dist/heads.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 
@@ -24,19 +25,6 @@ class Perceptron : public nn::Sequential {
     initialize(runtime, seed, dtype);
   }
 };
-
-// Three parameters of two ones each, so that gradients can be worked out by hand.
-class Heads : public nn::Module {
- public:
-  explicit Heads(Runtime& runtime) { initialize(runtime, 0); }
-
-  const nn::Parameter a = add_parameter("a", {{2}, nn::Initializer::constant(1)});
-  const nn::Parameter b = add_parameter("b", {{2}, nn::Initializer::constant(1)});
-  const nn::Parameter c = add_parameter("c", {{2}, nn::Initializer::constant(1)});
-};
-
-// Its gradient for `x` is `slope`.
-Variable line(const Variable& x, double slope) { return sum(x * slope); }
 
 std::vector<double> weights_of(const nn::Module& model) {
   std::vector<double> weights;
@@ -118,7 +106,7 @@ TEST(DataParallel, FinishesABucketWhileBackwardIsStillRunning) {
     Heads model(group.runtime());
     DataParallel ddp(model, group, kBucketPerParameter);
     ddp.backward(line(Variable(model.a) * Variable(model.b) * Variable(model.c), 1));
-    for (const nn::Parameter& parameter : model.parameters()) parameter.zero_grad();
+    model.zero_grad();
     const Variable hidden = Variable(model.a) * Variable(model.b);
     std::vector<float> seen;
     // Holds backward up between c and the other two, until what has been sent is summed.
@@ -167,7 +155,7 @@ TEST(DataParallel, RefusesToCaptureAnUnusedParameterAndGoesOnEagerly) {
     Heads model(group.runtime());
     DataParallel ddp(model, group);
     const auto step = [&] {
-      for (const nn::Parameter& parameter : model.parameters()) parameter.zero_grad();
+      model.zero_grad();
       ddp.backward(line(model.a, 2) + line(model.b, 2));
     };
     EXPECT_THAT(error_of([&] { CapturedStep(group.runtime(), step); }),

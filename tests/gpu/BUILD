@@ -68,3 +68,27 @@ coppice_test(
         "//third_party:json",
     ],
 )
+
+coppice_binary(
+    name = "regression_on_stand_in",
+    deps = [
+        ":stand_in_gpus",
+        "//apps/examples:regression_main",
+    ],
+)
+
+coppice_test(
+    name = "data_parallel_test",
+    srcs = [
+        "data_parallel_test.cc",
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+    ],
+    data = [":regression_on_stand_in"],
+    deps = [
+        ":stand_in_gpus",
+        "//dist/launch",
+        "//tests/apps:regression",
+        "//tests/dist:whole_batch",
+    ],
+)
