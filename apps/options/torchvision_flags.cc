@@ -51,7 +51,6 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"--start-epoch", "0", ""},
     {"--start-epoch", "*", "", "Give --resume, which finds the epoch itself."},
     {"--test-only", "", "", "Use the command 'eval', with --weights."},
-    {"--sync-bn", "", "", "Leave it out: each rank normalises its own samples."},
     {"--ra-magnitude", "*", "", "It belongs to RandAugment. Use --auto-augment ta_wide."},
     {"--augmix-severity", "*", "", "It belongs to AugMix. Use --auto-augment ta_wide."},
 });
