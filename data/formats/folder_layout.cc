@@ -13,12 +13,19 @@ constexpr auto kTrainNames = std::to_array<std::string_view>({"train", "training
 constexpr auto kTestNames =
     std::to_array<std::string_view>({"val", "valid", "validation", "test", "testing"});
 
+// What a data set puts around those names, as in seg_train or training_set. In lower case.
+struct Affixes {
+  std::string before;
+  std::string after;
+};
+
 // The first of those names with class folders in it; failing that, the first without.
-SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view> names) {
+SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view> names,
+                       const Affixes& affixes = {}) {
   SplitFolder flat;
   for (const std::string_view name : names) {
     for (const std::string& folder : root.classes) {
-      if (lower_case(folder) != name) continue;
+      if (lower_case(folder) != affixes.before + std::string(name) + affixes.after) continue;
       const std::string path = root.path + '/' + folder;
       SplitFolder split{path, list_subfolders(path)};
       if (split.exists()) return split;
@@ -26,6 +33,27 @@ SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view
     }
   }
   return flat;
+}
+
+// Longer names count only as a pair: train_station is a class, unless test_station is beside it.
+FolderLayout find_splits(const SplitFolder& root) {
+  FolderLayout layout{find_split(root, kTrainNames), find_split(root, kTestNames)};
+  if (!layout.train.path.empty() || !layout.test.path.empty()) return layout;
+  for (const std::string& folder : root.classes) {
+    const std::string name = lower_case(folder);
+    const std::string_view word = name.find("training") == name.npos ? "train" : "training";
+    const size_t at = name.find(word);
+    if (at == name.npos) continue;
+    const Affixes affixes{name.substr(0, at), name.substr(at + word.size())};
+    const SplitFolder test = find_split(root, kTestNames, affixes);
+    if (test.path.empty()) continue;
+    if (!layout.train.path.empty()) {
+      refuse_input(root.path, ": both ", layout.train.path, " and ", folder, " may be the ",
+                   "training images. Rename one pair of folders to train and val.");
+    }
+    layout = {find_split(root, kTrainNames, affixes), test};
+  }
+  return layout;
 }
 
 }  // namespace
@@ -37,7 +65,7 @@ FolderLayout find_folder_layout(std::string root) {
     refuse_input(root, ": holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay ",
                  "images out as train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
   }
-  const FolderLayout layout{find_split(top, kTrainNames), find_split(top, kTestNames)};
+  const FolderLayout layout = find_splits(top);
   const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();
   // Alone among other folders, "train" with no folders in it is a class, like "tram".
   if (!layout.train.exists() && !layout.test.exists() && !has_both && top.classes.size() > 1) {

@@ -21,10 +21,10 @@ namespace {
 // Those that we cannot decode are listed too, so that they are named rather than lost.
 constexpr auto kImageExtensions =
     std::to_array<std::string_view>({"jpeg", "jpg", "png", "jfif", "bmp", "gif", "ppm", "pgm",
-                                     "tif", "tiff", "webp", "heic", "avif"});
+                                     "tif", "tiff", "webp", "heic", "heif", "avif", "jp2", "jxl"});
 // Annotations, which may be as many as the images, and leftover copies: none is opened.
 constexpr auto kOtherExtensions =
-    std::to_array<std::string_view>({"txt", "xml", "json", "csv", "bak", "part", "tmp"});
+    std::to_array<std::string_view>({"txt", "xml", "json", "csv", "md", "bak", "part", "tmp"});
 constexpr auto kSystemFolders =
     std::to_array<std::string_view>({"__MACOSX", "@eaDir", "lost+found", "__pycache__"});
 
@@ -43,16 +43,26 @@ bool is_image(const std::string& folder, const std::string& name) {
   if (is_among(kOtherExtensions, extension)) return false;
   const Descriptor file(::open((folder + '/' + name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   std::array<uint8_t, 8> start{};
+  if (!file.is_open()) return errno == ENOENT || errno == ELOOP;  // A broken link.
   return ::pread(file.get(), start.data(), start.size(), 0) > 0 &&
          (is_jpeg(start) || is_png(start));
 }
 
+// A broken link whose name tells nothing may have led to a split, a class or an image. Passing over
+// it would change the labels or the data unseen, so it is listed, and is named when it is opened.
+enum class Kind { kFile, kFolder, kBrokenLink };
+
 // It avoids stat(), which on a network file system would take most of the time.
-bool is_folder(DIR* parent, const dirent& entry) {
-  if (entry.d_type != DT_LNK && entry.d_type != DT_UNKNOWN) return entry.d_type == DT_DIR;
-  if (is_among(kImageExtensions, extension_of(entry.d_name))) return false;
+Kind kind_of(DIR* parent, const dirent& entry) {
+  if (entry.d_type == DT_DIR) return Kind::kFolder;
+  if (entry.d_type != DT_LNK && entry.d_type != DT_UNKNOWN) return Kind::kFile;
+  const std::string extension = extension_of(entry.d_name);
+  if (is_among(kImageExtensions, extension)) return Kind::kFile;
   struct stat status{};
-  return ::fstatat(::dirfd(parent), entry.d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
+  if (::fstatat(::dirfd(parent), entry.d_name, &status, 0) != 0) {
+    return is_among(kOtherExtensions, extension) ? Kind::kFile : Kind::kBrokenLink;
+  }
+  return S_ISDIR(status.st_mode) ? Kind::kFolder : Kind::kFile;
 }
 
 struct CloseFolder {
@@ -65,9 +75,10 @@ struct Listing {
   std::vector<std::string> files;
 };
 
-Listing list(const std::string& folder) {
+Listing list(const std::string& folder, Kind broken_links_as) {
   const auto refuse = [&] {
-    refuse_input(folder, ": cannot read: ", system_message(errno), ". Check its permissions.");
+    refuse_input(folder, ": cannot read: ", system_message(errno),
+                 ". Check its permissions, and its target if it is a link.");
   };
   const std::unique_ptr<DIR, CloseFolder> opened(::opendir(folder.c_str()));
   struct stat status{};
@@ -75,7 +86,9 @@ Listing list(const std::string& folder) {
   Listing listing{{status.st_dev, status.st_ino}};
   for (const dirent* entry = nullptr; errno = 0, (entry = ::readdir(opened.get())) != nullptr;) {
     if (entry->d_name[0] == '.' || is_among(kSystemFolders, entry->d_name)) continue;
-    (is_folder(opened.get(), *entry) ? listing.folders : listing.files).emplace_back(entry->d_name);
+    Kind kind = kind_of(opened.get(), *entry);
+    if (kind == Kind::kBrokenLink) kind = broken_links_as;
+    (kind == Kind::kFolder ? listing.folders : listing.files).emplace_back(entry->d_name);
   }
   if (errno != 0) refuse();
   // The order of UTF-8's bytes is that of its code points.
@@ -86,7 +99,9 @@ Listing list(const std::string& folder) {
 
 }  // namespace
 
-std::vector<std::string> list_subfolders(const std::string& folder) { return list(folder).folders; }
+std::vector<std::string> list_subfolders(const std::string& folder) {
+  return list(folder, Kind::kFolder).folders;
+}
 
 std::vector<std::string> list_images(const std::string& folder) {
   // Links can form a cycle, or lead back to the folder of all classes.
@@ -98,7 +113,7 @@ std::vector<std::string> list_images(const std::string& folder) {
     const std::string below = waiting.extract(waiting.begin()).value();
     const std::string prefix = below.empty() ? "" : below + '/';
     const std::string path = below.empty() ? folder : folder + '/' + below;
-    const Listing listing = list(path);
+    const Listing listing = list(path, Kind::kFile);
     if (!visited.insert(listing.identity).second) continue;
     for (const std::string& name : listing.files) {
       if (is_image(path, name)) images.push_back(prefix + name);

@@ -151,6 +151,43 @@ TEST(ClassFolders, ExplainALayoutThatWouldGiveWrongLabels) {
   EXPECT_EQ(open_image_data(folder_of({"all/0.jpg"}), {DataUse::kPacking}).train->size(), 1);
 }
 
+TEST(ClassFolders, APairOfSplitsWithLongerNamesIsNotTwoClasses) {
+  for (const auto& [train, test] : {std::pair<std::string, std::string>{"training_set", "test_set"},
+                                    {"ILSVRC2012_img_train", "ILSVRC2012_img_val"},
+                                    {"training_data", "testing_data"},
+                                    {"TrainData", "ValidationData"}}) {
+    const ImageSplits splits =
+        open_image_data(folder_of({train + "/a/0.jpg", train + "/b/0.jpg", test + "/b/0.jpg"}));
+    EXPECT_THAT(splits.class_names, ElementsAre("a", "b")) << train;
+    EXPECT_THAT(labels_of(*splits.test), ElementsAre(1)) << train;
+  }
+  EXPECT_THAT(refusal_of(folder_of({"train_images/0.jpg", "test_images/0.jpg"})),
+              HasSubstr("/train_images: has no class folders"));
+  EXPECT_THAT(
+      refusal_of(folder_of({"train1/a/0.jpg", "val1/a/0.jpg", "train2/a/0.jpg", "val2/a/0.jpg"})),
+      HasSubstr("train1 and train2 may be"));
+  const std::string places = folder_of({"train_station/hall/0.jpg", "valley/green/0.jpg"});
+  EXPECT_THAT(open_image_data(places, {DataUse::kEvaluation}).class_names,
+              ElementsAre("train_station", "valley"));
+}
+
+TEST(ClassFolders, ABrokenLinkIsNamedWhereItWouldChangeTheData) {
+  const auto with_link = [](const std::string& link) {
+    std::string root = folder_of({"train/a/0.jpg", "train/a/1.jpg", "train/c/0.jpg"});
+    fs::create_symlink("gone", root + link);
+    return root;
+  };
+  EXPECT_THAT(refusal_of(with_link("/val")), HasSubstr("/val: cannot read"));
+  EXPECT_THAT(refusal_of(with_link("/train/b")), HasSubstr("/train/b: cannot read"));
+  const SharedImages images =
+      open_image_data(with_link("/train/c/more"), {DataUse::kPacking}).train;
+  ASSERT_EQ(images->size(), 4);
+  EXPECT_THROW(pixels_of(*images, 3), BadImage);
+  for (const char* harmless : {"/latest", "/train/labels.csv", "/train/c/0.xml"}) {
+    EXPECT_EQ(open_image_data(with_link(harmless), {DataUse::kPacking}).train->size(), 3);
+  }
+}
+
 TEST(LimitImages, SpreadsOverSortedClassesAndOtherwiseTakesTheFirst) {
   const std::string root =
       folder_of({"a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "c/0.jpg", "c/1.jpg"});
