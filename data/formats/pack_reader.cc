@@ -12,11 +12,23 @@ namespace {
 
 struct Pack {
   Pack(const std::string& file_path, const Ledger& ledger)
-      : path(file_path), file(path, ledger), index(path, file.bytes()) {}
+      : path(file_path),
+        file(path, ledger),
+        index(path, file.bytes()),
+        header(file.bytes().substr(0, sizeof(PackHeader))) {}
+
+  // The index was checked only on opening, and the mapping shows what `cp` has since written over
+  // it. The header holds the index's checksum, so it tells.
+  void require_unchanged() const {
+    if (file.bytes().starts_with(header)) return;
+    fail(path, ": was overwritten while in use. Put the pack back, or start again with the new ",
+         "one. To replace a pack that is in use, use `mv`.");
+  }
 
   std::string path;
   MappedFile file;
   PackIndex index;
+  std::string header;
 };
 
 class PackedImages final : public ImageSource {
@@ -63,6 +75,7 @@ class PackedImages final : public ImageSource {
  private:
   PackEntry entry(int64_t index) const {
     if (index < 0 || index >= size()) fail(pack_->path, ": has no image ", index);
+    pack_->require_unchanged();
     return pack_->index.entry(first_ + index);
   }
 

@@ -63,6 +63,10 @@ Finding on_own_failure(const RankState& state) {
       "memory was first misused.";
   if (crash.ends_with("(stack overflow)")) {
     advice = "ending the recursion, or moving large arrays off the stack. `ulimit -s` enlarges it.";
+  } else if (crash.starts_with("SIGBUS (bad address")) {
+    advice =
+        "checking the files that it had mapped, such as a pack: one was cut short, as `cp` over it "
+        "does, or its disk failed.";
   } else if (crash.starts_with("an uncaught")) {
     advice = "catching it in the thread that threw it, or throwing a std::exception.";
   }

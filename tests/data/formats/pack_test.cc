@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <fstream>
 
 #include "base/file.h"
 #include "data/formats/decoding.h"
@@ -94,6 +95,22 @@ TEST(Pack, GreyImagesStayGreyAsJpeg) {
                                    {"t10k-images-idx3-ubyte", idx({1, 1, 2}, {9, 9})},
                                    {"t10k-labels-idx1-ubyte", idx({1}, {0})}});
   EXPECT_THAT(pixels_of(*open_image_data(pack_of(folder, {})).train, 0), ElementsAre(50, 50));
+}
+
+TEST(Pack, OneThatIsOverwrittenInUseIsNamedAndNotSkipped) {
+  const std::string path = pack_of(photos(), {});
+  const ImageSplits splits = open_image_data(path);
+  read_every_image(splits);
+  const std::string other = read_file(pack_of(photos(), {.records = {RecordKind::kRaw}}), 1 << 20);
+  std::ofstream(path, std::ios::binary) << other;
+  const auto read_or_skip = [&] {
+    try {
+      read_every_image(splits);
+    } catch (const InputError&) {
+      return;
+    }
+  };
+  EXPECT_THAT(error_of(read_or_skip), StartsWith(path + ": was overwritten while in use"));
 }
 
 TEST(Pack, DoesNotDependOnThreadsOrPlace) {

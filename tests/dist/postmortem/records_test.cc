@@ -100,6 +100,15 @@ TEST_F(Records, TheCauseIsNotTheFirstRankToSpeak) {
   EXPECT_THAT(status_of_job(folder_).text, StartsWith("coppice: rank 1 failed: the disk is full"));
 }
 
+TEST_F(Records, ABusErrorPointsToMappedFiles) {
+  write_state(0, [](RankState& state) {
+    state.outcome = Outcome::kCrashed;
+    state.crash.set("SIGBUS (bad address 0x7f00)");
+  });
+  EXPECT_THAT(status_of_job(folder_).text,
+              AllOf(HasSubstr("such as a pack"), Not(HasSubstr("asan"))));
+}
+
 TEST_F(Records, AStateFromBeforeTheOthersStartedIsLeftOut) {
   write_state(0, [](RankState& state) { state.outcome = Outcome::kFinished; });
   write_state(1, [&](RankState& state) {
