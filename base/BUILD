@@ -12,6 +12,7 @@ coppice_library(
         "text.cc",
     ],
     hdrs = [
+        "byte_stream.h",
         "descriptor.h",
         "error.h",
         "file.h",
@@ -25,7 +26,10 @@ coppice_library(
 coppice_library(
     name = "sha256",
     srcs = ["sha256.cc"],
-    hdrs = ["sha256.h"],
+    hdrs = [
+        "sha256.h",
+        "sha256_stream.h",
+    ],
     deps = [
         ":base",
         "//third_party:crypto",

@@ -6,8 +6,10 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <memory>
 #include <tuple>
 
+#include "base/byte_stream.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 
@@ -40,11 +42,80 @@ void sync_folder_of(const std::string& path) {
   if (opened.is_open()) ::fsync(opened.get());
 }
 
-}  // namespace
+// A file under a temporary name, which is removed unless commit() gives it the real one.
+class PartialFile final : public ByteSink {
+ public:
+  explicit PartialFile(const std::string& path)
+      : path_(path),
+        partial_(concat_text(path, ".partial-", ::getpid())),
+        file_(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+    require(file_.is_open());
+  }
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() override {
+    if (!is_committed_) ::unlink(partial_.c_str());
+  }
 
-std::string read_file(const std::string& path, int64_t max_bytes) {
+  void append(std::string_view bytes) override {
+    if (pending_.size() + bytes.size() <= kMostPending) {
+      pending_ += bytes;
+      return;
+    }
+    flush();
+    require(write_all(file_, bytes));
+  }
+
+  void overwrite(int64_t offset, std::string_view bytes) override {
+    flush();
+    require(::lseek(file_.get(), offset, SEEK_SET) >= 0 && write_all(file_, bytes) &&
+            ::lseek(file_.get(), 0, SEEK_END) >= 0);
+  }
+
+  void commit() {
+    flush();
+    require(::fsync(file_.get()) == 0 && std::rename(partial_.c_str(), path_.c_str()) == 0);
+    is_committed_ = true;
+    sync_folder_of(path_);
+  }
+
+ private:
+  static constexpr size_t kMostPending = size_t{1} << 20;
+
+  void require(bool succeeded) const {
+    if (!succeeded) fail_to_write(path_, errno);
+  }
+  void flush() {
+    require(write_all(file_, pending_));
+    pending_.clear();
+  }
+
+  std::string path_;
+  std::string partial_;
+  Descriptor file_;
+  std::string pending_;
+  bool is_committed_ = false;
+};
+
+// Fewer bytes only at the end of the file.
+std::string read_at(const Descriptor& file, const std::string& path, int64_t offset,
+                    int64_t count) {
+  std::string content(count, '\0');
+  int64_t filled = 0;
+  while (filled < count) {
+    const ssize_t got =
+        ::pread(file.get(), content.data() + filled, count - filled, offset + filled);
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) refuse_input(path, ": cannot read: ", system_message(errno));
+    if (got > 0) filled += got;
+  }
+  content.resize(filled);
+  return content;
+}
+
+std::pair<Descriptor, int64_t> open_with_size(const std::string& path, int64_t max_bytes) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
     refuse_input(path, ": cannot read: ", system_message(errno), ". Check the path.");
@@ -57,28 +128,34 @@ std::string read_file(const std::string& path, int64_t max_bytes) {
     refuse_input(path, ": is ", readable_bytes(status.st_size), ", over the limit of ",
                  readable_bytes(max_bytes), " for this kind of file. Check the path.");
   }
-  std::string content(status.st_size, '\0');
-  size_t filled = 0;
-  while (filled < content.size()) {
-    const ssize_t got = ::read(file.get(), content.data() + filled, content.size() - filled);
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) refuse_input(path, ": cannot read: ", system_message(errno));
-    if (got > 0) filled += got;
-  }
-  content.resize(filled);
-  return content;
+  return {std::move(file), status.st_size};
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path, int64_t max_bytes) {
+  const auto [file, size] = open_with_size(path, max_bytes);
+  return read_at(file, path, 0, size);
+}
+
+ByteSource open_file(const std::string& path, int64_t max_bytes) {
+  auto [opened, size] = open_with_size(path, max_bytes);
+  const auto file = std::make_shared<Descriptor>(std::move(opened));
+  return {size, [file, path](int64_t offset, int64_t count) {
+            std::string bytes = read_at(*file, path, offset, count);
+            if (std::ssize(bytes) < count) refuse_input(path, ": was cut short while it was read.");
+            return bytes;
+          }};
 }
 
 void replace_file(const std::string& path, std::string_view content) {
-  const std::string partial = concat_text(path, ".partial-", ::getpid());
-  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!write_all(file, content) || ::fsync(file.get()) != 0 ||
-      std::rename(partial.c_str(), path.c_str()) != 0) {
-    const int error_number = errno;
-    ::unlink(partial.c_str());
-    fail_to_write(path, error_number);
-  }
-  sync_folder_of(path);
+  replace_file_with(path, [&](ByteSink& file) { file.append(content); });
+}
+
+void replace_file_with(const std::string& path, const std::function<void(ByteSink&)>& write) {
+  PartialFile file(path);
+  write(file);
+  file.commit();
 }
 
 void append_to_file(const std::string& path, std::string_view content) {

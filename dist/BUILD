@@ -76,12 +76,22 @@ coppice_library(
 )
 
 coppice_library(
+    name = "buffer_mean",
+    srcs = ["buffer_mean.cc"],
+    hdrs = ["buffer_mean.h"],
+    visibility = ["//dist/fsdp:__pkg__"],
+    deps = [
+        ":shard_sum",
+        "//autograd/ops",
+        "//nn:module",
+    ],
+)
+
+coppice_library(
     name = "data_parallel",
     srcs = [
         "bucket_set.cc",
         "bucket_set.h",
-        "buffer_mean.cc",
-        "buffer_mean.h",
         "communication_hook.cc",
         "data_parallel.cc",
         "gradient_bucket.cc",
@@ -94,6 +104,7 @@ coppice_library(
         "data_parallel.h",
     ],
     deps = [
+        ":buffer_mean",
         ":process_group",
         ":shard_sum",
         ":sync_batch_norm",

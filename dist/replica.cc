@@ -47,6 +47,7 @@ void replicate(const nn::Module& model, ProcessGroup& group) {
   // Parameters are listed as declared, because that order decides the buckets.
   std::string outline;
   for (const nn::Parameter& parameter : model.parameters()) {
+    if (parameter.is_sharded()) fail("DataParallel: the model is sharded. Use FSDP alone.");
     outline += line_about(parameter.name(), parameter.value());
   }
   for (const auto& [name, buffer] : model.buffers()) outline += line_about(name, buffer);

@@ -9,14 +9,17 @@ coppice_library(
         "initializer.cc",
         "module.cc",
         "parameter.cc",
+        "slices.cc",
     ],
     hdrs = [
         "blocks.h",
         "initializer.h",
         "module.h",
         "parameter.h",
+        "slices.h",
     ],
     deps = [
+        ":rank_sum",
         "//autograd",
         "//base:range",
     ],

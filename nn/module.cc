@@ -4,6 +4,7 @@
 
 #include "autograd/checkpoint.h"
 #include "base/error.h"
+#include "nn/slices.h"
 
 namespace coppice::nn {
 namespace {
@@ -13,23 +14,6 @@ bool note_first_sight(std::vector<Parameter>& seen, const Parameter& parameter) 
   if (std::ranges::find(seen, parameter) != seen.end()) return false;
   seen.push_back(parameter);
   return true;
-}
-
-std::vector<std::string> differences(const NamedTensors& model, const NamedTensors& state) {
-  std::vector<std::string> found;
-  for (const auto& [name, tensor] : model) {
-    const auto given = state.find(name);
-    if (given == state.end()) {
-      found.push_back(concat_text(name, " is missing"));
-    } else if (given->second.shape() != tensor.shape()) {
-      found.push_back(concat_text(name, " is ", given->second.shape(), " where the model has ",
-                                  tensor.shape()));
-    }
-  }
-  for (const auto& [name, tensor] : state) {
-    if (!model.contains(name)) found.push_back(concat_text(name, " is not in the model"));
-  }
-  return found;
 }
 
 }  // namespace
@@ -110,28 +94,22 @@ NamedTensors Module::buffers() const {
   return all;
 }
 
+std::map<std::string, Parameter> Module::named_parameters() const {
+  std::map<std::string, Parameter> all;
+  visit("", [&](const std::string& prefix, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_) all.emplace(prefix + name, parameter);
+  });
+  return all;
+}
+
 NamedTensors Module::state_dict() const {
   NamedTensors state = buffers();
-  visit("", [&](const std::string& prefix, const Module& module) {
-    for (const auto& [name, parameter] : module.parameters_)
-      state[prefix + name] = parameter.value();
-  });
+  for (const auto& [name, parameter] : named_parameters()) state[name] = parameter.value();
   return state;
 }
 
 void Module::load_state_dict(const NamedTensors& state, const std::string& source) {
-  constexpr size_t kMostListed = 4;
-  const NamedTensors own = state_dict();
-  if (std::vector<std::string> found = differences(own, state); !found.empty()) {
-    if (const size_t count = found.size(); count > kMostListed) {
-      found.resize(kMostListed);
-      found.push_back(concat_text("and ", count - kMostListed, " more"));
-    }
-    refuse_input(source, ": does not fit the model: ", join(found, "; "),
-                 ". Use the model and the data that it was made with.");
-  }
-  for (const auto& [name, tensor] : own) tensor.copy_from(state.at(name));
-  apply_masks();
+  load_weights(*this, lazily(state), source);
 }
 
 void Module::apply_masks() const {

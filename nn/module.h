@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,11 +48,14 @@ class Module {
 
   // In order of declaration, children included. A shared parameter appears once.
   std::vector<Parameter> parameters() const;
+  // A shared parameter appears under each of its names.
+  std::map<std::string, Parameter> named_parameters() const;
   NamedTensors buffers() const;
   // Parameters and buffers under PyTorch's names. The tensors are the live ones, not copies.
   NamedTensors state_dict() const;
   // Copies values in, converting the dtype. If a name or shape differs, it changes nothing and
-  // throws an InputError that starts with `source`.
+  // throws an InputError that starts with `source`. The tensors are whole, even if the model is
+  // sharded.
   void load_state_dict(const NamedTensors& state, const std::string& source = "state dict");
 
   // Zeroes the pruned weights again, after their values or masks were changed in place.

@@ -20,8 +20,10 @@ struct Parameter::State {
   Tensor value;
   Tensor mask;
   std::shared_ptr<Leaf> leaf;
-  Range kept;                       // If it is sharded,
-  std::function<Variable()> whole;  // which is when this is set.
+  // If it is sharded:
+  Range kept;
+  std::function<Variable()> whole;
+  std::shared_ptr<RankSum> ranks;
 };
 
 Parameter::Parameter(const Shape& shape, Initializer initializer, Prunable prunable)
@@ -98,14 +100,16 @@ void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DT
   if (state.mask.is_defined()) set_mask(state.mask);
 }
 
-void Parameter::shard(Range kept, std::function<Variable()> whole) const {
+void Parameter::shard(Range kept, std::function<Variable()> whole,
+                      std::shared_ptr<RankSum> ranks) const {
   if (is_sharded()) fail("shard: a parameter of shape ", shape(), " is sharded already");
-  if (kept.begin < 0 || kept.size() < 0 || kept.end > shape().count() || !whole) {
+  if (kept.begin < 0 || kept.size() < 0 || kept.end > shape().count() || !whole || !ranks) {
     fail("shard: shape ", shape(), " cannot keep elements ", kept.begin, " to ", kept.end);
   }
   State& state = *state_;
   state.kept = kept;
   state.whole = std::move(whole);
+  state.ranks = std::move(ranks);
   if (!state.leaf) return;
   const auto part_of = [&](const Tensor& tensor, Purpose purpose) {
     return tensor.flat().slice(0, kept.begin, kept.end).clone(purpose);
@@ -116,6 +120,8 @@ void Parameter::shard(Range kept, std::function<Variable()> whole) const {
 }
 
 bool Parameter::is_sharded() const { return state_->whole != nullptr; }
+
+const std::shared_ptr<RankSum>& Parameter::ranks() const { return state_->ranks; }
 
 Range Parameter::held() const { return is_sharded() ? state_->kept : Range{0, shape().count()}; }
 

@@ -10,6 +10,8 @@
 
 namespace coppice::nn {
 
+class RankSum;
+
 enum class Prunable { kNo, kYes };
 
 // A named handle to trainable values: copies refer to the same parameter. It has no name and no
@@ -48,9 +50,10 @@ class Parameter {
   void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
   // Keeps only these elements, counted in memory order. From then on the value, gradient and mask
   // are flat tensors of that length, and ops take what `whole` returns. Called before initialize(),
-  // it keeps the other elements from ever being drawn.
-  void shard(Range kept, std::function<Variable()> whole) const;
+  // it keeps the other elements from ever being drawn. `ranks` hold those, in order of rank.
+  void shard(Range kept, std::function<Variable()> whole, std::shared_ptr<RankSum> ranks) const;
   bool is_sharded() const;
+  const std::shared_ptr<RankSum>& ranks() const;  // Null unless it is sharded.
   // The elements that value() holds: all of them, unless the parameter is sharded.
   Range held() const;
   // Makes `slice`, a flat tensor of the same length and dtype, the home of the value. It takes

@@ -34,6 +34,7 @@ coppice_library(
     hdrs = [
         "allocator.h",
         "captured_step.h",
+        "lazy_tensors.h",
         "named_tensors.h",
         "runtime.h",
         "staging_buffer.h",
@@ -52,6 +53,7 @@ coppice_library(
         "safetensors_header.cc",
     ],
     hdrs = [
+        "lazy_safetensors.h",
         "safetensors.h",
         "safetensors_header.h",
     ],

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/file.h"
+#include "tensor/lazy_safetensors.h"
 #include "tensor/safetensors_header.h"
 
 namespace coppice {
@@ -55,36 +55,55 @@ void write_elements(const Tensor& tensor, std::string_view type, std::string_vie
 
 }  // namespace
 
-std::string encode_safetensors(const NamedTensors& tensors, SafetensorsMetadata metadata) {
+void write_safetensors(ByteSink* sink, const LazyTensors& tensors, SafetensorsMetadata metadata) {
   std::vector<StoredTensor> stored;
   for (const auto& [name, tensor] : tensors) {
-    stored.push_back({name, stored_type_of(tensor.dtype()), tensor.shape()});
+    stored.push_back({name, stored_type_of(tensor.dtype), tensor.shape});
   }
-  const int64_t total = lay_out(stored);
-  std::string file = encode_safetensors_header(stored, std::move(metadata));
-  const size_t start = file.size();
-  file.resize(start + total);
+  lay_out(stored);
+  if (sink != nullptr) sink->append(encode_safetensors_header(stored, std::move(metadata)));
+  std::string bytes;
   for (const StoredTensor& entry : stored) {
-    tensors.at(entry.name).read_bytes(file.data() + start + entry.begin, entry.end - entry.begin);
+    const Tensor tensor = tensors.at(entry.name).get();
+    if (sink == nullptr) continue;
+    bytes.resize(entry.end - entry.begin);
+    tensor.read_bytes(bytes.data(), std::ssize(bytes));
+    sink->append(bytes);
   }
-  return file;
+}
+
+std::string encode_safetensors(const NamedTensors& tensors, SafetensorsMetadata metadata) {
+  StringSink file;
+  write_safetensors(&file, lazily(tensors), std::move(metadata));
+  return std::move(file.bytes);
 }
 
 void save_safetensors(const std::string& path, const NamedTensors& tensors,
                       SafetensorsMetadata metadata) {
-  replace_file(path, encode_safetensors(tensors, std::move(metadata)));
+  replace_file_with(path, [&](ByteSink& file) {
+    write_safetensors(&file, lazily(tensors), std::move(metadata));
+  });
+}
+
+LazyTensors open_safetensors(Runtime& runtime, const std::string& path) {
+  const auto content = std::make_shared<const SafetensorsContent>(
+      parse_safetensors(path, open_file(path, kMaxFileBytes)));
+  LazyTensors tensors;
+  for (const StoredTensor& entry : content->tensors) {
+    const auto read = [link = runtime.link(), content, &entry] {
+      Tensor tensor = Tensor::empty(link->get("a safetensors file"), entry.shape,
+                                    {.dtype = entry.type.dtype, .purpose = Purpose::kSnapshots});
+      write_elements(tensor, entry.type.name, content->bytes_of(entry));
+      return tensor;
+    };
+    tensors[entry.name] = {entry.type.dtype, entry.shape, read};
+  }
+  return tensors;
 }
 
 NamedTensors load_safetensors(Runtime& runtime, const std::string& path) {
-  const std::string file = read_file(path, kMaxFileBytes);
-  const SafetensorsContent content = parse_safetensors(path, file);
   NamedTensors tensors;
-  for (const StoredTensor& entry : content.tensors) {
-    Tensor tensor = Tensor::empty(runtime, entry.shape,
-                                  {.dtype = entry.type.dtype, .purpose = Purpose::kSnapshots});
-    write_elements(tensor, entry.type.name, content.bytes_of(entry));
-    tensors.emplace(entry.name, std::move(tensor));
-  }
+  for (const auto& [name, stored] : open_safetensors(runtime, path)) tensors[name] = stored.get();
   return tensors;
 }
 

@@ -149,7 +149,7 @@ void check_coverage(const std::string& path, SafetensorsContent& content) {
     }
     covered = tensor.end;
   }
-  const int64_t present = std::ssize(content.elements);
+  const int64_t present = content.file.size() - content.start;
   if (covered != present) {
     refuse_damaged(path, covered > present ? "is truncated" : "has extra bytes at its end",
                    ": the header describes ", covered, " bytes of tensors, and there are ",
@@ -202,15 +202,17 @@ std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
 }
 
-SafetensorsContent parse_safetensors(const std::string& path, std::string_view file) {
+SafetensorsContent parse_safetensors(const std::string& path, const ByteSource& file) {
+  constexpr int64_t kTellingBytes = 16;
   uint64_t length = 0;
-  if (file.size() < sizeof length) refuse_damaged(path, "is truncated: it has no header");
-  std::memcpy(&length, file.data(), sizeof length);
-  if (length > kMaxHeaderBytes) refuse_other_format(path, file);
-  file.remove_prefix(sizeof length);
-  if (length > file.size()) refuse_damaged(path, "is truncated inside its header");
+  const std::string first = file.read(0, kTellingBytes);
+  if (first.size() < sizeof length) refuse_damaged(path, "is truncated: it has no header");
+  std::memcpy(&length, first.data(), sizeof length);
+  if (length > kMaxHeaderBytes) refuse_other_format(path, first);
+  const auto start = static_cast<int64_t>(sizeof length + length);
+  if (start > file.size()) refuse_damaged(path, "is truncated inside its header");
 
-  const std::string_view json = file.substr(0, length);
+  const std::string json = file.read(sizeof length, static_cast<int64_t>(length));
   if (is_nested_too_deep(json)) {
     refuse_damaged(path, "the header is nested deeper than the limit of ", kMaxNesting);
   }
@@ -218,7 +220,7 @@ SafetensorsContent parse_safetensors(const std::string& path, std::string_view f
   if (!header.is_object()) refuse_damaged(path, "the header is not a JSON object");
   if (header.contains(kMetadataKey)) check_format_version(path, header[kMetadataKey]);
 
-  SafetensorsContent content{.elements = file.substr(length)};
+  SafetensorsContent content{.file = file, .start = start};
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() != kMetadataKey) {
       content.tensors.push_back(parse_tensor(path, entry.key(), entry.value()));

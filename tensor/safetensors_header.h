@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/byte_stream.h"
 #include "tensor/dtype.h"
 #include "tensor/safetensors.h"
 #include "tensor/shape.h"
@@ -38,16 +39,18 @@ std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
                                       SafetensorsMetadata metadata);
 
 struct SafetensorsContent {
-  std::string_view bytes_of(const StoredTensor& tensor) const {
-    return elements.substr(tensor.begin, tensor.end - tensor.begin);
+  std::string bytes_of(const StoredTensor& tensor) const {
+    return file.read(start + tensor.begin, tensor.end - tensor.begin);
   }
 
   std::vector<StoredTensor> tensors;
-  std::string_view elements;  // Points into the file.
+  ByteSource file;
+  int64_t start = 0;  // Of the elements.
   SafetensorsMetadata metadata;
 };
 
-// On return, the tensors are known to cover `elements` exactly. `path` is for messages.
-SafetensorsContent parse_safetensors(const std::string& path, std::string_view file);
+// Reads only the header. On return, the tensors are known to cover the rest of the file exactly.
+// `path` is for messages.
+SafetensorsContent parse_safetensors(const std::string& path, const ByteSource& file);
 
 }  // namespace coppice

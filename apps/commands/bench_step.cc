@@ -30,7 +30,8 @@ struct Measurement {
 
 // The classes of ImageNet for the models designed for it, and otherwise those of CIFAR-10.
 nn::ModelSpec spec_for(const Options& options) {
-  const bool is_for_imagenet = options.model == "resnet18" || options.model == "resnet50";
+  const bool is_for_imagenet = options.model == "resnet18" || options.model == "resnet50" ||
+                               (options.model.starts_with("vit_") && options.model != "vit_mini_4");
   return {3, *options.image_size, *options.image_size, is_for_imagenet ? 1000 : 10};
 }
 

@@ -15,6 +15,7 @@ namespace {
 // stands in for its path.
 constexpr auto kHarmless = std::to_array<std::string_view>({
     "bad-images",  // Up to the first bad image, both choices do the same.
+    "checkpoint-activations",
     "checkpoint-every",
     "classes",
     "data",
@@ -49,6 +50,8 @@ bool is_summed_by_mpi(Values& values) {
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
+  // FSDP has no --shards, and a large job must go on with the ranks that it can get.
+  if (name == "ranks" && now["parallel"] == "\"fsdp\"") return true;
   if (name == "ranks" || name == "bucket-mb") return has_shards;
   if (name == "devices") return !was_on_cpu && now["devices"] != "\"cpu\"";
   const bool sums_alike = has_shards || is_summed_by_mpi(before) == is_summed_by_mpi(now);

@@ -6,6 +6,7 @@
 #include "apps/commands/predictions.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/evaluation.h"
+#include "apps/trainer/full_sharding.h"
 #include "apps/trainer/progress_meter.h"
 #include "apps/trainer/run_log.h"
 #include "apps/trainer/task.h"
@@ -18,6 +19,7 @@ namespace {
 void evaluate_weights(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
   const auto model = make_model(rank.runtime, options, task.spec, extensions);
+  const auto fsdp = shard_model(rank, *model, task.spec.classes);
   data::Loader loader = evaluation_loader(rank, task);
   std::optional<Predictions> predictions;
   if (!options.predictions.empty()) predictions.emplace(task.splits.test);

@@ -10,6 +10,7 @@
 #include "apps/options/training_checks.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/devices.h"
+#include "apps/trainer/full_sharding.h"
 #include "apps/trainer/sharding.h"
 
 namespace coppice::app {
@@ -90,6 +91,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   require_launchers_ranks(given.ranks);
   resolve_devices(options);
+  check_full_sharding(options);
   check_sharding(options);
   if (options.batch_size_per_rank)
     options.batch_size = *options.batch_size_per_rank * *options.ranks;

@@ -37,16 +37,13 @@ coppice_library(
     name = "regression_main",
     srcs = ["regression.cc"],
     deps = [
-        "//base:split",
+        ":example_main",
         "//data",
         "//dist:data_parallel",
         "//dist:sync_batch_norm",
-        "//dist/launch",
         "//nn/layers",
         "//nn/optim",
         "//tensor:safetensors",
-        "//tensor/cpu",
-        "//tensor/cuda",
     ],
     alwayslink = True,
 )
@@ -54,4 +51,35 @@ coppice_library(
 coppice_binary(
     name = "regression",
     deps = [":regression_main"],
+)
+
+coppice_library(
+    name = "example_main",
+    hdrs = ["example_main.h"],
+    deps = [
+        "//base:split",
+        "//dist:process_group",
+        "//dist/launch",
+        "//tensor/cpu",
+        "//tensor/cuda",
+    ],
+)
+
+# Apart from the binary, so that the tests can link it to their stand-in for GPUs.
+coppice_library(
+    name = "vit_fsdp_main",
+    srcs = ["vit_fsdp.cc"],
+    deps = [
+        ":example_main",
+        "//data",
+        "//dist/fsdp",
+        "//nn/models",
+        "//nn/optim",
+    ],
+    alwayslink = True,
+)
+
+coppice_binary(
+    name = "vit_fsdp",
+    deps = [":vit_fsdp_main"],
 )

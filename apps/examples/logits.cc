@@ -1,8 +1,9 @@
-// Inference with the library alone: a ResNet's logits for images that are already tensors.
+// Inference with the library alone: a model's logits for images that are already tensors.
 //
-//   logits DEPTH WEIGHTS INPUT OUTPUT
+//   logits MODEL WEIGHTS INPUT OUTPUT
 //
-// The files are safetensors. INPUT holds `images` [N, C, H, W], and OUTPUT gets `logits`.
+// MODEL is vit_b_16, or a ResNet's depth. The files are safetensors. INPUT holds `images` [N, C, H,
+// W], and OUTPUT gets `logits`.
 
 #include <cstdio>
 #include <cstdlib>
@@ -10,28 +11,34 @@
 #include "autograd/modes.h"
 #include "base/error.h"
 #include "nn/models/resnet.h"
+#include "nn/models/vit.h"
+#include "nn/models/vit_names.h"
+#include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/safetensors.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice {
 namespace {
 
-Tensor tensor_in(const NamedTensors& file, const std::string& name, int rank, const char* path) {
-  if (!file.contains(name) || file.at(name).rank() != rank) {
+Tensor tensor_in(const LazyTensors& file, const std::string& name, int rank, const char* path) {
+  if (!file.contains(name) || file.at(name).shape.rank() != rank) {
     refuse_input(path, ": has no tensor '", name, "' with ", rank, " axes");
   }
-  return file.at(name);
+  return file.at(name).get();
 }
 
-void write_logits(int depth, const char* weights, const char* input, const char* output) {
+void write_logits(const char* name, const char* weights, const char* input, const char* output) {
   Runtime runtime(cpu_device());
-  const NamedTensors state = load_safetensors(runtime, weights);
-  const Tensor images = tensor_in(load_safetensors(runtime, input), "images", 4, input);
-  const int64_t classes = tensor_in(state, "fc.weight", 2, weights).size(0);
-  const auto model = nn::resnet({images.size(1), images.size(2), images.size(3), classes},
-                                nn::resnet_config(depth));
+  const bool is_vit = std::string_view(name) == "vit_b_16";
+  const LazyTensors state = nn::with_torchvision_names(open_safetensors(runtime, weights), weights);
+  const Tensor images = tensor_in(open_safetensors(runtime, input), "images", 4, input);
+  const int64_t classes =
+      tensor_in(state, is_vit ? "heads.head.weight" : "fc.weight", 2, weights).size(0);
+  const nn::ModelSpec spec{images.size(1), images.size(2), images.size(3), classes};
+  const auto model =
+      is_vit ? nn::vit_b_16(spec) : nn::resnet(spec, nn::resnet_config(std::atoi(name)));
   model->initialize(runtime, 0);
-  model->load_state_dict(state, weights);
+  nn::load_weights(*model, state, weights);
   model->eval();
   const NoGrad no_grad(runtime);
   save_safetensors(output, {{"logits", (*model)(images).value()}});
@@ -42,8 +49,8 @@ void write_logits(int depth, const char* weights, const char* input, const char*
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 5) coppice::refuse_input("give DEPTH WEIGHTS INPUT OUTPUT");
-    coppice::write_logits(std::atoi(argv[1]), argv[2], argv[3], argv[4]);
+    if (argc != 5) coppice::refuse_input("give MODEL WEIGHTS INPUT OUTPUT");
+    coppice::write_logits(argv[1], argv[2], argv[3], argv[4]);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "logits: %s\n", error.what());

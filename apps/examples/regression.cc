@@ -5,23 +5,15 @@
 //
 // --from gives "x" [80, 10], "y" [80, 1] and the model's start, in place of random ones.
 
-#include <charconv>
-#include <cstdlib>
-#include <filesystem>
 #include <iostream>
-#include <map>
 
+#include "apps/examples/example_main.h"
 #include "autograd/ops/ops.h"
-#include "base/error.h"
-#include "base/split.h"
 #include "data/loader.h"
 #include "dist/data_parallel.h"
-#include "dist/launch/supervisor.h"
 #include "dist/sync_batch_norm.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/adam.h"
-#include "tensor/cpu/cpu_device.h"
-#include "tensor/cuda/cuda_device.h"
 #include "tensor/safetensors.h"
 
 using namespace coppice;
@@ -31,39 +23,6 @@ namespace {
 constexpr int64_t kSamples = 80;
 constexpr int64_t kFeatures = 10;
 constexpr int64_t kBatchSize = 8;
-
-using Flags = std::map<std::string, std::string>;
-
-Flags read_flags(const std::vector<std::string>& words) {
-  Flags flags = {
-      {"--devices", "cpu"}, {"--ranks", "2"}, {"--epochs", "5"}, {"--from", ""}, {"--save", ""}};
-  for (size_t i = 1; i < words.size(); i += 2) {
-    if (!flags.contains(words[i]) || i + 1 == words.size()) {
-      refuse_input(words[i], ": give --devices, --ranks, --epochs, --from or --save, and a value.");
-    }
-    flags[words[i]] = words[i + 1];
-  }
-  return flags;
-}
-
-int number_in(const std::string& word, const char* flag, int least) {
-  int number = -1;
-  const char* end = word.data() + word.size();
-  if (std::from_chars(word.data(), end, number).ptr != end || number < least) {
-    refuse_input(flag, ": '", word, "' is not a whole number of at least ", least, '.');
-  }
-  return number;
-}
-
-// Empty for the CPU.
-std::vector<int> gpus_in(const Flags& flags) {
-  std::vector<int> gpus;
-  if (flags.at("--devices") == "cpu") return gpus;
-  for (const std::string& word : split(flags.at("--devices"), ',')) {
-    gpus.push_back(number_in(word, "--devices", 0));
-  }
-  return gpus;
-}
 
 struct Points : data::Dataset {
   // y is a noisy sum of x, cut off at zero.
@@ -100,7 +59,7 @@ void start_from(const std::string& path, Runtime& runtime, Points& points, nn::M
 }
 
 // What it makes is destroyed in reverse: the loader, then DDP, then the tensors.
-void train(const Flags& flags, dist::ProcessGroup& group) {
+void train(const example::Flags& flags, dist::ProcessGroup& group) {
   Runtime& runtime = group.runtime();
   nn::Sequential model;
   model.append<nn::Linear>(kFeatures, 1);
@@ -109,12 +68,12 @@ void train(const Flags& flags, dist::ProcessGroup& group) {
   model.initialize(runtime, 0);
   dist::convert_to_sync_batch_norm(model, group);
   const auto points = std::make_shared<Points>();
-  if (!flags.at("--from").empty()) start_from(flags.at("--from"), runtime, *points, model);
+  if (!flags.text("--from").empty()) start_from(flags.text("--from"), runtime, *points, model);
 
   nn::Adam adam(model.parameters(), {.learning_rate = 1e-3, .beta1 = 0.5, .beta2 = 0.999});
   dist::DataParallel ddp(model, group);
   data::Loader loader(runtime, points, {kBatchSize, group.size(), group.rank()}, {.workers = 2});
-  for (int epoch = 1; epoch <= number_in(flags.at("--epochs"), "--epochs", 1); ++epoch) {
+  for (int epoch = 1; epoch <= flags.number("--epochs", 1); ++epoch) {
     const Tensor loss_sum = Tensor::zeros(runtime, {});
     loader.start();
     while (const data::Batch* batch = loader.next()) {
@@ -128,38 +87,13 @@ void train(const Flags& flags, dist::ProcessGroup& group) {
     const double loss = loss_sum.item() / kSamples;
     if (group.rank() == 0) std::cout << "epoch " << epoch << " loss " << loss << '\n';
   }
-  if (group.rank() == 0 && !flags.at("--save").empty()) {
-    save_safetensors(flags.at("--save"), model.state_dict());
+  if (group.rank() == 0 && !flags.text("--save").empty()) {
+    save_safetensors(flags.text("--save"), model.state_dict());
   }
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  // Under `bazel run`, relative paths should still mean the user's folder.
-  if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY")) {
-    std::filesystem::current_path(folder);
-  }
-  std::vector<std::string> words(argv, argv + argc);
-  const Flags flags = read_flags(words);
-  const std::vector<int> gpus = gpus_in(flags);
-  const std::optional<dist::Membership> member = dist::Membership::from_environment();
-  if (!member) {  // Nothing has launched this process, so it launches copies of itself.
-    words[0] = "/proc/self/exe";
-    return dist::supervise(words, gpus.empty() ? number_in(flags.at("--ranks"), "--ranks", 1)
-                                               : static_cast<int>(gpus.size()));
-  }
-  if (!gpus.empty() && member->local_rank >= std::ssize(gpus)) {
-    refuse_input("--devices: no GPU is left for local rank ", member->local_rank, '.');
-  }
-  Runtime runtime(gpus.empty() ? cpu_device({.threads = 1})
-                               : cuda_device({.ordinal = gpus[member->local_rank]}));
-  dist::ProcessGroup group(runtime, *member);
-  train(flags, group);
-  group.close();
-  runtime.close();  // Throws if anything has leaked.
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return dist::exit_status_for(error);
+int main(int argc, char** argv) {
+  return example::run(argc, argv, {{"--epochs", "5"}, {"--from", ""}, {"--save", ""}}, train);
 }

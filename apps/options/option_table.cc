@@ -31,8 +31,8 @@ std::vector<OptionSpec> join_areas() {
   std::vector<OptionSpec> options;
   for (const std::span<const OptionSpec> area :
        {run_options(), data_options(), augment_options(), model_options(), training_options(),
-        pruning_options(), parallel_options(), machine_options(), diagnosis_options(),
-        bench_options()}) {
+        pruning_options(), parallel_options(), sharding_options(), machine_options(),
+        diagnosis_options(), bench_options()}) {
     options.insert(options.end(), area.begin(), area.end());
   }
   return options;

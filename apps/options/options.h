@@ -9,6 +9,7 @@
 #include "apps/options/areas/parallel_options.h"
 #include "apps/options/areas/pruning_options.h"
 #include "apps/options/areas/run_options.h"
+#include "apps/options/areas/sharding_options.h"
 #include "apps/options/areas/training_options.h"
 
 namespace coppice::app {
@@ -34,6 +35,7 @@ struct Options : RunArea,
                  TrainingArea,
                  PruningArea,
                  ParallelArea,
+                 ShardingArea,
                  MachineArea,
                  DiagnosisArea,
                  BenchArea {

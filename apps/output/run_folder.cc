@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/sha256.h"
-#include "tensor/safetensors.h"
+#include "base/sha256_stream.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -133,20 +133,14 @@ std::string RunFolder::level_path(int64_t level) const {
   return concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
 }
 
-std::string RunFolder::save_level(int64_t level, const NamedTensors& state,
-                                  const NamedTensors& masks) const {
+std::string RunFolder::save_in_level(int64_t level, const char* name,
+                                     const LazyTensors& tensors) const {
   const std::string folder = level_path(level);
   make_folder(folder);
   remove_partial_files(folder);
-  // Masks first, so that weights are never found without them.
-  save_safetensors(folder + "/masks.safetensors", masks);
-  const std::string weights = encode_safetensors(state);
-  replace_file(folder + "/model.safetensors", weights);
-  return sha256(weights);
-}
-
-void RunFolder::save_average(int64_t level, const NamedTensors& state) const {
-  save_safetensors(level_path(level) + "/model_ema.safetensors", state);
+  const std::string file = concat_text(folder, '/', name, ".safetensors");
+  replace_file_with(file, [&](ByteSink& sink) { write_safetensors(&sink, tensors); });
+  return sha256_from(open_file(file, INT64_MAX));
 }
 
 void RunFolder::list_levels(const std::vector<LevelResult>& levels) const {

@@ -6,7 +6,7 @@
 
 #include "apps/output/json_object.h"
 #include "apps/output/level_result.h"
-#include "tensor/named_tensors.h"
+#include "tensor/lazy_tensors.h"
 
 namespace coppice::app {
 
@@ -41,10 +41,8 @@ class RunFolder {
 
   void describe(const std::string& recipe, const JsonObject& manifest) const;
   void add_metrics(const JsonObject& line) const;
-  // Returns the checksum of the weights.
-  std::string save_level(int64_t level, const NamedTensors& state, const NamedTensors& masks) const;
-  // After save_level().
-  void save_average(int64_t level, const NamedTensors& state) const;
+  // Writes levels/NN/NAME.safetensors, and returns its checksum.
+  std::string save_in_level(int64_t level, const char* name, const LazyTensors& tensors) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
   // Drops what was written after a checkpoint, and is about to be written again: the metrics past
   // that length, and half-written files.

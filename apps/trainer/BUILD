@@ -38,6 +38,7 @@ coppice_library(
         "//dist:data_parallel",
         "//dist:process_group",
         "//dist:sync_batch_norm",
+        "//dist/fsdp",
         "//dist/launch",
         "//dist/postmortem:notes",
         "//dist/postmortem:recorder",

@@ -6,7 +6,9 @@
 #include "apps/output/console.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "nn/blocks.h"
 #include "nn/models/models.h"
+#include "nn/rank_sum.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
@@ -14,7 +16,13 @@ namespace {
 
 std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
   std::map<std::string, ModelFactory> models = extensions.models;
-  models.insert({"lenet300", nn::lenet300});
+  models.insert({{"lenet300", nn::lenet300},
+                 {"vit_mini_4", nn::vit_mini_4},
+                 {"vit_ti_16", nn::vit_ti_16},
+                 {"vit_s_16", nn::vit_s_16},
+                 {"vit_b_16", nn::vit_b_16},
+                 {"vit_b_32", nn::vit_b_32},
+                 {"vit_l_16", nn::vit_l_16}});
   for (const int depth : nn::kResNetDepths) {
     models.emplace(concat_text("resnet", depth), [depth](const nn::ModelSpec& spec) {
       return nn::resnet(spec, nn::resnet_config(depth));
@@ -61,6 +69,8 @@ std::vector<std::string> model_names(const Extensions& extensions) {
 std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
                                        const nn::ModelSpec& spec, const Extensions& extensions) {
   std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
+  if (options.checkpoint_activations) nn::checkpoint_blocks(*model);
+  if (options.uses_fsdp()) return model;
   model->initialize(runtime, options.seed);
   if (!options.weights.empty()) load_weights(*model, options.weights, spec.classes);
   return model;
@@ -70,6 +80,11 @@ void check_model(const Options& options, const nn::ModelSpec& spec, const Extens
   if (options.weights.empty()) return void(declare_model(options, spec, extensions));
   Runtime runtime(cpu_device());
   const std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
+  // Empty slices take no memory, and show as well whether the file fits.
+  const auto no_ranks = std::make_shared<nn::NoOtherRanks>();
+  for (const nn::Parameter& parameter : model->parameters()) {
+    parameter.shard({}, [] { return Variable(); }, no_ranks);
+  }
   model->initialize(runtime, options.seed);
   const std::optional<OtherHead> head = load_weights(*model, options.weights, spec.classes);
   if (!head) return;

@@ -13,7 +13,7 @@ namespace coppice::app {
 std::vector<std::string> model_names(const Extensions& extensions);
 
 // The model of the options, drawn from their seed or loaded from their weights. A level's weights
-// bring their masks.
+// bring their masks. Under FSDP it is only declared, and shard_model() does the rest.
 std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
                                        const nn::ModelSpec& spec, const Extensions& extensions);
 

@@ -45,9 +45,9 @@ std::optional<CheckpointFolder::Found> CheckpointFolder::newest_good() {
   Found found;
   for (const int64_t number : numbers()) {
     found.path = file(number);
-    found.bytes.clear();
+    found.bytes = {};
     try {
-      found.bytes = read_file(found.path, kMaxFileBytes);
+      found.bytes = open_file(found.path, kMaxFileBytes);
       const Checkpoint checkpoint = parse_checkpoint(found.path, found.bytes);
       found.origin = checkpoint.origin;
       found.state = checkpoint.state;
@@ -64,11 +64,11 @@ std::optional<CheckpointFolder::Found> CheckpointFolder::newest_good() {
                "or start a new run, with --weights to go on from a finished level.");
 }
 
-void CheckpointFolder::add(std::string_view bytes) {
+void CheckpointFolder::add(const std::function<void(ByteSink&)>& write) {
   make_folder(path_);
   const std::vector<int64_t> earlier = numbers();
   const int64_t number = earlier.empty() ? 1 : earlier.front() + 1;
-  replace_file(file(number), bytes);
+  replace_file_with(file(number), write);
   for (const int64_t old : earlier) {
     std::error_code ignored;  // The next call tries again.
     if (old != last_good_) fs::remove(file(old), ignored);

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "apps/trainer/run_state.h"
+#include "base/byte_stream.h"
 
 namespace coppice::app {
 
@@ -14,7 +15,7 @@ class CheckpointFolder {
  public:
   struct Found {
     std::string path;
-    std::string bytes;
+    ByteSource bytes;
     RunOrigin origin;
     RunState state;
     std::vector<std::string> passed_over;  // What is wrong with each newer file.
@@ -25,7 +26,7 @@ class CheckpointFolder {
   // Nothing if there is no checkpoint. Throws InputError if there are only damaged ones.
   std::optional<Found> newest_good();
   // Deletes older files only once the new one is durable.
-  void add(std::string_view bytes);
+  void add(const std::function<void(ByteSink&)>& write);
 
  private:
   // Newest first.

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <functional>
-#include <map>
 #include <type_traits>
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "base/sha256_stream.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -65,9 +65,31 @@ size_t checksum_place(std::string_view bytes) {
 }
 
 // Of everything but its own digits.
-std::string checksum_of(std::string_view bytes, size_t place) {
-  return sha256(sha256(bytes.substr(0, place)) + sha256(bytes.substr(place + kChecksumDigits)));
+std::string checksum_of(std::string_view before, const std::string& digest_of_rest) {
+  return sha256(sha256(before) + digest_of_rest);
 }
+
+// Passes a file on, whose first piece is its header, and fills in the checksum at the end.
+class Sealer final : public ByteSink {
+ public:
+  explicit Sealer(ByteSink& sink) : sink_(sink) {}
+
+  void append(std::string_view bytes) override {
+    sink_.append(bytes);
+    if (before_.empty()) {
+      before_ = bytes.substr(0, checksum_place(bytes));
+      bytes.remove_prefix(before_.size() + kChecksumDigits);
+    }
+    rest_.add(bytes);
+  }
+  void overwrite(int64_t, std::string_view) override { fail("a checkpoint is written in order"); }
+  void seal() { sink_.overwrite(std::ssize(before_), checksum_of(before_, rest_.digest())); }
+
+ private:
+  ByteSink& sink_;
+  std::string before_;
+  Sha256 rest_;
+};
 
 template <class Value>
 void read_field(const Checkpoint& checkpoint, const std::string& key, Value& value) {
@@ -92,19 +114,27 @@ void read_field(const Checkpoint& checkpoint, const std::string& key, Value& val
 
 }  // namespace
 
-bool has_right_checksum(std::string_view bytes) {
-  const size_t place = checksum_place(bytes);
-  return place != bytes.npos && bytes.substr(place, kChecksumDigits) == checksum_of(bytes, place);
+bool has_right_checksum(const ByteSource& bytes) {
+  constexpr int64_t kLargestHeader = int64_t{17} << 20;
+  const std::string start = bytes.read(0, kLargestHeader);
+  const size_t place = checksum_place(start);
+  if (place == start.npos) return false;
+  const std::string rest = sha256_from(bytes, static_cast<int64_t>(place + kChecksumDigits));
+  return start.substr(place, kChecksumDigits) == checksum_of(start.substr(0, place), rest);
 }
 
 void seal_checkpoint(std::string& bytes) {
-  const size_t place = checksum_place(bytes);
-  if (place != bytes.npos) bytes.replace(place, kChecksumDigits, checksum_of(bytes, place));
+  if (checksum_place(bytes) == bytes.npos) return;
+  StringSink sealed;
+  Sealer sealer(sealed);
+  sealer.append(bytes);
+  sealer.seal();
+  bytes = std::move(sealed.bytes);
 }
 
-std::string encode_checkpoint(const RunOrigin& origin, const RunState& state,
-                              const NamedTensors& tensors,
-                              const std::vector<std::string>& other_tensors) {
+void write_checkpoint(ByteSink* sink, const RunOrigin& origin, const RunState& state,
+                      const LazyTensors& tensors) {
+  if (sink == nullptr) return write_safetensors(nullptr, tensors);
   SafetensorsMetadata metadata = {{"checkpoint_format", concat_text(kCheckpointFormat)},
                                   {"checksum", std::string(kChecksumDigits, '0')},
                                   {"levels", concat_text(state.levels.size())}};
@@ -112,40 +142,26 @@ std::string encode_checkpoint(const RunOrigin& origin, const RunState& state,
   visit_fields(fields.origin, fields.state, [&](const std::string& key, const auto& value) {
     metadata[key] = concat_text(value);
   });
-
-  std::vector<StoredTensor> stored;
-  for (const auto& [name, tensor] : tensors) {
-    stored.push_back({name, stored_type_of(tensor.dtype()), tensor.shape()});
-  }
-  std::map<std::string, std::string_view> received;
-  for (const std::string& file : other_tensors) {
-    const SafetensorsContent content = parse_safetensors("another rank's tensors", file);
-    for (const StoredTensor& entry : content.tensors) {
-      if (tensors.contains(entry.name)) continue;
-      if (received.emplace(entry.name, content.bytes_of(entry)).second) stored.push_back(entry);
-    }
-  }
-
-  const int64_t total = lay_out(stored);
-  std::string bytes = encode_safetensors_header(stored, std::move(metadata));
-  const size_t start = bytes.size();
-  bytes.resize(start + total);
-  for (const StoredTensor& entry : stored) {
-    char* place = bytes.data() + start + entry.begin;
-    if (const auto own = tensors.find(entry.name); own != tensors.end()) {
-      own->second.read_bytes(place, entry.end - entry.begin);
-    } else {
-      std::ranges::copy(received.at(entry.name), place);
-    }
-  }
-  seal_checkpoint(bytes);
-  return bytes;
+  Sealer sealer(*sink);
+  write_safetensors(&sealer, tensors, std::move(metadata));
+  sealer.seal();
 }
 
-Checkpoint parse_checkpoint(const std::string& path, std::string_view bytes) {
+std::string encode_checkpoint(const RunOrigin& origin, const RunState& state,
+                              const NamedTensors& tensors) {
+  StringSink file;
+  write_checkpoint(&file, origin, state, lazily(tensors));
+  return std::move(file.bytes);
+}
+
+Checkpoint parse_checkpoint(const std::string& path, const ByteSource& bytes) {
   if (!has_right_checksum(bytes)) {
     refuse_input(path, ": is damaged or cut short: its checksum does not match.");
   }
+  return parse_verified_checkpoint(path, bytes);
+}
+
+Checkpoint parse_verified_checkpoint(const std::string& path, const ByteSource& bytes) {
   Checkpoint checkpoint{.path = path, .content = parse_safetensors(path, bytes)};
   int64_t format = 0;
   read_field(checkpoint, "checkpoint_format", format);
@@ -169,11 +185,9 @@ Checkpoint parse_checkpoint(const std::string& path, std::string_view bytes) {
 }
 
 void Checkpoint::restore(const NamedTensors& tensors) const {
-  std::map<std::string_view, const StoredTensor*> stored;
-  for (const StoredTensor& entry : content.tensors) stored[entry.name] = &entry;
   for (const auto& [name, tensor] : tensors) {
-    const StoredTensor* entry = stored[name];
-    if (entry == nullptr || entry->shape != tensor.shape() ||
+    const auto entry = std::ranges::find(content.tensors, name, &StoredTensor::name);
+    if (entry == content.tensors.end() || entry->shape != tensor.shape() ||
         entry->type.name != stored_type_of(tensor.dtype()).name) {
       refuse_input(path, ": has no ", tensor.dtype(), ' ', tensor.shape(), " named ", name,
                    ". Resume it with the program and the model that wrote it.");

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "apps/trainer/run_state.h"
+#include "tensor/lazy_tensors.h"
 #include "tensor/safetensors_header.h"
 
 // A checkpoint is one safetensors file, whose metadata holds the run's state and a checksum of the
@@ -21,18 +22,21 @@ struct Checkpoint {
   std::string path;  // For messages.
   RunOrigin origin;
   RunState state;
-  SafetensorsContent content;  // Points into the bytes that were parsed.
+  SafetensorsContent content;  // Reads from the bytes that were parsed.
 };
 
-// `other_tensors` are safetensors files from the other ranks. Of equal names, the first is kept.
+// Takes one tensor at a time. For a null sink, see write_safetensors().
+void write_checkpoint(ByteSink* sink, const RunOrigin& origin, const RunState& state,
+                      const LazyTensors& tensors);
 std::string encode_checkpoint(const RunOrigin& origin, const RunState& state,
-                              const NamedTensors& tensors,
-                              const std::vector<std::string>& other_tensors = {});
+                              const NamedTensors& tensors);
 
 // Safe on any bytes: it throws InputError unless they are a whole checkpoint of a known format.
-Checkpoint parse_checkpoint(const std::string& path, std::string_view bytes);
+Checkpoint parse_checkpoint(const std::string& path, const ByteSource& bytes);
+// The same for bytes that have passed that already. It reads only the header.
+Checkpoint parse_verified_checkpoint(const std::string& path, const ByteSource& bytes);
 
-bool has_right_checksum(std::string_view bytes);
+bool has_right_checksum(const ByteSource& bytes);
 // Makes that so, if the bytes have a place for one. A fuzzer needs it to get past the check.
 void seal_checkpoint(std::string& bytes);
 

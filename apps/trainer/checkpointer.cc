@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "base/split.h"
 #include "base/text.h"
-#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -26,27 +24,15 @@ void broadcast_bytes(dist::ProcessGroup& group, std::string& bytes) {
   }
 }
 
-// Gives the leader, as safetensors files, the other ranks' tensors that it does not hold itself.
-std::vector<std::string> gather_others(dist::ProcessGroup& group, NamedTensors tensors) {
-  if (group.size() == 1) return {};
-  const bool is_leader = group.rank() == 0;
-  std::string names;
-  if (is_leader) {
-    for (const auto& [name, tensor] : tensors) names += name + '\n';
-  }
-  for (const std::string& name : split(group.all_gather_text("names", names).front(), '\n')) {
-    tensors.erase(name);
-  }
-  const std::string own = encode_safetensors(tensors);
-  std::vector<std::string> files(group.size());
-  bool has_more = true;
-  for (size_t done = 0; has_more; done += kPieceBytes) {
-    const std::vector<std::string> pieces =
-        group.all_gather_text("a checkpoint", own.substr(std::min(done, own.size()), kPieceBytes));
-    has_more = std::ranges::max(pieces, {}, &std::string::size).size() == kPieceBytes;
-    for (size_t rank = 0; is_leader && rank < files.size(); ++rank) files[rank] += pieces[rank];
-  }
-  return files;
+// The leader's source, for all ranks to read together.
+ByteSource shared_source(dist::ProcessGroup& group, const ByteSource& source) {
+  std::string size = concat_text(source.size());
+  broadcast_bytes(group, size);
+  return {std::stoll(size), [&group, source](int64_t offset, int64_t count) {
+            std::string bytes = source.read(offset, count);
+            broadcast_bytes(group, bytes);
+            return bytes;
+          }};
 }
 
 }  // namespace
@@ -66,14 +52,16 @@ void Checkpointer::load(const std::function<void(const Checkpoint&)>& use) {
   }
   broadcast_bytes(rank_.group, found.path);
   if (found.path.empty()) return;
-  broadcast_bytes(rank_.group, found.bytes);
-  use(parse_checkpoint(found.path, found.bytes));
+  use(parse_verified_checkpoint(found.path, shared_source(rank_.group, found.bytes)));
   since_saved_ = {};
 }
 
-void Checkpointer::save(const RunState& state, const NamedTensors& tensors) {
-  const std::vector<std::string> others = gather_others(rank_.group, tensors);
-  if (rank_.is_leader()) folder_.add(encode_checkpoint(origin_, state, tensors, others));
+void Checkpointer::save(const RunState& state, const LazyTensors& tensors) {
+  if (rank_.is_leader()) {
+    folder_.add([&](ByteSink& file) { write_checkpoint(&file, origin_, state, tensors); });
+  } else {
+    write_checkpoint(nullptr, origin_, state, tensors);
+  }
   // Some launchers kill every rank as soon as one has exited.
   rank_.group.barrier();
   since_saved_ = {};

@@ -12,8 +12,8 @@ namespace coppice::app {
 
 // Saves and loads a job's checkpoints. Only the leader touches the disk.
 //
-// It knows tensors by name alone. A name that several ranks hold must have one value on all; what
-// differs between ranks needs names that differ. So a job of another size can load the result.
+// A checkpoint holds whole tensors, so a job of another size can load it. They pass through memory
+// one at a time, and all ranks must ask for the same ones in the same order.
 class Checkpointer {
  public:
   Checkpointer(const Rank& rank, RunOrigin origin);
@@ -25,7 +25,7 @@ class Checkpointer {
   // Collectives. load() calls `use` with the newest good checkpoint, if there is one.
   void load(const std::function<void(const Checkpoint&)>& use);
   // Returns once the checkpoint is durable.
-  void save(const RunState& state, const NamedTensors& tensors);
+  void save(const RunState& state, const LazyTensors& tensors);
 
  private:
   const Rank& rank_;

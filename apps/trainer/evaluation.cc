@@ -24,7 +24,8 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
     // Shard by shard, so that kernels see the same shapes on any number of ranks.
     std::vector<Variable> logits;
     for (const Range& rows : batch->shards) {
-      if (rows.size() == 0) continue;
+      // Under FSDP the other ranks need this one's slices, even if it has no samples.
+      if (rows.size() == 0 && !rank.options.uses_fsdp()) continue;
       const Tensor labels = rows_of_shard(batch->tensors.at("label"), rows);
       logits.push_back(model(rows_of_shard(batch->tensors.at("image"), rows)));
       tally.add(logits.back(), labels, cross_entropy(logits.back(), labels, Reduction::kNone));

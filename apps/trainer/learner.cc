@@ -1,5 +1,6 @@
 #include "apps/trainer/learner.h"
 
+#include "apps/trainer/full_sharding.h"
 #include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
@@ -13,9 +14,10 @@ namespace coppice::app {
 Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec)
     : rank_(rank),
       model_(std::move(model)),
+      fsdp_(shard_model(rank, *model_, spec.classes)),
       rule_(rank.options, *model_),
-      tally_(rank.runtime),
-      ddp_(*model_, rank.group, data_parallel_options(rank.options)) {
+      tally_(rank.runtime) {
+  if (!fsdp_) ddp_.emplace(*model_, rank.group, data_parallel_options(rank.options));
   if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(*model_, rank.group);
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
@@ -41,7 +43,8 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
 void Learner::compute(const Shard& own) {
   rule_.zero_grad();
   Range rows;
-  ddp_.backward_shards([&](int64_t shard) {
+  const int64_t shard_count = fsdp_ ? fsdp_->shard_count() : ddp_->shard_count();
+  const auto forward = [&](int64_t shard) {
     // Each shard draws the random numbers that it would on a rank of its own.
     RandomState& random = rank_.runtime.state<RandomState>();
     random.restart_draws();
@@ -50,7 +53,7 @@ void Learner::compute(const Shard& own) {
           Tensor::full(rank_.runtime, {}, static_cast<double>(rows.size()), {DType::kInt64});
       random.position(rank_.runtime).select(0, 1).add_in_place(passed);
     }
-    const int64_t samples = Range{0, own.global_size}.part(shard, ddp_.shard_count()).size();
+    const int64_t samples = Range{0, own.global_size}.part(shard, shard_count).size();
     rows = {rows.end, rows.end + samples};
     dist::note_phase(rank_.runtime, dist::Phase::kForward);
     const Variable loss = loss_of(
@@ -58,21 +61,28 @@ void Learner::compute(const Shard& own) {
     dist::note_phase(rank_.runtime, dist::Phase::kBackward);
     return dist::ShardLoss{loss,
                            static_cast<double>(samples) / static_cast<double>(own.global_size)};
-  });
+  };
+  fsdp_ ? fsdp_->backward_shards(forward) : ddp_->backward_shards(forward);
   dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
   rule_.step();
 }
 
 Variable Learner::loss_of(const Shard& shard) {
-  // An empty shard still joins in the sums. It skips the model, unless norms need it for their
-  // statistics, or it is captured: a capture cannot ask the other ranks which parameters they used.
-  if (shard.labels.size(0) == 0 && !captures_ && !rank_.options.sync_bn) return {};
+  // An empty shard still joins in the sums. It skips the model, unless FSDP or norms need it for
+  // their collectives, or it is captured: a capture cannot ask the other ranks which parameters
+  // they used.
+  if (shard.labels.size(0) == 0 && !fsdp_ && !captures_ && !rank_.options.sync_bn) return {};
   const Autocast autocast(rank_.runtime, rank_.precision());
   const Variable logits = (*model_)(shard.images);
   const Variable losses =
       cross_entropy(logits, shard.labels, Reduction::kNone, rank_.options.label_smoothing);
   tally_.add(logits, shard.labels, losses);
   return mean(losses);
+}
+
+NamedTensors Learner::lasting_state() const {
+  if (!ddp_) return {};
+  return {{"bucket_order", ddp_->bucket_order()}};
 }
 
 NamedTensors Learner::state() const {

@@ -8,12 +8,13 @@
 #include "apps/trainer/tally.h"
 #include "apps/trainer/update_rule.h"
 #include "dist/data_parallel.h"
+#include "dist/fsdp/fsdp.h"
 #include "nn/models/model_spec.h"
 #include "tensor/random.h"
 
 namespace coppice::app {
 
-// One rank's copy of the model, and all that it takes to train it by one step.
+// One rank's copy or share of the model, and all that it takes to train it by one step.
 class Learner {
  public:
   Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec);
@@ -28,10 +29,11 @@ class Learner {
   nn::Module& model() const { return *model_; }
   const UpdateRule& rule() const { return rule_; }
   // The live tensors of the model and of the update rule: all that a step changes.
-  // Between steps they are the same on every rank, whatever the number of ranks.
+  // Between steps they are the same on every rank, whatever the number of ranks. Under FSDP, most
+  // are slices instead.
   NamedTensors state() const;
   // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
-  NamedTensors lasting_state() const { return {{"bucket_order", ddp_.bucket_order()}}; }
+  NamedTensors lasting_state() const;
   int64_t steps() const { return steps_; }
   int64_t replays() const { return captures_ ? captures_->replays() : 0; }
 
@@ -43,9 +45,10 @@ class Learner {
   int64_t steps_ = 0;
   // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
   std::unique_ptr<nn::Module> model_;
+  std::unique_ptr<dist::Fsdp> fsdp_;  // Null under DDP.
   UpdateRule rule_;
   Tally tally_;
-  dist::DataParallel ddp_;
+  std::optional<dist::DataParallel> ddp_;
   std::optional<StepCache> captures_;
 };
 

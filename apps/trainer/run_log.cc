@@ -5,7 +5,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "dist/fsdp/whole_tensors.h"
 #include "nn/prune/masks.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -50,15 +52,21 @@ void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
 }
 
 LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const {
-  if (!folder_) return result;
   const nn::Module& model = learner.model();
   const nn::Density density = nn::density_of(model);
   result.sparsity = density.sparsity();
   result.remaining_weights = density.live;
-  result.weights_sha256 =
-      folder_->save_level(result.level, model.state_dict(), nn::masks_of(model));
+  // Under FSDP, every rank has a part in each tensor that the leader writes.
+  const auto save = [&](const char* name, const NamedTensors& state) {
+    const LazyTensors tensors = dist::whole_tensors(state, model, rank_.group);
+    if (folder_) return folder_->save_in_level(result.level, name, tensors);
+    write_safetensors(nullptr, tensors);
+    return std::string();
+  };
+  save("masks", nn::masks_of(model));  // First, so that weights are never found without them.
+  result.weights_sha256 = save("model", model.state_dict());
   if (const nn::MovingAverage* average = learner.rule().average()) {
-    average->lend_to_model([&] { folder_->save_average(result.level, model.state_dict()); });
+    average->lend_to_model([&] { save("model_ema", model.state_dict()); });
   }
   return result;
 }
@@ -68,9 +76,9 @@ void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
 }
 
 void RunLog::pruned(const RunState& state, const nn::Module& model) {
+  const nn::Density density = nn::density_of(model);
   if (!events_) return;
   const Position& position = state.at;
-  const nn::Density density = nn::density_of(model);
   events_->add(state.steps, {{"pruning/sparsity", density.sparsity()}});
   rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
                                   " of ", with_commas(density.total), " weights, rewound to step ",

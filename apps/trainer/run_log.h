@@ -11,7 +11,8 @@
 
 namespace coppice::app {
 
-// Tells the console and the run folder what a run has done. Only the leader's does anything.
+// Tells the console and the run folder what a run has done. Only the leader's writes anything,
+// but under FSDP, save_level() and pruned() are collectives.
 class RunLog {
  public:
   explicit RunLog(const Rank& rank);

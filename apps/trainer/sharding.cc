@@ -35,7 +35,9 @@ void check_sharding(const Options& options) {
 data::Batching batching_of(const Rank& rank) {
   const Options& options = rank.options;
   const int ranks = rank.group.size();
-  const auto shards = static_cast<int>(options.shards.value_or(options.accumulate * ranks));
+  // Under FSDP every rank must run the model equally often.
+  const bool has_shards = options.shards && !options.uses_fsdp();
+  const auto shards = static_cast<int>(has_shards ? *options.shards : options.accumulate * ranks);
   // `eval` takes a run's shards from its recipe, and may have more ranks than that.
   return {options.batch_size, ranks, rank.group.rank(), std::max(shards, ranks)};
 }

@@ -39,7 +39,9 @@ void check_evaluation_size(const Options& options, const Task& task, const Exten
   const data::ImageShape shape = task.test->shape();
   if (shape == task.train->shape()) return;
   Runtime runtime(cpu_device());
-  const auto model = make_model(runtime, options, task.spec, extensions);
+  Options unsharded = options;
+  unsharded.parallel = "ddp";
+  const auto model = make_model(runtime, unsharded, task.spec, extensions);
   model->eval();
   const NoGrad no_grad(runtime);
   try {

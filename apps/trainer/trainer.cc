@@ -65,8 +65,10 @@ void Trainer::prune_and_rewind() {
   dist::note_phase(rank_.runtime, dist::Phase::kPruning);
   const nn::Module& model = learner_.model();
   nn::prune_by_magnitude(model, options_.rate);
-  dist::require_same_on_all_ranks(rank_.group, "the masks",
-                                  sha256(encode_safetensors(nn::masks_of(model))));
+  if (!options_.uses_fsdp()) {  // There, no two ranks hold the same part of a mask.
+    dist::require_same_on_all_ranks(rank_.group, "the masks",
+                                    sha256(encode_safetensors(nn::masks_of(model))));
+  }
   rewind_point_->restore();
   const int64_t step = *options_.rewind_step;
   state_.at = {state_.at.level + 1, step / train_loader_.step_count(), step};

@@ -3,10 +3,27 @@
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
 #include "base/error.h"
+#include "dist/fsdp/whole_tensors.h"
 #include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
+#include "nn/slices.h"
 
 namespace coppice::app {
+namespace {
+
+// A slice is cut from its whole tensor, as this job's ranks share it out.
+void restore(const Checkpoint& checkpoint, NamedTensors tensors, const nn::Module& model) {
+  for (const auto& [name, parameter] : nn::slices_in(tensors, model)) {
+    const Tensor slice = tensors.extract(name).mapped();
+    const Tensor whole = Tensor::empty(slice.runtime(), parameter.shape(),
+                                       {.dtype = slice.dtype(), .purpose = Purpose::kSnapshots});
+    checkpoint.restore({{name, whole}});
+    slice.copy_from(nn::held_part(parameter, whole));
+  }
+  checkpoint.restore(tensors);
+}
+
+}  // namespace
 
 void Trainer::between_steps() {
   dist::note_phase(rank_.runtime, dist::Phase::kStep);
@@ -23,7 +40,8 @@ void Trainer::save_checkpoint() {
   state_.seconds = seconds();
   state_.metrics_bytes = log_.sync_metrics();
   state_.events_bytes = log_.events_bytes();
-  checkpointer_.save(state_, lasting_tensors(rewind_point_.has_value()));
+  checkpointer_.save(state_, dist::whole_tensors(lasting_tensors(rewind_point_.has_value()),
+                                                 learner_.model(), rank_.group));
 }
 
 void Trainer::resume(const Checkpoint& checkpoint) {
@@ -31,7 +49,7 @@ void Trainer::resume(const Checkpoint& checkpoint) {
   const bool needs_retrace =
       rewind_point_ && checkpoint.origin.rewind_step != checkpointer_.origin().rewind_step;
   if (needs_retrace) retrace_to_rewind_point();
-  checkpoint.restore(lasting_tensors(rewind_point_ && !needs_retrace));
+  restore(checkpoint, lasting_tensors(rewind_point_ && !needs_retrace), learner_.model());
   learner_.model().apply_masks();
   state_ = checkpoint.state;
   earlier_seconds_ = state_.seconds;

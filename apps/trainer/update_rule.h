@@ -18,7 +18,7 @@ class UpdateRule {
   // Call it outside a captured step.
   void set_learning_rate(double rate) { optimizer_->set_learning_rate(rate); }
   void zero_grad() { optimizer_->zero_grad(); }
-  // Each rank holds the whole gradient of the whole batch by now.
+  // The gradients are those of the whole batch by now, or under FSDP, this rank's slices of them.
   void step();
 
   // Null without --model-ema.

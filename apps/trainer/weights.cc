@@ -5,8 +5,10 @@
 
 #include "apps/output/run_folder.h"
 #include "base/error.h"
+#include "nn/models/vit_names.h"
 #include "nn/prune/masks.h"
-#include "tensor/safetensors.h"
+#include "nn/slices.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -20,11 +22,11 @@ void refuse_torchvision_name(const std::string& path) {
 }
 
 // DistributedDataParallel and torch.compile put their own name before each of the model's.
-NamedTensors without_wrappers(NamedTensors state, const NamedTensors& own) {
+LazyTensors without_wrappers(LazyTensors state, const NamedTensors& own) {
   for (const std::string_view prefix : {"module.", "_orig_mod.", "module."}) {
     const auto has_prefix = [&](const auto& entry) { return entry.first.starts_with(prefix); };
     if (!std::ranges::all_of(state, has_prefix) || std::ranges::any_of(own, has_prefix)) continue;
-    NamedTensors bare;
+    LazyTensors bare;
     for (const auto& [name, tensor] : state) bare[name.substr(prefix.size())] = tensor;
     state = std::move(bare);
   }
@@ -32,7 +34,7 @@ NamedTensors without_wrappers(NamedTensors state, const NamedTensors& own) {
 }
 
 // The head is the last layer declared. Its parameters must differ in their first axis alone.
-std::optional<OtherHead> find_other_head(const nn::Module& model, const NamedTensors& state,
+std::optional<OtherHead> find_other_head(const nn::Module& model, const LazyTensors& state,
                                          int64_t classes) {
   const std::vector<nn::Parameter> parameters = model.parameters();
   const std::string& last = parameters.back().name();
@@ -41,11 +43,11 @@ std::optional<OtherHead> find_other_head(const nn::Module& model, const NamedTen
   for (const nn::Parameter& parameter : parameters) {
     if (!parameter.name().starts_with(layer + '.')) continue;
     const auto stored = state.find(parameter.name());
-    if (stored == state.end() || stored->second.rank() == 0) return {};
-    if (!head) head = {layer, stored->second.size(0)};
-    Shape resized = stored->second.shape();
+    if (stored == state.end() || stored->second.shape.rank() == 0) return {};
+    if (!head) head = {layer, stored->second.shape[0]};
+    Shape resized = stored->second.shape;
     resized[0] = classes;
-    if (resized != parameter.shape() || stored->second.size(0) != head->classes) return {};
+    if (resized != parameter.shape() || stored->second.shape[0] != head->classes) return {};
   }
   return head && head->classes != classes ? head : std::nullopt;
 }
@@ -57,21 +59,22 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
   if (model.parameters().empty()) refuse_input("--weights: the model has no parameters to load.");
   const NamedTensors own = model.state_dict();
   Runtime& runtime = own.begin()->second.runtime();
-  NamedTensors state = without_wrappers(load_safetensors(runtime, path), own);
+  LazyTensors state =
+      nn::with_torchvision_names(without_wrappers(open_safetensors(runtime, path), own), path);
   std::optional<OtherHead> head = find_other_head(model, state, classes);
   const auto is_new = [&](const auto& entry) {
     return head && entry.first.starts_with(head->layer + '.');
   };
 
   std::erase_if(state, is_new);
-  for (const auto& entry : own) {
+  for (const auto& entry : nn::present_values(model)) {
     // Files from before PyTorch counted batches have no counters, and PyTorch loads them still.
     if (is_new(entry) || entry.first.ends_with(".num_batches_tracked")) state.insert(entry);
   }
-  model.load_state_dict(state, path);
+  nn::load_weights(model, state, path);
 
   if (const std::string beside = RunFolder::masks_beside(path); !beside.empty()) {
-    NamedTensors masks = load_safetensors(runtime, beside);
+    LazyTensors masks = open_safetensors(runtime, beside);
     std::erase_if(masks, is_new);
     nn::load_masks(model, masks, beside);
   }

@@ -51,9 +51,10 @@ constexpr Rule kTransformers[] = {
     {"classifier.", "heads.head."},
 };
 
-std::span<const Rule> rules_for(const std::vector<std::string>& names) {
+std::span<const Rule> rules_for(const LazyTensors& stored) {
   const auto has = [&](std::string_view ending) {
-    return std::ranges::any_of(names, [&](const auto& name) { return name.ends_with(ending); });
+    return std::ranges::any_of(stored,
+                               [&](const auto& entry) { return entry.first.ends_with(ending); });
   };
   if (has("embeddings.cls_token")) return kTransformers;
   if (has("cls_token") && has("blocks.0.attn.qkv.weight")) return kTimm;
@@ -74,35 +75,37 @@ int place_in_projection(const std::string& name) {
   return name.find(".key.") != std::string::npos ? 1 : 2;
 }
 
-}  // namespace
-
-WeightSources weight_sources(const std::vector<std::string>& stored_names) {
-  const std::span<const Rule> rules = rules_for(stored_names);
-  WeightSources sources;
-  for (const std::string& stored : stored_names) {
-    const std::string name = renamed(stored, rules);
-    // A classifier does not use transformers' pooler.
-    if (rules.empty() || !name.starts_with("pooler.")) sources[name].push_back(stored);
-  }
-  for (auto& [name, parts] : sources) std::ranges::stable_sort(parts, {}, place_in_projection);
-  return sources;
+LazyTensor joined(const std::vector<LazyTensor>& parts) {
+  Shape shape = parts[0].shape;
+  shape[0] *= std::ssize(parts);
+  return {parts[0].dtype, shape, [parts] {
+            std::vector<Variable> tensors;
+            tensors.reserve(parts.size());
+            for (const LazyTensor& part : parts) tensors.emplace_back(part.get());
+            return cat(tensors).value();
+          }};
 }
 
-NamedTensors with_torchvision_names(const NamedTensors& stored, const std::string& source) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : stored) names.push_back(name);
-  NamedTensors result;
-  for (const auto& [name, parts] : weight_sources(names)) {
-    std::vector<Variable> tensors;
-    for (const std::string& part : parts) {
-      tensors.emplace_back(stored.at(part));
-      if (parts.size() > 1 &&
-          (tensors[0].rank() == 0 || tensors.back().shape() != tensors[0].shape())) {
-        refuse_input(source, ": ", join(parts, ", "), " cannot be joined into ", name,
-                     ". They must have one shape.");
-      }
+}  // namespace
+
+LazyTensors with_torchvision_names(const LazyTensors& stored, const std::string& source) {
+  const std::span<const Rule> rules = rules_for(stored);
+  if (rules.empty()) return stored;
+  std::map<std::string, std::vector<std::string>> origins;
+  for (const auto& [name, tensor] : stored) origins[renamed(name, rules)].push_back(name);
+
+  LazyTensors result;
+  for (auto& [name, part_names] : origins) {
+    if (name.starts_with("pooler.")) continue;  // A classifier does not use it.
+    std::ranges::stable_sort(part_names, {}, place_in_projection);
+    std::vector<LazyTensor> parts;
+    for (const std::string& part_name : part_names) {
+      const LazyTensor& part = parts.emplace_back(stored.at(part_name));
+      if (parts.size() == 1 || (part.shape.rank() > 0 && part.shape == parts[0].shape)) continue;
+      refuse_input(source, ": ", join(part_names, ", "), " cannot be joined into ", name,
+                   ". They must have one shape.");
     }
-    result[name] = (parts.size() == 1 ? tensors[0] : cat(tensors)).value();
+    result[name] = parts.size() == 1 ? parts[0] : joined(parts);
   }
   return result;
 }

@@ -4,6 +4,7 @@
 
 #include "autograd/ops/arithmetic.h"
 #include "base/error.h"
+#include "nn/slices.h"
 
 namespace coppice::nn {
 namespace {
@@ -34,8 +35,8 @@ Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm)
     const Tensor& mask = parameter.mask();
     slices.push_back({parameter.grad().flat(), mask.is_defined() ? mask.flat() : Tensor()});
   }
-  NoOtherRanks whole_model;
-  return clip_grad_norm(parameters.front().value().runtime(), slices, max_norm, whole_model);
+  return clip_grad_norm(parameters.front().value().runtime(), slices, max_norm,
+                        *ranks_sharing(parameters));
 }
 
 Tensor clip_grad_norm(Runtime& runtime, const std::vector<GradientSlice>& slices, double max_norm,

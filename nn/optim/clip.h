@@ -11,7 +11,7 @@ namespace coppice::nn {
 // most `max_norm`. Pruned places do not count. Returns the norm before clipping as one fp64 on the
 // device: the host reads nothing, so a step that clips can be captured.
 //
-// This form is for a rank that holds every gradient whole, as under DDP.
+// Of sharded parameters it is a collective, and takes the norm over all ranks' slices.
 Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm);
 
 // This rank's part of one gradient: flat tensors of one length, which may be 0.

@@ -68,7 +68,7 @@ std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
   moments.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
     const Tensor moment =
-        Tensor::zeros(learning_rate_.runtime(), parameter.shape(),
+        Tensor::zeros(learning_rate_.runtime(), parameter.value().shape(),
                       {parameter.value().dtype(), Layout::kChannelsLast, Purpose::kOptimizer});
     add_state(parameter, name, moment);
     moments_.emplace_back(parameter, moment);

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "nn/module.h"
+#include "tensor/lazy_tensors.h"
 
 // Pruning of a whole model. Its prunable parameters are the convolution and linear weights.
+// Of a sharded model, masks are slices, and density_of() and prune_by_magnitude() are collectives.
 namespace coppice::nn {
 
 // Gives each prunable parameter that has no mask one that keeps everything.
@@ -15,8 +17,9 @@ void attach_masks(const Module& model);
 // The live masks, under their parameters' names.
 NamedTensors masks_of(const Module& model);
 
-// The inverse. Throws an InputError that starts with `source` if a mask fits no parameter.
-void load_masks(const Module& model, const NamedTensors& masks, const std::string& source);
+// The inverse, from whole masks. Throws an InputError that starts with `source` if a mask fits no
+// parameter.
+void load_masks(const Module& model, const LazyTensors& masks, const std::string& source);
 
 struct Density {
   double sparsity() const {

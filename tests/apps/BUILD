@@ -142,3 +142,33 @@ coppice_test(
     ],
     deps = [":regression"],
 )
+
+coppice_library(
+    name = "vit_fsdp",
+    testonly = True,
+    hdrs = ["vit_fsdp.h"],
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/reference",
+        "//tests/fixtures",
+    ],
+)
+
+coppice_test(
+    name = "vit_fsdp_test",
+    data = ["//apps/examples:vit_fsdp"],
+    deps = [":vit_fsdp"],
+)
+
+coppice_test(
+    name = "fsdp_command_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+        "//tests/fixtures",
+    ],
+)

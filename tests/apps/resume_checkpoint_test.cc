@@ -71,14 +71,16 @@ TEST(Checkpoint, AHeaderWithARightChecksumIsStillNotTrusted) {
 
 TEST(Checkpoint, ANewerFormatIsRefusedAndNotPassedOver) {
   app::CheckpointFolder folder(fresh_folder());
-  folder.add(stored_checkpoint());
-  folder.add(
-      resealed(stored_checkpoint(), R"("checkpoint_format":"1")", R"("checkpoint_format":"2")"));
+  folder.add([](ByteSink& file) { file.append(stored_checkpoint()); });
+  folder.add([](ByteSink& file) {
+    file.append(
+        resealed(stored_checkpoint(), R"("checkpoint_format":"1")", R"("checkpoint_format":"2")"));
+  });
   EXPECT_THAT(input_error_of([&] { folder.newest_good(); }), HasSubstr("newer Coppice"));
 }
 
 // Each part is over the size of the pieces that the ranks exchange.
-TEST(Checkpoint, TensorsThatOnlyOneRankHoldsLoadOnAnotherNumberOfRanks) {
+TEST(Checkpoint, LargeTensorsLoadOnAnotherNumberOfRanks) {
   app::Options options;
   options.out = fresh_folder();
   const auto on_ranks = [&](int ranks, bool saves) {
@@ -87,10 +89,10 @@ TEST(Checkpoint, TensorsThatOnlyOneRankHoldsLoadOnAnotherNumberOfRanks) {
       const app::Rank rank{options, group.runtime(), group, console};
       app::Checkpointer checkpointer(rank, {});
       NamedTensors own;
-      for (int part = group.rank(); part < 3; part += ranks) {
+      for (int part = 0; part < 3; ++part) {
         own[std::to_string(part)] = Tensor::full(rank.runtime, {1'100'000}, saves ? part + 1 : 0);
       }
-      if (saves) return checkpointer.save({}, own);
+      if (saves) return checkpointer.save({}, lazily(own));
       checkpointer.load([&](const app::Checkpoint& checkpoint) { checkpoint.restore(own); });
       for (const auto& [name, tensor] : own) {
         EXPECT_EQ(tensor.select(0, -1).item(), std::stoi(name) + 1);

@@ -109,3 +109,29 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_library(
+    name = "fsdp_cases",
+    testonly = True,
+    srcs = ["fsdp_cases.cc"],
+    hdrs = ["fsdp_cases.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        "//dist/fsdp",
+        "//nn/models",
+        "//nn/optim",
+        "//nn/prune",
+        "//tensor/cpu",
+        "//tests/support",
+    ],
+)
+
+coppice_test(
+    name = "fsdp_test",
+    deps = [
+        ":fsdp_cases",
+        ":run_ranks",
+        "//dist/fsdp:flat_layout",
+    ],
+)

@@ -92,3 +92,27 @@ coppice_test(
         "//tests/dist:whole_batch",
     ],
 )
+
+coppice_binary(
+    name = "vit_fsdp_on_stand_in",
+    deps = [
+        ":stand_in_gpus",
+        "//apps/examples:vit_fsdp_main",
+    ],
+)
+
+coppice_test(
+    name = "fsdp_test",
+    srcs = [
+        "fsdp_test.cc",
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+    ],
+    data = [":vit_fsdp_on_stand_in"],
+    deps = [
+        ":stand_in_gpus",
+        "//dist/launch",
+        "//tests/apps:vit_fsdp",
+        "//tests/dist:fsdp_cases",
+    ],
+)

@@ -5,6 +5,7 @@
 #include "autograd/ops/ops.h"
 #include "nn/models/vit_names.h"
 #include "nn/prune/masks.h"
+#include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
@@ -101,7 +102,7 @@ TEST(Vit, LoadsWeightsUnderTheNamesOfTimmAndOfTransformers) {
     NamedTensors stored = load_fixture(runtime, name);
     const Tensor logits = stored.extract("logits").mapped();
     const auto model = hashed_vit(runtime, kImages, kSmall);
-    model->load_state_dict(with_torchvision_names(stored, name));
+    load_weights(*model, with_torchvision_names(lazily(stored), name), name);
     const Tensor images = hashed(runtime, "images", {3, 3, 8, 8}, DType::kFloat32);
     EXPECT_TRUE(is_close((*model)(images).value(), logits, 1e-5)) << name;
   }
@@ -109,11 +110,11 @@ TEST(Vit, LoadsWeightsUnderTheNamesOfTimmAndOfTransformers) {
 
 TEST(Vit, RenamesTorchvisionsOldMlpAndNothingElse) {
   const std::string block = "encoder.layers.encoder_layer_0.mlp.";
-  EXPECT_EQ(weight_sources({block + "linear_1.weight", block + "linear_2.bias"}),
-            (WeightSources{{block + "0.weight", {block + "linear_1.weight"}},
-                           {block + "3.bias", {block + "linear_2.bias"}}}));
-  EXPECT_EQ(weight_sources({"blocks.0.norm.weight"}),
-            (WeightSources{{"blocks.0.norm.weight", {"blocks.0.norm.weight"}}}));
+  EXPECT_THAT(
+      with_torchvision_names({{block + "linear_1.weight", {}}, {block + "linear_2.bias", {}}}, ""),
+      ElementsAre(::testing::Key(block + "0.weight"), ::testing::Key(block + "3.bias")));
+  EXPECT_THAT(with_torchvision_names({{"blocks.0.norm.weight", {}}}, ""),
+              ElementsAre(::testing::Key("blocks.0.norm.weight")));
 }
 
 TEST(Vit, RefusesWhatDoesNotFit) {
@@ -125,7 +126,7 @@ TEST(Vit, RefusesWhatDoesNotFit) {
               HasSubstr("takes images [N, 3, 8, 8]"));
   NamedTensors stored = load_fixture(runtime, "vit_transformers");
   stored["vit.encoder.layer.0.attention.attention.key.bias"] = Tensor::zeros(runtime, {2});
-  EXPECT_THAT(input_error_of([&] { with_torchvision_names(stored, "f"); }),
+  EXPECT_THAT(input_error_of([&] { with_torchvision_names(lazily(stored), "f"); }),
               HasSubstr("cannot be joined"));
 }
 

@@ -29,6 +29,7 @@ std::span<const OptionSpec> model_options();
 std::span<const OptionSpec> training_options();
 std::span<const OptionSpec> pruning_options();
 std::span<const OptionSpec> parallel_options();
+std::span<const OptionSpec> sharding_options();
 std::span<const OptionSpec> machine_options();
 std::span<const OptionSpec> diagnosis_options();
 std::span<const OptionSpec> bench_options();

@@ -1,0 +1,96 @@
+#include "nn/slices.h"
+
+#include "base/error.h"
+
+namespace coppice::nn {
+namespace {
+
+std::vector<std::string> differences(const LazyTensors& model, const LazyTensors& stored) {
+  std::vector<std::string> found;
+  for (const auto& [name, own] : model) {
+    const Shape& shape = own.shape;
+    const auto given = stored.find(name);
+    if (given == stored.end()) {
+      found.push_back(concat_text(name, " is missing"));
+    } else if (given->second.shape != shape) {
+      found.push_back(
+          concat_text(name, " is ", given->second.shape, " where the model has ", shape));
+    }
+  }
+  for (const auto& [name, tensor] : stored) {
+    if (!model.contains(name)) found.push_back(concat_text(name, " is not in the model"));
+  }
+  return found;
+}
+
+void require_fit(const Module& model, const LazyTensors& stored, const std::string& source) {
+  constexpr size_t kMostListed = 4;
+  std::vector<std::string> found = differences(present_values(model), stored);
+  if (found.empty()) return;
+  if (const size_t count = found.size(); count > kMostListed) {
+    found.resize(kMostListed);
+    found.push_back(concat_text("and ", count - kMostListed, " more"));
+  }
+  refuse_input(source, ": does not fit the model: ", join(found, "; "),
+               ". Use the model and the data that it was made with.");
+}
+
+}  // namespace
+
+std::shared_ptr<RankSum> ranks_sharing(const std::vector<Parameter>& parameters) {
+  for (const Parameter& parameter : parameters) {
+    if (parameter.ranks() == parameters.front().ranks()) continue;
+    fail(parameters.front().name(), " and ", parameter.name(), " are not sharded alike. Make them ",
+         "parts of one model, and shard that.");
+  }
+  if (parameters.empty() || !parameters.front().is_sharded()) {
+    return std::make_shared<NoOtherRanks>();
+  }
+  return parameters.front().ranks();
+}
+
+Tensor held_part(const Parameter& parameter, const Tensor& whole) {
+  if (!parameter.is_sharded()) return whole;
+  const Range held = parameter.held();
+  return whole.contiguous(Layout::kChannelsLast).flat().slice(0, held.begin, held.end);
+}
+
+std::map<std::string, Parameter> slices_in(const NamedTensors& state, const Module& model) {
+  const std::map<std::string, Parameter> parameters = model.named_parameters();
+  std::map<std::string, Parameter> slices;
+  for (const auto& [key, tensor] : state) {
+    const std::string name = parameters.contains(key) ? key : key.substr(key.rfind('/') + 1);
+    auto owner = parameters.find(name);
+    if (owner == parameters.end()) owner = parameters.find(name.substr(0, name.rfind('.')));
+    if (owner == parameters.end() || !owner->second.is_sharded() || tensor.rank() != 1) continue;
+    if (tensor.count() != owner->second.held().size()) {
+      fail(key, ": has ", tensor.count(), " elements, but this rank's slice of ", owner->first,
+           " has ", owner->second.held().size());
+    }
+    slices.emplace(key, owner->second);
+  }
+  return slices;
+}
+
+LazyTensors present_values(const Module& model) {
+  LazyTensors all;
+  for (const auto& [name, buffer] : model.buffers()) all[name] = {buffer.dtype(), buffer.shape()};
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    all[name] = {parameter.value().dtype(), parameter.shape()};
+  }
+  return all;
+}
+
+void load_weights(const Module& model, const LazyTensors& stored, const std::string& source) {
+  require_fit(model, stored, source);
+  for (const auto& [name, buffer] : model.buffers()) {
+    if (const auto& get = stored.at(name).get) buffer.copy_from(get());
+  }
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    if (const auto& get = stored.at(name).get)
+      parameter.value().copy_from(held_part(parameter, get()));
+  }
+  model.apply_masks();
+}
+
+}  // namespace coppice::nn
