@@ -79,6 +79,18 @@ TEST_F(GpuCommand, TheWholeAugmentationRecipeGivesTheCpusWeights) {
   EXPECT_GT(distance(weights_of("cpu", 0), weights_of("unerased", 0)), 1e-4);
 }
 
+TEST_F(GpuCommand, CapturedClippingAndAveragingGiveTheCpusWeights) {
+  const std::string job =
+      "train --epochs 1 --threads 1 --train-limit 32 --optimizer adadelta --clip-grad-norm 0.5"
+      " --label-smoothing 0.1 --model-ema --model-ema-steps 1 --model-ema-decay 0.95 ";
+  succeed(job + "--devices cpu --out cpu");
+  succeed(job + "--devices 0,1 --capture --out gpu");
+  for (const std::string file : {"model", "model_ema"}) {
+    const std::string name = "/levels/00/" + file + ".safetensors";
+    EXPECT_LT(distance("cpu" + name, "gpu" + name), 1e-5) << file;
+  }
+}
+
 TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
   const std::string job = kJob + std::string("--precision bf16 ");
   succeed(kJob + std::string("--devices cpu --out unrounded"));
