@@ -20,9 +20,6 @@
 namespace coppice::app {
 namespace {
 
-// Tells the ranks that the process which started them holds the run folder.
-constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
-
 void resolve_rewind_step(Options& options, const Task& task) {
   const int64_t steps =
       options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
@@ -153,12 +150,20 @@ int prune_command(const Invocation& invocation, Options options) {
 
   int status = 0;
   std::optional<FolderLock> lock;
+  const auto share_folder = [&] {
+    lock = FolderLock::share(options.out);
+    // The launcher checked once, maybe days ago. A restarted rank has read its files afresh.
+    if (is_restart()) {
+      check_resume(RunFolder(options.out), with_absolute_paths(options, extensions),
+                   task->splits.checksum, extensions);
+    }
+  };
   const auto work = [&](const Rank& rank) {
     catch_stop_signals();
     if (std::getenv(kClaimedVariable) == nullptr) {
       options.out = claim_among_ranks(rank, claim_folder);
     } else if (rank.is_leader()) {
-      lock = FolderLock::share(options.out);
+      share_folder();
     }
     status = train(rank, *task, extensions);
   };

@@ -1,9 +1,12 @@
 #include "apps/commands/read_options.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
+#include <utility>
 
 #include "apps/commands/resume_flag.h"
+#include "apps/commands/run_claim.h"
 #include "apps/options/flags.h"
 #include "apps/options/recipe.h"
 #include "apps/options/torchvision_flags.h"
@@ -71,10 +74,12 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   if (is_run) resolve_resume(given, resumed_folder);
 
   Options options = defaults_for(command, flagged, extensions);
-  if (const RunFolder folder(given.out); given.resume && folder.has_recipe()) {
-    apply_settings(read_recipe(folder.recipe_path(), command), options);
-  }
-  if (!given.recipe.empty()) {
+  const RunFolder folder(given.out);
+  const bool continues = given.resume && folder.has_recipe();
+  if (continues) apply_settings(read_recipe(folder.recipe_path(), command), options);
+  // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
+  const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
+  if (!given.recipe.empty() && !is_settled) {
     apply_settings(read_recipe(given.recipe, command), options);
   } else if (command == Command::kEval) {
     options.recipe = RunFolder::recipe_beside(given.weights);
@@ -90,7 +95,11 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   if (command == Command::kPack) return options;
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   require_launchers_ranks(given.ranks);
+  // The run's threads suited the cores and the ranks that it had then.
+  const bool inherits_threads = continues && !given.threads && given.recipe.empty();
+  const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
   resolve_devices(options);
+  if (most_threads) options.threads = std::min(options.threads, most_threads);
   check_full_sharding(options);
   check_sharding(options);
   if (options.batch_size_per_rank)

@@ -75,8 +75,12 @@ void resolve_resume(Options& options, const std::string& named_folder) {
   if (options.resume && options.out.empty()) {
     refuse_input("--resume: which run? Give its folder, as in --resume runs/sweep, or with --out.");
   }
+  if (is_restart()) options.resume = true;
+}
+
+bool is_restart() {
   const char* restarts = std::getenv("TORCHELASTIC_RESTART_COUNT");
-  if (restarts != nullptr && std::atoi(restarts) > 0) options.resume = true;
+  return restarts != nullptr && std::atoi(restarts) > 0;
 }
 
 std::string resume_command(const Options& options) {

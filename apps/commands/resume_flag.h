@@ -14,6 +14,9 @@ std::string take_resumed_folder(std::vector<std::string>& flags);
 // Settles `resume` and `out`, given that folder. A launcher's restart counts as --resume.
 void resolve_resume(Options& options, const std::string& named_folder);
 
+// Whether a launcher has started this rank again after a failure.
+bool is_restart();
+
 // A line for a shell, which works from any folder.
 std::string resume_command(const Options& options);
 

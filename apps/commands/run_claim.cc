@@ -73,7 +73,7 @@ RunClaim::RunClaim(const Options& options, const std::string& data_checksum,
   require_free_or_resumable(folder_, options.resume);
 
   is_new_ = !folder_.has_run_files();
-  if (!is_new_) check_resume(options, data_checksum, extensions);
+  if (!is_new_) changes_ = check_resume(folder_, options, data_checksum, extensions);
   if (options.out.empty() && !launcher_identity().empty()) {
     replace_file(identity_file(folder_.path()), launcher_identity());
   }
@@ -83,9 +83,10 @@ RunClaim::~RunClaim() {
   if (is_new_) close_quietly([this] { folder_.release_if_unused(); });
 }
 
-void RunClaim::check_resume(const Options& options, const std::string& data_checksum,
-                            const Extensions& extensions) {
-  const std::string& path = folder_.path();
+std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
+                                      const std::string& data_checksum,
+                                      const Extensions& extensions) {
+  const std::string& path = folder.path();
   const std::optional<CheckpointFolder::Found> found = CheckpointFolder(path).newest_good();
   std::error_code error;
   if (!found && fs::exists(path + "/levels.csv", error)) {
@@ -96,14 +97,14 @@ void RunClaim::check_resume(const Options& options, const std::string& data_chec
     refuse_input("--data: these are not the images that the run in ", path,
                  " began with: the checksum differs. Give the same data, wherever it now is.");
   }
-  if (!found && !folder_.has_recipe()) return;  // It died as it began.
+  if (!found && !folder.has_recipe()) return {};  // It died as it began.
   // The checkpoint's copy counts, since recipe.toml is easily edited.
   const std::string recipe =
-      found ? found->origin.recipe : read_file(folder_.recipe_path(), kMaxTextBytes);
+      found ? found->origin.recipe : read_file(folder.recipe_path(), kMaxTextBytes);
   Options named = options;
   named.out = path;
-  changes_ = check_changed_options(recipe, found ? found->state.at.level : 0, named,
-                                   default_options(options.command, extensions));
+  return check_changed_options(recipe, found ? found->state.at.level : 0, named,
+                               default_options(options.command, extensions));
 }
 
 }  // namespace coppice::app

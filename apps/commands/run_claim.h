@@ -11,6 +11,15 @@
 
 namespace coppice::app {
 
+// Tells the ranks that the process which started them holds the run folder.
+inline constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
+
+// Throws InputError unless these options and this data can continue the run in the folder. Returns
+// the harmless changes.
+std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
+                                      const std::string& data_checksum,
+                                      const Extensions& extensions);
+
 // A job's sole use of its run folder, for as long as this lives.
 class RunClaim {
  public:
@@ -27,9 +36,6 @@ class RunClaim {
   const std::vector<std::string>& changes() const { return changes_; }
 
  private:
-  void check_resume(const Options& options, const std::string& data_checksum,
-                    const Extensions& extensions);
-
   RunFolder folder_;
   std::optional<FolderLock> lock_;
   bool is_new_ = false;

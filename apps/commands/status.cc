@@ -49,8 +49,7 @@ int status_command(const std::vector<std::string>& arguments, const std::string&
   }
   std::string text = status.text;
   if (status.kind == Kind::kUnknown) {
-    text +=
-        "No rank has left its state: the run ended before any did, or an older Coppice made it.\n";
+    text += "No rank has left its state: the run ended before any did, or the disk was full.\n";
   }
   text += levels_done(folder);
   const bool is_over = status.kind == Kind::kStopped || status.kind == Kind::kFailed;

@@ -1,7 +1,9 @@
 #include "dist/postmortem/crash_handler.h"
 
 #include <cxxabi.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -9,6 +11,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
+#include <new>
 #include <typeinfo>
 
 #include "base/text.h"
@@ -98,7 +101,28 @@ void describe_signal(const siginfo_t& info, const ucontext_t& context, RankState
   state.crash.append(")");
 }
 
+// The state's file loses its pages if somebody empties the logs, or a copy-on-write disk fills.
+// That must not cost the run, so the state goes back to plain memory, with what can still be read.
+bool rescue_state(const siginfo_t& info) {
+  constexpr size_t kSize = sizeof(RankState);
+  const uintptr_t offset =
+      reinterpret_cast<uintptr_t>(info.si_addr) - reinterpret_cast<uintptr_t>(handling.rank);
+  if (info.si_signo != SIGBUS || info.si_code <= 0 || offset >= kSize) return false;
+  void* pages = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return false;
+  auto* state = new (pages) RankState;
+  const iovec to{state, kSize};
+  const iovec from{handling.rank, kSize};
+  process_vm_readv(getpid(), &to, 1, &from, 1, 0);  // It stops where a plain copy would fault.
+  state->launcher.pid = 0;  // The launcher will find no reason on record, so the rank must give it.
+  return mremap(pages, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, handling.rank) != MAP_FAILED;
+}
+
 void on_fatal_signal(int signal, siginfo_t* info, void* context) {
+  if (const int saved_errno = errno; rescue_state(*info)) {
+    errno = saved_errno;
+    return;
+  }
   become_the_crashed_thread();
   if (handling.fatal_signal != 0) die_unreported(signal);  // This handler has crashed.
   handling.fatal_signal = signal;

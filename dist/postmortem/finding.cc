@@ -29,6 +29,10 @@ std::string proof_of_oom(const RankState& state) {
 }
 
 Finding on_kill(const RankState* state, const RankExit* exit) {
+  if (exit != nullptr && exit->signal == 0 && state == nullptr) {
+    return {concat_text("failed with exit status ", exit->status, ", and has no state on file."),
+            "its own output. A full disk leaves no room for the state."};
+  }
   if (exit != nullptr && exit->signal == 0) {
     return {concat_text("failed with exit status ", exit->status, ", and recorded no reason."),
             "its own output, and a search for exit() in your code."};

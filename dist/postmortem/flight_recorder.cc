@@ -21,6 +21,8 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 // The file is written in full first, since touching a page that has no room on disk is a SIGBUS.
 void move_to_file(RankState* state, const std::string& path) {
+  // On a full disk, an earlier attempt's file has the room, and must not pass for this one's.
+  unlink(path.c_str());
   replace_file(path, {reinterpret_cast<const char*>(state), sizeof *state});
   const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
   // Mapped elsewhere first, because a failed MAP_FIXED may take the old pages with it.
@@ -61,6 +63,8 @@ void FlightRecorder::keep_in(const std::string& folder) {
     }
     folder_ = absolute;
   } catch (const Error& error) {
+    // Under our launcher it is tried twice.
+    if (edit([](const RankState& state) { return state.warnings.count; }) > 0) return;
     warn(concat_text(error.what(), " If this rank is killed, less will be known of why."));
   }
 }

@@ -38,6 +38,14 @@ std::shared_ptr<const RankState> copy_of(const RankState& state) {
   return std::make_shared<RankState>(state);
 }
 
+void say_briefly(const std::string& program, const RankState& own) {
+  const std::string speaker = own.size > 1 ? concat_text(program, ": rank ", own.rank) : program;
+  const std::string cause = own.outcome == Outcome::kCrashed
+                                ? concat_text("crashed with ", own.crash.view(), '.')
+                                : std::string(own.message.view());
+  std::fputs(concat_text(speaker, ": ", cause, '\n').c_str(), stderr);
+}
+
 }  // namespace
 
 Postmortem::Postmortem(std::string program)
@@ -114,7 +122,13 @@ void Postmortem::end_by_force() {
 }
 
 void Postmortem::publish(const RankState& own) const {
-  if (own.launcher.pid != 0 || own.outcome == Outcome::kStopped) return;
+  if (own.outcome == Outcome::kStopped) return;
+  if (own.launcher.pid != 0) {
+    // A script between this process and the launcher may hide its exit status.
+    if (getppid() != own.launcher.pid && own.outcome != Outcome::kLostPeer)
+      say_briefly(program_, own);
+    return;
+  }
   try {
     const std::string folder = recorder_.folder();
     if (!folder.empty()) return report_unless_reported(folder, recorder_.unguarded_state());
@@ -129,8 +143,7 @@ void Postmortem::publish(const RankState& own) const {
     std::fputs(write_report(alone, {cause, own.rank}).c_str(), stderr);
     return;
   }
-  const std::string speaker = own.size > 1 ? concat_text(program_, ": rank ", own.rank) : program_;
-  std::fputs(concat_text(speaker, ": ", own.message.view(), '\n').c_str(), stderr);
+  say_briefly(program_, own);
 }
 
 }  // namespace coppice::dist

@@ -32,11 +32,13 @@ coppice_test(
     name = "resume_test",
     timeout = "long",
     srcs = [
+        "full_disk_test.cc",
         "resume_test.cc",
         "stop_test.cc",
     ],
     deps = [
         ":harness",
+        "//dist/postmortem",
         "//tensor:safetensors",
         "//tensor/reference",
     ],

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <csignal>
 
 #include "base/file.h"
@@ -189,6 +191,55 @@ TEST_F(Resume, ARestartGoesOnFromTheCheckpointUnderAnyLauncher) {
     ASSERT_EQ(shell("mv runs/* runs/only").status, 0);
     EXPECT_EQ(results("runs/only"), results("whole"));
   }
+}
+
+TEST_F(Resume, ARestartKeepsItsOptionsThoughTheFilesHaveBeenEdited) {
+  succeed("prune --lr 0.02 --out whole");
+  const auto restart_after = [&](const std::string& edit) {
+    shell("rm -rf run; echo 'lr = 0.02' > mine.toml");
+    Job job =
+        start("prune --recipe mine.toml --workers 0 --max-restarts 1 --out run", "HOLD_TRAIN=30");
+    const pid_t held = held_rank();
+    shell(edit);
+    kill(held, SIGKILL);
+    return job.wait();
+  };
+  EXPECT_EQ(restart_after("echo 'lr = 0.5' > mine.toml"), 0) << content("output");
+  EXPECT_EQ(results("run"), results("whole"));
+  EXPECT_EQ(restart_after("sed -i 's/^lr = .*/lr = 0.5/' run/recipe.toml"), 2);
+  EXPECT_THAT(content("output"), HasSubstr("--lr from 0.02 to 0.5"));
+  EXPECT_EQ(restart_after("sed -i 's/patterns/other/' run/recipe.toml"), 2);
+  EXPECT_THAT(content("output"), HasSubstr("checksum differs"));
+}
+
+TEST_F(Resume, ARunTakesNoMoreThreadsThanItNowHasCores) {
+  stop_at(5, "train --ranks 1 --threads 3 --out run");
+  const Outcome outcome =
+      shell(concat_text("taskset -c ", sched_getcpu(), " \"$COPPICE\" train --resume run"));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, HasSubstr("--threads from 3 to 1"));
+}
+
+TEST_F(Resume, AScriptThatHidesARanksStatusDoesNotHideItsError) {
+  EXPECT_THAT(succeed(R"(launch -- sh -c "'$COPPICE' prune --resume; true")"),
+              HasSubstr("which run?"));
+}
+
+// Stops fall in training, and in the evaluations of the model and of its average.
+TEST_F(Resume, TheWholeRecipeResumesOnTheSameBits) {
+  const std::string job =
+      "prune --ranks 2 --levels 1 --rewind-step 3 --workers 0 --model-ema --model-ema-steps 2 "
+      "--model-ema-decay 0.99 --lr-scheduler cosine --lr-warmup-epochs 1 --clip-grad-norm 0.5 "
+      "--mixup-alpha 0.4 --label-smoothing 0.1 --accumulate 2 --resume --out ";
+  succeed(job + "whole");
+  for (const char* hold :
+       {"HOLD_TRAIN=5", "HOLD_TEST=1", "HOLD_TEST=12", "HOLD_TRAIN=1", "HOLD_TRAIN=14"}) {
+    Job attempt = start(job + "run", hold);
+    kill(held_rank(), SIGUSR2);
+    ASSERT_EQ(attempt.wait(), 128 + SIGUSR2) << hold << '\n' << content("output");
+  }
+  succeed(job + "run");
+  EXPECT_EQ(results("run"), results("whole"));
 }
 
 TEST_F(Resume, UnderAnotherLauncherRankZeroGuardsTheFolder) {

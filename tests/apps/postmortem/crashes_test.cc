@@ -26,7 +26,9 @@ TEST_F(Crash, InTheMainThreadGivesFunctionsLinesAndPlace) {
                                 "    coppice::use_bad_pointer at "));
   EXPECT_THAT(report, ContainsRegex("FaultyModel::forward at .*Trainer::train_epoch at apps/"));
   EXPECT_THAT(report, ContainsRegex("last collectives:.*all_reduce of fp32"));
-  EXPECT_THAT(report, ContainsRegex("ranks? 0[^\n]*step 3[^\n]*rank 2 in collective"));
+  // One of the others may hear of it from the other, before it misses rank 2 itself.
+  EXPECT_THAT(report, ContainsRegex("ranks? 0[^\n]*step 3"));
+  EXPECT_THAT(report, ContainsRegex("step 3[^\n]*lost rank 2 in collective"));
 }
 
 TEST_F(Crash, InALoaderThreadGivesThatThreadsStack) {
