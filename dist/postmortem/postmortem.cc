@@ -129,6 +129,8 @@ void Postmortem::publish(const RankState& own) const {
       say_briefly(program_, own);
     return;
   }
+  // A rank that dies leaves its progress bar behind.
+  if (own.place.level >= 0 && isatty(STDOUT_FILENO) == 1) dprintf(STDOUT_FILENO, "\r\x1b[K");
   try {
     const std::string folder = recorder_.folder();
     if (!folder.empty()) return report_unless_reported(folder, recorder_.unguarded_state());
