@@ -65,6 +65,7 @@ coppice_library(
     deps = [
         ":recorder",
         "//base",
+        "//dist/launch:membership",
         "//third_party:dw",
     ],
 )

@@ -3,6 +3,8 @@
 #include <set>
 #include <tuple>
 
+#include "dist/launch/exit_status.h"
+
 namespace coppice::dist {
 namespace {
 
@@ -74,7 +76,8 @@ std::optional<Diagnosis> diagnose(const AttemptRecord& attempt,
     const bool has_explained =
         state != nullptr && (state->outcome > Outcome::kStopped ||
                              (state->outcome == Outcome::kStopped && exit.signal == 0));
-    if (has_explained) continue;
+    // On a full disk a rank may have no state, but its status still shows that it only followed.
+    if (has_explained || (state == nullptr && exit.status == kExitLostPeer)) continue;
     suspects.add(Cause::kKilled, exit.rank, state != nullptr ? state->alive_at + kLongestTick : 0);
   }
   return suspects.likeliest();
