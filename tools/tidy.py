@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from compile_commands import ROOT, write_compile_commands
 
-BUDGET_SECONDS = 8 * 60
+BUDGET_SECONDS = int(os.environ.get("COPPICE_TIDY_SECONDS", "480"))
 RECENT_COMMITS = 30
 
 
