@@ -1,9 +1,12 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "apps/commands/commands.h"
+#include "apps/commands/manifest.h"
 #include "apps/commands/predictions.h"
+#include "apps/output/run_folder.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/evaluation.h"
 #include "apps/trainer/full_sharding.h"
@@ -16,6 +19,13 @@
 namespace coppice::app {
 namespace {
 
+void warn_of_other_classes(const Rank& rank, const Task& task) {
+  const std::filesystem::path recipe = RunFolder::recipe_beside(rank.options.weights);
+  if (recipe.empty()) return;
+  const std::string warning = warning_of_other_classes(recipe.parent_path(), task);
+  if (!warning.empty()) rank.console.print(warning);
+}
+
 void evaluate_weights(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
   const auto model = make_model(rank.runtime, options, task.spec, extensions);
@@ -24,6 +34,7 @@ void evaluate_weights(const Rank& rank, const Task& task, const Extensions& exte
   std::optional<Predictions> predictions;
   if (!options.predictions.empty()) predictions.emplace(task.splits.test);
   if (!options.data.empty()) rank.console.print("Evaluating on " + task.splits.description);
+  warn_of_other_classes(rank, task);
   ProgressMeter meter(rank.console, "eval", task.test->size());
   const Scores scores =
       evaluate(rank, *model, loader, [&](const data::Batch& batch, const Variable& logits) {

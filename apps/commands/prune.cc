@@ -6,13 +6,13 @@
 
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
+#include "apps/commands/manifest.h"
 #include "apps/commands/resume_flag.h"
 #include "apps/commands/run_claim.h"
 #include "apps/options/recipe.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
-#include "apps/version.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "dist/postmortem/notes.h"
@@ -41,35 +41,6 @@ Options with_absolute_paths(Options options, const Extensions& extensions) {
   return options;
 }
 
-JsonObject object_of(const Facts& facts) {
-  JsonObject object;
-  for (const auto& [name, value] : facts) object.set(name, value);
-  return object;
-}
-
-JsonObject manifest_of(const Options& options, const Task& task) {
-  JsonObject settings;
-  for (const OptionSpec& option : all_options()) {
-    if (option.is_in_recipe && option.applies_to(options.command)) {
-      settings.set(std::string(option.name), option.get(options));
-    }
-  }
-  JsonObject manifest;
-  manifest.set("format", kRunFolderFormat)
-      .set("version", kVersion)
-      .set("command", std::string(spec_of(options.command).name))
-      .set("machine", object_of(machine_facts(options)))
-      .set("libraries", object_of(library_facts(options)))
-      .set("data", JsonObject()
-                       .set("description", task.splits.description)
-                       .set("checksum", task.splits.checksum)
-                       .set("train_images", task.train->size())
-                       .set("test_images", task.test->size())
-                       .set("classes", task.spec.classes))
-      .set("options", settings);
-  return manifest;
-}
-
 void introduce(const Rank& rank, const Task& task) {
   const Options& options = rank.options;
   rank.console.print(concat_text(options.model, " on ", task.splits.description, ": ",
@@ -85,10 +56,13 @@ void introduce(const Rank& rank, const Task& task) {
   rank.console.print("Run folder: " + options.out);
 }
 
-void report_changes(const RunClaim& claim) {
-  if (claim.changes().empty()) return;
+void report_changes(const RunClaim& claim, const Options& options) {
+  const std::string warning = warning_of_other_machine(claim.folder().path(), options);
+  if (claim.changes().empty() && warning.empty()) return;
   Console console(STDOUT_FILENO);
   console.keep_log(claim.folder().log_path());
+  if (!warning.empty()) console.print(warning);
+  if (claim.changes().empty()) return;
   console.print("Changed, with no effect on the bits so far: " + join(claim.changes(), ", "));
 }
 
@@ -138,8 +112,8 @@ int prune_command(const Invocation& invocation, Options options) {
     check_evaluation_size(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, task->splits.checksum, extensions);
+    report_changes(*claim, options);
     claim->folder().describe(recipe_text(recorded), manifest_of(recorded, *task));
-    report_changes(*claim);
     return claim->folder().path();
   };
   if (invocation.is_first_process()) {

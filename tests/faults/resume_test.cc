@@ -29,6 +29,13 @@ class Resume : public FaultTest {
   }
 };
 
+TEST_F(Resume, OnAnotherProcessorGoesOnWithAWarning) {
+  succeed("prune --levels 0 --out run");
+  EXPECT_THAT(succeed("prune --resume run --levels 1"), Not(HasSubstr("other bits")));
+  shell(R"(sed -i 's/"processor": "[^"]*"/"processor": "Abacus"/' run/manifest.json)");
+  EXPECT_THAT(succeed("prune --resume run --levels 2"), HasSubstr("processor was Abacus"));
+}
+
 // With dropout and augmentation, across epochs and prunings, before and after the rewind point.
 TEST_F(Resume, ARunStoppedAfterEveryStepEndsAsAnUndisturbedOne) {
   const std::string job =

@@ -1,0 +1,81 @@
+#include "apps/commands/manifest.h"
+
+#include <set>
+
+#include "apps/commands/machine.h"
+#include "apps/output/manifest_reader.h"
+#include "apps/output/run_folder.h"
+#include "apps/version.h"
+#include "base/sha256.h"
+#include "base/split.h"
+#include "base/text.h"
+
+namespace coppice::app {
+namespace {
+
+JsonObject object_of(const Facts& facts) {
+  JsonObject object;
+  for (const auto& [name, value] : facts) object.set(name, value);
+  return object;
+}
+
+std::string checksum_of_class_names(const Task& task) {
+  const std::vector<std::string>& names = task.splits.class_names;
+  return names.empty() ? "" : sha256(join(names, "\n"));
+}
+
+}  // namespace
+
+JsonObject manifest_of(const Options& options, const Task& task) {
+  JsonObject settings;
+  for (const OptionSpec& option : all_options()) {
+    if (option.is_in_recipe && option.applies_to(options.command)) {
+      settings.set(std::string(option.name), option.get(options));
+    }
+  }
+  JsonObject manifest;
+  manifest.set("format", kRunFolderFormat)
+      .set("version", kVersion)
+      .set("command", std::string(spec_of(options.command).name))
+      .set("machine", object_of(machine_facts(options)))
+      .set("libraries", object_of(library_facts(options)))
+      .set("data", JsonObject()
+                       .set("description", task.splits.description)
+                       .set("checksum", task.splits.checksum)
+                       .set("train_images", task.train->size())
+                       .set("test_images", task.test->size())
+                       .set("classes", task.spec.classes)
+                       .set("class_names_sha256", checksum_of_class_names(task)))
+      .set("options", settings);
+  return manifest;
+}
+
+std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {
+  const std::set<std::string> deciding_bits = {"processor", "instruction_set", "compiler", "onednn",
+                                               "cublas",    "cudnn",           "nccl"};
+  const auto recorded = manifest_texts(run_folder);
+  std::vector<std::string> changes;
+  const auto compare = [&](const char* section, const Facts& facts) {
+    for (const auto& [name, now] : facts) {
+      const auto before = recorded.find(concat_text(section, '.', name));
+      if (deciding_bits.contains(name) && before != recorded.end() && before->second != now) {
+        changes.push_back(concat_text(name, " was ", before->second, ", and is ", now));
+      }
+    }
+  };
+  compare("machine", machine_facts(options));
+  compare("libraries", library_facts(options));
+  if (changes.empty()) return "";
+  return "warning: the run goes on, but may end on other bits than if it had not moved: " +
+         join(changes, "; ");
+}
+
+std::string warning_of_other_classes(const std::string& run_folder, const Task& task) {
+  const std::string before = manifest_texts(run_folder)["data.class_names_sha256"];
+  const std::string now = checksum_of_class_names(task);
+  if (before.empty() || now.empty() || before == now) return "";
+  return "warning: these classes differ in name or order from those that the run learnt, so the "
+         "scores may mean nothing. --classes FILE sets the order.";
+}
+
+}  // namespace coppice::app
