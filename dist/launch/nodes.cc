@@ -111,7 +111,7 @@ void Nodes::hear(int from, const std::string& line) {
   std::string topic;
   words >> topic;
   if (topic == "offer") {
-    Offer& offer = node.offer.emplace();
+    Offer& offer = node.offer.emplace(Offer{});
     words >> offer.ranks >> offer.restart_count >> offer.max_restarts;
   } else if (topic == "stop") {
     words >> stop_signal_;

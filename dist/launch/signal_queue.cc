@@ -13,6 +13,7 @@
 namespace coppice::dist {
 namespace {
 
+// NOLINTNEXTLINE(*-non-const-global-variables): a signal handler's state.
 std::atomic<int> queue_writer = -1;
 
 void enqueue(int number, siginfo_t* info, void*) {
