@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <typeinfo>
 #include <utility>
 
 #include "tensor/backend/backend.h"
@@ -16,6 +17,14 @@ class Event {
   virtual ~Event() = default;
   // Blocks the host until the point is reached.
   virtual void synchronize() = 0;
+};
+
+// Is told before and after a stream queues each kernel.
+class LaunchObserver {
+ public:
+  virtual ~LaunchObserver() = default;
+  virtual void before(const std::type_info& call) = 0;
+  virtual void after() = 0;
 };
 
 // An ordered queue of work on a device. Every kernel, copy and transfer goes through one, which is
@@ -33,7 +42,17 @@ class Stream {
 
   template <class Call>
   void launch(Call call) {
+    if (observer_ != nullptr) observer_->before(typeid(Call));
     submit([call = std::move(call)](Backend& backend) { backend.run(call); });
+    if (observer_ != nullptr) observer_->after();
+  }
+  // Null for none. It must stay alive until it is replaced.
+  void observe(LaunchObserver* observer) { observer_ = observer; }
+
+  // Calls `function` on the host, on any thread, when the stream's work gets here. It must not
+  // throw or use the device, and `argument` must outlive any recording of it.
+  virtual void call_on_host(void (*function)(void*), void* argument) {
+    submit([function, argument](Backend&) { function(argument); });
   }
 
   virtual void upload(void* device_memory, const void* host_memory, int64_t bytes) = 0;
@@ -44,6 +63,9 @@ class Stream {
   virtual void wait(const std::shared_ptr<Event>& event) = 0;
   // Blocks the host until all work so far is done.
   virtual void synchronize() = 0;
+
+ private:
+  LaunchObserver* observer_ = nullptr;
 };
 
 }  // namespace coppice

@@ -35,6 +35,10 @@ class CudaStream final : public Stream {
     device_.make_current();
     task(backend_);
   }
+  void call_on_host(void (*function)(void*), void* argument) override {
+    device_.make_current();
+    check(cudaLaunchHostFunc(native(), function, argument), "cudaLaunchHostFunc");
+  }
   void upload(void* to, const void* from, int64_t bytes) override {
     copy(to, from, bytes, cudaMemcpyHostToDevice);
   }

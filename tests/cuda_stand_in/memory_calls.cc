@@ -152,5 +152,17 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
   });
 }
 
+cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void* argument) {
+  return RuntimeCall(__func__, [&] {
+    Stream& stream = FindStream(handle);
+    RequireCurrentDevice(stream);
+    const auto call = [=] {
+      function(argument);
+      return true;
+    };
+    Submit(stream, {call, {}});
+  });
+}
+
 }  // extern "C"
 }  // namespace coppice::stand_in
