@@ -73,6 +73,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     case Command::kPack: return pack_command(invocation, options);
     case Command::kEval: return eval_command(invocation, options);
     case Command::kBenchStep: return bench_step_command(invocation, options);
+    case Command::kBenchAllreduce: return bench_allreduce_command(invocation, options);
     case Command::kBenchLoader: return bench_loader_command(invocation, options);
     case Command::kLaunch:
     case Command::kStatus:

@@ -49,7 +49,10 @@ coppice_library(
         "loader.cc",
     ],
     hdrs = ["loader.h"],
-    deps = [":batching"],
+    deps = [
+        ":batching",
+        "//tensor:trace",
+    ],
 )
 
 coppice_library(

@@ -16,17 +16,18 @@ constexpr size_t kMaxBadInARow = 100;
 }  // namespace
 
 BatchFiller::BatchFiller(const Dataset& dataset, std::span<const Field> fields,
-                         const Sampler& sampler, const Ledger& ledger, int slots,
+                         const Sampler& sampler, Runtime& runtime, int slots,
                          const LoaderOptions& options)
     : dataset_(dataset),
       fields_(fields),
       sampler_(sampler),
       worker_count_(options.workers),
       on_bad_sample_(options.on_bad_sample),
+      trace_(Trace::of(runtime)),
       requests_(slots) {
   try {
     for (int i = 0; i < worker_count_; ++i)
-      workers_.emplace_back(ledger, "loader", [this] { work(); });
+      workers_.emplace_back(runtime.ledger(), "loader", [this, i] { work(i); });
   } catch (const std::exception& error) {
     stop();
     fail("Loader: cannot start ", worker_count_, " workers: ", error.what(), ". Ask for fewer.");
@@ -59,7 +60,7 @@ std::span<const BatchFiller::Row> BatchFiller::wait(int slot) {
   std::unique_lock lock(mutex_);
   Request& request = requests_[slot];
   while (worker_count_ == 0 && request.unclaimed.size() > 0) {
-    fill_some(request, callers_workspace_, lock);
+    fill_some(request, 0, callers_workspace_, lock);
   }
   rows_finished_.wait(lock, [&] { return request.unclaimed.size() == 0 && request.writers == 0; });
   if (!request.failure) return request.rows;
@@ -75,12 +76,12 @@ void BatchFiller::cancel() {
   });
 }
 
-void BatchFiller::work() {
+void BatchFiller::work(int worker) {
   std::any workspace;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (Request* request = most_urgent()) {
-      fill_some(*request, workspace, lock);
+      fill_some(*request, worker, workspace, lock);
     } else {
       work_arrived_.wait(lock);
     }
@@ -96,7 +97,7 @@ BatchFiller::Request* BatchFiller::most_urgent() {
   return earliest;
 }
 
-void BatchFiller::fill_some(Request& request, std::any& workspace,
+void BatchFiller::fill_some(Request& request, int worker, std::any& workspace,
                             std::unique_lock<std::mutex>& lock) {
   // Claims shrink towards the end of a batch, so that the workers finish it together.
   const int64_t share = request.unclaimed.size() / std::max(worker_count_, 1);
@@ -106,9 +107,13 @@ void BatchFiller::fill_some(Request& request, std::any& workspace,
   ++request.writers;
 
   lock.unlock();
+  const int64_t began = Trace::now();
   std::optional<Failure> failure;
   for (int64_t place = begin; place < end && !failure; ++place) {
     failure = fill_row(request, place, workspace);
+  }
+  if (trace_.is_on()) {
+    trace_.add({concat_text("loader ", worker), Activity::kLoading, "fill rows"}, began);
   }
   lock.lock();
 

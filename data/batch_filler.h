@@ -14,6 +14,7 @@
 #include "data/dataset.h"
 #include "data/loader_options.h"
 #include "data/sampler.h"
+#include "tensor/trace.h"
 
 namespace coppice::data {
 
@@ -32,7 +33,7 @@ class BatchFiller {
   // The first three arguments must outlive this object. The sampler may change only while no
   // request is open. With no workers, wait() does the work.
   BatchFiller(const Dataset& dataset, std::span<const Field> fields, const Sampler& sampler,
-              const Ledger& ledger, int slots, const LoaderOptions& options);
+              Runtime& runtime, int slots, const LoaderOptions& options);
   // Waits for the rows in hand, and no others.
   ~BatchFiller();
 
@@ -59,11 +60,12 @@ class BatchFiller {
     std::optional<Failure> failure;
   };
 
-  void work();
+  void work(int worker);
   void stop();
   Request* most_urgent();
   // Claims a few rows of the request, and fills them with the lock released.
-  void fill_some(Request& request, std::any& workspace, std::unique_lock<std::mutex>& lock);
+  void fill_some(Request& request, int worker, std::any& workspace,
+                 std::unique_lock<std::mutex>& lock);
   std::optional<Failure> fill_row(Request& request, int64_t place, std::any& workspace) const;
 
   const Dataset& dataset_;
@@ -71,6 +73,7 @@ class BatchFiller {
   const Sampler& sampler_;
   const int worker_count_;
   const OnBadSample on_bad_sample_;
+  const Trace trace_;
   std::any callers_workspace_;  // For when there are no workers.
 
   std::mutex mutex_;

@@ -28,7 +28,7 @@ class Loader::Pipeline {
         report_skipped_(options.report_skipped),
         fields_(dataset.fields()),
         slot_count_(options.prefetch + 1),
-        filler_(dataset, fields_, sampler, runtime.ledger(), slot_count_, options) {
+        filler_(dataset, fields_, sampler, runtime, slot_count_, options) {
     check_fields(fields_);
     const int64_t max_rows = sampler.own_places(0).size();  // No step is larger than the first.
     slots_.reserve(slot_count_);

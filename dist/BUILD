@@ -5,6 +5,8 @@ package(default_visibility = ["//:dist_and_above"])
 coppice_library(
     name = "ring",
     srcs = [
+        "doubling.cc",
+        "doubling.h",
         "ring.cc",
         "ring_plan.cc",
     ],
@@ -24,6 +26,8 @@ coppice_library(
     name = "process_group",
     srcs = [
         "agreement.cc",
+        "connection.cc",
+        "connection.h",
         "group_sum.cc",
         "process_group.cc",
     ],
@@ -40,7 +44,9 @@ coppice_library(
         "//dist/transport",
         "//dist/transport:choice",
         "//dist/transport:control_channel",
+        "//dist/transport:link_speed",
         "//dist/transport:nccl",
+        "//dist/transport:studied_transport",
         "//nn:rank_sum",
         "//tensor",
     ],
@@ -111,5 +117,6 @@ coppice_library(
         "//autograd/ops",
         "//base:range",
         "//nn:module",
+        "//tensor:trace",
     ],
 )

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "tensor/trace.h"
 
 namespace coppice::dist {
 namespace {
@@ -46,6 +47,23 @@ void BucketSet::begin_pass() {
 void BucketSet::note_arrival(int64_t parameter) {
   arrivals_.push_back(parameter);
   --awaited_[bucket_of_[parameter]];
+  trace_arrival(bucket_of_[parameter]);
+}
+
+// A bucket is filling from its first gradient to its last.
+void BucketSet::trace_arrival(size_t bucket) const {
+  Runtime& runtime = order_.runtime();
+  const Trace& trace = Trace::of(runtime);
+  if (!trace.is_on()) return;
+  const std::vector<nn::Parameter>& members = buckets_[bucket].parameters();
+  const std::string track = concat_text("bucket ", bucket);
+  if (awaited_[bucket] + 1 == members.size()) {
+    int64_t bytes = 0;
+    for (const nn::Parameter& member : members) bytes += member.value().bytes();
+    trace.end(runtime.stream(), track);  // A pass that left a member unused never filled it.
+    trace.begin(runtime.stream(), {track, Activity::kFilling, "filling", bytes});
+  }
+  if (is_full(bucket)) trace.end(runtime.stream(), track);
 }
 
 void BucketSet::settle(ProcessGroup& group) {

@@ -41,6 +41,7 @@ class BucketSet {
  private:
   // Adds the parameters that `order` lacks, last first.
   std::vector<int64_t> completed(std::vector<int64_t> order) const;
+  void trace_arrival(size_t bucket) const;
   void build(const std::vector<int64_t>& order, const ProcessGroup& group);
 
   std::vector<nn::Parameter> parameters_;

@@ -1,16 +1,10 @@
 #include "dist/process_group.h"
 
-#include <map>
-#include <optional>
 #include <utility>
 
 #include "base/error.h"
-#include "dist/launch/rendezvous.h"
-#include "dist/postmortem/notes.h"
-#include "dist/ring.h"
+#include "dist/connection.h"
 #include "dist/transport/choice.h"
-#include "dist/transport/control_channel.h"
-#include "dist/transport/nccl_transport.h"
 
 namespace coppice::dist {
 namespace {
@@ -18,7 +12,7 @@ namespace {
 constexpr std::chrono::hours kLongestTimeout{24 * 365};
 
 // What the ranks must agree on. Elements pair up in memory order, so the layout is part of it.
-std::string describe(const std::string& op, const Tensor& tensor) {
+std::string describe(const char* op, const Tensor& tensor) {
   return concat_text(op, " of ", tensor.is_contiguous() ? "" : "channels-last ", tensor.dtype(),
                      ' ', tensor.shape());
 }
@@ -40,88 +34,33 @@ Tensor communication_buffer(Runtime& runtime, const Shape& shape, DType dtype) {
   return Tensor::empty(runtime, shape, {.dtype = dtype, .purpose = Purpose::kCommunication});
 }
 
-}  // namespace
+struct AllReduce {
+  // Rounding to bf16 at every hop would lose more with every rank added.
+  explicit AllReduce(const Tensor& tensor)
+      : values(tensor.flat()), sums(values.to(accumulator_of(values.dtype()))) {}
 
-// All that a group of several ranks owns. Once built, `control` and `transport` are used only by
-// tasks on the communication stream. On a GPU, those run on the runtime's own thread.
-struct ProcessGroup::Connection : std::enable_shared_from_this<Connection> {
-  Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes, const Options& options)
-      : link(runtime.link()),
-        control(rank, std::move(meshes.front()), options.timeout, recorder_of(runtime)) {
-    if (!runtime.device().is_host()) {
-      std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control);
-      native = gpu = nccl.get();
-      transport = std::move(nccl);
-    } else {
-      ChosenTransport chosen =
-          make_host_transport(options.transport, runtime, control, std::move(meshes.back()));
-      transport = std::move(chosen.transport);
-      native = chosen.native;
-    }
-    if (native == nullptr || options.collectives == CollectivesKind::kRing) {
-      ring.emplace(runtime, *transport, rank, control.size());
-    }
-    // This also keeps a rank from leaving while another is still connecting.
-    const char* own = gpu != nullptr ? "NCCL's collectives" : "MPI's collectives";
-    const std::vector<std::string> kinds = control.gather(ring ? "the ring" : own);
-    for (int peer = 1; peer < control.size(); ++peer) {
-      if (kinds[peer] == kinds[0]) continue;
-      fail("ProcessGroup: rank 0 uses ", kinds[0], ", but rank ", peer, " uses ", kinds[peer]);
-    }
+  void operator()(const Wire& wire) const {
+    wire.collectives.all_reduce(sums);
+    if (sums.dtype() == values.dtype()) return;
+    wire.stream.launch(kernel::Copy{.input = sums, .output = values});
   }
 
-  Collectives& collectives() {
-    if (ring) return *ring;
-    return *native;
-  }
-  Runtime& runtime() const { return link->get("a ProcessGroup"); }
-  Stream& stream() const { return runtime().stream(StreamRole::kCommunication); }
-
-  // Every collective is begin(), its own work on stream(), and end().
-  void begin(std::string collective) {
-    const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
-    runtime().stream().record(inputs_ready);
-    stream().wait(inputs_ready);
-    if (gpu != nullptr) {
-      const TimedWait wait(runtime());
-      return gpu->announce(collective);
-    }
-    // A task, so that replays are checked too. If it throws, the stream skips the transfers.
-    stream().submit([self = weak_from_this(), collective = std::move(collective)](Backend&) {
-      const std::shared_ptr<Connection> connection = self.lock();
-      if (!connection) fail(collective, ": replayed after its ProcessGroup closed");
-      connection->control.agree_on(collective);
-    });
-  }
-
-  Work end(std::vector<Tensor> tensors) {
-    Work work;
-    work.connection_ = weak_from_this();
-    work.done_ = runtime().device().make_event();
-    work.number_ = ++started;
-    stream().record(work.done_);
-    in_use.emplace(work.number_, std::move(tensors));
-    return work;
-  }
-
-  std::shared_ptr<const Runtime::Link> link;
-  ControlChannel control;
-  std::unique_ptr<Transport> transport;
-  GpuTransport* gpu = nullptr;    // The transport, between GPUs.
-  Collectives* native = nullptr;  // The transport, if it has collectives of its own.
-  std::optional<Ring> ring;
-  int64_t started = 0;
-  // By collective. The allocator must not reuse these until the compute stream has waited.
-  std::map<int64_t, std::vector<Tensor>> in_use;
+  Tensor values;
+  Tensor sums;
 };
+
+std::string describe_transfer(const Tensor& tensor, int from, int to) {
+  return concat_text(describe("the transfer", tensor), " from rank ", from, " to rank ", to);
+}
+
+}  // namespace
 
 void ProcessGroup::Work::wait() {
   const std::shared_ptr<Event> done = std::exchange(done_, nullptr);
   if (!done) return;
   const std::shared_ptr<Connection> connection = connection_.lock();
   if (!connection) fail("Work::wait: its ProcessGroup is closed");
-  wait_for_collective(connection->runtime(), done);
-  connection->in_use.erase(connection->in_use.begin(), connection->in_use.upper_bound(number_));
+  connection->wait(done, number_);
 }
 
 ProcessGroup& ProcessGroup::Link::operator*() const {
@@ -144,6 +83,9 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
   runtime.forbid_in_capture("makes a ProcessGroup");
   Options settled = options;
   const bool is_host = runtime.device().is_host();
+  if (!is_host && options.link.slows()) {
+    fail("ProcessGroup: only the transports between CPUs can be slowed");
+  }
   if (is_host) settled.transport = settle_transport(options.transport, membership);
   const bool may_need_tcp = is_host && (settled.transport == TransportKind::kTcp ||
                                         settled.transport == TransportKind::kAuto);
@@ -153,38 +95,30 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
 }
 
 ProcessGroup::~ProcessGroup() {
-  if (!connection_ || !link_->is_open()) return;
-  connection_->control.cancel();
-  if (connection_->gpu != nullptr) connection_->gpu->abort();
-  try {
-    connection_->stream().synchronize();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody wants these results.
-  }
+  if (connection_ && link_->is_open()) connection_->cancel();
 }
 
 void ProcessGroup::close() {
   is_open_ = false;
   const std::shared_ptr<Connection> connection = std::exchange(connection_, nullptr);
-  if (!connection || !link_->is_open()) return;
-  connection->stream().synchronize();
-  if (connection->gpu != nullptr) connection->gpu->close();
+  if (connection && link_->is_open()) connection->close();
+}
+
+void ProcessGroup::all_reduce(const Tensor& tensor) {
+  require_reducible(tensor);
+  tensor.mark_changed();
+  if (size_ == 1) return;
+  const AllReduce sum(tensor);
+  connection_->run({describe("all_reduce", tensor)}, {sum.values, sum.sums}, std::cref(sum));
 }
 
 Work ProcessGroup::start_all_reduce(const Tensor& tensor) {
-  require_usable("all_reduce", tensor);
-  require_contiguous("all_reduce", tensor);
-  require_summable("all_reduce", tensor);
+  require_reducible(tensor);
   tensor.mark_changed();
   if (size_ == 1) return {};
-  // Rounding to bf16 at every hop would lose more with every rank added.
-  const Tensor values = tensor.flat();
-  const Tensor sums = values.to(accumulator_of(values.dtype()));
-  connection_->begin(describe("all_reduce", tensor));
-  connection_->collectives().all_reduce(sums);
-  if (sums.dtype() != values.dtype()) {
-    connection_->stream().launch(kernel::Copy{.input = sums, .output = values});
-  }
-  return connection_->end({values, sums});
+  const AllReduce sum(tensor);
+  return connection_->start({describe("all_reduce", tensor)}, {sum.values, sum.sums},
+                            std::cref(sum));
 }
 
 Tensor ProcessGroup::reduce_scatter(const Tensor& tensor) {
@@ -198,9 +132,8 @@ Tensor ProcessGroup::reduce_scatter(const Tensor& tensor) {
       communication_buffer(runtime(), tensor.shape(), accumulator_of(tensor.dtype()));
   sums.copy_from(tensor);
   if (size_ > 1) {
-    connection_->begin(concat_text("reduce_scatter of ", tensor.dtype(), ' ', tensor.shape()));
-    connection_->collectives().reduce_scatter(sums);
-    connection_->end({sums}).wait();
+    connection_->run({concat_text("reduce_scatter of ", tensor.dtype(), ' ', tensor.shape())},
+                     {sums}, [&](const Wire& wire) { wire.collectives.reduce_scatter(sums); });
   }
   const Tensor row = sums.select(0, rank_);
   Tensor result = row.empty_like(tensor.dtype());
@@ -216,9 +149,8 @@ Tensor ProcessGroup::all_gather(const Tensor& tensor) {
   const Tensor own_row = rows.select(0, rank_);
   own_row.copy_from(tensor);
   if (size_ > 1) {
-    connection_->begin(describe("all_gather", own_row));
-    connection_->collectives().all_gather(rows);
-    connection_->end({rows}).wait();
+    connection_->run({describe("all_gather", own_row)}, {rows},
+                     [&](const Wire& wire) { wire.collectives.all_gather(rows); });
   }
   return rows;
 }
@@ -229,17 +161,54 @@ void ProcessGroup::broadcast(const Tensor& tensor, int root) {
   if (root < 0 || root >= size_) fail("broadcast: there is no rank ", root, " among ", size_);
   tensor.mark_changed();
   if (size_ == 1) return;
-  connection_->begin(describe("broadcast", tensor) + concat_text(" from rank ", root));
-  connection_->collectives().broadcast(tensor, root);
-  connection_->end({tensor}).wait();
+  connection_->run({concat_text(describe("broadcast", tensor), " from rank ", root)}, {tensor},
+                   [&](const Wire& wire) { wire.collectives.broadcast(tensor, root); });
+}
+
+void ProcessGroup::send(const Tensor& tensor, int to) {
+  require_peer("send", tensor, to);
+  transfer(tensor, to, {}, to);
+}
+
+void ProcessGroup::receive(const Tensor& tensor, int from) {
+  require_peer("receive", tensor, from);
+  transfer({}, from, tensor, from);
+}
+
+void ProcessGroup::send_receive(const Tensor& outgoing, int to, const Tensor& incoming, int from) {
+  require_peer("send_receive", outgoing, to);
+  require_peer("send_receive", incoming, from);
+  const bool overlaps = outgoing.shares_memory_with(incoming) &&
+                        outgoing.offset() < incoming.offset() + incoming.count() &&
+                        incoming.offset() < outgoing.offset() + outgoing.count();
+  transfer(overlaps ? outgoing.clone(Purpose::kCommunication) : outgoing, to, incoming, from);
+}
+
+// Either tensor may be undefined.
+void ProcessGroup::transfer(const Tensor& outgoing, int to, const Tensor& incoming, int from) {
+  std::vector<ControlChannel::Transfer> transfers;
+  if (outgoing.is_defined()) transfers.push_back({to, describe_transfer(outgoing, rank_, to)});
+  if (incoming.is_defined()) {
+    incoming.mark_changed();
+    transfers.push_back({from, describe_transfer(incoming, from, rank_)});
+  }
+  if (transfers.size() == 2 && to == from) {  // One text, which both must word alike.
+    if (rank_ > to) std::swap(transfers[0], transfers[1]);
+    transfers = {{to, concat_text(transfers[0].text, " with ", transfers[1].text)}};
+  }
+  const auto flat = [](const Tensor& tensor) {
+    return tensor.is_defined() ? View(tensor.flat()) : View{.shape = {0}, .strides = {1}};
+  };
+  connection_->run({transfers[0].text, transfers}, {outgoing, incoming}, [&](const Wire& wire) {
+    wire.transport.send_receive(wire.stream, flat(outgoing), to, flat(incoming), from);
+  });
 }
 
 void ProcessGroup::barrier() {
   require_open("barrier");
   if (size_ == 1) return;
   // Agreeing on a collective already waits for every rank.
-  connection_->begin("barrier");
-  connection_->end({}).wait();
+  connection_->run({"barrier"}, {}, [](const Wire&) {});
   if (!runtime().is_capturing()) runtime().stream().synchronize();
 }
 
@@ -252,13 +221,7 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
          " bytes are over the limit of ", readable_bytes(ControlChannel::kMaxMessageBytes));
   }
   if (size_ == 1) return {text};
-  std::vector<std::string> texts;
-  connection_->begin("all_gather_text of " + what);
-  const TimedWait wait(runtime());
-  connection_->stream().submit([&](Backend&) { texts = connection_->control.gather(text); });
-  // On a GPU the task has run by now, and the host is free to stay ahead of the device.
-  if (connection_->gpu == nullptr) connection_->stream().synchronize();
-  return texts;
+  return connection_->gather_text(what, text);
 }
 
 Work ProcessGroup::start_own(const std::string& label, std::vector<Tensor> tensors,
@@ -266,9 +229,21 @@ Work ProcessGroup::start_own(const std::string& label, std::vector<Tensor> tenso
   require_open(label.c_str());
   for (const Tensor& tensor : tensors) require_usable(label.c_str(), tensor);
   if (size_ == 1) return {};
-  connection_->begin(label);
-  queue({connection_->stream(), *connection_->transport, connection_->collectives()});
-  return connection_->end(std::move(tensors));
+  return connection_->start({label}, std::move(tensors), queue);
+}
+
+void ProcessGroup::require_reducible(const Tensor& tensor) const {
+  require_usable("all_reduce", tensor);
+  require_contiguous("all_reduce", tensor);
+  require_summable("all_reduce", tensor);
+}
+
+void ProcessGroup::require_peer(const char* op, const Tensor& tensor, int peer) const {
+  require_usable(op, tensor);
+  require_contiguous(op, tensor);
+  if (peer < 0 || peer >= size_ || peer == rank_) {
+    fail(op, ": rank ", rank_, " of ", size_, " has no peer ", peer, ". Name another rank.");
+  }
 }
 
 void ProcessGroup::require_open(const char* op) const {

@@ -10,6 +10,7 @@
 #include "dist/launch/exit_status.h"
 #include "dist/launch/membership.h"
 #include "dist/transport/collectives.h"
+#include "dist/transport/link_speed.h"
 #include "dist/transport/transport.h"
 #include "dist/transport/transport_kind.h"
 #include "tensor/tensor.h"
@@ -25,9 +26,10 @@ struct ProcessGroupOptions {
   // How long to wait while no rank shows progress. A dead one is noticed without it.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
   CollectivesKind collectives = CollectivesKind::kNative;
+  LinkSpeed link = {};  // Slows a transport between CPUs down, for study. It implies the ring.
 };
 
-// What a collective is made of: kernels and transfers, queued on the communication stream.
+// What a collective is made of: kernels and transfers, queued on a stream.
 struct Wire {
   Stream& stream;
   Transport& transport;
@@ -42,15 +44,15 @@ struct Wire {
 // every rank. The ring's are also the same in every run, over any transport, and captured or not;
 // NCCL's and MPI's own sums promise less.
 //
-// A collective runs on the communication stream, after the compute work queued so far, and later
-// compute work waits for it. So it can be part of a CapturedStep. On a GPU, the call waits until
+// A collective runs after the compute work and the collectives queued so far, and later compute
+// work waits for it. So it can be part of a CapturedStep. On a GPU, the call waits until
 // the other ranks have made theirs, but never for a device. A failure or a timeout on the device is
 // thrown by the next host wait or collective.
 //
 // It belongs to its runtime's thread. Close it after captured steps and DataParallel, and before
 // the runtime. A group of one uses no socket and no thread.
 class ProcessGroup {
-  struct Connection;
+  class Connection;
 
  public:
   using Options = ProcessGroupOptions;
@@ -95,7 +97,7 @@ class ProcessGroup {
 
   // Replaces a contiguous tensor by its sum over the ranks. It is floating or int64; bf16 is summed
   // in fp32 and rounded once.
-  void all_reduce(const Tensor& tensor) { start_all_reduce(tensor).wait(); }
+  void all_reduce(const Tensor& tensor);
   Work start_all_reduce(const Tensor& tensor);
   // Takes [size(), ...], and returns the sum over the ranks of row rank().
   Tensor reduce_scatter(const Tensor& tensor);
@@ -103,6 +105,12 @@ class ProcessGroup {
   Tensor all_gather(const Tensor& tensor);
   // Replaces a contiguous tensor by the root's.
   void broadcast(const Tensor& tensor, int root = 0);
+  // Between two ranks, with contiguous tensors of one dtype and shape. Nothing is buffered: each
+  // call waits for its peer's. So ranks that send in a circle, or to each other, need
+  // send_receive(), and two that swap tensors must both call it.
+  void send(const Tensor& tensor, int to);
+  void receive(const Tensor& tensor, int from);
+  void send_receive(const Tensor& outgoing, int to, const Tensor& incoming, int from);
   // Returns once every rank has called it.
   void barrier();
   // Every rank's text, of up to 16 MiB, in order of rank. Waits on the host, so cannot be captured.
@@ -122,6 +130,9 @@ class ProcessGroup {
   void close();
 
  private:
+  void transfer(const Tensor& outgoing, int to, const Tensor& incoming, int from);
+  void require_reducible(const Tensor& tensor) const;
+  void require_peer(const char* op, const Tensor& tensor, int peer) const;
   void require_open(const char* op) const;
   void require_usable(const char* op, const Tensor& tensor) const;
 

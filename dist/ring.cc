@@ -1,5 +1,9 @@
 #include "dist/ring.h"
 
+#include <utility>
+
+#include "dist/doubling.h"
+
 namespace coppice::dist {
 namespace {
 
@@ -13,15 +17,24 @@ View part_of(const View& data, const Range& range) {
 
 }  // namespace
 
-Ring::Ring(Runtime& runtime, Transport& transport, int rank, int size)
-    : stream_(runtime.stream(StreamRole::kCommunication)),
+Tensor Ring::make_scratch(Runtime& runtime) {
+  return Tensor::empty(runtime, {segment_bytes(runtime.device())},
+                       {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication});
+}
+
+Ring::Ring(Stream& stream, Transport& transport, int rank, int size, Tensor scratch)
+    : stream_(stream),
       transport_(transport),
       rank_(rank),
       size_(size),
-      scratch_(Tensor::empty(runtime, {segment_bytes(runtime.device())},
-                             {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication})) {}
+      scratch_(std::move(scratch)) {}
 
 void Ring::all_reduce(const View& data) {
+  if (data.count() * size_of(data.dtype) <= kSmallBytes) {
+    const Range all{0, data.count()};
+    return all_reduce_by_doubling(stream_, transport_, rank_, size_, part_of(data, all),
+                                  part_of({View(scratch_).data, data.dtype}, all));
+  }
   reduce_scatter(data);
   all_gather(data);
 }

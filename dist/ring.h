@@ -7,10 +7,16 @@
 
 namespace coppice::dist {
 
-// Queues the plans of ring_plan.h on the communication stream, for any transport and device.
+// Queues the plans of ring_plan.h on a stream, for any transport and device.
 class Ring final : public Collectives {
  public:
-  Ring(Runtime& runtime, Transport& transport, int rank, int size);
+  // An all-reduce of at most this many bytes goes by doubling.h instead.
+  static constexpr int64_t kSmallBytes = 32 << 10;
+
+  // As large as the most that one step receives before it is summed: all the extra memory needed.
+  static Tensor make_scratch(Runtime& runtime);
+  // Rings may share their scratch memory if they never run at once.
+  Ring(Stream& stream, Transport& transport, int rank, int size, Tensor scratch);
 
   void all_reduce(const View& data) override;
   // These two take uneven chunks as well.
@@ -26,7 +32,6 @@ class Ring final : public Collectives {
   Transport& transport_;
   int rank_;
   int size_;
-  // As large as the most that one step receives before it is summed: all the extra memory needed.
   Tensor scratch_;
 };
 

@@ -63,3 +63,10 @@ coppice_library(
         "//third_party:json",
     ],
 )
+
+coppice_library(
+    name = "trace",
+    srcs = ["trace.cc"],
+    hdrs = ["trace.h"],
+    deps = [":tensor"],
+)

@@ -44,6 +44,9 @@ class Allocator {
   // `check` is told the bytes that are needed before the device is asked for more. It may throw.
   void before_growing(std::function<void(int64_t)> check) { before_growing_ = std::move(check); }
 
+  // Gives the device back every segment that is wholly free, as it does before it grows.
+  void release_free_segments();
+
   // How often it has asked the device for memory.
   int64_t segments_requested() const { return segments_requested_; }
 
@@ -66,7 +69,6 @@ class Allocator {
 
   FreeKey key_of(Blocks::const_iterator block) const;
   Blocks::iterator grow(int64_t bytes, Pool pool);
-  void release_free_segments();
   void absorb_next(Blocks::iterator block);
 
   Device& device_;

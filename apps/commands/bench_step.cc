@@ -70,6 +70,7 @@ Measurement measure(const Rank& rank, const Extensions& extensions) {
   result.page_faults = usage.ru_minflt - faults_before;
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
   result.reserved_bytes = runtime.ledger().balance()[Resource::kReservedBytes];
+  learner.finish_trace();
   return result;
 }
 

@@ -10,6 +10,7 @@ namespace coppice::app {
 int prune_command(const Invocation& invocation, Options options);
 int eval_command(const Invocation& invocation, Options options);
 int bench_step_command(const Invocation& invocation, Options options);
+int bench_allreduce_command(const Invocation& invocation, Options options);
 int bench_loader_command(const Invocation& invocation, Options options);
 int pack_command(const Invocation& invocation, Options options);
 // Turns its operands, SRC and DST, into flags.

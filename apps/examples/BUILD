@@ -83,3 +83,22 @@ coppice_binary(
     name = "vit_fsdp",
     deps = [":vit_fsdp_main"],
 )
+
+# Apart from the binary, so that the tests can link it to their stand-in for GPUs.
+coppice_library(
+    name = "tree_main",
+    srcs = ["tree.cc"],
+    deps = [
+        ":example_main",
+        "//dist:data_parallel",
+        "//nn/layers",
+        "//nn/optim",
+        "//tensor:safetensors",
+    ],
+    alwayslink = True,
+)
+
+coppice_binary(
+    name = "tree",
+    deps = [":tree_main"],
+)

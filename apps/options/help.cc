@@ -44,7 +44,7 @@ std::string default_note(const OptionValue& value) {
 std::string program_help(const std::string& program) {
   std::string text = concat_text("Usage: ", program, " COMMAND [FLAGS]\n\n");
   for (const CommandSpec& command : all_commands()) {
-    text += two_columns(std::string(command.name), std::string(command.summary), 14);
+    text += two_columns(std::string(command.name), std::string(command.summary), 18);
   }
   return concat_text(text, "\n'", program, " COMMAND --help' lists a command's flags.\n");
 }

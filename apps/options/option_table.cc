@@ -16,6 +16,8 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--weights runs/sweep/levels/05/model.safetensors"},
     {Command::kBenchStep, "bench step", "Time a training step on random images",
      "--model resnet50 --image-size 224 --batch-size 16"},
+    {Command::kBenchAllreduce, "bench allreduce", "Time all-reduces from 4 KiB to 256 MiB",
+     "--ranks 4 --link 1gbit,200us --sizes 4096 1048576"},
     {Command::kBenchLoader, "bench loader", "Time the training loader alone",
      "--data imagenet --workers 8"},
     {Command::kPack, "pack", "Write the data set SRC as DST, one file that loads faster",

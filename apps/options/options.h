@@ -19,6 +19,7 @@ enum class Command {
   kTrain,
   kEval,
   kBenchStep,
+  kBenchAllreduce,
   kBenchLoader,
   kPack,
   kDoctor,

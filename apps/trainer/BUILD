@@ -42,6 +42,7 @@ coppice_library(
         "//dist/launch",
         "//dist/postmortem:notes",
         "//dist/postmortem:recorder",
+        "//dist/trace",
         "//dist/transport:choice",
         "//nn/models",
         "//nn/optim",

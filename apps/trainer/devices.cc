@@ -74,6 +74,10 @@ dist::TransportKind transport_named(const std::string& name) {
   return name == "mpi" ? dist::TransportKind::kMpi : dist::TransportKind::kAuto;
 }
 
+dist::LinkSpeed link_of(const Options& options) {
+  return options.link.empty() ? dist::LinkSpeed() : dist::LinkSpeed::parse(options.link, "--link");
+}
+
 }  // namespace
 
 const CudaSurvey& survey_gpus() {
@@ -114,6 +118,9 @@ void resolve_devices(Options& options) {
   // A launcher's word on the size outweighs a recipe's.
   const std::optional<dist::Membership> member = dist::Membership::from_environment();
   if (member) options.ranks = member->size;
+  if (link_of(options).slows() && uses_gpus(options)) {
+    refuse_input("--link: only the transports between CPUs can be slowed. Use --devices cpu.");
+  }
   if (uses_gpus(options)) {
     const CudaSurvey& survey = survey_gpus();
     const std::vector<int> gpus = gpus_of(options, survey);
@@ -160,7 +167,8 @@ dist::ProcessGroupOptions group_options(const Options& options) {
   return {.transport = transport_named(options.transport),
           .timeout = std::chrono::seconds(options.timeout),
           .collectives = options.collectives == "ring" ? dist::CollectivesKind::kRing
-                                                       : dist::CollectivesKind::kNative};
+                                                       : dist::CollectivesKind::kNative,
+          .link = link_of(options)};
 }
 
 }  // namespace coppice::app

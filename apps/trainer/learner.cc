@@ -36,8 +36,9 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
   rule_.set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   ++steps_;
-  if (!captures_) return compute(own);
-  captures_->run(own, [&](const Shard& fixed) { compute(fixed); });
+  trace_.begin_step();
+  captures_ ? captures_->run(own, [&](const Shard& fixed) { compute(fixed); }) : compute(own);
+  trace_.end_step();
 }
 
 void Learner::compute(const Shard& own) {

@@ -5,6 +5,7 @@
 
 #include "apps/trainer/rank.h"
 #include "apps/trainer/step_cache.h"
+#include "apps/trainer/step_trace.h"
 #include "apps/trainer/tally.h"
 #include "apps/trainer/update_rule.h"
 #include "dist/data_parallel.h"
@@ -23,8 +24,9 @@ class Learner {
   // `key` and `first_place` decide the random numbers: see RandomState::seek().
   void step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place);
 
-  // A collective.
+  // Collectives.
   Scores collect_scores() { return tally_.collect(rank_.group); }
+  void finish_trace() { trace_.finish(); }
 
   nn::Module& model() const { return *model_; }
   const UpdateRule& rule() const { return rule_; }
@@ -43,6 +45,7 @@ class Learner {
 
   const Rank& rank_;
   int64_t steps_ = 0;
+  StepTrace trace_{rank_};
   // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
   std::unique_ptr<nn::Module> model_;
   std::unique_ptr<dist::Fsdp> fsdp_;  // Null under DDP.

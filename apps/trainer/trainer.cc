@@ -43,9 +43,11 @@ int Trainer::run() {
     train_levels();
   } catch (const Stop& stop) {
     save_checkpoint();
+    learner_.finish_trace();
     log_.stopped(state_.at, stop.signal);
     return stop.signal;
   }
+  learner_.finish_trace();
   log_.summary(state_, learner_);
   return 0;
 }

@@ -31,10 +31,10 @@ coppice_library(
     name = "notes",
     srcs = ["notes.cc"],
     hdrs = ["notes.h"],
-    copts = UNOPTIMIZED,
     deps = [
         ":recorder",
         "//tensor",
+        "//tensor:trace",
     ],
 )
 

@@ -1,10 +1,29 @@
 #include "dist/postmortem/notes.h"
 
+#include <array>
+
+#include "tensor/trace.h"
+
 namespace coppice::dist {
+namespace {
+
+void trace_phase(Runtime& runtime, Phase phase) {
+  constexpr std::array kNames = {"start",  "join",     "load",  "other", "forward", kBackwardPhase,
+                                 "update", "evaluate", "prune", "save",  "close"};
+  static_assert(kNames.size() == static_cast<size_t>(Phase::kClosing) + 1);
+  const Trace& trace = Trace::of(runtime);
+  if (!trace.is_on()) return;
+  trace.end(runtime.stream(), "phase");
+  trace.sample_memory(runtime.stream());
+  trace.begin(runtime.stream(), {"phase", Activity::kPhase, kNames[static_cast<size_t>(phase)]});
+}
+
+}  // namespace
 
 FlightRecorder* recorder_of(Runtime& runtime) { return runtime.state<Watched>().recorder; }
 
 void note_place(Runtime& runtime, const Place& place) {
+  trace_phase(runtime, place.phase);
   const Watched& watched = runtime.state<Watched>();
   if (watched.recorder == nullptr) return;
   watched.check_memory();
@@ -12,6 +31,7 @@ void note_place(Runtime& runtime, const Place& place) {
 }
 
 void note_phase(Runtime& runtime, Phase phase) {
+  trace_phase(runtime, phase);
   const Watched& watched = runtime.state<Watched>();
   if (watched.recorder == nullptr) return;
   watched.check_memory();

@@ -21,10 +21,13 @@ struct Watched {
   std::chrono::steady_clock::time_point wait_began;
 };
 
+inline constexpr const char* kBackwardPhase = "backward";  // Its name in a trace.
+
 // Null if nothing watches.
 FlightRecorder* recorder_of(Runtime& runtime);
 
-// These throw if the rank has passed its memory limit.
+// These also start a phase in a trace, watched or not. They throw if the rank has passed its memory
+// limit.
 void note_place(Runtime& runtime, const Place& place);
 void note_phase(Runtime& runtime, Phase phase);
 

@@ -53,6 +53,29 @@ coppice_library(
 )
 
 coppice_library(
+    name = "link_speed",
+    srcs = ["link_speed.cc"],
+    hdrs = ["link_speed.h"],
+    visibility = ["//:dist_and_above"],
+    deps = [
+        "//base",
+        "//base:split",
+    ],
+)
+
+coppice_library(
+    name = "studied_transport",
+    srcs = ["studied_transport.cc"],
+    hdrs = ["studied_transport.h"],
+    deps = [
+        ":control_channel",
+        ":link_speed",
+        ":transport",
+        "//tensor:trace",
+    ],
+)
+
+coppice_library(
     name = "last_deadline",
     srcs = ["last_deadline.cc"],
     hdrs = ["last_deadline.h"],

@@ -4,7 +4,7 @@
 
 namespace coppice::dist {
 
-// Queues collectives on the communication stream. Each works in place on contiguous memory, which
+// Queues collectives on a stream. Each works in place on contiguous memory, which
 // the caller keeps alive until the work is done. Sums are in the data's own dtype.
 class Collectives {
  public:

@@ -1,5 +1,6 @@
 #include "dist/transport/control_channel.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -17,13 +18,22 @@ constexpr std::chrono::seconds kTimeForNews{1};
 constexpr std::chrono::seconds kLongestNap{1};
 // Sent between messages, none of which starts with it. One byte is never sent in part.
 constexpr char kProgress = '\x7f';
+constexpr std::chrono::microseconds kTimeToKeepCore{2};
+constexpr std::chrono::microseconds kTimeToSpin{200};
+
+uint64_t digest_of(const std::string& text) {
+  return std::hash<std::string>()(text) >> (64 - Noticeboard::kBits);
+}
 
 }  // namespace
 
 ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
                                FlightRecorder* recorder)
     : rank_(rank), peers_(mesh.size()), timeout_(timeout), recorder_(recorder) {
-  for (int peer = 0; peer < size(); ++peer) peers_[peer].socket = std::move(mesh[peer]);
+  for (int peer = 0; peer < size(); ++peer) {
+    peers_[peer].socket = std::move(mesh[peer]);
+    if (peer != rank) others_.push_back(peer);
+  }
   if (recorder_ != nullptr) recorder_->add_messenger(this, [this] { tell_of_progress(); });
 }
 
@@ -32,50 +42,120 @@ ControlChannel::~ControlChannel() {
 }
 
 void ControlChannel::agree_on(const std::string& collective) {
-  activity_ = concat_text("collective ", ++collective_count_, " (", collective, ')');
-  if (recorder_ != nullptr) recorder_->note_collective(activity_);
+  begin(concat_text("collective ", ++collective_count_, " (", collective, ')'));
+  for (const int peer : others_) pin_digest(peer, activity_);
+  if (digests_match(others_, activity_)) return;
   const std::vector<std::string> announced = gather(activity_);
+  // Every rank has the same list, and so finds this for itself.
   for (int peer = 1; peer < size(); ++peer) {
-    if (announced[peer] == announced[0]) continue;
-    // Every rank has the same list, and so finds this for itself.
-    failure_ = std::make_exception_ptr(Error(concat_text(
-        "the ranks disagree: rank 0 began ", announced[0], ", but rank ", peer, " began ",
-        announced[peer], ". Every rank must make the same calls in the same order.")));
-    std::rethrow_exception(failure_);
+    if (announced[peer] != announced[0]) disagree(0, announced[0], peer, announced[peer]);
   }
+}
+
+// Both peers are told before either is awaited, or a circle of ranks would wait for each other.
+void ControlChannel::agree_on(const std::vector<Transfer>& transfers) {
+  std::vector<std::string> texts;
+  texts.reserve(transfers.size());
+  for (const Transfer& transfer : transfers) texts.push_back(transfer.text);
+  begin(join(texts, ", and "));
+  for (const auto& [peer, text] : transfers) {
+    board_ != nullptr ? pin_digest(peer, text) : post({&peer, 1}, Kind::kText, text);
+  }
+  for (const auto& [peer, text] : transfers) {
+    if (digests_match({&peer, 1}, text)) continue;
+    if (board_ != nullptr) post({&peer, 1}, Kind::kText, text);
+    await_texts({&peer, 1});
+    const std::string theirs = take_text(peer);
+    if (theirs == text) continue;
+    rank_ < peer ? disagree(rank_, text, peer, theirs) : disagree(peer, theirs, rank_, text);
+  }
+}
+
+void ControlChannel::begin(std::string activity) {
+  activity_ = std::move(activity);
+  if (recorder_ != nullptr) recorder_->note_collective(activity_);
+  // Ranks that meet only at the board must still read the signs of progress that they are sent.
+  if (Clock::now() >= next_link_check_) pump(Clock::now());
+  throw_if_failed();
+}
+
+void ControlChannel::pin_digest(int peer, const std::string& text) {
+  if (board_ != nullptr) board_->pin(peer, digest_of(text));
+}
+
+// False if there is no board.
+bool ControlChannel::digests_match(std::span<const int> peers, const std::string& text) {
+  if (board_ == nullptr) return false;
+  const uint64_t own = digest_of(text);
+  const Clock::time_point began = Clock::now();
+  Clock::time_point last_all_present = began;
+  bool all_match = true;
+  bool has_slept = false;
+  for (const int peer : peers) {
+    std::optional<uint64_t> theirs;
+    while (!(theirs = board_->look(peer))) {
+      if (spin(began) || board_->await_notice(peer)) continue;
+      has_slept = true;
+      check(peer, began);
+      if (board_->look(peer)) continue;
+      // As in await_texts(), a rank that spoke and then left may be done.
+      const auto absent = std::ranges::find_if(peers, [&](int other) { return has_left(other); });
+      if (absent == peers.end()) last_all_present = Clock::now();
+      for (const int other : peers) {
+        if (has_left(other) && !board_->look(other)) lose(other);
+      }
+      if (absent != peers.end() && Clock::now() - last_all_present > kLongestDelivery)
+        lose(*absent);
+    }
+    all_match = all_match && *theirs == own;
+  }
+  if (has_slept && recorder_ != nullptr) recorder_->note_wait_over();
+  return all_match;
+}
+
+void ControlChannel::disagree(int first, const std::string& its, int second,
+                              const std::string& others) {
+  const std::string reason =
+      concat_text("the ranks disagree: rank ", first, " began ", its, ", but rank ", second,
+                  " began ", others, ". Every rank must make the same calls in the same order.");
+  // Ranks that have no part in a transfer must be told.
+  if (!its.starts_with("collective") || !others.starts_with("collective")) give_up(reason);
+  failure_ = std::make_exception_ptr(Error(reason));
+  std::rethrow_exception(failure_);
 }
 
 std::vector<std::string> ControlChannel::gather(const std::string& text) {
   throw_if_failed();
-  post(Kind::kText, text);
-  await_texts();
-  if (recorder_ != nullptr) recorder_->note_wait_over();
+  post(others_, Kind::kText, text);
+  await_texts(others_);
   std::vector<std::string> texts(size());
   texts[rank_] = text;
-  for (int peer = 0; peer < size(); ++peer) {
-    if (peer == rank_) continue;
-    texts[peer] = std::move(peers_[peer].texts.front());
-    peers_[peer].texts.pop_front();
-  }
+  for (const int peer : others_) texts[peer] = take_text(peer);
   return texts;
 }
 
-// Returns once every peer has sent its text, and has been sent this rank's.
-void ControlChannel::await_texts() {
+std::string ControlChannel::take_text(int peer) {
+  std::string text = std::move(peers_[peer].texts.front());
+  peers_[peer].texts.pop_front();
+  return text;
+}
+
+// Returns once each of `peers` has sent its text, and has been sent this rank's.
+void ControlChannel::await_texts(std::span<const int> peers) {
   const Clock::time_point began = Clock::now();
   Clock::time_point last_all_present = began;
   std::string trouble;
   while (true) {
     int awaited = -1;
     int absent = -1;
-    for (int peer = size() - 1; peer >= 0; --peer) {
-      if (peer == rank_) continue;
+    for (auto next = peers.rbegin(); next != peers.rend(); ++next) {
+      const int peer = *next;
       if (has_left(peer)) absent = peer;
       if (!peers_[peer].texts.empty() && peers_[peer].unsent.empty()) continue;
       if (has_left(peer)) lose(peer);
       awaited = peer;
     }
-    if (awaited < 0) return;
+    if (awaited < 0) break;
     // A rank that spoke and then left may have heard everyone, and be done. But then the texts
     // that this rank lacks are on their way.
     if (absent < 0) last_all_present = Clock::now();
@@ -85,8 +165,18 @@ void ControlChannel::await_texts() {
     // A round late, since a peer's text may have come just before the trouble that it then made.
     if (!trouble.empty()) give_up_or_blame(trouble);
     if (trouble_) trouble = trouble_();
-    pump(Clock::now() + kCheckInterval);
+    pump(spin(began) ? Clock::now() : Clock::now() + kCheckInterval);
   }
+  if (recorder_ != nullptr) recorder_->note_wait_over();
+}
+
+bool ControlChannel::spin(Clock::time_point waiting_since) const {
+  if (std::this_thread::get_id() != computing_thread_) return false;
+  const Clock::duration waited = Clock::now() - waiting_since;
+  if (waited > kTimeToSpin) return false;
+  // The peer may be waiting for this very core.
+  if (waited > kTimeToKeepCore) std::this_thread::yield();
+  return true;
 }
 
 void ControlChannel::check(int peer, Clock::time_point waiting_since) {
@@ -138,7 +228,7 @@ void ControlChannel::give_up_or_blame(const std::string& reason) {
 template <class Exception>
 void ControlChannel::fail_group(const std::string& reason) {
   failure_ = std::make_exception_ptr(Exception(reason));
-  post(Kind::kFailure, reason);
+  post(others_, Kind::kFailure, reason);
   std::rethrow_exception(failure_);
 }
 
@@ -170,11 +260,12 @@ std::string ControlChannel::failure_text() const {
   }
 }
 
-void ControlChannel::post(Kind kind, const std::string& text) {
+void ControlChannel::post(std::span<const int> peers, Kind kind, const std::string& text) {
   const Header header{kind, static_cast<uint32_t>(text.size())};
   const std::lock_guard lock(sending_);
-  has_just_posted_ = true;
-  for (Peer& peer : peers_) {
+  has_just_posted_ = peers.size() == others_.size();
+  for (const int rank : peers) {
+    Peer& peer = peers_[rank];
     if (!peer.socket.is_open()) continue;
     peer.unsent.append(reinterpret_cast<const char*>(&header), sizeof header).append(text);
     flush(peer);

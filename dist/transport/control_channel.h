@@ -7,7 +7,10 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "dist/launch/rendezvous.h"
@@ -16,6 +19,20 @@
 namespace coppice::dist {
 
 class FlightRecorder;
+
+// A quicker way than sockets to pass one number at a time between two ranks. A rank pins up its
+// next number for a peer only after it has taken that peer's last.
+class Noticeboard {
+ public:
+  static constexpr int kBits = 56;
+
+  virtual ~Noticeboard() = default;
+  virtual void pin(int peer, uint64_t number) = 0;
+  // The peer's answer to the last pin(), if it is there.
+  virtual std::optional<uint64_t> look(int peer) = 0;
+  // Sleeps until it may be, or returns false after ControlChannel::kCheckInterval.
+  virtual bool await_notice(int peer) = 0;
+};
 
 // Short messages between the ranks' hosts, apart from the tensors. They turn what would be a hang
 // or a wrong sum into an error: ranks announce each collective before it moves any data, a closed
@@ -44,12 +61,24 @@ class ControlChannel {
 
   // Returns once every rank has announced its next collective, and throws unless all are the same.
   void agree_on(const std::string& collective);
+  // The same for transfers, which concern only their two ends: one text for each peer.
+  struct Transfer {
+    int peer;
+    std::string text;
+  };
+  void agree_on(const std::vector<Transfer>& transfers);
+  // From now on ranks compare digests there, and send their texts only if those differ. All ranks
+  // call this together. Null ends it.
+  void use(Noticeboard* board) { board_ = board; }
   // Every rank's text, in order of rank.
   std::vector<std::string> gather(const std::string& text);
 
   // For transports. Throws if the group has failed or was cancelled, or if `peer` has kept this
   // rank waiting since too long ago.
   void check(int peer, Clock::time_point waiting_since);
+  // Whether to look again at once, and not sleep. A sleep costs tens of microseconds, but only the
+  // thread that would otherwise compute has a core to spare.
+  bool spin(Clock::time_point waiting_since) const;
   // For a transport whose transfers go on without the host. Throws if the group has failed, or if
   // any rank has left.
   void require_all_present();
@@ -87,8 +116,14 @@ class ControlChannel {
     bool has_left = false;
   };
 
-  void await_texts();
-  void post(Kind kind, const std::string& text);
+  void begin(std::string activity);
+  void pin_digest(int peer, const std::string& text);
+  bool digests_match(std::span<const int> peers, const std::string& text);
+  void await_texts(std::span<const int> peers);
+  std::string take_text(int peer);
+  [[noreturn]] void disagree(int first, const std::string& its, int second,
+                             const std::string& others);
+  void post(std::span<const int> peers, Kind kind, const std::string& text);
   void flush(Peer& peer);
   void tell_of_progress();
   void read(Peer& peer);
@@ -100,6 +135,9 @@ class ControlChannel {
 
   int rank_;
   std::vector<Peer> peers_;
+  std::vector<int> others_;  // Every rank but this one.
+  Noticeboard* board_ = nullptr;
+  std::thread::id computing_thread_ = std::this_thread::get_id();
   std::chrono::milliseconds timeout_;
   Clock::time_point next_link_check_;
   int64_t collective_count_ = 0;

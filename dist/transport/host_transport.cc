@@ -26,7 +26,8 @@ void HostTransport::transfer(std::span<const std::byte> outgoing, int to,
     incoming = incoming.subspan(received);
     if (sent + received > 0) {
       last_progress = Clock::now();
-    } else if (!await(outgoing.empty() ? kNobody : to, incoming.empty() ? kNobody : from)) {
+    } else if (!control_.spin(last_progress) &&
+               !await(outgoing.empty() ? kNobody : to, incoming.empty() ? kNobody : from)) {
       control_.check(incoming.empty() ? to : from, last_progress);
     }
   }

@@ -86,6 +86,14 @@ void NcclCommunicator::announce(const std::string& collective) {
   });
 }
 
+void NcclCommunicator::announce(std::vector<ControlChannel::Transfer> transfers) {
+  control_.throw_if_failed();
+  if (!runtime().is_capturing()) return control_.agree_on(transfers);
+  for (ControlChannel::Transfer& transfer : transfers) transfer.text.insert(0, "a replay of ");
+  cuda::before_each_replay(runtime().device(), this,
+                           [this, transfers] { control_.agree_on(transfers); });
+}
+
 void NcclCommunicator::queue(Stream& stream, const char* name, const Call& call) {
   stream.submit(
       [&](Backend&) { complete(call(handle_.get(), cuda::native_stream(stream)), name); });

@@ -30,6 +30,7 @@ class NcclCommunicator {
   // As GpuTransport's.
   void join();
   void announce(const std::string& collective);
+  void announce(std::vector<ControlChannel::Transfer> transfers);
   void close();
   void abort() noexcept;
 

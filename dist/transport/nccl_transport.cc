@@ -30,6 +30,9 @@ class NcclTransport final : public GpuTransport {
   }
 
   void announce(const std::string& collective) override { communicator_.announce(collective); }
+  void announce(const std::vector<ControlChannel::Transfer>& transfers) override {
+    communicator_.announce(transfers);
+  }
   void close() override { communicator_.close(); }
   void abort() noexcept override { communicator_.abort(); }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstring>
@@ -21,21 +22,27 @@ constexpr size_t kPipeBytes = size_t{1} << 20;
 // Smaller than the pipe, so that the reader starts while the writer goes on.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// One for each rank. A waiting rank sleeps on it and never spins: it shares cores with compute.
+// One for each rank, to sleep on.
 struct alignas(kCacheLine) Doorbell {
+  // Call it after the change that the rank may be waiting for.
   void ring() {
+    if (!is_asleep) return;
     ++rings;
-    if (is_asleep) syscall(SYS_futex, &rings, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+    syscall(SYS_futex, &rings, FUTEX_WAKE, 1, nullptr, nullptr, 0);
   }
 
-  // Returns at once if it has rung since `rings` was `heard`, and false if it does not ring soon.
-  bool await(uint32_t heard) {
+  // Sleeps unless `is_ready`, and returns false if it does not ring soon.
+  template <class Condition>
+  bool await(Condition is_ready) {
     constexpr timespec kLimit{.tv_nsec =
                                   std::chrono::nanoseconds(ControlChannel::kCheckInterval).count()};
+    // Both come before the last look, so that no change after that look is slept through.
+    const uint32_t heard = rings;
     is_asleep = true;
-    syscall(SYS_futex, &rings, FUTEX_WAIT, heard, &kLimit, nullptr, 0);
+    const bool was_ready = is_ready();
+    if (!was_ready) syscall(SYS_futex, &rings, FUTEX_WAIT, heard, &kLimit, nullptr, 0);
     is_asleep = false;
-    return rings != heard;
+    return was_ready || rings != heard;
   }
 
   std::atomic<uint32_t> rings;
@@ -48,6 +55,8 @@ struct Pipe {
 
   alignas(kCacheLine) std::atomic<uint64_t> written;
   alignas(kCacheLine) std::atomic<uint64_t> read;
+  // The writer's last two notices, since it may be one ahead. Each ends in a byte of its count.
+  alignas(kCacheLine) std::array<std::atomic<uint64_t>, 2> notices;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
@@ -60,12 +69,13 @@ std::string refusal(const std::string& trouble) {
 
 // The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
 // until it is used, so a ring of N ranks pays for N of them.
-class SharedMemoryTransport final : public HostTransport {
+class SharedMemoryTransport final : public HostTransport, public Noticeboard {
  public:
   SharedMemoryTransport(ControlChannel& control, const Ledger& ledger)
       : HostTransport(control),
         rank_(control.rank()),
         size_(control.size()),
+        pinned_(size_),
         pipes_offset_(size_ * sizeof(Doorbell)),
         buffers_offset_(pipes_offset_ + size_ * size_ * sizeof(Pipe)),
         segment_(control, buffers_offset_ + size_ * size_ * kPipeBytes, ledger) {
@@ -73,11 +83,14 @@ class SharedMemoryTransport final : public HostTransport {
     segment_.reserve(buffer_offset(rank_, (rank_ + 1) % size_), kPipeBytes);  // The ring's.
   }
 
+  ~SharedMemoryTransport() override { control().use(nullptr); }
+
   // All ranks call this together, and get the same: empty if every one of them is ready.
   std::string agree_on_trouble() {
     for (const std::string& trouble : control().gather(segment_.trouble())) {
       if (!trouble.empty()) return trouble;
     }
+    control().use(this);
     return "";
   }
 
@@ -115,11 +128,26 @@ class SharedMemoryTransport final : public HostTransport {
   }
 
   bool await(int to, int from) override {
-    // Read before the last look at the pipes, so that no change after that look is slept through.
-    const uint32_t heard = doorbell(rank_).rings;
-    if (to != kNobody && pipe_between(rank_, to).filled() < kPipeBytes) return true;
-    if (from != kNobody && pipe_between(from, rank_).filled() > 0) return true;
-    return doorbell(rank_).await(heard);
+    return doorbell(rank_).await([&] {
+      return (to != kNobody && pipe_between(rank_, to).filled() < kPipeBytes) ||
+             (from != kNobody && pipe_between(from, rank_).filled() > 0);
+    });
+  }
+
+  void pin(int peer, uint64_t number) override {
+    const uint8_t count = ++pinned_[peer];
+    pipe_between(rank_, peer).notices[count % 2] = number << 8 | count;
+    doorbell(peer).ring();
+  }
+
+  std::optional<uint64_t> look(int peer) override {
+    const uint64_t notice = pipe_between(peer, rank_).notices[pinned_[peer] % 2];
+    if (static_cast<uint8_t>(notice) != pinned_[peer]) return std::nullopt;
+    return notice >> 8;
+  }
+
+  bool await_notice(int peer) override {
+    return doorbell(rank_).await([&] { return look(peer).has_value(); });
   }
 
   Doorbell& doorbell(int rank) const { return reinterpret_cast<Doorbell*>(segment_.data())[rank]; }
@@ -132,6 +160,7 @@ class SharedMemoryTransport final : public HostTransport {
 
   const int rank_;
   const size_t size_;
+  std::vector<uint8_t> pinned_;  // How many notices each peer has been left, modulo 256.
   const size_t pipes_offset_;
   const size_t buffers_offset_;
   SharedSegment segment_;

@@ -172,3 +172,25 @@ coppice_test(
         "//tests/fixtures",
     ],
 )
+
+coppice_test(
+    name = "study_test",
+    data = [
+        "//apps:coppice",
+        "//apps/examples:tree",
+        "//apps/lessons:all_files",
+    ],
+    deps = [
+        ":tree",
+        "//base:split",
+        "//third_party:json",
+    ],
+)
+
+coppice_library(
+    name = "tree",
+    testonly = True,
+    hdrs = ["tree.h"],
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [":regression"],
+)

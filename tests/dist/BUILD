@@ -135,3 +135,12 @@ coppice_test(
         "//dist/fsdp:flat_layout",
     ],
 )
+
+coppice_test(
+    name = "trace_test",
+    deps = [
+        ":run_ranks",
+        "//dist/trace",
+        "//third_party:json",
+    ],
+)

@@ -100,10 +100,37 @@ TEST_P(Collectives, ReduceScatterGivesEachRankItsRow) {
   });
 }
 
+TEST_P(Collectives, TensorsPassRoundACircleInPlace) {
+  run([](ProcessGroup& group) {
+    const int size = group.size();
+    if (size == 1) return;
+    const int before = (group.rank() + size - 1) % size;
+    for (const int64_t count : kCounts) {
+      const Tensor tensor = pattern_of_rank(group, count);
+      group.send_receive(tensor, (group.rank() + 1) % size, tensor, before);
+      EXPECT_TRUE(tensor.to_vector<int64_t>() == pattern(count, before + 1, before)) << count;
+    }
+  });
+}
+
+TEST_P(Collectives, TwoRanksSendAndReceiveWhileTheRestWaitInACollective) {
+  run([](ProcessGroup& group) {
+    const int last = group.size() - 1;
+    for (const int64_t count : kCounts) {
+      const Tensor tensor = pattern_of_rank(group, count);
+      if (last > 0 && group.rank() == last) group.send(tensor, 0);
+      if (last > 0 && group.rank() == 0) group.receive(tensor, last);
+      const int source = group.rank() == 0 ? last : group.rank();
+      EXPECT_TRUE(tensor.to_vector<int64_t>() == pattern(count, source + 1, source)) << count;
+      group.barrier();
+    }
+  });
+}
+
 TEST_P(Collectives, BarrierWaitsForEveryRank) {
   std::atomic<int> arrivals = 0;
   run([&arrivals](ProcessGroup& group) {
-    for (int round = 1; round <= 20; ++round) {
+    for (int round = 1; round <= 300; ++round) {
       ++arrivals;
       group.barrier();
       EXPECT_GE(arrivals, round * group.size());
@@ -143,22 +170,68 @@ TEST(AllReduce, MovesChunksLargerThanAnyBuffer) {
   }
 }
 
-TEST(AllReduce, AddsInTheStatedOrderOverEitherTransport) {
+std::vector<std::vector<float>> random_terms(ProcessGroup& group, int64_t count) {
+  std::vector<std::vector<float>> terms(group.size());
+  for (int rank = 0; rank < group.size(); ++rank) {
+    terms[rank] = random_tensor(group.runtime(), {count}, rank).to_vector<float>();
+  }
+  return terms;
+}
+
+void expect_sum(ProcessGroup& group, const std::vector<float>& own,
+                const std::vector<float>& expected) {
+  for (const bool in_background : {false, true}) {
+    const Tensor tensor = Tensor::from(group.runtime(), {std::ssize(own)}, own);
+    in_background ? group.start_all_reduce(tensor).wait() : group.all_reduce(tensor);
+    EXPECT_TRUE(tensor.to_vector<float>() == expected);
+  }
+}
+
+TEST(AllReduce, TheRingAddsInTheStatedOrderOverEitherTransport) {
   for (const TransportKind transport : {TransportKind::kSharedMemory, TransportKind::kTcp}) {
     const auto body = [](ProcessGroup& group) {
-      std::vector<std::vector<float>> inputs(4);
-      for (int rank = 0; rank < 4; ++rank) {
-        inputs[rank] = random_tensor(group.runtime(), {400}, rank).to_vector<float>();
+      const auto terms = random_terms(group, 10'000);
+      std::vector<float> expected(10'000);
+      for (int i = 0; i < 10'000; ++i) {
+        for (int hop = 1; hop <= 4; ++hop) expected[i] += terms[(i / 2'500 + hop) % 4][i];
       }
-      std::vector<float> expected(400);
-      for (int i = 0; i < 400; ++i) {
-        for (int hop = 1; hop <= 4; ++hop) expected[i] += inputs[(i / 100 + hop) % 4][i];
-      }
-      const Tensor tensor = Tensor::from(group.runtime(), {400}, inputs[group.rank()]);
-      group.all_reduce(tensor);
-      EXPECT_EQ(tensor.to_vector<float>(), expected);
+      expect_sum(group, terms[group.rank()], expected);
     };
     run_ranks(4, body, {.transport = transport});
+  }
+}
+
+TEST(AllReduce, SmallTensorsAddInPairs) {
+  for (const TransportKind transport : {TransportKind::kSharedMemory, TransportKind::kTcp}) {
+    const auto body = [](ProcessGroup& group) {
+      const auto t = random_terms(group, 8'192);
+      std::vector<float> expected(8'192);
+      for (int i = 0; i < 8'192; ++i) {
+        expected[i] = ((t[0][i] + t[4][i]) + (t[1][i] + t[5][i])) + (t[2][i] + t[3][i]);
+      }
+      expect_sum(group, t[group.rank()], expected);
+    };
+    run_ranks(6, body, {.transport = transport});
+  }
+}
+
+TEST(EveryCollective, IsRightOnOneToSixteenRanks) {
+  for (int ranks = 1; ranks <= 16; ++ranks) {
+    run_ranks(ranks, [](ProcessGroup& group) {
+      const int size = group.size();
+      for (const int64_t count : {0, 1, 17, 4'099}) {  // The last is too large for doubling.
+        const Tensor sum = pattern_of_rank(group, count);
+        group.all_reduce(sum);
+        EXPECT_TRUE(sum.to_vector<int64_t>() == sum_of_patterns(count, size));
+        const Tensor copy = pattern_of_rank(group, count);
+        group.broadcast(copy, size - 1);
+        EXPECT_TRUE(copy.to_vector<int64_t>() == pattern(count, size, size - 1));
+        // Row r is rank r's pattern on every rank.
+        const Tensor row = group.reduce_scatter(group.all_gather(pattern_of_rank(group, count)));
+        EXPECT_TRUE(row.to_vector<int64_t>() ==
+                    pattern(count, (group.rank() + 1) * size, group.rank() * size));
+      }
+    });
   }
 }
 

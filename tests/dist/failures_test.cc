@@ -93,6 +93,34 @@ TEST_P(Failures, MismatchedKindsAreNamedOnBothRanks) {
   run_ranks(2, body, options());
 }
 
+TEST_P(Failures, RanksThatBothSendFirstAreNamedOnEveryRank) {
+  const auto body = [](ProcessGroup& group) {
+    const Tensor tensor = Tensor::zeros(group.runtime(), {4});
+    EXPECT_THAT(error_of([&] {
+                  group.rank() == 2 ? group.barrier() : group.send(tensor, 1 - group.rank());
+                }),
+                AllOf(HasSubstr("rank 0 began the transfer of fp32 [4] from rank 0 to rank 1"),
+                      HasSubstr("rank 1 began the transfer of fp32 [4] from rank 1 to rank 0")));
+  };
+  run_ranks(3, body, options());
+}
+
+TEST_P(Failures, ATransferThatMeetsACollectiveOrAnotherShapeIsNamed) {
+  for (const bool receives : {false, true}) {
+    const auto body = [receives](ProcessGroup& group) {
+      const Tensor tensor = Tensor::zeros(group.runtime(), {4 + group.rank()});
+      EXPECT_THAT(error_of([&] { group.send(tensor, group.rank()); }), HasSubstr("has no peer"));
+      const auto call = [&] {
+        if (group.rank() == 0) return group.send(tensor, 1);
+        receives ? group.receive(tensor, 0) : group.barrier();
+      };
+      EXPECT_THAT(error_of(call), AllOf(HasSubstr("rank 0 began the transfer of fp32 [4]"),
+                                        HasSubstr(receives ? "fp32 [5]" : "(barrier)")));
+    };
+    run_ranks(2, body, options());
+  }
+}
+
 TEST_P(Failures, EveryRankNamesThePeerThatLeft) {
   const auto body = [](ProcessGroup& group) {
     if (group.rank() == 2) return;

@@ -77,6 +77,14 @@ coppice_binary(
     ],
 )
 
+coppice_binary(
+    name = "tree_on_stand_in",
+    deps = [
+        ":stand_in_gpus",
+        "//apps/examples:tree_main",
+    ],
+)
+
 coppice_test(
     name = "data_parallel_test",
     srcs = [
@@ -84,11 +92,15 @@ coppice_test(
         "gpu_ranks.cc",
         "gpu_ranks.h",
     ],
-    data = [":regression_on_stand_in"],
+    data = [
+        ":regression_on_stand_in",
+        ":tree_on_stand_in",
+    ],
     deps = [
         ":stand_in_gpus",
         "//dist/launch",
         "//tests/apps:regression",
+        "//tests/apps:tree",
         "//tests/dist:whole_batch",
     ],
 )

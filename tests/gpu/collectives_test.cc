@@ -77,6 +77,27 @@ TEST_P(GpuCollectives, AreExactInEveryDtypeAndSize) {
   });
 }
 
+TEST_P(GpuCollectives, SendAndReceiveEagerlyAndInReplays) {
+  run([](ProcessGroup& group) {
+    const int before = (group.rank() + group.size() - 1) % group.size();
+    const Tensor outgoing = own_ramp(group, 100, DType::kFloat32);
+    const Tensor incoming = Tensor::zeros(group.runtime(), {100});
+    if (group.rank() == 1) group.send(outgoing, 0);
+    if (group.rank() == 0) {
+      group.receive(incoming, 1);
+      EXPECT_EQ(incoming.to_vector<double>(), ramp(100, 2));
+    }
+    CapturedStep step(group.runtime(), [&] {
+      group.send_receive(outgoing, (group.rank() + 1) % group.size(), incoming, before);
+    });
+    for (const int factor : {2, 4}) {
+      outgoing.add_in_place(outgoing);
+      step.replay();
+      EXPECT_EQ(incoming.to_vector<double>(), ramp(100, factor * (before + 1)));
+    }
+  });
+}
+
 TEST_P(GpuCollectives, UseTheChosenAlgorithm) {
   run([](ProcessGroup& group) {
     const int64_t before = stand_in::ReadCounters().nccl_operations;

@@ -67,6 +67,21 @@ TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
   }
 }
 
+TEST_F(GpuCommand, ATraceFollowsReplaysOnTheDevice) {
+  const std::string output = succeed(
+      "train --epochs 1 --devices 0,1 --capture --collectives ring --trace --trace-steps 4 --out "
+      "run");
+  EXPECT_THAT(output, AllOf(HasSubstr("Traced 4 steps"), HasSubstr(", sends ")));
+  std::map<std::string, int> counts;
+  for (const json trace = json::parse(content("run/trace.json"));
+       const json& event : trace["traceEvents"]) {
+    if (event["pid"] == 1) ++counts[event["name"]];
+  }
+  EXPECT_EQ(counts["backward"], 4);
+  EXPECT_GE(counts["to 0, from 0"], 4);
+  EXPECT_THAT(run("train --devices 0,1 --link 1gbit").output, HasSubstr("--link: only"));
+}
+
 // A GPU is sent bytes, and normalises and erases them itself.
 TEST_F(GpuCommand, TheWholeAugmentationRecipeGivesTheCpusWeights) {
   const std::string job =

@@ -1,4 +1,5 @@
 #include "tests/apps/regression.h"
+#include "tests/apps/tree.h"
 #include "tests/dist/whole_batch.h"
 #include "tests/gpu/gpu_ranks.h"
 
@@ -30,6 +31,13 @@ class RegressionOnGpus : public Regression {
 };
 
 TEST_F(RegressionOnGpus, MatchesPyTorch) { expect_pytorchs_result("--devices 1,0"); }
+
+class TreeOnGpus : public TreeExample {
+ protected:
+  TreeOnGpus() : TreeExample("tests/gpu/tree_on_stand_in") {}
+};
+
+TEST_F(TreeOnGpus, MatchesPyTorch) { expect_pytorchs_result("--devices 0,1"); }
 
 }  // namespace
 }  // namespace coppice::test

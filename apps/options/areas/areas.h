@@ -15,12 +15,14 @@ inline constexpr unsigned kPrune = bit(Command::kPrune);
 inline constexpr unsigned kEval = bit(Command::kEval);
 inline constexpr unsigned kBench = bit(Command::kBenchStep);
 inline constexpr unsigned kBenchLoader = bit(Command::kBenchLoader);
+inline constexpr unsigned kBenchAllreduce = bit(Command::kBenchAllreduce);
 inline constexpr unsigned kPack = bit(Command::kPack);
 inline constexpr unsigned kRuns = kPrune | bit(Command::kTrain);
 inline constexpr unsigned kWithData = kRuns | kEval;
 inline constexpr unsigned kWithSteps = kRuns | kBench;
 inline constexpr unsigned kWithModel = kWithData | kBench;
 inline constexpr unsigned kAll = kWithModel | bit(Command::kDoctor);
+inline constexpr unsigned kWithRanks = kAll | kBenchAllreduce;
 
 std::span<const OptionSpec> run_options();
 std::span<const OptionSpec> data_options();

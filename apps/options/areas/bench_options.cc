@@ -10,7 +10,9 @@ std::span<const OptionSpec> bench_options() {
     {"sparsity", "X", &Options::sparsity, kBench, "Prune this fraction of the weights first", 0, 1},
     {"steps", "N", &Options::steps, kBench, "Steps to time", 1, 1e6},
     {"warmup", "N", &Options::warmup, kBench, "Steps before those", 0, 1e6},
-    {"json", "", &Options::json, kBench | kBenchLoader, "Print one JSON object", 0, 0, false},
+    {"sizes", "BYTES...", &Options::sizes, kBenchAllreduce,
+     "Of the tensors (default: 4 KiB to 256 MiB, by factors of 4)", 0, 1e11},
+    {"json", "", &Options::json, kBench | kBenchLoader | kBenchAllreduce, "Print one JSON object", 0, 0, false},
   });
   // clang-format on
   return kOptions;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace coppice::app {
 
@@ -11,6 +12,7 @@ struct BenchArea {
   double sparsity = 0;
   int64_t steps = 10;
   int64_t warmup = 3;
+  std::vector<double> sizes;
   bool json = false;
 };
 

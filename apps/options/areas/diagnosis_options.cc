@@ -10,10 +10,13 @@ namespace coppice::app {
 std::span<const OptionSpec> diagnosis_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"timeout", "SECONDS", &Options::timeout, kAll,
+    {"timeout", "SECONDS", &Options::timeout, kWithRanks,
      "How long a job may make no progress before it is ended", 1, 1e6},
-    {"memory-limit", "SIZE", &Options::memory_limit, kAll,
+    {"memory-limit", "SIZE", &Options::memory_limit, kWithRanks,
      "Host memory, such as 12G, at which a rank ends with an error instead of being killed"},
+    {"trace", "", &Options::trace, kWithSteps,
+     "Write trace.json, a timeline of all ranks' first steps, and print a summary", 0, 0, false},
+    {"trace-steps", "N", &Options::trace_steps, kWithSteps, "How many", 1, 1e6, false},
   });
   // clang-format on
   return kOptions;

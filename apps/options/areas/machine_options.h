@@ -15,6 +15,7 @@ struct MachineArea {
   std::string transport = "auto";
   std::string collectives = "native";
   std::string interface;
+  std::string link;
   int64_t max_restarts = 0;
   bool tf32 = false;
   bool time_convolutions = false;

@@ -1,0 +1,87 @@
+// Lesson 4: three ways in which ranks come to wait for ever, and cures. See
+// docs/lessons/deadlock.md.
+
+#include <array>
+#include <latch>
+
+#include "apps/lessons/lesson.h"
+
+using namespace coppice;
+
+namespace {
+
+// A rank's part in a scene. It names each call before it makes it.
+using Say = std::function<void(const std::string&)>;
+using Scene = std::function<void(dist::ProcessGroup&, const Say&)>;
+
+void play(const char* title, int ranks, const Scene& scene) {
+  std::vector<std::string> lines(ranks);
+  std::latch all_over(ranks);
+  lesson::on_ranks(ranks, {.timeout = std::chrono::seconds(2)}, [&](dist::ProcessGroup& group) {
+    const Say say = [&](const std::string& text) {
+      lines[group.rank()] += concat_text(title, ',', group.rank(), ",\"", text, "\"\n");
+    };
+    try {
+      scene(group, say);
+      say("done");
+    } catch (const Error& error) {
+      say(concat_text("error: ", error.what()));
+    }
+    all_over.arrive_and_wait();  // As a real rank would, one that is done stays alive.
+  });
+  for (const std::string& line : lines) std::cout << line;
+}
+
+// Two ranks apply the same two weights in opposite orders, so their gradients come in opposite
+// orders too.
+void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come) {
+  const std::array weights = {Variable::leaf(Tensor::full(group.runtime(), {3}, 1)),
+                              Variable::leaf(Tensor::full(group.runtime(), {5}, 1))};
+  const auto reduce = [&](const Tensor& gradient) {
+    say(concat_text("all_reduce ", gradient.shape()));
+    Tensor total = gradient.clone();
+    group.all_reduce(total);
+    return total;
+  };
+  std::vector<Hook> hooks;
+  for (const Variable& weight : weights) {
+    if (as_they_come) hooks.push_back(weight.on_gradient(reduce));
+  }
+  sum(sum(weights[group.rank()]) * weights[1 - group.rank()]).backward();
+  for (const Variable& weight : weights) {
+    if (!as_they_come) reduce(weight.grad());
+  }
+}
+
+// Rank 0 has one batch more than rank 1.
+void uneven_steps(dist::ProcessGroup& group, const Say& say) {
+  for (int step = 0; step < (group.rank() == 0 ? 3 : 2); ++step) {
+    say(concat_text("all_reduce of step ", step));
+    group.all_reduce(Tensor::zeros(group.runtime(), {3}));
+  }
+}
+
+// Each rank passes a tensor to the next.
+void pass_round(dist::ProcessGroup& group, const Say& say, bool together) {
+  const int next = (group.rank() + 1) % group.size();
+  const int previous = (group.rank() + group.size() - 1) % group.size();
+  const Tensor tensor = Tensor::zeros(group.runtime(), {3});
+  say(concat_text(together ? "send_receive to " : "send to ", next));
+  if (together) return group.send_receive(tensor, next, tensor, previous);
+  group.send(tensor, next);
+  say(concat_text("receive from ", previous));
+  group.receive(tensor, previous);
+}
+
+}  // namespace
+
+int main() {
+  std::cout << "scene,rank,event\n";
+  return lesson::run([] {
+    play("order of arrival", 2, [](auto& group, auto& say) { sum_gradients(group, say, true); });
+    play("fixed order", 2, [](auto& group, auto& say) { sum_gradients(group, say, false); });
+    play("uneven steps", 2, uneven_steps);
+    play("all send first", 3, [](auto& group, auto& say) { pass_round(group, say, false); });
+    play("paired calls", 3, [](auto& group, auto& say) { pass_round(group, say, true); });
+  });
+}

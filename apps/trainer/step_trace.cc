@@ -1,0 +1,39 @@
+#include "apps/trainer/step_trace.h"
+
+#include <cstdio>
+
+#include "base/file.h"
+
+namespace coppice::app {
+
+StepTrace::StepTrace(const Rank& rank) : rank_(rank) {
+  if (rank.options.trace) trace_.emplace(rank.group);
+}
+
+void StepTrace::begin_step() {
+  if (trace_) trace_->begin_step();
+}
+
+void StepTrace::end_step() {
+  if (!trace_) return;
+  trace_->end_step();
+  if (++steps_ == rank_.options.trace_steps) finish();
+}
+
+void StepTrace::finish() {
+  if (!trace_) return;
+  const Options& options = rank_.options;
+  const std::string path = options.out.empty() ? "trace.json" : options.out + "/trace.json";
+  std::string text;
+  try {
+    const dist::TraceSummary summary = trace_->finish(path);
+    text = concat_text("Traced ", steps_, " steps. Open ", path, " in ui.perfetto.dev.\n", summary);
+  } catch (const WriteError& error) {
+    text = concat_text("warning: ", error.what());  // It is not worth a run.
+  }
+  trace_.reset();
+  if (!options.json) return rank_.console.print(text);
+  if (rank_.is_leader()) std::fprintf(stderr, "%s\n", text.c_str());
+}
+
+}  // namespace coppice::app
