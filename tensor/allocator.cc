@@ -17,6 +17,11 @@ int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step
 }  // namespace
 
 Allocator::~Allocator() {
+  // Runtime::close() reports a block that is still in use. A loader's thread may be writing to it,
+  // so its segment is left to the end of the process.
+  for (const auto& [memory, block] : blocks_) {
+    if (!block.is_free) segments_.erase(block.segment);
+  }
   for (const auto& [number, segment] : segments_) {
     ASAN_UNPOISON_MEMORY_REGION(segment.memory, segment.bytes);
     device_.free(MemoryKind::kDevice, segment.memory, segment.bytes);

@@ -143,7 +143,7 @@ TEST(Fsdp, HoldsItsShareAndAtMostAFewUnits) {
     const nn::Adam adam(model.parameters());
     EXPECT_EQ(ledger.balance()[Purpose::kParameters], 8 * kUnitBytes / 4);
     EXPECT_EQ(ledger.balance()[Purpose::kGradients], 8 * kUnitBytes / 4);
-    EXPECT_NEAR(ledger.balance()[Purpose::kOptimizer], 2 * 8 * kUnitBytes / 4, 100);
+    EXPECT_NEAR(ledger.balance()[Purpose::kOptimizer], 2.0 * 8 * kUnitBytes / 4, 100);
   });
 }
 

@@ -100,11 +100,16 @@ TEST_P(GpuCollectives, SendAndReceiveEagerlyAndInReplays) {
 
 TEST_P(GpuCollectives, UseTheChosenAlgorithm) {
   run([](ProcessGroup& group) {
-    const int64_t before = stand_in::ReadCounters().nccl_operations;
-    group.all_reduce(own_ramp(group, 12, DType::kFloat32));
+    const auto operations_for = [&](int64_t count) {
+      const int64_t before = stand_in::ReadCounters().nccl_operations;
+      group.all_reduce(own_ramp(group, count, DType::kFloat32));
+      return stand_in::ReadCounters().nccl_operations - before;
+    };
+    const bool is_ours = GetParam().collectives == CollectivesKind::kRing;
     // Each of the ring's 2 (N - 1) rounds is a send and a receive.
-    EXPECT_EQ(stand_in::ReadCounters().nccl_operations - before,
-              GetParam().collectives == CollectivesKind::kRing ? 4 * (group.size() - 1) : 1);
+    EXPECT_EQ(operations_for(12000), is_ours ? 4 * (group.size() - 1) : 1);
+    // Doubling has one such round here, and rank 0 also stands in for a third rank.
+    EXPECT_EQ(operations_for(12), is_ours ? (group.size() == 3 && group.rank() == 0 ? 4 : 2) : 1);
   });
 }
 
@@ -144,6 +149,7 @@ void check_steady_steps(ProcessGroup& group, bool capture) {
   Runtime& runtime = group.runtime();
   app::Options options;
   options.batch_size = 8;
+  options.lr = 0.05;
   options.precision = "bf16";
   options.capture = capture;
   app::Console console(-1);
