@@ -31,6 +31,7 @@ coppice_library(
     deps = [
         "//data",
         "//nn/models",
+        "//nn/prune",
     ],
 )
 

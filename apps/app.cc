@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include "apps/commands/commands.h"
 #include "apps/commands/launch.h"
 #include "apps/commands/read_options.h"
+#include "apps/options/flags.h"
 #include "apps/options/help.h"
 #include "apps/options/settings.h"
 #include "apps/trainer/catalog.h"
@@ -65,16 +67,22 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     std::fputs(command_help(program, defaults, model_names(extensions)).c_str(), stdout);
     return 0;
   }
-  if (command == Command::kPack) flags = pack_flags(std::move(flags));
+  const bool has_operands = command == Command::kPack || command == Command::kReport ||
+                            command == Command::kExport || command == Command::kReproduce;
+  const std::vector<std::string> paths = has_operands ? take_operands(flags) : std::vector<std::string>();
+  if (command == Command::kReproduce) return reproduce_command(invocation, paths, flags);
   const Options options = read_options(command, flags, extensions);
   switch (command) {
     case Command::kPrune:
-    case Command::kTrain: return prune_command(invocation, options);
-    case Command::kPack: return pack_command(invocation, options);
+    case Command::kTrain: return options.is_experiment() ? experiment_command(invocation, options) : prune_command(invocation, options);
+    case Command::kPack: return pack_command(invocation, paths, options);
+    case Command::kReport: return report_command(paths, options);
+    case Command::kExport: return export_command(paths, options);
     case Command::kEval: return eval_command(invocation, options);
     case Command::kBenchStep: return bench_step_command(invocation, options);
     case Command::kBenchAllreduce: return bench_allreduce_command(invocation, options);
     case Command::kBenchLoader: return bench_loader_command(invocation, options);
+    case Command::kReproduce:
     case Command::kLaunch:
     case Command::kStatus:
     case Command::kDoctor: break;
@@ -96,7 +104,8 @@ int run_app(int argc, const char* const* argv, const Extensions& extensions) {
     app::Invocation invocation{
         .arguments = {argv + 1, argv + argc}, .extensions = extensions, .postmortem = postmortem};
     // A scheduler may have started a launcher or a look at a run, and neither is a rank.
-    if (argc > 1 && invocation.arguments[0] != "launch" && invocation.arguments[0] != "status") {
+    const auto is_command = [&](const char* name) { return invocation.arguments[0] == name; };
+    if (argc > 1 && std::ranges::none_of(std::array{"launch", "status", "report", "export"}, is_command)) {
       invocation.membership = dist::Membership::from_environment();
     }
     if (const auto& member = invocation.membership)

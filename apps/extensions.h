@@ -9,6 +9,7 @@
 #include "data/image_splits.h"
 #include "nn/models/model_spec.h"
 #include "nn/module.h"
+#include "nn/prune/criterion.h"
 
 namespace coppice {
 
@@ -21,6 +22,8 @@ std::unique_ptr<nn::Module> build_model(const nn::ModelSpec& spec) {
   return std::make_unique<Model>(spec);
 }
 
+using CriterionFactory = std::function<std::unique_ptr<nn::Criterion>()>;
+
 // What an app adds to Coppice.
 struct Extensions {
   // By the name that --model takes.
@@ -30,6 +33,8 @@ struct Extensions {
   // Flags of `prune`, such as "--lr=0.05", that replace the defaults of every command that has
   // them.
   std::vector<std::string> defaults = {};
+  // By the name that --criterion takes.
+  std::map<std::string, CriterionFactory> criteria = {};
 };
 
 }  // namespace coppice

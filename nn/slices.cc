@@ -55,6 +55,15 @@ Tensor held_part(const Parameter& parameter, const Tensor& whole) {
   return whole.contiguous(Layout::kChannelsLast).flat().slice(0, held.begin, held.end);
 }
 
+Tensor whole_of(const Parameter& parameter, const Tensor& part) {
+  if (!parameter.is_sharded()) return part;
+  const Tensor whole =
+      Tensor::zeros(part.runtime(), parameter.shape(), {part.dtype(), Layout::kChannelsLast});
+  held_part(parameter, whole).copy_from(part);
+  parameter.ranks()->sum(whole.flat());
+  return whole;
+}
+
 std::map<std::string, Parameter> slices_in(const NamedTensors& state, const Module& model) {
   const std::map<std::string, Parameter> parameters = model.named_parameters();
   std::map<std::string, Parameter> slices;

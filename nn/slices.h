@@ -18,6 +18,9 @@ std::shared_ptr<RankSum> ranks_sharing(const std::vector<Parameter>& parameters)
 // The part of `whole`, a tensor of the parameter's shape, that lines up with its value().
 Tensor held_part(const Parameter& parameter, const Tensor& whole);
 
+// The inverse, for floating tensors: a collective, if the parameter is sharded.
+Tensor whole_of(const Parameter& parameter, const Tensor& part);
+
 // Which tensors of `state` are slices, and of which parameter. A slice is a vector that is named
 // after a sharded parameter, as "fc.weight", "masks/fc.weight" and "adam/fc.weight.exp_avg" are.
 std::map<std::string, Parameter> slices_in(const NamedTensors& state, const Module& model);

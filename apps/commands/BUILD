@@ -12,6 +12,7 @@ coppice_library(
         "//apps:version",
         "//apps/options",
         "//apps/output",
+        "//apps/report",
         "//apps/trainer",
         "//base:shell_quoted",
         "//data/formats:pack_writer",

@@ -1,6 +1,8 @@
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
@@ -11,7 +13,7 @@
 #include "apps/trainer/stopwatch.h"
 #include "apps/version.h"
 #include "base/text.h"
-#include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "tensor/allocator.h"
 
 namespace coppice::app {
@@ -26,6 +28,9 @@ struct Measurement {
   int64_t page_faults = 0;
   int64_t peak_resident_bytes = 0;
   int64_t reserved_bytes = 0;
+  // Of choosing the masks for --sparsity: the time, and how far the peak was above the memory before.
+  double mask_seconds = 0;
+  int64_t mask_extra_bytes = 0;
 };
 
 // The classes of ImageNet for the models designed for it, and otherwise those of CIFAR-10.
@@ -46,12 +51,22 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+void measure_pruning(const nn::Module& model, double sparsity, Measurement& result) {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;  // The second is those that are resident.
+  const Stopwatch watch;
+  nn::prune_by_magnitude(model, sparsity);
+  result.mask_seconds = watch.seconds();
+  result.mask_extra_bytes = process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE);
+}
+
 Measurement measure(const Rank& rank, const Extensions& extensions) {
   const Options& options = rank.options;
   Runtime& runtime = rank.runtime;
   const nn::ModelSpec spec = spec_for(options);
   Learner learner(rank, make_model(runtime, options, spec, extensions), spec);
-  if (options.sparsity > 0) nn::prune_by_magnitude(learner.model(), options.sparsity);
+  Measurement result{.step_seconds = std::vector<double>(options.steps)};
+  if (options.sparsity > 0) measure_pruning(learner.model(), options.sparsity, result);
   const Shard shard = random_shard(rank, spec);
   const auto timed_step = [&] {
     const Stopwatch watch;
@@ -61,7 +76,6 @@ Measurement measure(const Rank& rank, const Extensions& extensions) {
   };
 
   for (int64_t step = 0; step < options.warmup; ++step) timed_step();
-  Measurement result{.step_seconds = std::vector<double>(options.steps)};
   const int64_t segments_before = runtime.allocator().segments_requested();
   const int64_t faults_before = process_usage().ru_minflt;
   std::ranges::generate(result.step_seconds, timed_step);
@@ -94,7 +108,9 @@ void report(const Rank& rank, const Measurement& result) {
                            .set("reserved_bytes", result.reserved_bytes)
                            .set("steady_state_system_allocations", result.system_allocations)
                            .set("steady_state_page_faults", result.page_faults)
-                           .one_line());
+.set("mask_seconds", result.mask_seconds)
+.set("mask_extra_bytes", result.mask_extra_bytes)
+.one_line());
     return;
   }
   const auto [fastest, slowest] = std::ranges::minmax(result.step_seconds);
@@ -106,6 +122,9 @@ void report(const Rank& rank, const Measurement& result) {
        {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, 1),
         milliseconds(seconds), milliseconds(fastest), milliseconds(slowest),
         readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
+  if (options.sparsity == 0) return;
+  rank.console.print(concat_text("Choosing the masks took ", milliseconds(result.mask_seconds),
+                                 " ms, and at most ", readable_bytes(result.mask_extra_bytes), '.'));
 }
 
 }  // namespace

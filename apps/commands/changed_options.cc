@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 
+#include "apps/options/areas/areas.h"
 #include "apps/options/recipe.h"
 #include "base/error.h"
 #include "base/split.h"
@@ -18,12 +20,14 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "checkpoint-activations",
     "checkpoint-every",
     "classes",
+    "controls",
     "data",
     "eval-limit",
     "levels",
     "log-every",
     "memory-limit",
     "prefetch",
+    "seeds",
     "threads",
     "timeout",
     "workers",
@@ -47,6 +51,10 @@ bool is_summed_by_mpi(Values& values) {
          values["ranks"] != "1" && values["ranks"] != "2";
 }
 
+bool is_about_pruning(std::string_view name) {
+  return name != "cycles" && std::ranges::count(pruning_options(), name, &OptionSpec::name) > 0;
+}
+
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
@@ -60,10 +68,41 @@ bool keeps_bits(std::string_view name, Values& before, Values& now) {
   if (name == "capture") {  // NCCL may plan its sums differently inside a graph.
     return was_on_cpu || has_shards || now["ranks"] == "1" || now["collectives"] == "\"ring\"";
   }
-  if (name == "rate" || name == "rewind-step") {
-    return before["levels"].empty() || before["levels"] == "0";  // Nothing has used them.
+  const std::string& old = before[std::string(name)];
+  const std::string& value = now[std::string(name)];
+  const bool prunes_level_0 = !before["sparsity"].empty() && before["sparsity"] != "0";
+  const bool has_no_levels = before["levels"].empty() || before["levels"] == "0";
+  if (is_about_pruning(name) && has_no_levels && !prunes_level_0) {
+    return name != "sparsity";  // Nothing has used them.
+  }
+  if (name == "sparsities" || name == "thresholds") {  // A list may grow.
+    return !old.empty() && value.starts_with(old.substr(0, old.size() - 1) + ',');
+  }
+  if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
+    return !old.empty() && !value.empty();
   }
   return std::ranges::find(kHarmless, name) != kHarmless.end();
+}
+
+struct Changes {
+  std::vector<std::string> accepted;
+  std::vector<std::string> refused;
+};
+
+Changes sort_changes(Values before, Values now, const Options& defaults,
+                     const std::function<bool(std::string_view name)>& is_allowed) {
+  Values usual = values_in(recipe_text(defaults));
+  Changes changes;
+  for (const OptionSpec& option : all_options()) {
+    const std::string name(option.name);
+    // An option that the run's version lacked behaved as its default does.
+    const std::string old = before[name].empty() && name != "levels" ? usual[name] : before[name];
+    if (old == now[name]) continue;
+    (is_allowed(name) ? changes.accepted : changes.refused)
+        .push_back(concat_text("--", name, " from ", old.empty() ? "none" : old, " to ",
+                               now[name].empty() ? "none" : now[name]));
+  }
+  return changes;
 }
 
 }  // namespace
@@ -72,7 +111,6 @@ std::vector<std::string> check_changed_options(const std::string& recipe, int64_
                                                const Options& options, const Options& defaults) {
   Values before = values_in(recipe);
   Values now = values_in(recipe_text(options));
-  Values usual = values_in(recipe_text(defaults));
   if (options.command != Command::kPrune && !before["levels"].empty()) {
     refuse_input(options.out, ": holds a run of 'prune'. Resume it with that command.");
   }
@@ -80,22 +118,29 @@ std::vector<std::string> check_changed_options(const std::string& recipe, int64_
     refuse_input("--levels ", options.levels, ": the run in ", options.out, " has reached level ",
                  level, ". Give at least that.");
   }
-  std::vector<std::string> accepted;
-  std::vector<std::string> refused;
-  for (const OptionSpec& option : all_options()) {
-    const std::string name(option.name);
-    // An option that the run's version lacked behaved as its default does.
-    const std::string old = before[name].empty() && name != "levels" ? usual[name] : before[name];
-    if (old == now[name]) continue;
-    (keeps_bits(name, before, now) ? accepted : refused)
-        .push_back(concat_text("--", name, " from ", old.empty() ? "none" : old, " to ",
-                               now[name].empty() ? "none" : now[name]));
-  }
+  const auto [accepted, refused] = sort_changes(
+      before, now, defaults, [&](std::string_view name) { return keeps_bits(name, before, now); });
   if (refused.empty()) return accepted;
   const bool needs_shards = before["ranks"] != now["ranks"] && !keeps_bits("ranks", before, now);
   refuse_input(options.out, ": cannot resume with other options, which would change the result: ",
                join(refused, ", "), ". Leave them out, or start a new run in another folder.",
                needs_shards ? " Only a run begun with --shards can change its ranks." : "");
+}
+
+void check_branched_options(const std::string& recipe, const Options& options,
+                            const Options& defaults) {
+  Values before = values_in(recipe);
+  Values now = values_in(recipe_text(options));
+  const bool rewinds = options.keeps_rewind_point();
+  const auto is_allowed = [&](std::string_view name) {
+    if (is_about_pruning(name) || name == "branch" || keeps_bits(name, before, now)) return true;
+    return !rewinds && name != "model" && name != "small-stem" && name != "validation" &&
+           name != "val-fraction";
+  };
+  const std::vector<std::string> refused = sort_changes(before, now, defaults, is_allowed).refused;
+  if (refused.empty()) return;
+  refuse_input("--branch ", options.branch, ": cannot go on from it with ", join(refused, ", "),
+               ". Leave that out", rewinds ? ", or give a --between that does not rewind." : ".");
 }
 
 }  // namespace coppice::app

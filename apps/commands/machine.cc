@@ -1,9 +1,14 @@
 #include "apps/commands/machine.h"
 
+#include <link.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
 
 #include "apps/trainer/devices.h"
 #include "base/text.h"
@@ -33,6 +38,23 @@ std::string shared_memory() {
   struct statvfs folder{};
   if (statvfs("/dev/shm", &folder) != 0) return "no /dev/shm";
   return readable_bytes(static_cast<int64_t>(folder.f_blocks * folder.f_frsize)) + " in /dev/shm";
+}
+
+std::string build_id_in(std::string_view notes) {
+  const auto padded = [](size_t size) { return (size + 3) / 4 * 4; };
+  for (ElfW(Nhdr) note{}; notes.size() > sizeof note;) {
+    std::memcpy(&note, notes.data(), sizeof note);
+    notes.remove_prefix(std::min(notes.size(), sizeof note + padded(note.n_namesz)));
+    if (note.n_type == NT_GNU_BUILD_ID) {
+      std::string digits;
+      for (const unsigned char byte : notes.substr(0, note.n_descsz)) {
+        digits += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+      }
+      return digits;
+    }
+    notes.remove_prefix(std::min(notes.size(), padded(note.n_descsz)));
+  }
+  return "";
 }
 
 void add_gpus(Facts& facts) {
@@ -75,6 +97,22 @@ Facts library_facts(const Options& options) {
                              {"nccl", dist::nccl_version()}});
   std::erase_if(facts, [](const auto& fact) { return fact.second.empty(); });
   return facts;
+}
+
+std::string build_id() {
+  std::string digits;
+  // The first object that is listed is the program itself.
+  const auto read_notes = [](dl_phdr_info* program, size_t, void* result) {
+    for (const ElfW(Phdr)& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      if (segment.p_type != PT_NOTE) continue;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
+      const auto* start = reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr);
+      *static_cast<std::string*>(result) += build_id_in({start, segment.p_memsz});
+    }
+    return 1;
+  };
+  dl_iterate_phdr(read_notes, &digits);
+  return digits;
 }
 
 std::string describe_job(const Options& options, const std::string& device_name) {

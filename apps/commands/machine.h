@@ -15,6 +15,9 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 Facts machine_facts(const Options& options);
 Facts library_facts(const Options& options);
 
+// The linker's checksum of this program, which tells two builds of one version apart. May be empty.
+std::string build_id();
+
 // "2 ranks of 1 thread on cpu (AVX2); batch 128 (64 a rank), fp32"
 std::string describe_job(const Options& options, const std::string& device_name);
 

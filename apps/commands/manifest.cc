@@ -36,6 +36,7 @@ JsonObject manifest_of(const Options& options, const Task& task) {
   JsonObject manifest;
   manifest.set("format", kRunFolderFormat)
       .set("version", kVersion)
+      .set("build", build_id())
       .set("command", std::string(spec_of(options.command).name))
       .set("machine", object_of(machine_facts(options)))
       .set("libraries", object_of(library_facts(options)))

@@ -34,21 +34,10 @@ void check_destination(const Options& options) {
 
 }  // namespace
 
-std::vector<std::string> pack_flags(std::vector<std::string> words) {
-  std::vector<std::string> unused = {"--to=", "--from="};
-  for (size_t i = 0; i < words.size() && !unused.empty(); ++i) {
-    if (!words[i].starts_with("--")) {
-      words[i].insert(0, unused.back());
-      unused.pop_back();
-    } else if (words[i].find('=') == std::string::npos) {
-      ++i;  // Each of its flags takes one value.
-    }
-  }
-  return words;
-}
-
-int pack_command(const Invocation& invocation, Options options) {
-  if (options.data.empty() || options.pack_file.empty()) {
+int pack_command(const Invocation& invocation, const std::vector<std::string>& paths, Options options) {
+  if (!paths.empty()) options.data = paths[0];
+  if (paths.size() > 1) options.pack_file = paths[1];
+  if (options.data.empty() || options.pack_file.empty() || paths.size() > 2) {
     refuse_input("pack: needs the data and the file to write, as in: pack imagenet imagenet.pack");
   }
   // Under a launcher, one rank's pack serves all.

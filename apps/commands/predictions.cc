@@ -7,9 +7,9 @@
 #include <fstream>
 #include <utility>
 
+#include "apps/output/csv.h"
 #include "autograd/ops/ops.h"
 #include "base/error.h"
-#include "base/split.h"
 
 namespace coppice::app {
 namespace {
@@ -18,12 +18,8 @@ constexpr std::string_view kCsvHeading = "sample,label,prediction,confidence";
 
 enum Column { kIsScored, kPrediction, kConfidence, kColumns };
 
-std::string csv_path(std::string path) {
-  // A spreadsheet would run these as formulas. With the prefix, the path means the same.
-  if (path.find_first_of("=+-@\t\r") == 0) path.insert(0, "./");
-  if (path.find_first_of(",\"\r\n") == std::string::npos) return path;
-  return concat_text('"', join(split(path, '"'), "\"\""), '"');
-}
+// With this guard, the path means the same.
+std::string csv_path(const std::string& path) { return csv_text(path, "./"); }
 
 }  // namespace
 

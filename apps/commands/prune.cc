@@ -2,11 +2,12 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 
+#include "apps/commands/branch_flag.h"
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
 #include "apps/commands/manifest.h"
+#include "apps/commands/read_options.h"
 #include "apps/commands/resume_flag.h"
 #include "apps/commands/run_claim.h"
 #include "apps/options/recipe.h"
@@ -24,21 +25,10 @@ void resolve_rewind_step(Options& options, const Task& task) {
   const int64_t steps =
       options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
   if (!options.rewind_step) options.rewind_step = steps / 20;
-  if (options.levels > 0 && *options.rewind_step >= steps) {
+  if (options.levels > 0 && options.between.ends_with("rewind") && *options.rewind_step >= steps) {
     refuse_input("--rewind-step: a level has only ", steps, " steps, so there is no step ",
                  *options.rewind_step, " to rewind to. Give one from 0 to ", steps - 1, '.');
   }
-}
-
-// So that the recipe repeats the run from any folder.
-Options with_absolute_paths(Options options, const Extensions& extensions) {
-  const auto make_absolute = [](std::string& path) {
-    if (!path.empty()) path = std::filesystem::absolute(path);
-  };
-  make_absolute(options.weights);
-  make_absolute(options.classes);
-  if (!extensions.datasets.contains(options.data)) make_absolute(options.data);
-  return options;
 }
 
 void introduce(const Rank& rank, const Task& task) {
@@ -47,6 +37,9 @@ void introduce(const Rank& rank, const Task& task) {
                                  with_commas(task.train->size()), " training and ",
                                  with_commas(task.test->size()), " test images in ",
                                  task.spec.classes, " classes"));
+  if (task.validation) {
+    rank.console.print(with_commas(task.validation->size()) + " more are kept for validation");
+  }
   if (!options.weights.empty()) {
     const bool has_masks = !RunFolder::masks_beside(options.weights).empty();
     rank.console.print(
@@ -84,7 +77,7 @@ int train(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
   dist::keep_state_in(rank.runtime, options.out + "/logs");
   try {
-    Trainer trainer(rank, task, make_model(rank.runtime, options, task.spec, extensions),
+    Trainer trainer(rank, task, extensions,
                     recipe_text(with_absolute_paths(options, extensions)));
     introduce(rank, task);
     const int signal = trainer.run();
@@ -110,6 +103,8 @@ int prune_command(const Invocation& invocation, Options options) {
   const auto claim_folder = [&] {
     check_model(options, task->spec, extensions);
     check_evaluation_size(options, *task, extensions);
+    check_pruning(options, *task, extensions);
+    check_branch(options, task->splits.checksum, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, task->splits.checksum, extensions);
     report_changes(*claim, options);

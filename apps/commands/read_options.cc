@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <utility>
 
+#include "apps/commands/branch_flag.h"
 #include "apps/commands/resume_flag.h"
 #include "apps/commands/run_claim.h"
 #include "apps/options/flags.h"
+#include "apps/options/pruning_checks.h"
 #include "apps/options/recipe.h"
 #include "apps/options/torchvision_flags.h"
 #include "apps/options/training_checks.h"
@@ -15,6 +17,7 @@
 #include "apps/trainer/devices.h"
 #include "apps/trainer/full_sharding.h"
 #include "apps/trainer/sharding.h"
+#include "base/error.h"
 
 namespace coppice::app {
 namespace {
@@ -41,6 +44,15 @@ void apply_defaults(const std::vector<std::string>& flags, Options& options) {
   std::vector<Setting> settings = parse_flags(Command::kPrune, flags);
   std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(options.command); });
   apply_settings(settings, options);
+}
+
+int64_t levels_of_other_run(const Options& options) {
+  const std::string& other = options.like.empty() ? options.masks_of : options.like;
+  if (other.empty()) return 0;
+  const int64_t levels = RunFolder(other).last_saved_level();
+  if (levels >= 0) return levels;
+  refuse_input(options.like.empty() ? "--masks-of " : "--like ", other,
+               ": has no finished level. Give the folder of one run, which has levels/00 in it.");
 }
 
 Options defaults_for(Command command, const std::vector<Setting>& flagged,
@@ -76,7 +88,13 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   Options options = defaults_for(command, flagged, extensions);
   const RunFolder folder(given.out);
   const bool continues = given.resume && folder.has_recipe();
-  if (continues) apply_settings(read_recipe(folder.recipe_path(), command), options);
+  if (continues) {
+    apply_settings(read_recipe(folder.recipe_path(), command), options);
+  } else if (given.resume && folder.holds_experiment()) {
+    apply_settings(read_recipe(folder.experiment_path(), command), options);
+  } else if (!given.branch.empty()) {
+    inherit_options(given.branch, options);
+  }
   // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
   const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
   if (!given.recipe.empty() && !is_settled) {
@@ -86,13 +104,20 @@ Options read_options(Command command, const std::vector<std::string>& flags,
     if (!options.recipe.empty())
       apply_settings(settings_of_run(options.recipe, given.data), options);
   }
-  if (command == Command::kEval) options.weights.clear();  // Those are what a run started from.
+  if (command == Command::kEval) {  // Those are what a run started from.
+    options.weights.clear();
+    options.masks.clear();
+  }
   apply_settings(flagged, options);
   options.out = given.out;
   options.resume = given.resume;
   resolve_training(options, flagged);
+  options.branch_level = level_of_branch(options.branch);
+  if (is_run) resolve_pruning(options, levels_of_other_run(options));
 
-  if (command == Command::kPack) return options;
+  if (command == Command::kPack || command == Command::kReport || command == Command::kExport) {
+    return options;
+  }
   if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
   require_launchers_ranks(given.ranks);
   // The run's threads suited the cores and the ranks that it had then.
@@ -106,6 +131,18 @@ Options read_options(Command command, const std::vector<std::string>& flags,
     options.batch_size = *options.batch_size_per_rank * *options.ranks;
   options.batch_size_per_rank.reset();
   if (command != Command::kPrune) options.levels = 0;
+  return options;
+}
+
+Options with_absolute_paths(Options options, const Extensions& extensions) {
+  const auto make_absolute = [](std::string& path) {
+    if (!path.empty()) path = std::filesystem::absolute(path);
+  };
+  for (std::string* path : {&options.weights, &options.masks, &options.classes, &options.like,
+                            &options.masks_of, &options.branch}) {
+    make_absolute(*path);
+  }
+  if (!extensions.datasets.contains(options.data)) make_absolute(options.data);
   return options;
 }
 

@@ -16,4 +16,7 @@ Options default_options(Command command, const Extensions& extensions);
 Options read_options(Command command, const std::vector<std::string>& flags,
                      const Extensions& extensions);
 
+// So that a recipe repeats its run from any folder.
+Options with_absolute_paths(Options options, const Extensions& extensions);
+
 }  // namespace coppice::app

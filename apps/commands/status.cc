@@ -4,6 +4,8 @@
 #include "apps/commands/commands.h"
 #include "apps/options/option_table.h"
 #include "apps/output/folder_lock.h"
+#include "apps/output/run_folder.h"
+#include "apps/report/run_record.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "dist/postmortem/job_report.h"
@@ -36,6 +38,14 @@ int status_command(const std::vector<std::string>& arguments, const std::string&
   }
   const fs::path folder = arguments[0];
   std::error_code error;
+  if (RunFolder(folder).holds_experiment()) {
+    int worst = 0;
+    for (const std::string& run : runs_in(folder)) {
+      std::printf("%s: ", run.c_str());
+      worst = std::max(worst, status_command({run}, program));
+    }
+    return worst;
+  }
   // A launcher's own folder of logs will do as well.
   const bool has_logs = fs::is_directory(folder / "logs", error);
   dist::JobStatus status = dist::status_of_job(has_logs ? folder / "logs" : folder);

@@ -11,6 +11,12 @@ coppice_binary(
 )
 
 coppice_binary(
+    name = "own_criterion",
+    srcs = ["own_criterion.cc"],
+    deps = ["//apps:app"],
+)
+
+coppice_binary(
     name = "logits",
     srcs = ["logits.cc"],
     deps = [

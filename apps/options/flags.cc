@@ -89,14 +89,45 @@ std::vector<Setting> parse_flags(Command command, std::span<const std::string> a
       if (setting.words.empty()) setting.words = {"true"};
     } else {
       while (next != arguments.end() && !is_flag(*next) &&
-             (setting.words.empty() || setting.option->is_list())) {
+             (setting.words.empty() || setting.option->is_list() || setting.option->is_list_of_names())) {
         setting.words.push_back(*next++);
       }
     }
     if (setting.option->is_list()) setting.words = split_at_commas(setting.words);
+    // Names add up over repeated flags.
+    for (const Setting& earlier : settings) {
+      if (earlier.option != setting.option || !setting.option->is_list_of_names()) continue;
+      setting.words.insert(setting.words.begin(), earlier.words.begin(), earlier.words.end());
+    }
+    if (setting.option->is_list_of_names()) {
+      std::erase_if(settings, [&](const Setting& s) { return s.option == setting.option; });
+    }
     settings.push_back(std::move(setting));
   }
   return settings;
+}
+
+std::vector<std::string> take_operands(std::vector<std::string>& words) {
+  std::vector<std::string> operands;
+  std::vector<std::string> flags;
+  size_t wanted = 0;  // Values that the last flag may still take.
+  for (std::string& word : words) {
+    if (is_flag(word)) {
+      const FlagWord parts = cut_flag_word(word);
+      const OptionSpec* option = find_option(parts.flag.substr(2));
+      const bool is_whole = parts.value || parts.flag.starts_with("--no-") ||
+                            (option != nullptr && option->is_switch());
+      wanted = is_whole ? 0 : (option != nullptr && option->is_list() ? words.size() : 1);
+    } else if (wanted == 0) {
+      operands.push_back(std::move(word));
+      continue;
+    } else {
+      --wanted;
+    }
+    flags.push_back(std::move(word));
+  }
+  words = std::move(flags);
+  return operands;
 }
 
 }  // namespace coppice::app

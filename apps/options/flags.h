@@ -13,4 +13,7 @@ namespace coppice::app {
 // lacks.
 std::vector<Setting> parse_flags(Command command, std::span<const std::string> arguments);
 
+// Removes and returns the words that belong to no flag.
+std::vector<std::string> take_operands(std::vector<std::string>& words);
+
 }  // namespace coppice::app

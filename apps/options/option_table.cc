@@ -14,6 +14,12 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
     {Command::kTrain, "train", "Train one dense model", "--data /usr/share/datasets/fashion-mnist"},
     {Command::kEval, "eval", "Give the loss, top-1 and top-5 of saved weights",
      "--weights runs/sweep/levels/05/model.safetensors"},
+    {Command::kReport, "report", "Write a page of plots on the runs in one FOLDER or several",
+     "runs/magnitude runs/snip --page methods.html"},
+    {Command::kExport, "export", "Write the weights and masks in SRC as DST, in another form",
+     "runs/sweep/levels/05 small.safetensors --form compact"},
+    {Command::kReproduce, "reproduce", "Run what a FOLDER records again, and compare the bits",
+     "runs/sweep"},
     {Command::kBenchStep, "bench step", "Time a training step on random images",
      "--model resnet50 --image-size 224 --batch-size 16"},
     {Command::kBenchAllreduce, "bench allreduce", "Time all-reduces from 4 KiB to 256 MiB",
@@ -33,7 +39,7 @@ std::vector<OptionSpec> join_areas() {
   std::vector<OptionSpec> options;
   for (const std::span<const OptionSpec> area :
        {run_options(), data_options(), augment_options(), model_options(), training_options(),
-        pruning_options(), parallel_options(), sharding_options(), machine_options(),
+        pruning_options(), experiment_options(), parallel_options(), sharding_options(), machine_options(),
         diagnosis_options(), bench_options()}) {
     options.insert(options.end(), area.begin(), area.end());
   }

@@ -29,6 +29,8 @@ struct OptionSpec {
   bool applies_to(Command command) const;
   bool is_switch() const { return std::holds_alternative<bool Options::*>(member); }
   bool is_list() const { return std::holds_alternative<std::vector<double> Options::*>(member); }
+  // A list of names is kept as one text, with commas between them.
+  bool is_list_of_names() const { return value == "NAME..."; }
 
   // Checks and stores the value, given as words. `where` starts the InputError: "--lr".
   void set(Options& options, const std::vector<std::string>& words, const std::string& where) const;

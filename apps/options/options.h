@@ -4,6 +4,7 @@
 #include "apps/options/areas/bench_options.h"
 #include "apps/options/areas/data_options.h"
 #include "apps/options/areas/diagnosis_options.h"
+#include "apps/options/areas/experiment_options.h"
 #include "apps/options/areas/machine_options.h"
 #include "apps/options/areas/model_options.h"
 #include "apps/options/areas/parallel_options.h"
@@ -22,6 +23,9 @@ enum class Command {
   kBenchAllreduce,
   kBenchLoader,
   kPack,
+  kReport,
+  kExport,
+  kReproduce,
   kDoctor,
   kLaunch,
   kStatus,
@@ -35,11 +39,14 @@ struct Options : RunArea,
                  ModelArea,
                  TrainingArea,
                  PruningArea,
+                 ExperimentArea,
                  ParallelArea,
                  ShardingArea,
                  MachineArea,
                  DiagnosisArea,
                  BenchArea {
+  int64_t level_epochs() const { return epochs * cycles; }
+
   Command command = Command::kPrune;
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "apps/options/pruning_checks.h"
 #include "base/error.h"
 
 namespace coppice::app {
@@ -51,8 +52,11 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
       devices != nullptr && devices->words != std::vector{options.devices}) {
     options.ranks.reset();
   }
+  if (given("seed") != nullptr && given("seeds") == nullptr) options.seeds.clear();
+  drop_earlier_amounts(settings, options);
   for (const Setting& setting : settings)
     setting.option->set(options, setting.words, setting.where);
+  if (options.controls == "none") options.controls.clear();
 }
 
 std::string suggest(std::string_view word, const std::vector<std::string>& names,

@@ -15,6 +15,7 @@ coppice_library(
     deps = [
         "//apps/options",
         "//base:sha256",
+        "//base:split",
         "//tensor",
         "//tensor:safetensors",
         "//third_party:json",

@@ -16,6 +16,15 @@ struct LevelResult {
   double top5 = 0;
   double seconds = 0;
   std::string weights_sha256;
+  double validation_top1 = -1;  // Negative if the run has no validation split.
+};
+
+// A row of a level's layers.csv.
+struct LayerResult {
+  std::string name;
+  int64_t weights = 0;
+  int64_t remaining_weights = 0;
+  int64_t uses = 0;  // The multiplications by each weight, for one image.
 };
 
 }  // namespace coppice::app

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "apps/output/csv.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/sha256_stream.h"
@@ -44,13 +45,16 @@ std::string local_time() {
 }
 
 std::string levels_csv(const std::vector<LevelResult>& levels) {
-  std::string text =
-      "level,sparsity,remaining_weights,train_loss,eval_loss,top1,top5,seconds,weights_sha256\n";
+  const bool validates = !levels.empty() && levels.front().validation_top1 >= 0;
+  std::string text = concat_text(
+      "level,sparsity,remaining_weights,train_loss,eval_loss,top1,top5,seconds,weights_sha256",
+      validates ? ",validation_top1\n" : "\n");
   for (const LevelResult& row : levels) {
     text += concat_text(row.level, ',', fixed_point(row.sparsity, 6), ',', row.remaining_weights,
                         ',', fixed_point(row.train_loss, 6), ',', fixed_point(row.eval_loss, 6),
                         ',', fixed_point(row.top1, 6), ',', fixed_point(row.top5, 6), ',',
-                        fixed_point(row.seconds, 2), ',', row.weights_sha256, '\n');
+                        fixed_point(row.seconds, 2), ',', row.weights_sha256,
+ validates ? ',' + fixed_point(row.validation_top1, 6) : "", '\n');
   }
   return text;
 }
@@ -73,7 +77,7 @@ bool RunFolder::has_run_files() const {
   const fs::path folder = path_;
   const auto is_here = [&](const char* name) { return is_there(folder / name); };
   return std::ranges::any_of(std::array{"manifest.json", "recipe.toml", "levels.csv",
-                                        "metrics.jsonl", "levels/00", "checkpoint"},
+                                        "metrics.jsonl", "levels/00", "checkpoint", "experiment.toml"},
                              is_here);
 }
 
@@ -83,6 +87,8 @@ bool RunFolder::holds_run() const {
   return !path_.empty() && is_there(manifest) &&
          read_file(manifest, kMaxManifestBytes).find("\"train_images\"") != std::string::npos;
 }
+
+bool RunFolder::holds_experiment() const { return !path_.empty() && is_there(experiment_path()); }
 
 bool RunFolder::has_recipe() const { return holds_run() && is_there(recipe_path()); }
 
@@ -98,6 +104,15 @@ std::string RunFolder::recipe_beside(const std::string& weights) {
   const fs::path levels = fs::canonical(weights, error).parent_path().parent_path();
   const fs::path recipe = levels.parent_path() / "recipe.toml";
   return levels.filename() == "levels" && fs::exists(recipe, error) ? recipe.native() : "";
+}
+
+std::optional<std::pair<RunFolder, int64_t>> RunFolder::of_level(const std::string& folder) {
+  std::error_code error;
+  const fs::path path = fs::canonical(folder, error);
+  const RunFolder run(path.parent_path().parent_path());
+  const int64_t level = std::atoi(path.filename().c_str());
+  if (error || run.level_path(level) != path || !run.has_recipe()) return {};
+  return std::pair(run, level);
 }
 
 std::string RunFolder::masks_beside(const std::string& weights) {
@@ -133,12 +148,46 @@ std::string RunFolder::level_path(int64_t level) const {
   return concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
 }
 
+std::string RunFolder::level_file(int64_t level, const char* name) const {
+  return concat_text(level_path(level), '/', name, ".safetensors");
+}
+
+int64_t RunFolder::last_saved_level() const {
+  int64_t level = -1;
+  while (is_there(level_file(level + 1, "model"))) ++level;
+  return level;
+}
+
+void RunFolder::list_layers(int64_t level, const std::vector<LayerResult>& layers) const {
+  std::string text = "layer,weights,remaining_weights,uses\n";
+  for (const LayerResult& row : layers) {
+    text += concat_text(csv_text(row.name), ',', row.weights, ',', row.remaining_weights, ',',
+                        row.uses, '\n');
+  }
+  replace_file(level_path(level) + "/layers.csv", text);
+}
+
+void RunFolder::copy_level(const RunFolder& source, int64_t level) const {
+  constexpr int64_t kPieceBytes = 4 << 20;
+  make_folder(level_path(level));
+  for (const char* name :
+       {"/masks.safetensors", "/model.safetensors", "/model_ema.safetensors", "/layers.csv"}) {
+    if (!is_there(source.level_path(level) + name)) continue;
+    const ByteSource bytes = open_file(source.level_path(level) + name, INT64_MAX);
+    replace_file_with(level_path(level) + name, [&](ByteSink& sink) {
+      for (int64_t at = 0; at < bytes.size(); at += kPieceBytes) {
+        sink.append(bytes.read(at, kPieceBytes));
+      }
+    });
+  }
+}
+
 std::string RunFolder::save_in_level(int64_t level, const char* name,
                                      const LazyTensors& tensors) const {
   const std::string folder = level_path(level);
   make_folder(folder);
   remove_partial_files(folder);
-  const std::string file = concat_text(folder, '/', name, ".safetensors");
+  const std::string file = level_file(level, name);
   replace_file_with(file, [&](ByteSink& sink) { write_safetensors(&sink, tensors); });
   return sha256_from(open_file(file, INT64_MAX));
 }

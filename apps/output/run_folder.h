@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "apps/output/json_object.h"
@@ -23,11 +25,17 @@ class RunFolder {
   // The recipe and the masks that go with a levels/NN/model.safetensors, or "" if there are none.
   static std::string recipe_beside(const std::string& weights);
   static std::string masks_beside(const std::string& weights);
+  // The run and the number of a levels/NN.
+  static std::optional<std::pair<RunFolder, int64_t>> of_level(const std::string& folder);
 
   // Whether it has a file that a run would overwrite, and whether those are known to be a run's.
   bool has_run_files() const;
   bool holds_run() const;
   bool has_recipe() const;
+  // Whether it has runs in folders of their own, as --seeds and --controls make.
+  bool holds_experiment() const;
+  // -1 if there is none.
+  int64_t last_saved_level() const;
 
   // Unless it exists. Throws InputError if it cannot be written.
   void create() const;
@@ -38,19 +46,23 @@ class RunFolder {
   std::string log_path() const { return path_ + "/logs/run.log"; }
   std::string recipe_path() const { return path_ + "/recipe.toml"; }
   std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
+  std::string experiment_path() const { return path_ + "/experiment.toml"; }
+  std::string level_path(int64_t level) const;
+  // levels/NN/NAME.safetensors
+  std::string level_file(int64_t level, const char* name) const;
 
   void describe(const std::string& recipe, const JsonObject& manifest) const;
   void add_metrics(const JsonObject& line) const;
-  // Writes levels/NN/NAME.safetensors, and returns its checksum.
+  // Returns the file's checksum.
   std::string save_in_level(int64_t level, const char* name, const LazyTensors& tensors) const;
+  void list_layers(int64_t level, const std::vector<LayerResult>& layers) const;
+  void copy_level(const RunFolder& source, int64_t level) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
   // Drops what was written after a checkpoint, and is about to be written again: the metrics past
   // that length, and half-written files.
   void roll_back(int64_t metrics_bytes) const;
 
  private:
-  std::string level_path(int64_t level) const;
-
   std::string path_;
 };
 

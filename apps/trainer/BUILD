@@ -30,6 +30,7 @@ coppice_library(
         "//apps:extensions",
         "//apps/options",
         "//apps/output",
+        "//apps/report",
         "//autograd/ops",
         "//base:sha256",
         "//base:split",

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "nn/blocks.h"
 #include "nn/models/models.h"
+#include "nn/prune/criteria.h"
 #include "nn/rank_sum.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -43,6 +44,8 @@ std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::M
   refuse_input("--small-stem: is for resnet18, 34, 50, 101 and 152, not ", name, ". Leave it out.");
 }
 
+}  // namespace
+
 std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::ModelSpec& spec,
                                           const Extensions& extensions) {
   const std::string& name = options.model;
@@ -58,8 +61,6 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
   return model;
 }
 
-}  // namespace
-
 std::vector<std::string> model_names(const Extensions& extensions) {
   std::vector<std::string> names;
   for (const auto& [name, factory] : all_models(extensions)) names.push_back(name);
@@ -72,12 +73,34 @@ std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
   if (options.checkpoint_activations) nn::checkpoint_blocks(*model);
   if (options.uses_fsdp()) return model;
   model->initialize(runtime, options.seed);
-  if (!options.weights.empty()) load_weights(*model, options.weights, spec.classes);
+  load_starting_point(*model, options, spec.classes);
   return model;
 }
 
+std::unique_ptr<nn::Criterion> make_criterion(const Options& options,
+                                              const Extensions& extensions) {
+  std::map<std::string, CriterionFactory> criteria = extensions.criteria;
+  criteria.insert({{"magnitude", nn::magnitude_criterion},
+                   {"lamp", nn::lamp_criterion},
+                   {"random", nn::random_criterion},
+                   {"snip", nn::snip_criterion},
+                   {"synflow", nn::synflow_criterion}});
+  if (!criteria.contains(options.criterion)) {
+    std::vector<std::string> names;
+    names.reserve(criteria.size());
+    for (const auto& [name, factory] : criteria) names.push_back(name);
+    refuse_input("--criterion: there is no '", options.criterion, "' among ", join(names, ", "),
+                 '.', suggest(options.criterion, names));
+  }
+  std::unique_ptr<nn::Criterion> criterion = criteria.at(options.criterion)();
+  if (!criterion) fail("--criterion ", options.criterion, ": its factory returned no criterion");
+  return criterion;
+}
+
 void check_model(const Options& options, const nn::ModelSpec& spec, const Extensions& extensions) {
-  if (options.weights.empty()) return void(declare_model(options, spec, extensions));
+  if (options.weights.empty() && options.masks.empty()) {
+return void(declare_model(options, spec, extensions));
+}
   Runtime runtime(cpu_device());
   const std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
   // Empty slices take no memory, and show as well whether the file fits.
@@ -86,7 +109,7 @@ void check_model(const Options& options, const nn::ModelSpec& spec, const Extens
     parameter.shard({}, [] { return Variable(); }, no_ranks);
   }
   model->initialize(runtime, options.seed);
-  const std::optional<OtherHead> head = load_weights(*model, options.weights, spec.classes);
+  const std::optional<OtherHead> head = load_starting_point(*model, options, spec.classes);
   if (!head) return;
   const std::string fact = concat_text(options.weights, ": ", head->layer, " is for ",
                                        head->classes, " classes, and the data has ", spec.classes);

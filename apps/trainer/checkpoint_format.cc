@@ -52,6 +52,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
     visit(prefix + "top5", row.top5);
     visit(prefix + "seconds", row.seconds);
     visit(prefix + "weights_sha256", row.weights_sha256);
+    visit(prefix + "validation_top1", row.validation_top1);
   }
 }
 
@@ -95,7 +96,8 @@ template <class Value>
 void read_field(const Checkpoint& checkpoint, const std::string& key, Value& value) {
   const auto found = checkpoint.content.metadata.find(key);
   if (found == checkpoint.content.metadata.end()) {
-    if (key == "events_bytes" || key == "data_seconds") return;  // Only the logs use them.
+    // Only the logs use these.
+    if (key == "events_bytes" || key == "data_seconds" || key.ends_with(".validation_top1")) return;
     refuse_input(checkpoint.path, ": is not a checkpoint: it has no '", key, "'.");
   }
   const std::string& text = found->second;

@@ -23,7 +23,9 @@ class Checkpointer {
   bool is_due() const;
 
   // Collectives. load() calls `use` with the newest good checkpoint, if there is one.
-  void load(const std::function<void(const Checkpoint&)>& use);
+  void load(const std::function<void(const Checkpoint&)>& use) { load_from(folder_, use); }
+  // The same, from the folder of another run.
+  void load_from(const CheckpointFolder& folder, const std::function<void(const Checkpoint&)>& use);
   // Returns once the checkpoint is durable.
   void save(const RunState& state, const LazyTensors& tensors);
 

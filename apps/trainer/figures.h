@@ -38,6 +38,7 @@ struct EpochFigures {
   TrainingFigures train;
   Scores test;
   std::optional<Scores> average;  // The moving average's, on the test images.
+  std::optional<Scores> validation;
   double seconds_left;            // Of the whole run.
 };
 

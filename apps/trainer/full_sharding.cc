@@ -47,7 +47,7 @@ std::unique_ptr<dist::Fsdp> shard_model(const Rank& rank, nn::Module& model, int
     };
   }
   auto fsdp = std::make_unique<dist::Fsdp>(model, rank.group, settings);
-  if (!options.weights.empty()) load_weights(model, options.weights, classes);
+  load_starting_point(model, options, classes);
   return fsdp;
 }
 

@@ -41,7 +41,22 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
   trace_.end_step();
 }
 
+void Learner::compute_gradients(const Shard& own, RandomKey key, int64_t first_place) {
+  NamedTensors statistics = model_->buffers();
+  for (auto& [name, buffer] : statistics) buffer = buffer.clone();
+  rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
+  Tally unreported(rank_.runtime);
+  pass_backward(own, unreported);
+  for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
+}
+
 void Learner::compute(const Shard& own) {
+  pass_backward(own, tally_);
+  dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
+  rule_.step();
+}
+
+void Learner::pass_backward(const Shard& own, Tally& tally) {
   rule_.zero_grad();
   Range rows;
   const int64_t shard_count = fsdp_ ? fsdp_->shard_count() : ddp_->shard_count();
@@ -58,17 +73,15 @@ void Learner::compute(const Shard& own) {
     rows = {rows.end, rows.end + samples};
     dist::note_phase(rank_.runtime, dist::Phase::kForward);
     const Variable loss = loss_of(
-        {rows_of_shard(own.images, rows), rows_of_shard(own.labels, rows), own.global_size});
+        {rows_of_shard(own.images, rows), rows_of_shard(own.labels, rows), own.global_size}, tally);
     dist::note_phase(rank_.runtime, dist::Phase::kBackward);
     return dist::ShardLoss{loss,
                            static_cast<double>(samples) / static_cast<double>(own.global_size)};
   };
   fsdp_ ? fsdp_->backward_shards(forward) : ddp_->backward_shards(forward);
-  dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
-  rule_.step();
 }
 
-Variable Learner::loss_of(const Shard& shard) {
+Variable Learner::loss_of(const Shard& shard, Tally& tally) {
   // An empty shard still joins in the sums. It skips the model, unless FSDP or norms need it for
   // their collectives, or it is captured: a capture cannot ask the other ranks which parameters
   // they used.
@@ -77,7 +90,7 @@ Variable Learner::loss_of(const Shard& shard) {
   const Variable logits = (*model_)(shard.images);
   const Variable losses =
       cross_entropy(logits, shard.labels, Reduction::kNone, rank_.options.label_smoothing);
-  tally_.add(logits, shard.labels, losses);
+  tally.add(logits, shard.labels, losses);
   return mean(losses);
 }
 

@@ -24,6 +24,11 @@ class Learner {
   // `key` and `first_place` decide the random numbers: see RandomState::seek().
   void step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place);
 
+  // The same without the update: only the parameters' gradients change.
+  void compute_gradients(const Shard& own, RandomKey key, int64_t first_place);
+  // Keeps the weights, and starts the optimiser and the moving average afresh.
+  void forget_history() { rule_.reset(); }
+
   // Collectives.
   Scores collect_scores() { return tally_.collect(rank_.group); }
   void finish_trace() { trace_.finish(); }
@@ -41,7 +46,8 @@ class Learner {
 
  private:
   void compute(const Shard& own);
-  Variable loss_of(const Shard& shard);
+  void pass_backward(const Shard& own, Tally& tally);
+  Variable loss_of(const Shard& shard, Tally& tally);
 
   const Rank& rank_;
   int64_t steps_ = 0;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "apps/report/report.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "dist/fsdp/whole_tensors.h"
@@ -19,9 +20,18 @@ JsonObject metrics_line(const char* kind, const Position& position) {
   return line;
 }
 
+std::string restart_text(const Options& options, const Position& position) {
+  if (options.when == "gradual") return concat_text(" from step ", position.step);
+  if (options.when == "init") return " from the start";
+  if (options.between == "reinit") return ", drawn afresh";
+  if (options.between == "finetune") return ", to be fine-tuned";
+  return concat_text(options.between == "rewind" ? ", " : ", with the learning rate ",
+                     "rewound to step ", position.step);
+}
+
 }  // namespace
 
-RunLog::RunLog(const Rank& rank) : rank_(rank) {
+RunLog::RunLog(const Rank& rank, std::function<WeightUses()> count_uses) : rank_(rank), count_uses_(std::move(count_uses)) {
   if (!rank.is_leader()) return;
   folder_.emplace(rank.options.out);
   events_.emplace(folder_->path() + "/tensorboard");
@@ -31,7 +41,7 @@ RunLog::RunLog(const Rank& rank) : rank_(rank) {
 std::string RunLog::label(const Position& position) const {
   const Options& options = rank_.options;
   return concat_text(options.levels > 0 ? concat_text("level ", position.level, ' ') : "", "epoch ",
-                     position.epoch + 1, '/', options.epochs);
+                     position.epoch + 1, '/', options.level_epochs());
 }
 
 void RunLog::step(const RunState& state, const TrainingFigures& figures) {
@@ -51,7 +61,7 @@ void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
   rank_.console.print(concat_text(label(state.at), "  ", figures.text()));
 }
 
-LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const {
+LevelResult RunLog::save_level(LevelResult result, const Learner& learner) {
   const nn::Module& model = learner.model();
   const nn::Density density = nn::density_of(model);
   result.sparsity = density.sparsity();
@@ -68,7 +78,27 @@ LevelResult RunLog::save_level(LevelResult result, const Learner& learner) const
   if (const nn::MovingAverage* average = learner.rule().average()) {
     average->lend_to_model([&] { save("model_ema", model.state_dict()); });
   }
+  list_layers(result.level, model);
   return result;
+}
+
+void RunLog::list_layers(int64_t level, const nn::Module& model) {
+  const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
+  const std::vector<int64_t> live = nn::live_counts(weights);
+  if (!folder_) return;
+  if (!uses_) uses_ = count_uses_();
+  std::vector<LayerResult> layers;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const std::string& name = weights[i].name();
+    layers.push_back({name, weights[i].shape().count(), live[i], (*uses_)[name]});
+  }
+  folder_->list_layers(level, layers);
+}
+
+void RunLog::adopt_levels(const RunFolder& parent, int64_t last_level) const {
+  if (!folder_) return;
+  for (int64_t level = 0; level <= last_level; ++level) folder_->copy_level(parent, level);
+  rank_.console.print(concat_text("Branching after level ", last_level, " of ", parent.path()));
 }
 
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
@@ -81,8 +111,7 @@ void RunLog::pruned(const RunState& state, const nn::Module& model) {
   const Position& position = state.at;
   events_->add(state.steps, {{"pruning/sparsity", density.sparsity()}});
   rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
-                                  " of ", with_commas(density.total), " weights, rewound to step ",
-                                  position.step));
+                                  " of ", with_commas(density.total), " weights", restart_text(rank_.options, position)));
   if (!density.emptied.empty()) {
     rank_.console.print("warning: no weight is left in " + join(density.emptied, ", "));
   }
@@ -119,11 +148,13 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   if (!folder_) return;
   std::vector<std::vector<std::string>> rows = {{"level", "sparsity", "weights", "train loss",
                                                  "eval loss", "top-1", "top-5", "time", "sha256"}};
+  if (rank_.options.validation) rows[0].emplace_back("validation");
   for (const LevelResult& row : state.levels) {
     rows.push_back({std::to_string(row.level), percent(row.sparsity),
                     with_commas(row.remaining_weights), fixed_point(row.train_loss, 4),
                     fixed_point(row.eval_loss, 4), percent(row.top1), percent(row.top5),
                     clock_time(row.seconds), row.weights_sha256.substr(0, 12)});
+    if (rank_.options.validation) rows.back().push_back(percent(row.validation_top1));
   }
   Console& console = rank_.console;
   console.print('\n' + aligned_table(rows) + '\n');
@@ -136,6 +167,7 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
     console.print(concat_text("Replayed ", with_commas(learner.replays()), " of ",
                               with_commas(learner.steps()), " steps."));
   }
+  write_own_report(folder_->path());
   console.print(
       concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder_->path()));
 }
@@ -145,6 +177,7 @@ int64_t RunLog::sync_metrics() const { return folder_ ? sync_file(folder_->metri
 void RunLog::stopped(const Position& position, int signal) const {
   rank_.console.print(concat_text("Stopped by SIG", sigabbrev_np(signal), " in ", label(position),
                                   " at step ", position.step, ", with a checkpoint."));
+  if (folder_) close_quietly([&] { write_own_report(folder_->path()); });
 }
 
 void RunLog::resuming(const std::string& checkpoint, const RunState& state) const {

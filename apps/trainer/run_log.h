@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -15,7 +17,10 @@ namespace coppice::app {
 // but under FSDP, save_level() and pruned() are collectives.
 class RunLog {
  public:
-  explicit RunLog(const Rank& rank);
+  using WeightUses = std::map<std::string, int64_t>;
+
+  // `count_uses` is called once, when the leader first saves a level.
+  RunLog(const Rank& rank, std::function<WeightUses()> count_uses);
 
   // "level 2 epoch 1/3"
   std::string label(const Position& position) const;
@@ -23,7 +28,8 @@ class RunLog {
   void step(const RunState& state, const TrainingFigures& figures);
   void epoch(const RunState& state, const EpochFigures& figures);
   // Saves the level's weights and masks. Returns `result` with its density and checksum.
-  LevelResult save_level(LevelResult result, const Learner& learner) const;
+  LevelResult save_level(LevelResult result, const Learner& learner);
+  void adopt_levels(const RunFolder& parent, int64_t last_level) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
   void pruned(const RunState& state, const nn::Module& model);
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
@@ -40,7 +46,11 @@ class RunLog {
   void resume(const RunState& state);
 
  private:
+  void list_layers(int64_t level, const nn::Module& model);
+
   const Rank& rank_;
+  std::function<WeightUses()> count_uses_;
+  std::optional<WeightUses> uses_;
   std::optional<RunFolder> folder_;
   std::optional<EventFiles> events_;
 };

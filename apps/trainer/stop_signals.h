@@ -24,6 +24,7 @@ Pause agree_on_pause(dist::ProcessGroup& group, bool is_checkpoint_due = false);
 // Thrown by all ranks together, to leave the training loop.
 struct Stop {
   int signal;
+  bool is_in_mid_pruning = false;  // Then the last checkpoint is the one to go on from.
 };
 
 }  // namespace coppice::app

@@ -7,21 +7,19 @@
 #include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "base/error.h"
+#include "data/formats/arrange.h"
+#include "nn/prune/weight_uses.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
 
-data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset,
-                         data::OnBadSample when_skipping) {
+data::LoaderOptions loader_options(const Rank& rank, data::OnBadSample when_skipping) {
   const Options& options = rank.options;
-  return {rank.runtime,
-          std::move(dataset),
-          batching_of(rank),
-          {.workers = static_cast<int>(*options.workers),
+  return {.workers = static_cast<int>(*options.workers),
            .prefetch = static_cast<int>(options.prefetch),
            .on_bad_sample = options.bad_images == "skip" ? when_skipping : data::OnBadSample::kFail,
-           .report_skipped = bad_image_namer(rank)}};
+           .report_skipped = bad_image_namer(rank)};
 }
 
 }  // namespace
@@ -29,6 +27,11 @@ data::Loader make_loader(const Rank& rank, std::shared_ptr<const data::Dataset> 
 Task::Task(Options& options, const Extensions& extensions)
     : splits(open_data(options, extensions)) {
   resolve_image_options(options, splits);
+  if (options.validation) {
+    const data::ImageSplits parts = data::held_out(splits, *options.validation, "--validation");
+    splits.train = parts.train;
+    validation = std::make_shared<data::ImageDataset>(parts.test, evaluation_images(options));
+  }
   train = std::make_shared<data::ImageDataset>(splits.train, training_images(options, splits));
   test = std::make_shared<data::ImageDataset>(splits.test, evaluation_images(options));
   const data::ImageShape shape = train->shape();
@@ -54,6 +57,17 @@ void check_evaluation_size(const Options& options, const Task& task, const Exten
   }
 }
 
+std::map<std::string, int64_t> count_weight_uses(const Options& options, const Task& task,
+                                                 const Extensions& extensions) {
+  Runtime runtime(cpu_device());
+  try {
+    return nn::weight_uses(runtime, *declare_model(options, task.spec, extensions),
+                           task.sample_shape());
+  } catch (const Error&) {
+    return {};  // It costs only a plot.
+  }
+}
+
 data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epoch,
                               int64_t first_step) {
   return {.shuffle = true,
@@ -64,11 +78,16 @@ data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epo
 }
 
 data::Loader training_loader(const Rank& rank, const Task& task) {
-  return make_loader(rank, task.train, data::OnBadSample::kReplace);
+  return {rank.runtime, task.train, batching_of(rank), loader_options(rank, data::OnBadSample::kReplace)};
 }
 
 data::Loader evaluation_loader(const Rank& rank, const Task& task) {
-  return make_loader(rank, task.test, data::OnBadSample::kDrop);
+  return {rank.runtime, task.test, batching_of(rank), loader_options(rank, data::OnBadSample::kDrop)};
+}
+
+std::unique_ptr<data::Loader> validation_loader(const Rank& rank, const Task& task) {
+  return std::make_unique<data::Loader>(rank.runtime, task.validation, batching_of(rank),
+                                        loader_options(rank, data::OnBadSample::kDrop));
 }
 
 }  // namespace coppice::app

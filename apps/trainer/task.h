@@ -14,18 +14,27 @@ struct Task {
   // Reads and checks the data, and fills in the options whose defaults follow from it.
   Task(Options& options, const Extensions& extensions);
 
+  // Of a batch with one training image.
+  Shape sample_shape() const { return {1, spec.channels, spec.height, spec.width}; }
+
   data::ImageSplits splits;
   nn::ModelSpec spec;
   std::shared_ptr<const data::ImageDataset> train;
   std::shared_ptr<const data::ImageDataset> test;
+  std::shared_ptr<const data::ImageDataset> validation;  // Null without --validation.
 };
 
 // Throws InputError if the model, made for the training size, cannot take evaluation's.
 void check_evaluation_size(const Options& options, const Task& task, const Extensions& extensions);
 
+// See nn::weight_uses(). Empty for a model that cannot run in that way.
+std::map<std::string, int64_t> count_weight_uses(const Options& options, const Task& task,
+                                                 const Extensions& extensions);
+
 data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epoch,
                               int64_t first_step = 0);
 data::Loader training_loader(const Rank& rank, const Task& task);
 data::Loader evaluation_loader(const Rank& rank, const Task& task);
+std::unique_ptr<data::Loader> validation_loader(const Rank& rank, const Task& task);
 
 }  // namespace coppice::app

@@ -4,45 +4,54 @@
 #include <utility>
 
 #include "apps/trainer/bad_images.h"
+#include "apps/trainer/catalog.h"
 #include "apps/trainer/evaluation.h"
 #include "apps/trainer/stop_signals.h"
-#include "base/sha256.h"
-#include "dist/agreement.h"
 #include "dist/postmortem/notes.h"
-#include "nn/prune/masks.h"
-#include "tensor/safetensors.h"
 
 namespace coppice::app {
 
-Trainer::Trainer(const Rank& rank, const Task& task, std::unique_ptr<nn::Module> model,
+Trainer::Trainer(const Rank& rank, const Task& task, const Extensions& extensions,
                  std::string recipe)
     : rank_(rank),
       options_(rank.options),
       task_(task),
       schedule_(make_schedule(
           options_, data::Sampler(task.train->size(), {options_.batch_size}).step_count())),
-      log_(rank),
+      log_(rank, [&] { return count_weight_uses(options_, task, extensions); }),
       checkpointer_(rank, {.recipe = std::move(recipe),
                            .data_checksum = task.splits.checksum,
-                           .rewind_step = options_.levels > 0 ? *options_.rewind_step : -1}),
-      learner_(rank, std::move(model), task.spec),
+                           .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1}),
+      learner_(rank, make_model(rank.runtime, options_, task.spec, extensions), task.spec),
+ pruner_(rank, task, extensions, learner_, level_steps()),
       finite_check_(learner_.state()),
       train_loader_(training_loader(rank, task)),
       test_loader_(evaluation_loader(rank, task)) {
-  if (options_.levels > 0) rewind_point_.emplace(learner_);
+  if (options_.keeps_rewind_point()) rewind_point_.emplace(learner_);
+  if (task.validation) validation_loader_ = validation_loader(rank, task);
 }
 
 int Trainer::run() {
+  bool is_new = true;
   try {
-    checkpointer_.load([&](const Checkpoint& checkpoint) { resume(checkpoint); });
+    checkpointer_.load([&](const Checkpoint& checkpoint) {
+      is_new = false;
+      resume(checkpoint);
+    });
+    if (is_new && !options_.branch.empty()) branch();
   } catch (const Stop& stop) {
     return stop.signal;  // There is nothing new to save.
   }
   log_.resume(state_);
   try {
+    if (is_new && options_.when == "init" && options_.sparsity > 0) {
+      pruner_.prune_for(0);
+      learner_.rule().apply_masks();
+      log_.pruned(state_, learner_.model());
+    }
     train_levels();
   } catch (const Stop& stop) {
-    save_checkpoint();
+    if (!stop.is_in_mid_pruning) save_checkpoint();
     learner_.finish_trace();
     log_.stopped(state_.at, stop.signal);
     return stop.signal;
@@ -55,7 +64,7 @@ int Trainer::run() {
 void Trainer::train_levels() {
   const Balance baseline = rank_.runtime.ledger().balance();
   while (std::ssize(state_.levels) <= options_.levels) {
-    if (state_.level_is_done()) prune_and_rewind();
+    if (state_.level_is_done()) begin_next_level();
     train_level();
     log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
     save_checkpoint();
@@ -63,25 +72,35 @@ void Trainer::train_levels() {
   }
 }
 
-void Trainer::prune_and_rewind() {
-  dist::note_phase(rank_.runtime, dist::Phase::kPruning);
-  const nn::Module& model = learner_.model();
-  nn::prune_by_magnitude(model, options_.rate);
-  if (!options_.uses_fsdp()) {  // There, no two ranks hold the same part of a mask.
-    dist::require_same_on_all_ranks(rank_.group, "the masks",
-                                    sha256(encode_safetensors(nn::masks_of(model))));
-  }
-  rewind_point_->restore();
-  const int64_t step = *options_.rewind_step;
-  state_.at = {state_.at.level + 1, step / train_loader_.step_count(), step};
+void Trainer::begin_next_level() {
+  const int64_t level = state_.at.level + 1;
+  options_.when == "end" ? pruner_.prune_for(level) : pruner_.lift_masks();
+  restart_training();
+  if (options_.when == "init") pruner_.prune_for(level);
+  learner_.rule().apply_masks();
+  const int64_t step = first_step_after_pruning();
+  state_.at = {level, step / schedule_.steps_per_epoch, step};
   state_.level_began = seconds();
-  log_.pruned(state_, model);
+  if (options_.when != "gradual") log_.pruned(state_, learner_.model());
+}
+
+void Trainer::restart_training() {
+  if (rewind_point_) return rewind_point_->restore();
+  if (options_.between == "reinit") {
+    const RandomKey key = RandomKey(options_.seed).with("reinit").with(state_.at.level + 1);
+    learner_.model().initialize(rank_.runtime, key.bits());
+  }
+  learner_.forget_history();
+}
+
+int64_t Trainer::first_step_after_pruning() const {
+  return options_.between.ends_with("rewind") ? *options_.rewind_step : 0;
 }
 
 void Trainer::train_level() {
   Position& at = state_.at;
   EpochFigures last{};
-  for (; at.epoch < options_.epochs; ++at.epoch) {
+  for (; at.epoch < options_.level_epochs(); ++at.epoch) {
     train_epoch();
     report_skipped_count(rank_, train_loader_, "training");
     if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
@@ -95,7 +114,8 @@ void Trainer::train_level() {
                                            .eval_loss = last.test.loss(),
                                            .top1 = last.test.top1(),
                                            .top5 = last.test.top5(),
-                                           .seconds = seconds() - state_.level_began},
+                                           .seconds = seconds() - state_.level_began,
+.validation_top1 = last.validation ? last.validation->top1() : -1},
                                           learner_));
 }
 
@@ -108,6 +128,7 @@ void Trainer::train_epoch() {
   start_epoch(at);
   while (const data::Batch* batch = step_watch_.next_batch(meter, train_loader_, at)) {
     if (rewind_point_ && at.level == 0 && at.step == options_.rewind_step) rewind_point_->save();
+    if (pruner_.prune_before(at)) log_.pruned(state_, learner_.model());
     train_step(*batch, at);
     ++at.step;
     ++state_.steps;
@@ -135,26 +156,37 @@ void Trainer::start_epoch(const Position& at) {
 void Trainer::train_step(const data::Batch& batch, const Position& at) {
   const RandomKey key = RandomKey(options_.seed).with("dropout").with(at.level).with(at.epoch);
   learner_.step({batch.tensors.at("image"), batch.tensors.at("label"), batch.global_size},
-                schedule_.rate_at(at.step), key, batch.first_place);
+                rate_at(at.level, at.step), key, batch.first_place);
   if (const auto decay = average_decay_at(options_, at.step, schedule_.steps_per_epoch)) {
     learner_.rule().average()->update(*decay);
   }
 }
 
+double Trainer::rate_at(int64_t level, int64_t step) const {
+  if (level > 0 && options_.between == "finetune") {
+    return options_.finetune_lr.value_or(*options_.lr / 100);
+  }
+  return schedule_.rate_at(step % (level_steps() / options_.cycles));
+}
+
 // A stop abandons it, and the resumed run evaluates afresh.
 EpochFigures Trainer::evaluate_epoch() {
-  EpochFigures figures{.test = evaluate_model(" eval")};
+  const int64_t images = task_.test->size();
+  EpochFigures figures{.test = evaluate_model(" eval", test_loader_, images)};
+  if (validation_loader_) {
+    figures.validation = evaluate_model(" validation", *validation_loader_, task_.validation->size());
+  }
   if (const nn::MovingAverage* average = learner_.rule().average()) {
-    average->lend_to_model([&] { figures.average = evaluate_model(" eval EMA"); });
+    average->lend_to_model([&] { figures.average = evaluate_model(" eval EMA", test_loader_, images); });
   }
   figures.train = figures_with(std::exchange(state_.epoch_scores, {}));
   figures.seconds_left = seconds_left();
   return figures;
 }
 
-Scores Trainer::evaluate_model(const std::string& label) {
-  ProgressMeter meter(rank_.console, log_.label(state_.at) + label, task_.test->size());
-  const Scores scores = evaluate(rank_, learner_.model(), test_loader_,
+Scores Trainer::evaluate_model(const std::string& label, data::Loader& loader, int64_t images) {
+  ProgressMeter meter(rank_.console, log_.label(state_.at) + label, images);
+  const Scores scores = evaluate(rank_, learner_.model(), loader,
                                  [&](const data::Batch& batch, const Variable&) {
                                    meter.advance(batch.global_size);
                                    if (const int signal = agree_on_pause(rank_.group).signal)
@@ -170,16 +202,15 @@ void Trainer::collect_scores() {
 }
 
 TrainingFigures Trainer::figures_with(const Scores& scores) const {
-  return {scores, schedule_.rate_at(state_.at.step - 1), state_.images_per_second,
+  return {scores, rate_at(state_.at.level, state_.at.step - 1), state_.images_per_second,
           state_.data_seconds, peak_memory(rank_)};
 }
 
 // At the pace of the run so far, evaluations included.
 double Trainer::seconds_left() const {
-  const int64_t level_steps = options_.epochs * schedule_.steps_per_epoch;
   const int64_t steps =
-      level_steps - state_.at.step +
-      (options_.levels - state_.at.level) * (level_steps - options_.rewind_step.value_or(0));
+      level_steps() - state_.at.step +
+      (options_.levels - state_.at.level) * (level_steps() - first_step_after_pruning());
   return seconds() * static_cast<double>(steps) / static_cast<double>(state_.steps);
 }
 

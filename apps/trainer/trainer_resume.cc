@@ -2,6 +2,7 @@
 
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
+#include "apps/trainer/weights.h"
 #include "base/error.h"
 #include "dist/fsdp/whole_tensors.h"
 #include "dist/postmortem/notes.h"
@@ -40,19 +41,45 @@ void Trainer::save_checkpoint() {
   state_.seconds = seconds();
   state_.metrics_bytes = log_.sync_metrics();
   state_.events_bytes = log_.events_bytes();
-  checkpointer_.save(state_, dist::whole_tensors(lasting_tensors(rewind_point_.has_value()),
-                                                 learner_.model(), rank_.group));
+  NamedTensors tensors = lasting_tensors();
+  tensors.merge(rewind_tensors());
+  checkpointer_.save(state_, dist::whole_tensors(tensors, learner_.model(), rank_.group));
 }
 
 void Trainer::resume(const Checkpoint& checkpoint) {
   log_.resuming(checkpoint.path, checkpoint.state);
-  const bool needs_retrace =
-      rewind_point_ && checkpoint.origin.rewind_step != checkpointer_.origin().rewind_step;
-  if (needs_retrace) retrace_to_rewind_point();
-  restore(checkpoint, lasting_tensors(rewind_point_ && !needs_retrace), learner_.model());
+  restore_rewind_point(checkpoint);
+  restore(checkpoint, lasting_tensors(), learner_.model());
   learner_.model().apply_masks();
   state_ = checkpoint.state;
   earlier_seconds_ = state_.seconds;
+}
+
+// A level's files hold all that the next needs, apart from the rewind point and the buckets' order.
+void Trainer::branch() {
+  const auto [parent, level] = RunFolder::of_level(options_.branch).value();
+  checkpointer_.load_from(CheckpointFolder(parent.path()), [&](const Checkpoint& checkpoint) {
+    restore_rewind_point(checkpoint);
+    NamedTensors lasting = learner_.lasting_state();
+    std::erase_if(lasting, [&](const auto& entry) {
+      return std::ranges::count(checkpoint.content.tensors, entry.first, &StoredTensor::name) == 0;
+    });
+    checkpoint.restore(lasting);
+    state_.levels = checkpoint.state.levels;
+  });
+  if (std::ssize(state_.levels) <= level) fail(options_.branch, ": is no finished level any more");
+  state_.levels.resize(level + 1);
+  state_.at = {level, options_.level_epochs(), level_steps()};
+  pruner_.lift_masks();
+  load_weights(learner_.model(), parent.level_file(level, "model"), task_.spec.classes);
+  log_.adopt_levels(parent, level);
+  save_checkpoint();
+}
+
+void Trainer::restore_rewind_point(const Checkpoint& checkpoint) {
+  if (!rewind_point_) return;
+  if (checkpoint.origin.rewind_step != *options_.rewind_step) return retrace_to_rewind_point();
+  restore(checkpoint, rewind_tensors(), learner_.model());
 }
 
 // A run with no levels spends no memory on a rewind point. If it is given some later, the same
@@ -73,11 +100,16 @@ void Trainer::retrace_to_rewind_point() {
   }
 }
 
-NamedTensors Trainer::lasting_tensors(bool with_rewind_point) const {
+NamedTensors Trainer::lasting_tensors() const {
   NamedTensors tensors = learner_.state();
   tensors.merge(learner_.lasting_state());
   for (const auto& [name, mask] : nn::masks_of(learner_.model())) tensors["masks/" + name] = mask;
-  if (!with_rewind_point) return tensors;
+  return tensors;
+}
+
+NamedTensors Trainer::rewind_tensors() const {
+  NamedTensors tensors;
+  if (!rewind_point_) return tensors;
   for (const auto& [name, saved] : rewind_point_->tensors()) tensors["rewind/" + name] = saved;
   return tensors;
 }
@@ -89,7 +121,7 @@ void Trainer::require_finite_state() const {
 
 void Trainer::fail_as_not_finite(const std::string& what) const {
   Position at = state_.at;
-  at.epoch = std::min(at.epoch, options_.epochs - 1);
+  at.epoch = std::min(at.epoch, options_.level_epochs() - 1);
   fail(log_.label(at), ": ", what, " is not finite by step ", at.step,
        ". Lower --lr. Finished levels and earlier checkpoints are safe in ", options_.out);
 }

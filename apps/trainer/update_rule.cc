@@ -67,6 +67,11 @@ void UpdateRule::step() {
   optimizer_->step();
 }
 
+void UpdateRule::reset() {
+  for (const auto& [name, tensor] : optimizer_->state_dict()) tensor.fill(0);
+  if (average_) average_->update(0);
+}
+
 NamedTensors UpdateRule::state() const {
   NamedTensors state;
   for (const auto& [name, tensor] : optimizer_->state_dict()) state["optimizer/" + name] = tensor;

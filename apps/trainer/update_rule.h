@@ -21,6 +21,9 @@ class UpdateRule {
   // The gradients are those of the whole batch by now, or under FSDP, this rank's slices of them.
   void step();
 
+  // As when it was made: no momentum, and an average that equals the model.
+  void reset();
+
   // Null without --model-ema.
   nn::MovingAverage* average() const { return average_.get(); }
   // The live tensors, under "optimizer/" and "average/".

@@ -54,13 +54,21 @@ std::optional<OtherHead> find_other_head(const nn::Module& model, const LazyTens
 
 }  // namespace
 
+nn::SparseState open_weights(Runtime& runtime, const std::string& path) {
+  nn::SparseState state = nn::sparse_state_of(open_safetensors(runtime, path), path);
+  if (const std::string beside = RunFolder::masks_beside(path); !beside.empty()) {
+    state.masks = open_safetensors(runtime, beside);
+  }
+  return state;
+}
+
 std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path, int64_t classes) {
   refuse_torchvision_name(path);
   if (model.parameters().empty()) refuse_input("--weights: the model has no parameters to load.");
   const NamedTensors own = model.state_dict();
   Runtime& runtime = own.begin()->second.runtime();
-  LazyTensors state =
-      nn::with_torchvision_names(without_wrappers(open_safetensors(runtime, path), own), path);
+  const nn::SparseState stored = open_weights(runtime, path);
+  LazyTensors state = nn::with_torchvision_names(without_wrappers(stored.weights, own), path);
   std::optional<OtherHead> head = find_other_head(model, state, classes);
   const auto is_new = [&](const auto& entry) {
     return head && entry.first.starts_with(head->layer + '.');
@@ -73,11 +81,26 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
   }
   nn::load_weights(model, state, path);
 
-  if (const std::string beside = RunFolder::masks_beside(path); !beside.empty()) {
-    LazyTensors masks = open_safetensors(runtime, beside);
-    std::erase_if(masks, is_new);
-    nn::load_masks(model, masks, beside);
-  }
+  LazyTensors masks = without_wrappers(stored.masks, own);
+  std::erase_if(masks, is_new);
+  const std::string beside = RunFolder::masks_beside(path);
+  nn::load_masks(model, masks, beside.empty() ? path : beside);
+  return head;
+}
+
+void load_mask_file(const nn::Module& model, const std::string& path) {
+  const NamedTensors own = model.state_dict();
+  if (own.empty()) refuse_input(path, ": the model has no weights to mask.");
+  const LazyTensors masks =
+      nn::masks_in(open_safetensors(own.begin()->second.runtime(), path), path);
+  nn::load_masks(model, without_wrappers(masks, own), path);
+}
+
+std::optional<OtherHead> load_starting_point(nn::Module& model, const Options& options,
+                                             int64_t classes) {
+  std::optional<OtherHead> head;
+  if (!options.weights.empty()) head = load_weights(model, options.weights, classes);
+  if (!options.masks.empty()) load_mask_file(model, options.masks);
   return head;
 }
 

@@ -48,11 +48,11 @@ void reorder_classes(const ClassList& list, ImageSplits& splits) {
   }
 }
 
-// The choice ignores the run's seed, so that runs can be compared. A class of two or more images
-// is in both splits.
-void hold_out(double fraction, ImageSplits& splits) {
+}  // namespace
+
+ImageSplits held_out(ImageSplits splits, double fraction, const char* flag) {
   if (!(fraction > 0 && fraction < 1)) {
-    refuse_input("--val-fraction: must be above 0 and below 1, not ", fraction);
+    refuse_input(flag, ": must be above 0 and below 1, not ", fraction);
   }
   const SharedImages pool = splits.train->size() > 0 ? splits.train : splits.test;
   std::map<int64_t, std::vector<int64_t>> by_class;
@@ -71,7 +71,7 @@ void hold_out(double fraction, ImageSplits& splits) {
   std::vector<int64_t> test;
   for (int64_t i = 0; i < pool->size(); ++i) (is_held_out[i] ? test : train).push_back(i);
   if (test.empty()) {
-    refuse_input("--val-fraction: no class has two images in ", splits.description,
+    refuse_input(flag, ": no class has two images in ", splits.description,
                  ", so none can be held out. Add images, or a val/ folder beside train/.");
   }
   splits.description += concat_text(", with ", with_commas(std::ssize(test)), " held out");
@@ -79,16 +79,15 @@ void hold_out(double fraction, ImageSplits& splits) {
   splits.test = select_images(pool, std::move(test));
   splits.checksum = sha256(concat_text(splits.checksum, fraction));
   splits.val_fraction = fraction;
+  return splits;
 }
-
-}  // namespace
 
 ImageSplits arranged(ImageSplits stored, const DataRequest& request) {
   ImageSplits splits = std::move(stored);
   if (request.classes) reorder_classes(*request.classes, splits);
   const bool is_for_training = request.use == DataUse::kTraining;
   if (request.val_fraction || (is_for_training && splits.test->size() == 0)) {
-    hold_out(request.val_fraction.value_or(kDefaultValFraction), splits);
+    splits = held_out(splits, request.val_fraction.value_or(kDefaultValFraction), "--val-fraction");
   }
   if (is_for_training && splits.train->size() == 0) {
     refuse_input("--data: there are no training images in ", splits.description,

@@ -4,15 +4,10 @@ package(default_visibility = ["//:nn_and_above"])
 
 coppice_library(
     name = "prune",
-    srcs = [
-        "masks.cc",
-        "select_smallest.cc",
-    ],
-    hdrs = [
-        "masks.h",
-        "select_smallest.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
+        "//autograd/ops",
         "//nn:module",
         "//nn:rank_sum",
     ],

@@ -7,9 +7,11 @@
 #include "nn/module.h"
 #include "tensor/lazy_tensors.h"
 
-// Pruning of a whole model. Its prunable parameters are the convolution and linear weights.
-// Of a sharded model, masks are slices, and density_of() and prune_by_magnitude() are collectives.
+// The masks of a whole model. If it is sharded, they are slices, and counting is a collective.
 namespace coppice::nn {
+
+// The convolution and linear weights, in order of declaration.
+std::vector<Parameter> prunable_parameters(const Module& model);
 
 // Gives each prunable parameter that has no mask one that keeps everything.
 void attach_masks(const Module& model);
@@ -20,6 +22,8 @@ NamedTensors masks_of(const Module& model);
 // The inverse, from whole masks. Throws an InputError that starts with `source` if a mask fits no
 // parameter.
 void load_masks(const Module& model, const LazyTensors& masks, const std::string& source);
+
+std::vector<int64_t> live_counts(const std::vector<Parameter>& weights);
 
 struct Density {
   double sparsity() const {
@@ -32,9 +36,5 @@ struct Density {
 };
 
 Density density_of(const Module& model);
-
-// Removes the fraction `rate` of the live weights, rounded to the nearest count: those of smallest
-// magnitude in the whole model. Ranks that hold equal weights choose equal masks.
-void prune_by_magnitude(const Module& model, double rate);
 
 }  // namespace coppice::nn

@@ -1,90 +1,141 @@
 #include "nn/prune/select_smallest.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 #include <numeric>
+#include <span>
 
 #include "base/error.h"
 
-// A radix selection. Ranks exchange only histograms, so no rank needs another's weights.
+// A radix selection. Ranks exchange only histograms, so no rank needs another's weights, and scores
+// pass through the host a piece at a time, so it needs no copy of them either.
 namespace coppice::nn {
 namespace {
 
-// The bits of a non-negative float sort as the float does.
-using Keys = std::vector<uint32_t>;
-constexpr uint32_t kMagnitudeBits = 0x7fffffff;
-constexpr uint32_t kAlreadyPruned = 0xffffffff;
 constexpr int kDigitBits = 16;
+constexpr int64_t kDigits = 1 << kDigitBits;
+constexpr int64_t kPiece = 1 << 16;
 
-Keys keys_of(const ScoredSlice& slice) {
-  Keys keys(slice.scores.count());
-  slice.scores.to(DType::kFloat32).read_bytes(keys.data(), std::ssize(keys) * sizeof(uint32_t));
-  const std::vector<uint8_t> live = slice.mask.to_vector<uint8_t>();
-  for (size_t i = 0; i < keys.size(); ++i) {
-    keys[i] = live[i] != 0 ? keys[i] & kMagnitudeBits : kAlreadyPruned;
+// `Key` is an unsigned integer as wide as `Real`, and sorts as the score does.
+template <class Real, class Key>
+class Selection {
+ public:
+  Selection(const std::vector<ScoredSlice>& slices, RankSum& ranks)
+      : slices_(slices), ranks_(ranks) {}
+
+  void remove(int64_t count) {
+    const Threshold threshold = find_threshold(count);
+    const std::vector<int64_t> earlier_ties = ties_before_each_slice(threshold.key);
+    for (size_t layer = 0; layer < slices_.size(); ++layer) {
+      int64_t ties_passed = earlier_ties[place_of(layer)];
+      read(slices_[layer], [&](std::span<const Key> keys, const Tensor& mask) {
+        uint8_t* const live = live_.data();
+        for (size_t i = 0; i < keys.size(); ++i) {
+          live[i] = (keys[i] > threshold.key) & (keys[i] != kAlreadyPruned);
+          if (keys[i] == threshold.key) live[i] = ties_passed++ >= threshold.ties;
+        }
+        mask.write_bytes(live, std::ssize(keys));
+      });
+    }
   }
-  return keys;
-}
 
-struct Threshold {
-  uint32_t key = 0;  // Everything below this goes,
-  int64_t ties = 0;  // and this many of those equal to it.
-};
+ private:
+  static constexpr int kKeyBits = std::numeric_limits<Key>::digits;
+  static constexpr Key kSign = Key{1} << (kKeyBits - 1);
+  static constexpr Key kAlreadyPruned = ~Key{0};
+  static constexpr Key kInfinity = std::bit_cast<Key>(std::numeric_limits<Real>::infinity());
 
-Threshold find_threshold(const std::vector<Keys>& layers, int64_t count, RankSum& ranks) {
-  Threshold threshold{.key = 0, .ties = count};
-  for (const int shift : {kDigitBits, 0}) {
-    std::vector<int64_t> histogram(1 << kDigitBits);
-    const uint64_t settled = uint64_t{threshold.key} >> (shift + kDigitBits);
-    for (const Keys& keys : layers) {
-      for (const uint64_t key : keys) {
-        if (key >> (shift + kDigitBits) == settled) ++histogram[(key >> shift) % histogram.size()];
+  struct Threshold {
+    Key key = 0;       // Everything below this goes,
+    int64_t ties = 0;  // and this many of those equal to it.
+  };
+
+  // The bits of a float's magnitude sort as the magnitude does.
+  static Key key_of(Key bits, bool ignores_sign) {
+    const Key magnitude = std::min<Key>(bits & ~kSign, kInfinity + 1);
+    const bool is_negative = !ignores_sign & (bits >= kSign) & (magnitude <= kInfinity);
+    return is_negative ? kSign - magnitude : kSign + magnitude;
+  }
+
+  template <class Use>
+  void read(const ScoredSlice& slice, const Use& use) {
+    const bool ignores_sign = slice.ignores_sign;
+    for (int64_t begin = 0; begin < slice.scores.count(); begin += kPiece) {
+      const int64_t size = std::min(kPiece, slice.scores.count() - begin);
+      const Tensor scores = slice.scores.slice(0, begin, begin + size).to(dtype_of<Real>());
+      const Tensor mask = slice.mask.slice(0, begin, begin + size);
+      Key* const keys = keys_.data();
+      uint8_t* const live = live_.data();
+      scores.read_bytes(keys, scores.bytes());
+      mask.read_bytes(live, size);
+      for (int64_t i = 0; i < size; ++i) {
+        keys[i] = key_of(keys[i], ignores_sign) | (Key{live[i]} - 1);  // All ones if it is pruned.
       }
+      use(std::span<const Key>(keys, size), mask);
     }
-    ranks.sum(histogram);
-    uint32_t digit = 0;
-    for (; digit + 1 < histogram.size() && histogram[digit] < threshold.ties; ++digit) {
-      threshold.ties -= histogram[digit];
+  }
+
+  Threshold find_threshold(int64_t count) {
+    Threshold threshold{.key = 0, .ties = count};
+    Key settled_bits = 0;
+    for (int shift = kKeyBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
+      std::vector<int64_t> histogram(kDigits);
+      for (const ScoredSlice& slice : slices_) {
+        read(slice, [&](std::span<const Key> keys, const Tensor&) {
+          for (const Key key : keys) {
+            if ((key & settled_bits) == threshold.key) ++histogram[(key >> shift) % kDigits];
+          }
+        });
+      }
+      ranks_.sum(histogram);
+      Key digit = 0;
+      for (; digit + 1 < kDigits && histogram[digit] < threshold.ties; ++digit) {
+        threshold.ties -= histogram[digit];
+      }
+      threshold.key |= digit << shift;
+      settled_bits |= Key{kDigits - 1} << shift;
     }
-    threshold.key |= digit << shift;
+    if (count < 0 || threshold.key == kAlreadyPruned) {
+      fail("mask_smallest: cannot remove ", count, " weights: fewer than that are live");
+    }
+    return threshold;
   }
-  if (count < 0 || threshold.key > kMagnitudeBits) {
-    fail("mask_smallest: cannot remove ", count, " weights: fewer than that are live");
+
+  size_t place_of(size_t layer) const { return layer * ranks_.size() + ranks_.rank(); }
+
+  std::vector<int64_t> ties_before_each_slice(Key key) {
+    std::vector<int64_t> ties(slices_.size() * ranks_.size());
+    for (size_t layer = 0; layer < slices_.size(); ++layer) {
+      read(slices_[layer], [&](std::span<const Key> keys, const Tensor&) {
+        ties[place_of(layer)] += std::ranges::count(keys, key);
+      });
+    }
+    ranks_.sum(ties);
+    std::exclusive_scan(ties.begin(), ties.end(), ties.begin(), int64_t{0});
+    return ties;
   }
-  return threshold;
-}
+
+  const std::vector<ScoredSlice>& slices_;
+  RankSum& ranks_;
+  std::vector<Key> keys_ = std::vector<Key>(kPiece);
+  std::vector<uint8_t> live_ = std::vector<uint8_t>(kPiece);
+};
 
 }  // namespace
 
 void mask_smallest(const std::vector<ScoredSlice>& slices, int64_t count, RankSum& ranks) {
-  std::vector<Keys> layers;
-  layers.reserve(slices.size());
+  bool is_fp64 = false;
   for (const ScoredSlice& slice : slices) {
     if (slice.mask.dtype() != DType::kBool || slice.mask.shape() != slice.scores.shape()) {
       fail("mask_smallest: scores ", slice.scores.shape(), " need a bool mask of that shape, not ",
            slice.mask.dtype(), ' ', slice.mask.shape());
     }
-    layers.push_back(keys_of(slice));
+    is_fp64 |= slice.scores.dtype() == DType::kFloat64;
   }
-  const Threshold threshold = find_threshold(layers, count, ranks);
-
-  const auto place_of = [&](size_t layer) { return layer * ranks.size() + ranks.rank(); };
-  std::vector<int64_t> ties(layers.size() * ranks.size());
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
-    ties[place_of(layer)] = std::ranges::count(layers[layer], threshold.key);
-  }
-  ranks.sum(ties);
-  std::exclusive_scan(ties.begin(), ties.end(), ties.begin(), int64_t{0});
-
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
-    const Keys& keys = layers[layer];
-    int64_t ties_passed = ties[place_of(layer)];
-    std::vector<uint8_t> live(keys.size());
-    for (size_t i = 0; i < keys.size(); ++i) {
-      live[i] = (keys[i] > threshold.key) & (keys[i] != kAlreadyPruned);
-      if (keys[i] == threshold.key) live[i] = ties_passed++ >= threshold.ties;
-    }
-    slices[layer].mask.write_bytes(live.data(), std::ssize(live));
-  }
+  if (count == 0) return;
+  if (is_fp64) return Selection<double, uint64_t>(slices, ranks).remove(count);
+  Selection<float, uint32_t>(slices, ranks).remove(count);
 }
 
 }  // namespace coppice::nn

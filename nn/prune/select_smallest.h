@@ -10,8 +10,9 @@ namespace coppice::nn {
 
 // This rank's part of one layer: flat tensors of one length, which may be 0.
 struct ScoredSlice {
-  Tensor scores;  // Compared by magnitude, in fp32. A NaN counts as the largest.
+  Tensor scores;  // Compared in fp32, unless some layer's are fp64. A NaN counts as the largest.
   Tensor mask;    // bool
+  bool ignores_sign = true;
 };
 
 // Clears the masks of exactly `count` live weights: those with the smallest scores over all layers

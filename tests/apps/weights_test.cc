@@ -2,6 +2,7 @@
 
 #include "nn/models/resnet.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/support/support.h"

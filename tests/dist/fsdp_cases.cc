@@ -10,6 +10,7 @@
 #include "nn/optim/moving_average.h"
 #include "nn/optim/sgd.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "tensor/captured_step.h"
 #include "tests/support/support.h"
 

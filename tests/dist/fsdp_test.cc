@@ -8,6 +8,7 @@
 #include "nn/optim/adam.h"
 #include "nn/optim/clip.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/lazy_safetensors.h"

@@ -1,5 +1,5 @@
 #include "apps/trainer/learner.h"
-#include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "tensor/captured_step.h"
 #include "tests/gpu/gpu_ranks.h"
 #include "tests/gpu/tiny_resnet.h"

@@ -5,6 +5,7 @@
 #include "dist/group_sum.h"
 #include "nn/layers/layers.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
 #include "nn/prune/select_smallest.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/dist/run_ranks.h"

@@ -7,7 +7,6 @@ std::span<const OptionSpec> bench_options() {
   static constexpr auto kOptions = std::to_array<OptionSpec>({
     {"image-size", "N", &Options::image_size, kBench | kBenchLoader,
      "The side of the images (default: 32 for a step, and --train-crop-size for the loader)", 1, 16384},
-    {"sparsity", "X", &Options::sparsity, kBench, "Prune this fraction of the weights first", 0, 1},
     {"steps", "N", &Options::steps, kBench, "Steps to time", 1, 1e6},
     {"warmup", "N", &Options::warmup, kBench, "Steps before those", 0, 1e6},
     {"sizes", "BYTES...", &Options::sizes, kBenchAllreduce,

@@ -9,7 +9,6 @@ namespace coppice::app {
 // What `bench` times.
 struct BenchArea {
   std::optional<int64_t> image_size;
-  double sparsity = 0;
   int64_t steps = 10;
   int64_t warmup = 3;
   std::vector<double> sizes;

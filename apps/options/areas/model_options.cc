@@ -10,6 +10,8 @@ std::span<const OptionSpec> model_options() {
      "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
     {"weights", "FILE", &Options::weights, kWithData,
      "A safetensors state dict to load: ours, timm's or torchvision's"},
+    {"masks", "FILE", &Options::masks, kWithData,
+     "A safetensors file whose masks to start from: ours or torch.nn.utils.prune's"},
     {"seed", "N", &Options::seed, kWithSteps,
      "Decides initial weights, sample order, augmentation and dropout", 0, 9e18},
   });

@@ -10,6 +10,7 @@ struct ModelArea {
   std::string model = "resnet20";
   bool small_stem = false;
   std::string weights;
+  std::string masks;
   int64_t seed = 1;
 };
 

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "apps/extensions.h"
+#include "apps/options/options.h"
+
+// --branch RUN/levels/NN
+namespace coppice::app {
+
+// NN, or 0 for no branch. The folder need not exist: a branch that has begun has no use for it.
+int64_t level_of_branch(const std::string& branch);
+
+// Applies the options of the branch's parent, less the levels of a list that are done.
+void inherit_options(const std::string& branch, Options& options);
+
+// Throws InputError unless these options and this data can go on from the level, if one is named.
+void check_branch(const Options& options, const std::string& data_checksum,
+                  const Extensions& extensions);
+
+}  // namespace coppice::app

@@ -1,0 +1,127 @@
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "apps/commands/changed_options.h"
+#include "apps/commands/commands.h"
+#include "apps/commands/read_options.h"
+#include "apps/commands/resume_flag.h"
+#include "apps/commands/run_claim.h"
+#include "apps/options/pruning_checks.h"
+#include "apps/options/recipe.h"
+#include "apps/report/report.h"
+#include "base/error.h"
+#include "base/file.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr int64_t kMaxRecipeBytes = 1 << 20;
+
+struct PlannedRun {
+  std::string folder;
+  std::vector<std::string> flags;
+};
+
+// A control branches from its ticket's dense level, which it would only repeat.
+std::vector<PlannedRun> plan_runs(const Options& options) {
+  std::vector<int64_t> seeds(options.seeds.begin(), options.seeds.end());
+  if (seeds.empty()) seeds.push_back(options.seed);
+  std::vector<PlannedRun> runs;
+  for (const int64_t seed : seeds) {
+    const std::string ticket = concat_text(options.out, "/seed-", seed);
+    const std::string seed_flag = concat_text("--seed=", seed);
+    runs.push_back({ticket, {seed_flag}});
+    for (const std::string& control : names_in(options.controls)) {
+      PlannedRun run{concat_text(ticket, '-', control),
+                     {seed_flag, "--branch=" + RunFolder(ticket).level_path(0),
+                      concat_text("--levels=", options.levels),
+                      options.when == "gradual" ? "--when=init" : "--when=" + options.when}};
+      if (control == "reinit") {
+        run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
+      } else {
+        run.flags.insert(run.flags.end(), {"--like=" + ticket, "--criterion=random", "--rounds=1"});
+      }
+      runs.push_back(std::move(run));
+    }
+  }
+  return runs;
+}
+
+FolderLock claim(const RunFolder& folder, const Options& options, const Extensions& extensions) {
+  const bool continues = options.resume && folder.holds_experiment();
+  if (folder.has_run_files() && !continues) {
+    refuse_input(folder.path(), ": already holds a run's files, which are never overwritten. ",
+                 folder.holds_experiment() ? "Add --resume to continue it, or give" : "Give",
+                 " --out another folder.");
+  }
+  std::error_code error;
+  std::filesystem::create_directories(folder.path(), error);
+  if (error) {
+    refuse_input(folder.path(), ": cannot create the folder: ", error.message(),
+                 ". Give --out one that you can write to.");
+  }
+  std::optional<FolderLock> lock = FolderLock::take(folder.path());
+  if (!lock) refuse_input(folder.path(), ": an experiment is live in it. Stop that one first.");
+  const Options recorded = with_absolute_paths(options, extensions);
+  if (continues) {
+    check_changed_options(read_file(folder.experiment_path(), kMaxRecipeBytes), 0, recorded,
+                          default_options(options.command, extensions));
+  }
+  replace_file(folder.experiment_path(), recipe_text(recorded));
+  return std::move(*lock);
+}
+
+}  // namespace
+
+int run_again_with(const Invocation& invocation, Command command, std::vector<std::string> flags) {
+  unsetenv(kClaimedVariable);  // That was the last run's folder.
+  const Options options = read_options(command, flags, invocation.extensions);
+  flags.emplace(flags.begin(), spec_of(command).name);
+  const Invocation next{std::move(flags), invocation.extensions, invocation.postmortem};
+  return options.is_experiment() ? experiment_command(next, options) : prune_command(next, options);
+}
+
+int experiment_command(const Invocation& invocation, const Options& given) {
+  if (!invocation.is_first_process()) {
+    refuse_input("--seeds and --controls start a job for each run, so they cannot run under a ",
+                 "launcher. Use --ranks, or launch each run with its own --seed.");
+  }
+  if (!given.controls.empty() && given.levels == 0) {
+    refuse_input("--controls: there is no pruned level to control. Give --levels 1 or more.");
+  }
+  Options options = given;
+  if (options.out.empty()) options.out = RunFolder::fresh("experiment").path();
+  const RunFolder folder(options.out);
+  const FolderLock lock = claim(folder, options, invocation.extensions);
+
+  Console console(STDOUT_FILENO);
+  std::vector<PlannedRun> runs = plan_runs(options);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    console.print(concat_text(i > 0 ? "\n" : "", "Run ", i + 1, " of ", runs.size()));
+    std::vector<std::string>& flags = runs[i].flags;
+    flags.insert(flags.end(),
+                 {"--recipe=" + folder.experiment_path(), "--out=" + runs[i].folder, "--resume"});
+    if (!options.controls.empty()) flags.emplace_back("--controls=none");
+    int status = 0;
+    try {
+      status = run_again_with(invocation, options.command, flags);
+    } catch (const InputError&) {
+      // If the very first run is refused, the folder's name stays free for the corrected command.
+      std::error_code error;
+      if (runs_in(options.out).empty()) std::filesystem::remove(folder.experiment_path(), error);
+      throw;
+    }
+    if (status != 0) {
+      console.print("To go on with the whole experiment, run:\n  " + resume_command(options));
+      return status;
+    }
+    write_own_report(options.out);
+  }
+  console.print('\n' + summary_of({options.out}, options.within));
+  console.print(concat_text("The report is ", options.out, "/report.html"));
+  return 0;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,52 @@
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "apps/commands/commands.h"
+#include "apps/trainer/weights.h"
+#include "base/error.h"
+#include "tensor/cpu/cpu_device.h"
+#include "tensor/lazy_safetensors.h"
+
+namespace coppice::app {
+
+int export_command(const std::vector<std::string>& files, const Options& options) {
+  namespace fs = std::filesystem;
+  if (files.size() != 2) {
+    refuse_input("export: needs a level or a file, and the file to write, as in: ",
+                 "export runs/sweep/levels/05 small.safetensors --form compact");
+  }
+  std::error_code error;
+  const std::string source =
+      fs::is_directory(files[0], error) ? files[0] + "/model.safetensors" : files[0];
+  const std::string& target = files[1];
+  if (fs::exists(target, error)) {
+    refuse_input(target, ": exists, and is not overwritten. Give another name, or remove it.");
+  }
+  if (!fs::is_directory(fs::absolute(target).parent_path(), error)) {
+    refuse_input(target, ": its folder does not exist. Make that first.");
+  }
+
+  Runtime runtime(cpu_device());
+  const nn::SparseState state = open_weights(runtime, source);
+  for (const auto& [name, mask] : state.masks) {
+    if (state.weights.contains(name) && state.weights.at(name).shape == mask.shape) continue;
+    refuse_input(source, ": the mask ", name, " fits none of its weights. Restore both files.");
+  }
+  if (state.masks.empty() && options.form != "plain") {
+    refuse_input(source, ": has no masks, so only --form plain applies. Give a run's level.");
+  }
+  const LazyTensors tensors = options.form == "plain"     ? state.weights
+                              : options.form == "pytorch" ? nn::in_pytorch_form(state)
+                                                          : nn::in_compact_form(state);
+  replace_file_with(target, [&](ByteSink& file) { write_safetensors(&file, tensors); });
+  const auto size_of_file = [](const std::string& path) {
+    return readable_bytes(static_cast<int64_t>(fs::file_size(path)));
+  };
+  Console(STDOUT_FILENO)
+      .print(concat_text("Wrote ", target, " (", size_of_file(target), ", from ",
+                         size_of_file(source), ')'));
+  return 0;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,99 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "apps/commands/commands.h"
+#include "apps/options/flags.h"
+#include "apps/output/run_folder.h"
+#include "apps/report/run_record.h"
+#include "base/error.h"
+#include "dist/launch/exit_status.h"
+
+namespace coppice::app {
+namespace {
+
+// What the manifests say, under the headings that can explain other bits.
+std::vector<std::string> differences(const RunRecord& old, const RunRecord& now) {
+  const auto heading_of = [](const std::string& fact) -> std::string {
+    if (fact == "version" || fact == "build" || fact.starts_with("libraries.")) return "code";
+    if (fact == "data.description" || !changes_bits(fact)) return "";
+    return fact.substr(0, fact.find('.'));
+  };
+  std::vector<std::string> lines;
+  for (const auto& [fact, before] : old.facts) {
+    const std::string heading = heading_of(fact);
+    if (heading.empty() || before == now.fact(fact)) continue;
+    const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
+    lines.push_back(concat_text("  ", heading, ": ", fact.substr(fact.find('.') + 1), " was ",
+                                shown(before), ", and is ", shown(now.fact(fact))));
+  }
+  std::ranges::sort(lines);
+  return lines;
+}
+
+bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
+  std::vector<std::vector<std::string>> rows = {{"level", "recorded", "now", "bits"}};
+  bool all_match = true;
+  for (size_t level = 0; level < std::min(old.levels.size(), now.levels.size()); ++level) {
+    const std::string& before = old.levels[level].weights_sha256;
+    const std::string& after = now.levels[level].weights_sha256;
+    all_match &= before == after;
+    const bool is_copy = std::ssize(rows) <= now.copied_levels();
+    rows.push_back({std::to_string(level), before.substr(0, 12), after.substr(0, 12),
+                    before != after ? "DIFFER" : (is_copy ? "copied" : "match")});
+  }
+  console.print(concat_text('\n', old.path, " against ", now.path, '\n', aligned_table(rows)));
+  if (all_match) return true;
+  const std::vector<std::string> lines = differences(old, now);
+  console.print(lines.empty() ? "The manifests show no change in code, data, machine or options. "
+                                "Have the files of --weights or of the images changed?"
+                              : "What differs:\n" + join(lines, "\n"));
+  return false;
+}
+
+}  // namespace
+
+int reproduce_command(const Invocation& invocation, const std::vector<std::string>& folders,
+                      const std::vector<std::string>& given_flags) {
+  if (folders.size() != 1) refuse_input("reproduce: needs one folder, as in: reproduce runs/sweep");
+  if (!invocation.is_first_process()) {
+    refuse_input("reproduce: starts its own ranks, so run it without a launcher.");
+  }
+  const RunFolder folder(folders[0]);
+  const bool is_experiment = folder.holds_experiment();
+  std::vector<RunRecord> records;
+  size_t most_levels = 0;
+  if (is_experiment || folder.has_recipe()) records = read_runs({folder.path()});
+  for (const RunRecord& run : records) most_levels = std::max(most_levels, run.levels.size());
+  if (most_levels == 0) {
+    refuse_input(folder.path(), ": has no finished level to compare with. Give the --out of a run ",
+                 "or an experiment that has one.");
+  }
+
+  const Command command = records[0].fact("command") == "train" ? Command::kTrain : Command::kPrune;
+  Options given;
+  apply_settings(parse_flags(command, given_flags), given);
+  std::vector<std::string> flags = {
+      "--recipe=" + (is_experiment ? folder.experiment_path() : folder.recipe_path())};
+  if (command == Command::kPrune) flags.push_back(concat_text("--levels=", most_levels - 1));
+  flags.insert(flags.end(), given_flags.begin(), given_flags.end());
+  const std::string out = given.out.empty() ? RunFolder::fresh("reproduce").path() : given.out;
+  if (std::error_code error; std::filesystem::equivalent(out, folder.path(), error)) {
+    refuse_input("--out ", out, ": is the recorded run itself. Give a new folder.");
+  }
+  flags.push_back("--out=" + out);
+  if (const int status = run_again_with(invocation, command, flags)) return status;
+
+  Console console(STDOUT_FILENO);
+  bool all_match = true;
+  for (const RunRecord& old : records) {
+    const std::filesystem::path name = std::filesystem::path(old.path).filename();
+    const std::string again = is_experiment ? concat_text(out, '/', name) : out;
+    all_match &= compare(old, read_run(again), console);
+  }
+  console.print(all_match ? "\nEvery level's bits match." : "\nThe bits differ.");
+  return all_match ? 0 : dist::kExitFailed;
+}
+
+}  // namespace coppice::app

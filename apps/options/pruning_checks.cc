@@ -1,0 +1,161 @@
+#include "apps/options/pruning_checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/split.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr int64_t kMostLevels = 1000;
+
+// The levels that lead to --sparsity: as many as were asked for, or as --rate takes.
+std::vector<double> steps_to_sparsity(const Options& options) {
+  const bool is_counted = options.levels != Options::kLevelsOfList;
+  if (!options.branch.empty() || (!is_counted && (options.when != "end" || !options.pattern.empty()))) {
+    return {options.sparsity};
+  }
+  const double kept = is_counted
+                          ? std::pow(1 - options.sparsity, 1 / static_cast<double>(options.levels))
+                          : 1 - options.rate;
+  std::vector<double> steps;
+  for (double density = kept; !is_counted || std::ssize(steps) + 1 < options.levels;
+       density *= kept) {
+    // Six digits, so that the recipe is easy to read.
+    const double sparsity = std::round((1 - density) * 1e6) / 1e6;
+    if (sparsity >= options.sparsity) break;
+    if (std::ssize(steps) + 1 == kMostLevels) {
+      refuse_input("--sparsity ", options.sparsity, ": is more than ", kMostLevels,
+                   " levels away at --rate ", options.rate, ". Give a higher rate, or --levels.");
+    }
+    steps.push_back(sparsity);
+  }
+  steps.push_back(options.sparsity);
+  return steps;
+}
+
+void count_levels(Options& options, int64_t levels_of_other_run) {
+  if (options.sparsity > 0) {
+    options.sparsities = steps_to_sparsity(options);
+    options.sparsity = 0;
+  }
+  if (!options.has_list()) return;
+  const bool is_by_size = !options.thresholds.empty();
+  const std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
+  if (!std::ranges::is_sorted(list) || std::ssize(list) > kMostLevels) {
+    refuse_input(is_by_size ? "--thresholds" : "--sparsities",
+                 ": weights never come back, so give up to 1000 values from small to large.");
+  }
+  const int64_t most = list.empty() ? levels_of_other_run : options.branch_level + std::ssize(list);
+  if (options.levels == Options::kLevelsOfList) options.levels = most;
+  if (options.levels <= most) return;
+  refuse_input("--levels ", options.levels, ": the list or the run that says how much to prune ",
+               "reaches only level ", most, ". Leave --levels out, or give --rate instead.");
+}
+
+void check_method(const Options& options) {
+  if (!options.thresholds.empty() && options.criterion != "magnitude") {
+    refuse_input("--thresholds: are magnitudes, and --criterion is ", options.criterion,
+                 ". Give --sparsities instead.");
+  }
+  if (options.when == "gradual" && options.sparsities.empty() && options.has_list()) {
+    refuse_input("--when gradual: needs a sparsity to aim for. Give --sparsity, --sparsities or ",
+                 "--rate.");
+  }
+  if (options.gradual_from > options.gradual_until) {
+    refuse_input("--gradual-from: ", options.gradual_from, " is after --gradual-until ",
+                 options.gradual_until, ". Give an earlier start.");
+  }
+  if (options.command == Command::kTrain && options.sparsity > 0 && options.when == "end") {
+    refuse_input("--sparsity: 'train' has one level, so say when to prune it: add --when init or ",
+                 "--when gradual. To prune after training, use 'prune'.");
+  }
+  if (options.when != "end" && options.between != "rewind" && options.between != "reinit") {
+    refuse_input("--between ", options.between, ": with --when ", options.when,
+                 ", each level starts afresh. Leave --between out.");
+  }
+}
+
+void check_experiment(const Options& options) {
+  std::vector<double> seeds = options.seeds;
+  std::ranges::sort(seeds);
+  if (std::ranges::adjacent_find(seeds) != seeds.end() ||
+      std::ranges::any_of(seeds, [](double seed) { return seed != std::floor(seed); })) {
+    refuse_input("--seeds: give whole numbers that differ, such as 1,2,3.");
+  }
+  for (const std::string& name : names_in(options.controls)) {
+    if (name == "reinit" || name == "random") continue;
+    refuse_input("--controls: '", name, "' is not allowed. Give reinit, random, both or none.");
+  }
+  if (options.is_experiment() && !options.branch.empty()) {
+    refuse_input("--branch: goes on from one run, so it cannot go with --seeds or --controls. ",
+                 "Branch from each run in turn.");
+  }
+}
+
+}  // namespace
+
+void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options) {
+  const Setting* chosen = nullptr;
+  for (const char* name : {"sparsity", "sparsities", "thresholds", "like", "masks-of"}) {
+    const Setting* given = find_setting(settings, name);
+    // Every recipe that a run writes has "sparsity = 0".
+    if (given == nullptr || (name == std::string_view("sparsity") && given->words == std::vector<std::string>{"0"})) continue;
+    if (chosen != nullptr) {
+      refuse_input(given->where, ": ", chosen->option->name, " is given too. Keep one of the two.");
+    }
+    chosen = given;
+  }
+  const auto has = [&](const char* name) { return find_setting(settings, name) != nullptr; };
+  const bool wants_whole_pattern = has("pattern") && !has("rate") && !has("levels") && !has("sparsity");
+  if (chosen == nullptr && !has("rate") && !wants_whole_pattern) return;
+
+  options.sparsity = 0;
+  options.sparsities.clear();
+  options.thresholds.clear();
+  options.like.clear();
+  options.masks_of.clear();
+  if (chosen != nullptr || wants_whole_pattern) {
+    options.levels = Options::kLevelsOfList;
+  } else if (options.levels == Options::kLevelsOfList) {
+    options.levels = PruningArea().levels;
+  }
+}
+
+void resolve_pruning(Options& options, int64_t levels_of_other_run) {
+  const auto pattern = pattern_of(options);
+  if (pattern && options.levels == Options::kLevelsOfList && !options.has_list() &&
+      options.sparsity == 0) {
+    options.sparsity = 1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
+  }
+  if (options.command == Command::kPrune) count_levels(options, levels_of_other_run);
+  check_method(options);
+  check_experiment(options);
+  if (options.when != "end") options.rewind_step = 0;
+}
+
+std::optional<std::pair<int64_t, int64_t>> pattern_of(const Options& options) {
+  if (options.pattern.empty()) return {};
+  const std::vector<std::string> parts = split(options.pattern, ':');
+  const auto is_small_number = [](const std::string& part) {
+    return !part.empty() && part.size() < 3 && part.find_first_not_of("0123456789") == part.npos;
+  };
+  if (parts.size() == 2 && std::ranges::all_of(parts, is_small_number)) {
+    const std::pair<int64_t, int64_t> pattern = {std::stoi(parts[0]), std::stoi(parts[1])};
+    if (pattern.first > 0 && pattern.first < pattern.second) return pattern;
+  }
+  refuse_input("--pattern: '", options.pattern, "' is not N:M with 0 < N < M < 100. Try 2:4.");
+}
+
+std::vector<std::string> names_in(const std::string& list) {
+  std::vector<std::string> names;
+  for (std::string name : split(list, ',')) {
+    std::erase(name, ' ');
+    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace coppice::app

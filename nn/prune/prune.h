@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "nn/prune/criterion.h"
+#include "nn/prune/pattern.h"
+
+namespace coppice::nn {
+
+// How much to remove. Fractions are of the layers that take part.
+struct Rate {
+  double of_live_weights;
+};
+struct Sparsity {
+  double of_all_weights;
+};
+struct Threshold {
+  double least_score;
+};
+// How many weights each layer keeps, by the weight's name.
+using KeptCounts = std::map<std::string, int64_t>;
+using Amount = std::variant<Rate, Sparsity, Threshold, KeptCounts>;
+
+enum class Scope {
+  kGlobal,  // All layers compete.
+  kLayer,   // Each loses the same fraction.
+  kErk,     // See erk_counts().
+};
+
+struct PruneOptions {
+  Scope scope = Scope::kGlobal;
+  // Shell patterns, such as "layer1.*.conv2", for weights or the modules above them.
+  std::vector<std::string> excluded = {};
+  // Pruning stops where each group is down to this. Layers that it does not fit are left alone.
+  std::optional<Pattern> pattern = {};
+  std::optional<int64_t> rounds = {};  // In place of the criterion's.
+  std::function<void()> after_round = {};
+};
+
+bool name_matches(const std::string& pattern, const std::string& weight_name);
+
+// Removes the live weights of lowest score. None ever comes back. Ranks that hold equal weights
+// choose equal masks; under FSDP it is a collective.
+void prune(Criterion& criterion, Scoring scoring, const Amount& amount,
+           const PruneOptions& options = {});
+
+// Removes the fraction `rate` of the live weights: those of smallest magnitude in the whole model.
+void prune_by_magnitude(const Module& model, double rate);
+
+}  // namespace coppice::nn
