@@ -1,8 +1,6 @@
 #include "apps/commands/branch_flag.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
 
 #include "apps/commands/changed_options.h"
 #include "apps/commands/read_options.h"
@@ -21,16 +19,10 @@ RunFolder parent_of(const std::string& branch) {
 
 }  // namespace
 
-int64_t level_of_branch(const std::string& branch) {
-  if (branch.empty()) return 0;
-  const auto found = RunFolder::of_level(branch);
-  const std::filesystem::path folder = branch.substr(0, branch.find_last_not_of('/') + 1);
-  return found ? found->second : std::max(0, std::atoi(folder.filename().c_str()));
-}
-
 void inherit_options(const std::string& branch, Options& options) {
   apply_settings(read_recipe(parent_of(branch).recipe_path(), options.command), options);
-  const int64_t done = level_of_branch(branch) - level_of_branch(options.branch);
+  const int64_t done =
+      RunFolder::level_named_by(branch) - RunFolder::level_named_by(options.branch);
   for (std::vector<double>* list : {&options.sparsities, &options.thresholds}) {
     list->erase(list->begin(), list->begin() + std::clamp<int64_t>(done, 0, std::ssize(*list)));
   }
@@ -54,7 +46,8 @@ void check_branch(const Options& options, const std::string& data_checksum,
     refuse_input("--branch ", options.branch, ": the run would end at level ", options.levels,
                  ". Give --levels above ", options.branch_level, ", or --sparsities.");
   }
-  check_branched_options(found->origin.recipe, options, default_options(options.command, extensions));
+  check_branched_options(found->origin.recipe, options,
+                         default_options(options.command, extensions));
 }
 
 }  // namespace coppice::app

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include "apps/extensions.h"
@@ -8,9 +7,6 @@
 
 // --branch RUN/levels/NN
 namespace coppice::app {
-
-// NN, or 0 for no branch. The folder need not exist: a branch that has begun has no use for it.
-int64_t level_of_branch(const std::string& branch);
 
 // Applies the options of the branch's parent, less the levels of a list that are done.
 void inherit_options(const std::string& branch, Options& options);

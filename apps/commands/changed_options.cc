@@ -1,7 +1,6 @@
 #include "apps/commands/changed_options.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <map>
 
@@ -12,26 +11,6 @@
 
 namespace coppice::app {
 namespace {
-
-// The options that cannot change a trained weight. Any other is taken to. The data's own checksum
-// stands in for its path.
-constexpr auto kHarmless = std::to_array<std::string_view>({
-    "bad-images",  // Up to the first bad image, both choices do the same.
-    "checkpoint-activations",
-    "checkpoint-every",
-    "classes",
-    "controls",
-    "data",
-    "eval-limit",
-    "levels",
-    "log-every",
-    "memory-limit",
-    "prefetch",
-    "seeds",
-    "threads",
-    "timeout",
-    "workers",
-});
 
 using Values = std::map<std::string, std::string>;
 
@@ -81,7 +60,7 @@ bool keeps_bits(std::string_view name, Values& before, Values& now) {
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
     return !old.empty() && !value.empty();
   }
-  return std::ranges::find(kHarmless, name) != kHarmless.end();
+  return never_changes_bits(name);
 }
 
 struct Changes {

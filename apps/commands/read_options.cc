@@ -112,7 +112,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.out = given.out;
   options.resume = given.resume;
   resolve_training(options, flagged);
-  options.branch_level = level_of_branch(options.branch);
+  options.branch_level = RunFolder::level_named_by(options.branch);
   if (is_run) resolve_pruning(options, levels_of_other_run(options));
 
   if (command == Command::kPack || command == Command::kReport || command == Command::kExport) {

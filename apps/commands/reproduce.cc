@@ -17,7 +17,7 @@ namespace {
 std::vector<std::string> differences(const RunRecord& old, const RunRecord& now) {
   const auto heading_of = [](const std::string& fact) -> std::string {
     if (fact == "version" || fact == "build" || fact.starts_with("libraries.")) return "code";
-    if (fact == "data.description" || !changes_bits(fact)) return "";
+    if (!changes_bits(fact)) return "";
     return fact.substr(0, fact.find('.'));
   };
   std::vector<std::string> lines;

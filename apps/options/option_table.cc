@@ -35,12 +35,32 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--nproc-per-node 4 -- PROGRAM"},
 });
 
+// The options that cannot change a trained weight. Any other is taken to. The data's own checksum
+// stands in for its path.
+constexpr auto kHarmless = std::to_array<std::string_view>({
+    "bad-images",  // Up to the first bad image, both choices do the same.
+    "checkpoint-activations",
+    "checkpoint-every",
+    "classes",
+    "controls",
+    "data",
+    "eval-limit",
+    "levels",
+    "log-every",
+    "memory-limit",
+    "prefetch",
+    "seeds",
+    "threads",
+    "timeout",
+    "workers",
+});
+
 std::vector<OptionSpec> join_areas() {
   std::vector<OptionSpec> options;
   for (const std::span<const OptionSpec> area :
        {run_options(), data_options(), augment_options(), model_options(), training_options(),
-        pruning_options(), experiment_options(), parallel_options(), sharding_options(), machine_options(),
-        diagnosis_options(), bench_options()}) {
+        pruning_options(), experiment_options(), parallel_options(), sharding_options(),
+        machine_options(), diagnosis_options(), bench_options()}) {
     options.insert(options.end(), area.begin(), area.end());
   }
   return options;
@@ -65,6 +85,8 @@ const OptionSpec* find_option(std::string name) {
   const auto found = std::ranges::find(options, name, &OptionSpec::name);
   return found == options.end() ? nullptr : &*found;
 }
+
+bool never_changes_bits(std::string_view name) { return std::ranges::count(kHarmless, name) > 0; }
 
 bool OptionSpec::applies_to(Command command) const { return (commands & bit(command)) != 0; }
 

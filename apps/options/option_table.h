@@ -56,4 +56,6 @@ std::span<const OptionSpec> all_options();
 // Null if there is none. Underscores count as dashes.
 const OptionSpec* find_option(std::string name);
 
+bool never_changes_bits(std::string_view name);
+
 }  // namespace coppice::app

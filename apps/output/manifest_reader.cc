@@ -1,23 +1,51 @@
 #include "apps/output/manifest_reader.h"
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
+#include "apps/options/text_file.h"
+#include "base/error.h"
 
 namespace coppice::app {
+namespace {
 
-std::map<std::string, std::string> manifest_texts(const std::string& run_folder) {
-  std::ifstream file(run_folder + "/manifest.json");
-  const auto manifest = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
-  std::map<std::string, std::string> texts;
-  if (!manifest.is_object()) return texts;
-  for (const auto& [section, entries] : manifest.items()) {
-    for (const auto& [name, value] : entries.items()) {
-      if (value.is_string()) texts[concat_text(section, '.', name)] = value.get<std::string>();
+using Json = nlohmann::json;
+
+constexpr int kDeepest = 8;
+constexpr int64_t kMaxManifestBytes = 16 << 20;
+
+void add_texts(const Json& object, const std::string& prefix,
+               std::map<std::string, std::string>& texts) {
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_object()) {
+      add_texts(value, concat_text(prefix, name, '.'), texts);
+    } else if (value.is_string()) {
+      texts[prefix + name] = value.get<std::string>();
+    } else {
+      texts[prefix + name] = value.is_null() ? "" : value.dump();
     }
   }
+}
+
+}  // namespace
+
+std::map<std::string, std::string> json_texts(const std::string& json) {
+  bool is_too_deep = false;
+  const auto watch_depth = [&](int depth, Json::parse_event_t, Json&) {
+    is_too_deep |= depth > kDeepest;
+    return !is_too_deep;
+  };
+  const Json object = Json::parse(json, watch_depth, /*allow_exceptions=*/false);
+  std::map<std::string, std::string> texts;
+  if (object.is_object() && !is_too_deep) add_texts(object, "", texts);
   return texts;
+}
+
+std::map<std::string, std::string> manifest_texts(const std::string& run_folder) {
+  try {
+    return json_texts(read_text_file(run_folder + "/manifest.json", kMaxManifestBytes));
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 }  // namespace coppice::app

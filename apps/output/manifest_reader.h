@@ -5,8 +5,11 @@
 
 namespace coppice::app {
 
-// The texts in the sections of a run's manifest, by names such as "machine.processor". Empty if the
-// folder has none that can be read, since they serve only for warnings.
+// The values of a JSON object as texts, by names such as "version" or "machine.processor". A null
+// is "". Empty if the text is no object, or nests more than 8 deep.
+std::map<std::string, std::string> json_texts(const std::string& json);
+
+// Those of a run's manifest. Empty if the folder has none that can be read.
 std::map<std::string, std::string> manifest_texts(const std::string& run_folder);
 
 }  // namespace coppice::app

@@ -54,7 +54,7 @@ std::string levels_csv(const std::vector<LevelResult>& levels) {
                         ',', fixed_point(row.train_loss, 6), ',', fixed_point(row.eval_loss, 6),
                         ',', fixed_point(row.top1, 6), ',', fixed_point(row.top5, 6), ',',
                         fixed_point(row.seconds, 2), ',', row.weights_sha256,
- validates ? ',' + fixed_point(row.validation_top1, 6) : "", '\n');
+                        validates ? ',' + fixed_point(row.validation_top1, 6) : "", '\n');
   }
   return text;
 }
@@ -76,9 +76,10 @@ RunFolder RunFolder::fresh(std::string_view command) {
 bool RunFolder::has_run_files() const {
   const fs::path folder = path_;
   const auto is_here = [&](const char* name) { return is_there(folder / name); };
-  return std::ranges::any_of(std::array{"manifest.json", "recipe.toml", "levels.csv",
-                                        "metrics.jsonl", "levels/00", "checkpoint", "experiment.toml"},
-                             is_here);
+  return std::ranges::any_of(
+      std::array{"manifest.json", "recipe.toml", "levels.csv", "metrics.jsonl", "levels/00",
+                 "checkpoint", "experiment.toml"},
+      is_here);
 }
 
 bool RunFolder::holds_run() const {
@@ -106,11 +107,18 @@ std::string RunFolder::recipe_beside(const std::string& weights) {
   return levels.filename() == "levels" && fs::exists(recipe, error) ? recipe.native() : "";
 }
 
+int64_t RunFolder::level_named_by(const std::string& folder) {
+  std::error_code error;
+  const fs::path path =
+      fs::weakly_canonical(folder.substr(0, folder.find_last_not_of('/') + 1), error);
+  return std::max(0, std::atoi(path.filename().c_str()));
+}
+
 std::optional<std::pair<RunFolder, int64_t>> RunFolder::of_level(const std::string& folder) {
   std::error_code error;
   const fs::path path = fs::canonical(folder, error);
   const RunFolder run(path.parent_path().parent_path());
-  const int64_t level = std::atoi(path.filename().c_str());
+  const int64_t level = level_named_by(folder);
   if (error || run.level_path(level) != path || !run.has_recipe()) return {};
   return std::pair(run, level);
 }

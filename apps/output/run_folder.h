@@ -25,6 +25,8 @@ class RunFolder {
   // The recipe and the masks that go with a levels/NN/model.safetensors, or "" if there are none.
   static std::string recipe_beside(const std::string& weights);
   static std::string masks_beside(const std::string& weights);
+  // The NN of a levels/NN, which need not exist.
+  static int64_t level_named_by(const std::string& folder);
   // The run and the number of a levels/NN.
   static std::optional<std::pair<RunFolder, int64_t>> of_level(const std::string& folder);
 

@@ -31,7 +31,8 @@ std::string restart_text(const Options& options, const Position& position) {
 
 }  // namespace
 
-RunLog::RunLog(const Rank& rank, std::function<WeightUses()> count_uses) : rank_(rank), count_uses_(std::move(count_uses)) {
+RunLog::RunLog(const Rank& rank, std::function<WeightUses()> count_uses)
+    : rank_(rank), count_uses_(std::move(count_uses)) {
   if (!rank.is_leader()) return;
   folder_.emplace(rank.options.out);
   events_.emplace(folder_->path() + "/tensorboard");
@@ -111,7 +112,8 @@ void RunLog::pruned(const RunState& state, const nn::Module& model) {
   const Position& position = state.at;
   events_->add(state.steps, {{"pruning/sparsity", density.sparsity()}});
   rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
-                                  " of ", with_commas(density.total), " weights", restart_text(rank_.options, position)));
+                                  " of ", with_commas(density.total), " weights",
+                                  restart_text(rank_.options, position)));
   if (!density.emptied.empty()) {
     rank_.console.print("warning: no weight is left in " + join(density.emptied, ", "));
   }
@@ -168,6 +170,9 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
                               with_commas(learner.steps()), " steps."));
   }
   write_own_report(folder_->path());
+  if (state.levels.size() > 1 && rank_.options.validation) {
+    console.print(summary_of({folder_->path()}, rank_.options.within));
+  }
   console.print(
       concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder_->path()));
 }

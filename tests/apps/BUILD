@@ -25,6 +25,26 @@ coppice_test(
 )
 
 coppice_test(
+    name = "laboratory_test",
+    srcs = [
+        "experiments_test.cc",
+        "methods_test.cc",
+    ],
+    data = [
+        "//apps:coppice",
+        "//apps/examples:own_criterion",
+    ] + glob([
+        "experiment_v1/**",
+        "run_folder_v1/**",
+    ]),
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
     name = "full_recipe_test",
     data = ["//apps:coppice"],
     deps = [

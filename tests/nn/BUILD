@@ -44,12 +44,19 @@ coppice_test(
 
 coppice_test(
     name = "prune_test",
+    srcs = [
+        "criteria_test.cc",
+        "prune_test.cc",
+    ],
     deps = [
         "//dist:process_group",
+        "//dist/fsdp",
         "//nn/layers",
+        "//nn/models",
         "//nn/prune",
         "//tensor/cpu",
         "//tests/dist:run_ranks",
+        "//tests/fixtures",
     ],
 )
 

@@ -1,0 +1,15 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "report",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = UNOPTIMIZED,
+    deps = [
+        "//apps/options",
+        "//apps/output",
+        "//base:split",
+    ],
+)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/report/methods.h"
+
+namespace coppice::app {
+
+struct Point {
+  double x;
+  Spread y;
+};
+
+struct Curve {
+  std::string name;
+  std::vector<Point> points;
+};
+
+enum class Scale {
+  kLinear,
+  kWhole,       // Linear, with whole numbers only.
+  kFromZero,    // Linear, and it shows 0.
+  kLogFalling,  // Large values first.
+  kNames,       // A value is a place in `names`.
+};
+
+struct Axis {
+  std::string title;
+  std::string column;  // In the CSV file.
+  Scale scale = Scale::kLinear;
+  std::vector<std::string> names = {};
+};
+
+struct Chart {
+  // A whole SVG file, which may also stand in a page. Bands show each point's least and most.
+  std::string svg() const;
+  std::string csv() const;
+
+  std::string file;  // Without an extension.
+  std::string title;
+  Axis x;
+  Axis y;
+  std::vector<Curve> curves = {};
+};
+
+// For the content or the attributes of HTML and SVG.
+std::string escaped(const std::string& text);
+
+}  // namespace coppice::app

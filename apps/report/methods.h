@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/report/run_record.h"
+
+namespace coppice::app {
+
+// One figure of several seeds.
+struct Spread {
+  static Spread of(const std::vector<double>& values);
+
+  double mean = 0;
+  double least = 0;
+  double most = 0;
+  int64_t count = 0;
+};
+
+// Runs that differ only in their seeds.
+struct Method {
+  using Figure = std::function<double(const RunRecord&, int64_t level)>;
+
+  // Of the run that has got furthest.
+  int64_t level_count() const;
+  // Over the runs that have finished the level. A NaN stands for a figure that a run lacks.
+  Spread spread(int64_t level, const Figure& figure) const;
+  Spread spread(int64_t level, double LevelResult::* column) const;
+  // As a percentage of all prunable weights.
+  double remaining(int64_t level) const;
+  bool has_validation() const;
+  // The sparsest pruned level whose mean top-1 is at most `within` points below the dense one's: on
+  // the validation images, if there are any.
+  std::optional<int64_t> sparsest_match(double within) const;
+
+  std::string name;
+  std::vector<RunRecord> runs;
+};
+
+// Each method's name says what sets it apart from the others.
+std::vector<Method> group_by_method(std::vector<RunRecord> runs);
+
+}  // namespace coppice::app

@@ -1,0 +1,155 @@
+#include "apps/report/plots.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/text.h"
+
+namespace coppice::app {
+namespace {
+
+Axis remaining_weights_axis() {
+  return {"Remaining weights (%)", "remaining_weights_percent", Scale::kLogFalling};
+}
+
+Method::Figure percent_of(double LevelResult::* column) {
+  return [column](const RunRecord& run, int64_t level) {
+    const double fraction = run.levels[level].*column;
+    return fraction < 0 ? NAN : 100 * fraction;
+  };
+}
+
+Chart by_level(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure) {
+  for (const Method& method : methods) {
+    Curve& curve = chart.curves.emplace_back(Curve{method.name});
+    for (int64_t level = 0; level < method.level_count(); ++level) {
+      const bool is_by_weights = chart.x.scale == Scale::kLogFalling;
+      curve.points.push_back({is_by_weights ? method.remaining(level) : static_cast<double>(level),
+                              method.spread(level, figure)});
+    }
+  }
+  return chart;
+}
+
+// Up to `most` of the levels from `first` to `last`, at even steps, and always the last.
+std::vector<int64_t> some_levels(int64_t first, int64_t last, int64_t most) {
+  const int64_t count = std::min(most, last - first + 1);
+  std::vector<int64_t> levels;
+  for (int64_t i = count - 1; i >= 0; --i) {
+    levels.push_back(last - i * (last - first) / std::max<int64_t>(count - 1, 1));
+  }
+  return levels;
+}
+
+int64_t curves_for_each(const std::vector<Method>& methods) {
+  return std::max<int64_t>(1, 6 / std::ssize(methods));
+}
+
+std::string level_name(const std::vector<Method>& methods, const Method& method, int64_t level) {
+  return concat_text(methods.size() > 1 ? method.name + ": level " : "Level ", level,
+                     level < method.level_count()
+                         ? concat_text(", ", fixed_point(method.remaining(level), 1), "% left")
+                         : ", unfinished");
+}
+
+Chart density_by_layer(const std::vector<Method>& methods) {
+  Chart chart{"density",
+              "Density by layer",
+              {"Layer", "layer", Scale::kNames},
+              {"Remaining weights (%)", "remaining_weights_percent", Scale::kFromZero}};
+  std::vector<std::string>& names = chart.x.names;
+  for (const Method& method : methods) {
+    const int64_t last = method.level_count() - 1;
+    for (const int64_t level : some_levels(last > 0 ? 1 : 0, last, curves_for_each(methods))) {
+      std::map<int64_t, std::vector<double>> densities;
+      for (const RunRecord& run : method.runs) {
+        if (level >= std::ssize(run.layers)) continue;
+        for (const LayerResult& layer : run.layers[level]) {
+          const std::string name = layer.name.substr(0, layer.name.rfind(".weight"));
+          const int64_t place = std::ranges::find(names, name) - names.begin();
+          if (place == std::ssize(names)) names.push_back(name);
+          densities[place].push_back(100 * static_cast<double>(layer.remaining_weights) /
+                                     static_cast<double>(layer.weights));
+        }
+      }
+      Curve& curve = chart.curves.emplace_back(Curve{level_name(methods, method, level)});
+      for (const auto& [place, values] : densities) {
+        curve.points.push_back({static_cast<double>(place), Spread::of(values)});
+      }
+    }
+  }
+  return chart;
+}
+
+Chart by_epoch(Chart chart, const std::vector<Method>& methods, double EpochRecord::* column,
+               double factor) {
+  for (const Method& method : methods) {
+    std::map<int64_t, std::map<int64_t, std::vector<double>>> figures;  // By level and epoch.
+    for (const RunRecord& run : method.runs) {
+      for (const EpochRecord& epoch : run.epochs) {
+        figures[epoch.level][epoch.epoch].push_back(factor * epoch.*column);
+      }
+    }
+    if (figures.empty()) continue;
+    for (const int64_t level :
+         some_levels(figures.begin()->first, figures.rbegin()->first, curves_for_each(methods))) {
+      Curve& curve = chart.curves.emplace_back(Curve{level_name(methods, method, level)});
+      for (const auto& [epoch, values] : figures[level]) {
+        curve.points.push_back({static_cast<double>(epoch + 1), Spread::of(values)});
+      }
+    }
+  }
+  return chart;
+}
+
+}  // namespace
+
+double remaining_flops(const RunRecord& run, int64_t level) {
+  double dense = 0;
+  double left = 0;
+  for (const LayerResult& layer : run.layers[level]) {
+    dense += static_cast<double>(layer.uses) * static_cast<double>(layer.weights);
+    left += static_cast<double>(layer.uses) * static_cast<double>(layer.remaining_weights);
+  }
+  return dense > 0 ? 100 * left / dense : NAN;
+}
+
+std::vector<Chart> plots_of(const std::vector<Method>& methods) {
+  const Axis epochs{"Epoch", "epoch", Scale::kWhole};
+  const Axis top1{"Test top-1 (%)", "top1_percent"};
+  std::vector<Chart> charts = {
+      by_level({"accuracy", "Accuracy against remaining weights", remaining_weights_axis(), top1},
+               methods, percent_of(&LevelResult::top1)),
+      by_level({"validation",
+                "Validation accuracy",
+                remaining_weights_axis(),
+                {"Validation top-1 (%)", "validation_top1_percent"}},
+               methods, percent_of(&LevelResult::validation_top1)),
+      density_by_layer(methods),
+      by_epoch({"training-loss", "Training loss", epochs, {"Training loss", "train_loss"}}, methods,
+               &EpochRecord::train_loss, 1),
+      by_epoch({"training-accuracy", "Accuracy during training", epochs, top1}, methods,
+               &EpochRecord::top1, 100),
+      by_level({"flops",
+                "Remaining FLOPs",
+                remaining_weights_axis(),
+                {"Remaining FLOPs (%)", "remaining_flops_percent", Scale::kFromZero}},
+               methods, remaining_flops),
+      by_level({"time",
+                "Time per level",
+                {"Level", "level", Scale::kWhole},
+                {"Seconds", "seconds", Scale::kFromZero}},
+               methods,
+               [](const RunRecord& run, int64_t level) { return run.levels[level].seconds; })};
+  for (Chart& chart : charts) {
+    for (Curve& curve : chart.curves) {
+      std::erase_if(curve.points, [](const Point& point) { return point.y.count == 0; });
+    }
+    std::erase_if(chart.curves, [](const Curve& curve) { return curve.points.empty(); });
+  }
+  std::erase_if(charts, [](const Chart& chart) { return chart.curves.empty(); });
+  return charts;
+}
+
+}  // namespace coppice::app

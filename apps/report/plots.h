@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "apps/report/chart.h"
+#include "apps/report/methods.h"
+
+namespace coppice::app {
+
+// The report's plots, in its order. One with nothing to show is left out.
+std::vector<Chart> plots_of(const std::vector<Method>& methods);
+
+// The percentage of the dense multiplications that a level still needs, or NaN.
+double remaining_flops(const RunRecord& run, int64_t level);
+
+}  // namespace coppice::app

@@ -1,0 +1,74 @@
+#include "apps/report/report.h"
+
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+#include "apps/options/areas/experiment_options.h"
+#include "apps/report/page.h"
+#include "apps/report/plots.h"
+#include "base/error.h"
+#include "base/file.h"
+
+namespace coppice::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_report(const std::string& page) {
+  std::string start(256, '\0');
+  std::ifstream(page).read(start.data(), std::ssize(start));
+  return start.find(kPageMark) != start.npos;
+}
+
+void check_destination(const std::string& page) {
+  std::error_code error;
+  if (!page.ends_with(".html") || !fs::is_directory(fs::absolute(page).parent_path(), error)) {
+    refuse_input("--page ", page, ": give a name that ends in .html, in a folder that exists.");
+  }
+  if (is_report(page)) return;
+  const std::string plots = plots_folder(page);
+  const bool has_other_files =
+      fs::exists(plots, error) && !fs::exists(plots + "/accuracy.csv", error) &&
+      !fs::exists(plots + "/training-loss.csv", error) && !fs::is_empty(plots, error);
+  if (!fs::exists(page, error) && !has_other_files) return;
+  refuse_input(has_other_files ? plots : page,
+               ": is no part of a report, and is not overwritten. Move it, or run 'report' with "
+               "another --page.");
+}
+
+}  // namespace
+
+std::string plots_folder(const std::string& page) { return fs::path(page).replace_extension(); }
+
+void write_report(const std::vector<std::string>& folders, const std::string& page, double within) {
+  const std::vector<Method> methods = group_by_method(read_runs(folders));
+  check_destination(page);
+  const std::vector<Chart> charts = plots_of(methods);
+  replace_file(page, page_of(methods, charts, within));
+  const std::string plots = plots_folder(page);
+  make_folder(plots);
+  for (const Chart& chart : charts) {
+    replace_file(concat_text(plots, '/', chart.file, ".csv"), chart.csv());
+    replace_file(concat_text(plots, '/', chart.file, ".svg"), chart.svg());
+  }
+}
+
+void write_own_report(const std::string& folder) {
+  try {
+    write_report({folder}, folder + "/report.html", ExperimentArea().within);
+  } catch (const InputError& error) {
+    // A file that its user has edited must not turn a finished run into a failed one.
+    std::fprintf(stderr, "warning: no report: %s\n", error.what());
+  }
+}
+
+std::string summary_of(const std::vector<std::string>& folders, double within) {
+  std::vector<std::string> lines;
+  for (const Method& method : group_by_method(read_runs(folders))) {
+    lines.push_back(concat_text(method.name, ": ", finding_of(method, within)));
+  }
+  return join(lines, "\n");
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// A folder may hold one run, or several in folders of their own. `within` is how many points of
+// top-1 a level may lose, and still match the dense one.
+namespace coppice::app {
+
+// Writes `page`, and each plot's SVG and CSV into plots_folder(page). Only an earlier report is
+// ever replaced.
+void write_report(const std::vector<std::string>& folders, const std::string& page, double within);
+// FOLDER/report.html
+void write_own_report(const std::string& folder);
+// "a/methods" for "a/methods.html".
+std::string plots_folder(const std::string& page);
+
+// A line for each method.
+std::string summary_of(const std::vector<std::string>& folders, double within);
+
+}  // namespace coppice::app

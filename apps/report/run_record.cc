@@ -1,0 +1,143 @@
+#include "apps/report/run_record.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "apps/options/option_table.h"
+#include "apps/options/text_file.h"
+#include "apps/output/manifest_reader.h"
+#include "apps/output/run_folder.h"
+#include "apps/report/table_reader.h"
+#include "base/error.h"
+
+namespace coppice::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxRecipeBytes = 1 << 20;
+
+void find_runs(const fs::path& folder, int depth, std::vector<std::string>& found) {
+  if (RunFolder(folder).holds_run()) return found.push_back(folder);
+  std::error_code error;
+  if (depth == 0) return;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.is_directory(error)) find_runs(entry, depth - 1, found);
+  }
+}
+
+std::vector<LevelResult> read_levels(const std::string& file) {
+  std::vector<LevelResult> levels;
+  for (const TableRow& row : read_table(file, "level")) {
+    levels.push_back({.level = row.count("level"),
+                      .sparsity = row.number("sparsity"),
+                      .remaining_weights = row.count("remaining_weights"),
+                      .train_loss = row.number("train_loss"),
+                      .eval_loss = row.number("eval_loss"),
+                      .top1 = row.number("top1"),
+                      .top5 = row.number("top5"),
+                      .seconds = row.number("seconds"),
+                      .weights_sha256 = row.text("weights_sha256")});
+    if (row.has("validation_top1")) levels.back().validation_top1 = row.number("validation_top1");
+  }
+  std::ranges::sort(levels, {}, &LevelResult::level);
+  for (int64_t level = 0; level < std::ssize(levels); ++level) {
+    if (levels[level].level == level && levels[level].top1 <= 1 && levels[level].sparsity <= 1)
+      continue;
+    refuse_input(file, ": level ", level, " is missing, or its figures are not fractions. ",
+                 "Restore the file as the run wrote it.");
+  }
+  return levels;
+}
+
+std::vector<LayerResult> read_layers(const std::string& file) {
+  std::vector<LayerResult> layers;
+  for (const TableRow& row : read_table(file, "layer")) {
+    layers.push_back({row.text("layer"), row.count("weights"), row.count("remaining_weights"),
+                      row.count("uses")});
+  }
+  return layers;
+}
+
+// A live run's last line may be half written, so lines that cannot be read are passed over.
+std::vector<EpochRecord> read_epochs(const std::string& file) {
+  std::vector<EpochRecord> epochs;
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("\"train_loss\"") == line.npos) continue;
+    std::map<std::string, std::string> texts = json_texts(line);
+    if (texts["kind"] != "epoch") continue;
+    epochs.push_back({std::atoi(texts["level"].c_str()), std::atoi(texts["epoch"].c_str()),
+                      std::atof(texts["train_loss"].c_str()), std::atof(texts["top1"].c_str())});
+  }
+  return epochs;
+}
+
+}  // namespace
+
+std::string RunRecord::fact(const std::string& name) const {
+  const auto found = facts.find(name);
+  return found == facts.end() ? "" : found->second;
+}
+
+int64_t RunRecord::copied_levels() const {
+  const std::string branch = fact("options.branch");
+  return branch.empty() ? 0 : RunFolder::level_named_by(branch) + 1;
+}
+
+bool changes_bits(const std::string& fact) {
+  if (fact.starts_with("machine.")) {
+    return fact == "machine.processor" || fact == "machine.instruction_set" ||
+           fact.starts_with("machine.gpu");
+  }
+  if (!fact.starts_with("options.")) return fact.starts_with("data.") && fact != "data.description";
+  return !never_changes_bits(fact.substr(fact.find('.') + 1)) && fact != "options.transport" &&
+         fact != "options.capture";
+}
+
+std::vector<std::string> runs_in(const std::string& folder) {
+  std::vector<std::string> found;
+  find_runs(folder, 2, found);
+  std::ranges::sort(found);
+  return found;
+}
+
+RunRecord read_run(const std::string& path) {
+  const RunFolder folder(path);
+  RunRecord run{.path = path, .facts = manifest_texts(path)};
+  if (run.facts.empty()) {
+    refuse_input(path,
+                 "/manifest.json: is damaged. Restore it, or resume the run to write it anew.");
+  }
+  if (run.fact("format") != concat_text(kRunFolderFormat)) {
+    refuse_input(path, ": its format is not ", kRunFolderFormat,
+                 ", the one that this Coppice reads. Use a newer Coppice.");
+  }
+  if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
+  run.levels = read_levels(path + "/levels.csv");
+  for (const LevelResult& row : run.levels) {
+    run.layers.push_back(read_layers(folder.level_path(row.level) + "/layers.csv"));
+  }
+  run.epochs = read_epochs(folder.metrics_path());
+  return run;
+}
+
+std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
+  std::vector<RunRecord> runs;
+  std::set<fs::path> seen;  // A run that is named twice counts once.
+  for (const std::string& folder : folders) {
+    const std::vector<std::string> paths = runs_in(folder);
+    if (paths.empty()) {
+      refuse_input(folder, ": holds no run. Give the folder that a run printed, or its --out.");
+    }
+    for (const std::string& path : paths) {
+      if (seen.insert(fs::canonical(path)).second) runs.push_back(read_run(path));
+    }
+  }
+  return runs;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "apps/output/level_result.h"
+
+namespace coppice::app {
+
+struct EpochRecord {
+  int64_t level;
+  int64_t epoch;
+  double train_loss;
+  double top1;
+};
+
+// What a run folder says. The run may be unfinished, or still at work.
+struct RunRecord {
+  // From the manifest, as "options.lr" or "machine.processor". "" if it is not there.
+  std::string fact(const std::string& name) const;
+  // How many of its levels a branch took from its parent.
+  int64_t copied_levels() const;
+
+  std::string path;
+  std::map<std::string, std::string> facts;
+  std::string recipe;
+  std::vector<LevelResult> levels;
+  std::vector<std::vector<LayerResult>> layers;  // By level. Empty where there is no layers.csv.
+  std::vector<EpochRecord> epochs;
+};
+
+// Whether another value of this fact may give other weights.
+bool changes_bits(const std::string& fact);
+
+// The folder itself if it holds a run, or else the runs up to two folders down, by name.
+std::vector<std::string> runs_in(const std::string& folder);
+
+// These throw InputError for a damaged run, and for a folder with none.
+RunRecord read_run(const std::string& folder);
+std::vector<RunRecord> read_runs(const std::vector<std::string>& folders);
+
+}  // namespace coppice::app

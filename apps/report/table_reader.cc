@@ -1,0 +1,84 @@
+#include "apps/report/table_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "apps/options/settings.h"
+#include "apps/options/text_file.h"
+#include "apps/output/csv.h"
+#include "base/error.h"
+#include "base/split.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr int64_t kMaxTableBytes = 16 << 20;
+constexpr const char* kRemedy = ". Restore the file as the run wrote it.";
+
+std::vector<std::string> trimmed_cells(const std::string& line, char separator) {
+  std::vector<std::string> cells = csv_cells(line, separator);
+  for (std::string& cell : cells) {
+    cell.erase(cell.find_last_not_of(' ') + 1).erase(0, cell.find_first_not_of(' '));
+  }
+  return cells;
+}
+
+}  // namespace
+
+const std::string& TableRow::text(const std::string& column) const {
+  if (!has(column)) refuse_input(where_, ": has no '", column, '\'', kRemedy);
+  return cells_.at(column);
+}
+
+// No figure in these files has its thousands marked, so a comma can only be a decimal one.
+double TableRow::number(const std::string& column) const {
+  std::string digits = text(column);
+  std::ranges::replace(digits, ',', '.');
+  double value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  if (error != std::errc() || stop != end || !(value >= 0 && value < 1e15)) {
+    refuse_input(where_, ": '", text(column), "' is no figure for ", column, kRemedy);
+  }
+  return value;
+}
+
+int64_t TableRow::count(const std::string& column) const {
+  const std::string& digits = text(column);
+  if (digits.find_first_not_of("0123456789") != digits.npos) {
+    refuse_input(where_, ": '", digits, "' is no plain count for ", column, kRemedy);
+  }
+  return std::llround(number(column));
+}
+
+std::vector<TableRow> read_table(const std::string& path, const std::string& first_column) {
+  if (std::error_code error; !std::filesystem::exists(path, error)) return {};
+  std::vector<std::string> columns;
+  char separator = ',';
+  std::vector<TableRow> rows;
+  int64_t line_number = 0;
+  for (const std::string& line : split(read_text_file(path, kMaxTableBytes), '\n')) {
+    ++line_number;
+    if (line.find_first_not_of(",;\t\" ") == line.npos) continue;
+    if (!columns.empty()) {
+      const std::vector<std::string> cells = trimmed_cells(line, separator);
+      std::map<std::string, std::string> named;
+      for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i)
+        named[columns[i]] = cells[i];
+      rows.emplace_back(std::move(named), concat_text(path, ':', line_number));
+      continue;
+    }
+    for (const char candidate : {',', ';', '\t'}) {
+      const std::vector<std::string> cells = trimmed_cells(lower_case(line), candidate);
+      if (cells.size() < 2 || std::ranges::count(cells, first_column) == 0) continue;
+      columns = cells;
+      separator = candidate;
+    }
+  }
+  if (columns.empty()) refuse_input(path, ": has no heading with '", first_column, '\'', kRemedy);
+  return rows;
+}
+
+}  // namespace coppice::app

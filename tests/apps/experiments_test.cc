@@ -1,0 +1,167 @@
+// Seeds, controls, branches, reproduce, report and export.
+
+#include <filesystem>
+
+#include "tests/apps/program.h"
+
+namespace coppice::test {
+namespace {
+
+using ::testing::Not;
+
+constexpr const char* kSmall =
+    " --model lenet300 --epochs 2 --lr 0.02 --train-limit 48 --batch-size 8 --eval-limit 16";
+
+class Experiments : public ProgramTest {
+ protected:
+  std::string prune(const std::string& out, const std::string& flags) const {
+    return succeed(concat_text("prune", kSmall, " --out ", out, ' ', flags));
+  }
+  void expect_refusal(const std::string& arguments, const std::string& error) const {
+    const Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, 2) << arguments;
+    EXPECT_THAT(outcome.output, HasSubstr(error));
+  }
+};
+
+TEST_F(Experiments, EachSeedIsThePlainRunAndItsControlsShareItsMasksOrCounts) {
+  prune("all", "--levels 2 --seeds 1,2 --controls reinit,random");
+  prune("alone", "--levels 2 --seed 2");
+  EXPECT_EQ(checksums("all/seed-2"), checksums("alone"));
+  EXPECT_NE(checksums("all/seed-1"), checksums("alone"));
+  const auto last = [&](const std::string& run, const std::string& file) {
+    return content(concat_text("all/", run, "/levels/02/", file));
+  };
+  EXPECT_TRUE(last("seed-2-reinit", "masks.safetensors") == last("seed-2", "masks.safetensors"));
+  EXPECT_FALSE(last("seed-2-reinit", "model.safetensors") == last("seed-2", "model.safetensors"));
+  EXPECT_FALSE(last("seed-2-random", "masks.safetensors") == last("seed-2", "masks.safetensors"));
+  EXPECT_EQ(last("seed-2-random", "layers.csv"), last("seed-2", "layers.csv"));
+  EXPECT_THAT(content("all/seed-2-reinit/metrics.jsonl"), Not(HasSubstr("\"level\":0")));
+
+  const double one = 100 * std::stod(levels("all/seed-1").at(2).at("top1"));
+  const double two = 100 * std::stod(levels("all/seed-2").at(2).at("top1"));
+  const std::string curves = content("all/report/accuracy.csv");
+  EXPECT_THAT(curves, HasSubstr(concat_text("\"magnitude, rewound\",64.0000,",
+                                            fixed_point((one + two) / 2, 4), ',',
+                                            fixed_point(std::min(one, two), 4), ',',
+                                            fixed_point(std::max(one, two), 4), ",2\n")));
+  EXPECT_EQ(occurrences(curves, "\"same masks, reinitialised\""), 3);
+  EXPECT_EQ(occurrences(curves, "\"random with the same counts, rewound\""), 3);
+  EXPECT_EQ(occurrences(succeed("status all"), "3 levels are finished"), 6);
+}
+
+TEST_F(Experiments, AnExperimentResumesGrowsAndReproduces) {
+  prune("all", "--levels 1 --controls reinit");
+  expect_refusal(concat_text("prune", kSmall, " --seeds 1,2 --out all"), "Add --resume");
+  expect_refusal("prune --resume all --lr 0.5", "--lr from 0.02 to 0.5");
+  succeed("prune --resume all --seeds 1,2 --levels 2");
+  EXPECT_EQ(levels("all/seed-1-reinit").size(), 3);
+  EXPECT_EQ(occurrences(succeed("reproduce all --out again"), " match\n"), 10);
+}
+
+TEST_F(Experiments, ABranchWithTheSameOptionsHasItsParentsBits) {
+  for (const std::string parallel : {"ddp", "fsdp"}) {
+    prune(parallel, "--sparsities 0.3,0.6,0.9 --rewind-step 3 --ranks 3 --parallel " + parallel);
+    const std::string output =
+        succeed(concat_text("prune --branch ", parallel, "/levels/01 --out same", parallel));
+    EXPECT_THAT(output, Not(HasSubstr("level 1 epoch")));
+    EXPECT_EQ(checksums("same" + parallel), checksums(parallel));
+  }
+  succeed("prune --branch ddp/levels/01 --criterion lamp --sparsities 0.5 --out other");
+  EXPECT_EQ(levels("other").at(2).at("remaining_weights"), "133100");
+  expect_refusal("prune --branch ddp/levels/01 --seed 2 --out no", "--seed from 1 to 2");
+  expect_refusal("prune --branch ddp/levels/03 --out no", "would end at level 3");
+}
+
+TEST_F(Experiments, ABranchFromPlainTrainingFindsItsRewindPointAgain) {
+  succeed(concat_text("train", kSmall, " --out dense"));
+  succeed("prune --branch dense/levels/00 --levels 1 --rewind-step 4 --out branch");
+  prune("whole", "--levels 1 --rewind-step 4");
+  EXPECT_EQ(checksums("branch"), checksums("whole"));
+}
+
+TEST_F(Experiments, ReproduceSaysWhatDiffers) {
+  prune("run", "--levels 1");
+  EXPECT_THAT(succeed("reproduce run"), HasSubstr("Every level's bits match"));
+  shell(
+      R"(sed -i 's/"processor": "[^"]*"/"processor": "Z80"/; s/"version": "[^"]*"/"version": "0.0"/;
+                   s/"checksum": "/&x/' run/manifest.json)");
+  const Outcome outcome = run("reproduce run --lr 0.03");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.output,
+              AllOf(HasSubstr("DIFFER"), HasSubstr("machine: processor was Z80"),
+                    HasSubstr("code: version was 0.0"), HasSubstr("data: checksum was x"),
+                    HasSubstr("options: lr was 0.02, and is 0.03")));
+  expect_refusal("reproduce nowhere", "has no finished level");
+}
+
+TEST_F(Experiments, TheLevelIsChosenOnValidationImagesThatAreNotTrainedOn) {
+  const std::string output = prune("run", "--levels 2 --train-limit 100 --validation 0.2");
+  EXPECT_THAT(output, AllOf(HasSubstr("80 training and 16 test"), HasSubstr("20 more are kept")));
+  EXPECT_TRUE(levels("run").at(2).contains("validation_top1"));
+  // By the test images level 2 would match, and by the validation images only level 1 does.
+  shell(R"(awk -F, -v OFS=, 'NR > 1 { $6 = 0.9; $10 = $1 == 2 ? 0.7 : 0.8 - $1 / 200 } 1' \
+           run/levels.csv > edited && mv edited run/levels.csv)");
+  EXPECT_THAT(succeed("report run"), HasSubstr("level 1, with 80.00% of the weights"));
+  EXPECT_THAT(succeed("report run --within 0.4"), HasSubstr("no pruned level"));
+}
+
+TEST_F(Experiments, TheReportIsWholeOfflineAndKeepsTextAsText) {
+  prune("'<b>&'", "--levels 1");
+  const std::string page = content("<b>&/report.html");
+  EXPECT_THAT(
+      page, AllOf(HasSubstr("&#60;b&#62;&#38;"), Not(HasSubstr("<b>&<")), Not(HasSubstr("<script")),
+                  Not(HasSubstr("src=")), Not(HasSubstr("href=\"http"))));
+  EXPECT_THAT(page, AllOf(HasSubstr("machine.processor"), HasSubstr("rate = 0.2")));
+  for (const char* plot :
+       {"accuracy", "density", "training-loss", "training-accuracy", "flops", "time"}) {
+    EXPECT_THAT(page, HasSubstr(content(concat_text("<b>&/report/", plot, ".svg"))));
+    EXPECT_THAT(content(concat_text("<b>&/report/", plot, ".csv")),
+                HasSubstr(",least,most,runs\n"));
+  }
+}
+
+TEST_F(Experiments, AReportComparesRunsFinishedOrNotAndOverwritesOnlyReports) {
+  prune("a", "--levels 1");
+  prune("b", "--levels 1 --lr 0.01");
+  shell("rm b/levels.csv; printf '{\"kind\":\"epoch\",\"train_loss\"' >> b/metrics.jsonl");
+  EXPECT_THAT(succeed("report a b --page both.html"),
+              HasSubstr("magnitude, rewound, lr 0.01: no level is finished yet"));
+  EXPECT_THAT(content("both.html"), HasSubstr("b is unfinished: 0 of 2 levels"));
+  EXPECT_THAT(content("both/training-loss.csv"), HasSubstr("lr 0.01: level 1, unfinished"));
+  shell("echo mine > mine.html; sed -i '3s/,0\\./,x/' a/levels.csv");
+  expect_refusal("report b --page mine.html", "is not overwritten");
+  expect_refusal("report a", "a/levels.csv:3: 'x");
+  expect_refusal("report nowhere", "holds no run");
+}
+
+TEST_F(Experiments, VersionOneOfTheFoldersIsReported) {
+  std::filesystem::copy("tests/apps/run_folder_v1", path("run"),
+                        std::filesystem::copy_options::recursive);
+  std::filesystem::copy("tests/apps/experiment_v1", path("experiment"),
+                        std::filesystem::copy_options::recursive);
+  EXPECT_THAT(succeed("report run"), HasSubstr("top-1 with 100.00% of the weights"));
+  EXPECT_THAT(succeed("report experiment"), HasSubstr("on the validation images"));
+  EXPECT_THAT(content("experiment/report/flops.csv"), HasSubstr(",50.0000,50.0000,"));
+}
+
+TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
+  prune("run", "--sparsities 0.9");
+  const auto go_on_from = [&](const std::string& out, const std::string& flags) {
+    succeed(concat_text("train", kSmall, ' ', flags, " --out ", out));
+    return checksums(out);
+  };
+  const auto expected = go_on_from("level", "--weights run/levels/01/model.safetensors");
+  for (const std::string form : {"plain", "pytorch", "compact"}) {
+    succeed(concat_text("export run/levels/01 ", form, ".safetensors --form ", form));
+    const std::string masks = form == "plain" ? " --masks pytorch.safetensors" : "";
+    EXPECT_EQ(go_on_from(form, concat_text("--weights ", form, ".safetensors", masks)), expected);
+  }
+  // A tenth of the values, and one bit for each 32.
+  EXPECT_LT(content("compact.safetensors").size(), content("plain.safetensors").size() * 0.14);
+  expect_refusal("export run/levels/00 plain.safetensors", "is not overwritten");
+  expect_refusal("export plain.safetensors more --form compact", "has no masks");
+}
+
+}  // namespace
+}  // namespace coppice::test
