@@ -14,6 +14,12 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
     {Command::kTrain, "train", "Train one dense model", "--data /usr/share/datasets/fashion-mnist"},
     {Command::kEval, "eval", "Give the loss, top-1 and top-5 of saved weights",
      "--weights runs/sweep/levels/05/model.safetensors"},
+    {Command::kReport, "report", "Write a page of plots on the runs in one FOLDER or several",
+     "runs/magnitude runs/snip --page methods.html"},
+    {Command::kExport, "export", "Write the weights and masks in SRC as DST, in another form",
+     "runs/sweep/levels/05 small.safetensors --form compact"},
+    {Command::kReproduce, "reproduce", "Run what a FOLDER records again, and compare the bits",
+     "runs/sweep"},
     {Command::kBenchStep, "bench step", "Time a training step on random images",
      "--model resnet50 --image-size 224 --batch-size 16"},
     {Command::kBenchAllreduce, "bench allreduce", "Time all-reduces from 4 KiB to 256 MiB",
@@ -29,12 +35,32 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--nproc-per-node 4 -- PROGRAM"},
 });
 
+// The options that cannot change a trained weight. Any other is taken to. The data's own checksum
+// stands in for its path.
+constexpr auto kHarmless = std::to_array<std::string_view>({
+    "bad-images",  // Up to the first bad image, both choices do the same.
+    "checkpoint-activations",
+    "checkpoint-every",
+    "classes",
+    "controls",
+    "data",
+    "eval-limit",
+    "levels",
+    "log-every",
+    "memory-limit",
+    "prefetch",
+    "seeds",
+    "threads",
+    "timeout",
+    "workers",
+});
+
 std::vector<OptionSpec> join_areas() {
   std::vector<OptionSpec> options;
   for (const std::span<const OptionSpec> area :
        {run_options(), data_options(), augment_options(), model_options(), training_options(),
-        pruning_options(), parallel_options(), sharding_options(), machine_options(),
-        diagnosis_options(), bench_options()}) {
+        pruning_options(), experiment_options(), parallel_options(), sharding_options(),
+        machine_options(), diagnosis_options(), bench_options()}) {
     options.insert(options.end(), area.begin(), area.end());
   }
   return options;
@@ -59,6 +85,8 @@ const OptionSpec* find_option(std::string name) {
   const auto found = std::ranges::find(options, name, &OptionSpec::name);
   return found == options.end() ? nullptr : &*found;
 }
+
+bool never_changes_bits(std::string_view name) { return std::ranges::count(kHarmless, name) > 0; }
 
 bool OptionSpec::applies_to(Command command) const { return (commands & bit(command)) != 0; }
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "apps/extensions.h"
+#include "apps/options/options.h"
+
+// --branch RUN/levels/NN
+namespace coppice::app {
+
+// Applies the options of the branch's parent, less the levels of a list that are done.
+void inherit_options(const std::string& branch, Options& options);
+
+// Throws InputError unless these options and this data can go on from the level, if one is named.
+void check_branch(const Options& options, const std::string& data_checksum,
+                  const Extensions& extensions);
+
+}  // namespace coppice::app
