@@ -11,6 +11,7 @@
 #include "apps/options/pruning_checks.h"
 #include "apps/options/recipe.h"
 #include "apps/report/report.h"
+#include "apps/report/run_record.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -23,6 +24,24 @@ struct PlannedRun {
   std::string folder;
   std::vector<std::string> flags;
 };
+
+// The flags that experiment.toml does not carry, such as --max-restarts.
+std::vector<std::string> flags_beside_recipe(const Options& options) {
+  std::vector<std::string> flags;
+  for (const OptionSpec& option : all_options()) {
+    const OptionValue value = option.get(options);
+    if (option.is_in_recipe || value == option.get(Options()) || option.name == "recipe") continue;
+    const auto add = [&]<class T>(const T& given) {
+      if constexpr (std::is_same_v<T, bool>) {
+        flags.push_back(concat_text("--", option.name));
+      } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+        flags.push_back(concat_text("--", option.name, '=', given));
+      }
+    };
+    std::visit(add, value);
+  }
+  return flags;
+}
 
 // A control branches from its ticket's dense level, which it would only repeat.
 std::vector<PlannedRun> plan_runs(const Options& options) {
@@ -97,10 +116,11 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   const FolderLock lock = claim(folder, options, invocation.extensions);
 
   Console console(STDOUT_FILENO);
-  std::vector<PlannedRun> runs = plan_runs(options);
+  const std::vector<PlannedRun> runs = plan_runs(options);
   for (size_t i = 0; i < runs.size(); ++i) {
     console.print(concat_text(i > 0 ? "\n" : "", "Run ", i + 1, " of ", runs.size()));
-    std::vector<std::string>& flags = runs[i].flags;
+    std::vector<std::string> flags = flags_beside_recipe(options);
+    flags.insert(flags.end(), runs[i].flags.begin(), runs[i].flags.end());
     flags.insert(flags.end(),
                  {"--recipe=" + folder.experiment_path(), "--out=" + runs[i].folder, "--resume"});
     if (!options.controls.empty()) flags.emplace_back("--controls=none");

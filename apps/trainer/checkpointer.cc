@@ -44,7 +44,8 @@ bool Checkpointer::is_due() const {
   return rank_.is_leader() && since_saved_.seconds() >= rank_.options.checkpoint_every;
 }
 
-void Checkpointer::load_from(const CheckpointFolder& folder, const std::function<void(const Checkpoint&)>& use) {
+void Checkpointer::load_from(CheckpointFolder& folder,
+                             const std::function<void(const Checkpoint&)>& use) {
   CheckpointFolder::Found found;
   if (rank_.is_leader()) found = folder.newest_good().value_or(found);
   for (const std::string& fault : found.passed_over) {

@@ -25,7 +25,7 @@ class Checkpointer {
   // Collectives. load() calls `use` with the newest good checkpoint, if there is one.
   void load(const std::function<void(const Checkpoint&)>& use) { load_from(folder_, use); }
   // The same, from the folder of another run.
-  void load_from(const CheckpointFolder& folder, const std::function<void(const Checkpoint&)>& use);
+  void load_from(CheckpointFolder& folder, const std::function<void(const Checkpoint&)>& use);
   // Returns once the checkpoint is durable.
   void save(const RunState& state, const LazyTensors& tensors);
 

@@ -58,7 +58,8 @@ void Trainer::resume(const Checkpoint& checkpoint) {
 // A level's files hold all that the next needs, apart from the rewind point and the buckets' order.
 void Trainer::branch() {
   const auto [parent, level] = RunFolder::of_level(options_.branch).value();
-  checkpointer_.load_from(CheckpointFolder(parent.path()), [&](const Checkpoint& checkpoint) {
+  CheckpointFolder checkpoints(parent.path());
+  checkpointer_.load_from(checkpoints, [&](const Checkpoint& checkpoint) {
     restore_rewind_point(checkpoint);
     NamedTensors lasting = learner_.lasting_state();
     std::erase_if(lasting, [&](const auto& entry) {

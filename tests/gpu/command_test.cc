@@ -67,6 +67,22 @@ TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
   }
 }
 
+TEST_F(GpuCommand, EveryCriterionAndScheduleGivesTheCpusWeights) {
+  int number = 0;
+  for (const std::string method :
+       {"--criterion snip --when gradual --gradual-prunings 2 --capture",
+        "--criterion synflow --rounds 2 --when init --parallel fsdp",
+        "--criterion lamp --pattern 2:4 --between lr-rewind --capture",
+        "--criterion random --scope erk --between reinit --parallel fsdp"}) {
+    const std::string job =
+        "prune --epochs 1 --threads 1 --train-limit 32 --sparsity 0.5 --levels 1 " + method;
+    const std::string name = std::to_string(++number);
+    succeed(concat_text(job, " --devices cpu --out cpu", name));
+    succeed(concat_text(job, " --devices 0,1 --out gpu", name));
+    EXPECT_LT(distance(weights_of("cpu" + name, 1), weights_of("gpu" + name, 1)), 1e-5) << method;
+  }
+}
+
 TEST_F(GpuCommand, ATraceFollowsReplaysOnTheDevice) {
   const std::string output = succeed(
       "train --epochs 1 --devices 0,1 --capture --collectives ring --trace --trace-steps 4 --out "
