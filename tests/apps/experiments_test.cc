@@ -152,7 +152,7 @@ TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
     return checksums(out);
   };
   const auto expected = go_on_from("level", "--weights run/levels/01/model.safetensors");
-  for (const std::string form : {"plain", "pytorch", "compact"}) {
+  for (const std::string form : {"pytorch", "compact", "plain"}) {
     succeed(concat_text("export run/levels/01 ", form, ".safetensors --form ", form));
     const std::string masks = form == "plain" ? " --masks pytorch.safetensors" : "";
     EXPECT_EQ(go_on_from(form, concat_text("--weights ", form, ".safetensors", masks)), expected);
