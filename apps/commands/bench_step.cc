@@ -28,7 +28,8 @@ struct Measurement {
   int64_t page_faults = 0;
   int64_t peak_resident_bytes = 0;
   int64_t reserved_bytes = 0;
-  // Of choosing the masks for --sparsity: the time, and how far the peak was above the memory before.
+  // Of choosing the masks for --sparsity: the time, and how far the peak was above the memory
+  // before.
   double mask_seconds = 0;
   int64_t mask_extra_bytes = 0;
 };
@@ -57,7 +58,8 @@ void measure_pruning(const nn::Module& model, double sparsity, Measurement& resu
   const Stopwatch watch;
   nn::prune_by_magnitude(model, sparsity);
   result.mask_seconds = watch.seconds();
-  result.mask_extra_bytes = process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE);
+  result.mask_extra_bytes =
+      std::max<int64_t>(0, process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE));
 }
 
 Measurement measure(const Rank& rank, const Extensions& extensions) {
@@ -108,9 +110,9 @@ void report(const Rank& rank, const Measurement& result) {
                            .set("reserved_bytes", result.reserved_bytes)
                            .set("steady_state_system_allocations", result.system_allocations)
                            .set("steady_state_page_faults", result.page_faults)
-.set("mask_seconds", result.mask_seconds)
-.set("mask_extra_bytes", result.mask_extra_bytes)
-.one_line());
+                           .set("mask_seconds", result.mask_seconds)
+                           .set("mask_extra_bytes", result.mask_extra_bytes)
+                           .one_line());
     return;
   }
   const auto [fastest, slowest] = std::ranges::minmax(result.step_seconds);
@@ -124,7 +126,8 @@ void report(const Rank& rank, const Measurement& result) {
         readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
   if (options.sparsity == 0) return;
   rank.console.print(concat_text("Choosing the masks took ", milliseconds(result.mask_seconds),
-                                 " ms, and at most ", readable_bytes(result.mask_extra_bytes), '.'));
+                                 " ms, and raised the memory by ",
+                                 readable_bytes(result.mask_extra_bytes), '.'));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ extern const EmbeddedRecipe coppice_cifar10_toml;
 extern const EmbeddedRecipe coppice_fashion_mnist_toml;
 extern const EmbeddedRecipe coppice_imagenet_prune_toml;
 extern const EmbeddedRecipe coppice_imagenet_resnet50_toml;
+extern const EmbeddedRecipe coppice_lottery_toml;
 }
 
 std::map<std::string, std::string_view> shipped_recipes() {
@@ -23,7 +24,8 @@ std::map<std::string, std::string_view> shipped_recipes() {
   return {{"cifar10", text(coppice_cifar10_toml)},
           {"fashion-mnist", text(coppice_fashion_mnist_toml)},
           {"imagenet-prune", text(coppice_imagenet_prune_toml)},
-          {"imagenet-resnet50", text(coppice_imagenet_resnet50_toml)}};
+          {"imagenet-resnet50", text(coppice_imagenet_resnet50_toml)},
+          {"lottery", text(coppice_lottery_toml)}};
 }
 
 }  // namespace coppice::app

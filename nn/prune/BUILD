@@ -6,6 +6,8 @@ coppice_library(
     name = "prune",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # Its loops pass over every weight of a model.
+    copts = ["-O3"],
     deps = [
         "//autograd/ops",
         "//nn:module",

@@ -26,14 +26,17 @@ class Selection {
 
   void remove(int64_t count) {
     const Threshold threshold = find_threshold(count);
-    const std::vector<int64_t> earlier_ties = ties_before_each_slice(threshold.key);
+    const bool some_ties_stay = threshold.ties < threshold.equal;
+    const std::vector<int64_t> earlier_ties = ties_before_each_slice(threshold.key, some_ties_stay);
     for (size_t layer = 0; layer < slices_.size(); ++layer) {
       int64_t ties_passed = earlier_ties[place_of(layer)];
       read(slices_[layer], [&](std::span<const Key> keys, const Tensor& mask) {
         uint8_t* const live = live_.data();
-        for (size_t i = 0; i < keys.size(); ++i) {
-          live[i] = (keys[i] > threshold.key) & (keys[i] != kAlreadyPruned);
-          if (keys[i] == threshold.key) live[i] = ties_passed++ >= threshold.ties;
+        const Key limit = threshold.key;
+        std::ranges::transform(
+            keys, live, [limit](Key key) { return (key > limit) & (key != kAlreadyPruned); });
+        for (size_t i = 0; some_ties_stay && i < keys.size(); ++i) {
+          if (keys[i] == limit) live[i] = ties_passed++ >= threshold.ties;
         }
         mask.write_bytes(live, std::ssize(keys));
       });
@@ -47,15 +50,17 @@ class Selection {
   static constexpr Key kInfinity = std::bit_cast<Key>(std::numeric_limits<Real>::infinity());
 
   struct Threshold {
-    Key key = 0;       // Everything below this goes,
-    int64_t ties = 0;  // and this many of those equal to it.
+    Key key = 0;        // Everything below this goes,
+    int64_t ties = 0;   // and this many of those equal to it,
+    int64_t equal = 0;  // which are this many in all.
   };
 
   // The bits of a float's magnitude sort as the magnitude does.
   static Key key_of(Key bits, bool ignores_sign) {
     const Key magnitude = std::min<Key>(bits & ~kSign, kInfinity + 1);
     const bool is_negative = !ignores_sign & (bits >= kSign) & (magnitude <= kInfinity);
-    return is_negative ? kSign - magnitude : kSign + magnitude;
+    const Key flip = Key{0} - Key{is_negative};  // No branch, since signs are unpredictable.
+    return kSign + ((magnitude ^ flip) - flip);
   }
 
   template <class Use>
@@ -82,9 +87,10 @@ class Selection {
     for (int shift = kKeyBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
       std::vector<int64_t> histogram(kDigits);
       for (const ScoredSlice& slice : slices_) {
-        read(slice, [&](std::span<const Key> keys, const Tensor&) {
+        read(slice, [&, shift, settled_bits](std::span<const Key> keys, const Tensor&) {
+          const Key settled = threshold.key;
           for (const Key key : keys) {
-            if ((key & settled_bits) == threshold.key) ++histogram[(key >> shift) % kDigits];
+            if ((key & settled_bits) == settled) ++histogram[(key >> shift) % kDigits];
           }
         });
       }
@@ -93,6 +99,7 @@ class Selection {
       for (; digit + 1 < kDigits && histogram[digit] < threshold.ties; ++digit) {
         threshold.ties -= histogram[digit];
       }
+      threshold.equal = histogram[digit];
       threshold.key |= digit << shift;
       settled_bits |= Key{kDigits - 1} << shift;
     }
@@ -104,8 +111,9 @@ class Selection {
 
   size_t place_of(size_t layer) const { return layer * ranks_.size() + ranks_.rank(); }
 
-  std::vector<int64_t> ties_before_each_slice(Key key) {
+  std::vector<int64_t> ties_before_each_slice(Key key, bool order_matters) {
     std::vector<int64_t> ties(slices_.size() * ranks_.size());
+    if (!order_matters) return ties;
     for (size_t layer = 0; layer < slices_.size(); ++layer) {
       read(slices_[layer], [&](std::span<const Key> keys, const Tensor&) {
         ties[place_of(layer)] += std::ranges::count(keys, key);
