@@ -19,14 +19,16 @@ RunFolder parent_of(const std::string& branch) {
 
 }  // namespace
 
-void inherit_options(const std::string& branch, Options& options) {
+bool inherit_options(const std::string& branch, Options& options) {
   apply_settings(read_recipe(parent_of(branch).recipe_path(), options.command), options);
   const int64_t done =
       RunFolder::level_named_by(branch) - RunFolder::level_named_by(options.branch);
+  const bool had_list = options.has_list();
   for (std::vector<double>* list : {&options.sparsities, &options.thresholds}) {
     list->erase(list->begin(), list->begin() + std::clamp<int64_t>(done, 0, std::ssize(*list)));
   }
   options.sparsity = 0;  // That of a 'train' run was for its one level.
+  return !had_list || options.has_list();
 }
 
 void check_branch(const Options& options, const std::string& data_checksum,
@@ -46,7 +48,7 @@ void check_branch(const Options& options, const std::string& data_checksum,
     refuse_input("--branch ", options.branch, ": the run would end at level ", options.levels,
                  ". Give --levels above ", options.branch_level, ", or --sparsities.");
   }
-  check_branched_options(found->origin.recipe, options,
+  check_branched_options(found->origin.recipe, found->origin.rewind_step, options,
                          default_options(options.command, extensions));
 }
 

@@ -8,8 +8,9 @@
 // --branch RUN/levels/NN
 namespace coppice::app {
 
-// Applies the options of the branch's parent, less the levels of a list that are done.
-void inherit_options(const std::string& branch, Options& options);
+// Applies the options of the branch's parent, less the levels of a list that are done. Returns
+// false if those are all of it, so that nothing says how much to prune next.
+bool inherit_options(const std::string& branch, Options& options);
 
 // Throws InputError unless these options and this data can go on from the level, if one is named.
 void check_branch(const Options& options, const std::string& data_checksum,

@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 
-#include "apps/options/areas/areas.h"
 #include "apps/options/recipe.h"
 #include "base/error.h"
 #include "base/split.h"
@@ -30,8 +29,14 @@ bool is_summed_by_mpi(Values& values) {
          values["ranks"] != "1" && values["ranks"] != "2";
 }
 
-bool is_about_pruning(std::string_view name) {
-  return name != "cycles" && std::ranges::count(pruning_options(), name, &OptionSpec::name) > 0;
+// Of a quoted path.
+std::string last_part(const std::string& path) {
+  const std::string bare = path.substr(0, path.find_last_not_of("/\"") + 1);
+  return bare.substr(bare.rfind('/') + 1);
+}
+
+bool prunes_level_0(Values& values) {
+  return !values["sparsity"].empty() && values["sparsity"] != "0";
 }
 
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
@@ -49,16 +54,15 @@ bool keeps_bits(std::string_view name, Values& before, Values& now) {
   }
   const std::string& old = before[std::string(name)];
   const std::string& value = now[std::string(name)];
-  const bool prunes_level_0 = !before["sparsity"].empty() && before["sparsity"] != "0";
   const bool has_no_levels = before["levels"].empty() || before["levels"] == "0";
-  if (is_about_pruning(name) && has_no_levels && !prunes_level_0) {
+  if (is_pruning_option(name) && has_no_levels && !prunes_level_0(before)) {
     return name != "sparsity";  // Nothing has used them.
   }
   if (name == "sparsities" || name == "thresholds") {  // A list may grow.
     return !old.empty() && value.starts_with(old.substr(0, old.size() - 1) + ',');
   }
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
-    return !old.empty() && !value.empty();
+    return last_part(old) == last_part(value);
   }
   return never_changes_bits(name);
 }
@@ -106,13 +110,21 @@ std::vector<std::string> check_changed_options(const std::string& recipe, int64_
                needs_shards ? " Only a run begun with --shards can change its ranks." : "");
 }
 
-void check_branched_options(const std::string& recipe, const Options& options,
-                            const Options& defaults) {
+void check_branched_options(const std::string& recipe, int64_t parents_rewind_step,
+                            const Options& options, const Options& defaults) {
   Values before = values_in(recipe);
   Values now = values_in(recipe_text(options));
   const bool rewinds = options.keeps_rewind_point();
+  // Without the parent's rewind point, the first steps are trained again: plainly, from its
+  // options.
+  if (rewinds && options.rewind_step != parents_rewind_step &&
+      (!before["branch"].empty() || (prunes_level_0(before) && options.rewind_step > 0))) {
+    refuse_input("--branch ", options.branch, ": that run has not kept step ", *options.rewind_step,
+                 " to rewind to, and its options cannot repeat it. Give another --between, or ",
+                 "branch from a run that trained its own dense level 0.");
+  }
   const auto is_allowed = [&](std::string_view name) {
-    if (is_about_pruning(name) || name == "branch" || keeps_bits(name, before, now)) return true;
+    if (is_pruning_option(name) || name == "branch" || keeps_bits(name, before, now)) return true;
     return !rewinds && name != "model" && name != "small-stem" && name != "validation" &&
            name != "val-fraction";
   };

@@ -15,7 +15,7 @@ std::vector<std::string> check_changed_options(const std::string& recipe, int64_
 
 // Throws InputError for a change from the parent's `recipe` that a branch cannot have. It may prune
 // in any way. It may train in another way too, unless it rewinds to the parent's weights.
-void check_branched_options(const std::string& recipe, const Options& options,
-                            const Options& defaults);
+void check_branched_options(const std::string& recipe, int64_t parents_rewind_step,
+                            const Options& options, const Options& defaults);
 
 }  // namespace coppice::app

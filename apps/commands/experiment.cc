@@ -30,7 +30,10 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
   std::vector<std::string> flags;
   for (const OptionSpec& option : all_options()) {
     const OptionValue value = option.get(options);
-    if (option.is_in_recipe || value == option.get(Options()) || option.name == "recipe") continue;
+    if (option.is_in_recipe || !option.applies_to(options.command) ||
+        value == option.get(Options()) || option.name == "recipe") {
+      continue;
+    }
     const auto add = [&]<class T>(const T& given) {
       if constexpr (std::is_same_v<T, bool>) {
         flags.push_back(concat_text("--", option.name));
@@ -68,7 +71,7 @@ std::vector<PlannedRun> plan_runs(const Options& options) {
   return runs;
 }
 
-FolderLock claim(const RunFolder& folder, const Options& options, const Extensions& extensions) {
+FolderLock claim(const RunFolder& folder, const Options& options) {
   const bool continues = options.resume && folder.holds_experiment();
   if (folder.has_run_files() && !continues) {
     refuse_input(folder.path(), ": already holds a run's files, which are never overwritten. ",
@@ -83,13 +86,25 @@ FolderLock claim(const RunFolder& folder, const Options& options, const Extensio
   }
   std::optional<FolderLock> lock = FolderLock::take(folder.path());
   if (!lock) refuse_input(folder.path(), ": an experiment is live in it. Stop that one first.");
+  return std::move(*lock);
+}
+
+// Returns the recipe that it replaces, or "".
+std::string record(const RunFolder& folder, const Options& options, const Extensions& extensions) {
   const Options recorded = with_absolute_paths(options, extensions);
-  if (continues) {
-    check_changed_options(read_file(folder.experiment_path(), kMaxRecipeBytes), 0, recorded,
-                          default_options(options.command, extensions));
+  std::string earlier;
+  if (folder.holds_experiment()) {
+    earlier = read_file(folder.experiment_path(), kMaxRecipeBytes);
+    check_changed_options(earlier, 0, recorded, default_options(options.command, extensions));
   }
   replace_file(folder.experiment_path(), recipe_text(recorded));
-  return std::move(*lock);
+  return earlier;
+}
+
+void take_back_record(const RunFolder& folder, const std::string& earlier) {
+  if (!earlier.empty()) return replace_file(folder.experiment_path(), earlier);
+  std::error_code error;
+  if (runs_in(folder.path()).empty()) std::filesystem::remove(folder.experiment_path(), error);
 }
 
 }  // namespace
@@ -113,7 +128,8 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   Options options = given;
   if (options.out.empty()) options.out = RunFolder::fresh("experiment").path();
   const RunFolder folder(options.out);
-  const FolderLock lock = claim(folder, options, invocation.extensions);
+  const FolderLock lock = claim(folder, options);
+  const std::string earlier_recipe = record(folder, options, invocation.extensions);
 
   Console console(STDOUT_FILENO);
   const std::vector<PlannedRun> runs = plan_runs(options);
@@ -128,9 +144,7 @@ int experiment_command(const Invocation& invocation, const Options& given) {
     try {
       status = run_again_with(invocation, options.command, flags);
     } catch (const InputError&) {
-      // If the very first run is refused, the folder's name stays free for the corrected command.
-      std::error_code error;
-      if (runs_in(options.out).empty()) std::filesystem::remove(folder.experiment_path(), error);
+      if (i == 0) take_back_record(folder, earlier_recipe);  // The options were never used.
       throw;
     }
     if (status != 0) {

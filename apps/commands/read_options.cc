@@ -50,9 +50,10 @@ int64_t levels_of_other_run(const Options& options) {
   const std::string& other = options.like.empty() ? options.masks_of : options.like;
   if (other.empty()) return 0;
   const int64_t levels = RunFolder(other).last_saved_level();
-  if (levels >= 0) return levels;
+  if (levels > 0) return levels;
   refuse_input(options.like.empty() ? "--masks-of " : "--like ", other,
-               ": has no finished level. Give the folder of one run, which has levels/00 in it.");
+               ": has no finished level after 0. Give the folder of one 'prune' run, or for one "
+               "set of masks, --masks FILE.");
 }
 
 Options defaults_for(Command command, const std::vector<Setting>& flagged,
@@ -93,7 +94,13 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   } else if (given.resume && folder.holds_experiment()) {
     apply_settings(read_recipe(folder.experiment_path(), command), options);
   } else if (!given.branch.empty()) {
-    inherit_options(given.branch, options);
+    const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
+                              !given.recipe.empty() || find_setting(flagged, "rate") != nullptr;
+    if (!inherit_options(given.branch, options) && !gives_amount) {
+      refuse_input("--branch ", given.branch,
+                   ": is the last level in its run's list. Say how much ",
+                   "to prune next, with --sparsities or --rate.");
+    }
   }
   // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
   const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
@@ -113,7 +120,7 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.resume = given.resume;
   resolve_training(options, flagged);
   options.branch_level = RunFolder::level_named_by(options.branch);
-  if (is_run) resolve_pruning(options, levels_of_other_run(options));
+  if (is_run) resolve_pruning(options, flagged, levels_of_other_run(options));
 
   if (command == Command::kPack || command == Command::kReport || command == Command::kExport) {
     return options;

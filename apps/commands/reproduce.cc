@@ -65,7 +65,11 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
   std::vector<RunRecord> records;
   size_t most_levels = 0;
   if (is_experiment || folder.has_recipe()) records = read_runs({folder.path()});
-  for (const RunRecord& run : records) most_levels = std::max(most_levels, run.levels.size());
+  for (const RunRecord& run : records) {
+    // A user's own branch within an experiment may have more levels than the experiment.
+    if (!is_experiment || run.copied_levels() == 0)
+      most_levels = std::max(most_levels, run.levels.size());
+  }
   if (most_levels == 0) {
     refuse_input(folder.path(), ": has no finished level to compare with. Give the --out of a run ",
                  "or an experiment that has one.");
@@ -87,12 +91,22 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
 
   Console console(STDOUT_FILENO);
   bool all_match = true;
+  size_t recorded = 0;
+  size_t repeated = 0;
   for (const RunRecord& old : records) {
     const std::filesystem::path name = std::filesystem::path(old.path).filename();
     const std::string again = is_experiment ? concat_text(out, '/', name) : out;
-    all_match &= compare(old, read_run(again), console);
+    recorded += old.levels.size();
+    if (!RunFolder(again).holds_run()) {
+      console.print(concat_text('\n', old.path, " is not among the runs that were repeated."));
+      continue;
+    }
+    const RunRecord now = read_run(again);
+    repeated += std::min(old.levels.size(), now.levels.size());
+    all_match &= compare(old, now, console);
   }
-  console.print(all_match ? "\nEvery level's bits match." : "\nThe bits differ.");
+  console.print(concat_text("\nCompared ", repeated, " of ", recorded, " levels. ",
+                            all_match ? "Their bits match." : "The bits differ."));
   return all_match ? 0 : dist::kExitFailed;
 }
 

@@ -88,6 +88,10 @@ const OptionSpec* find_option(std::string name) {
 
 bool never_changes_bits(std::string_view name) { return std::ranges::count(kHarmless, name) > 0; }
 
+bool is_pruning_option(std::string_view name) {
+  return name != "cycles" && std::ranges::count(pruning_options(), name, &OptionSpec::name) > 0;
+}
+
 bool OptionSpec::applies_to(Command command) const { return (commands & bit(command)) != 0; }
 
 }  // namespace coppice::app

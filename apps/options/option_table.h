@@ -57,5 +57,7 @@ std::span<const OptionSpec> all_options();
 const OptionSpec* find_option(std::string name);
 
 bool never_changes_bits(std::string_view name);
+// Whether it has no effect until something is pruned.
+bool is_pruning_option(std::string_view name);
 
 }  // namespace coppice::app

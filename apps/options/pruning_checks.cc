@@ -14,7 +14,8 @@ constexpr int64_t kMostLevels = 1000;
 // The levels that lead to --sparsity: as many as were asked for, or as --rate takes.
 std::vector<double> steps_to_sparsity(const Options& options) {
   const bool is_counted = options.levels != Options::kLevelsOfList;
-  if (!options.branch.empty() || (!is_counted && (options.when != "end" || !options.pattern.empty()))) {
+  if (!options.branch.empty() ||
+      (!is_counted && (options.when != "end" || !options.pattern.empty()))) {
     return {options.sparsity};
   }
   const double kept = is_counted
@@ -41,7 +42,10 @@ void count_levels(Options& options, int64_t levels_of_other_run) {
     options.sparsities = steps_to_sparsity(options);
     options.sparsity = 0;
   }
-  if (!options.has_list()) return;
+  if (!options.has_list()) {
+    options.levels = std::max<int64_t>(options.levels, 0);  // --sparsity 0 takes none.
+    return;
+  }
   const bool is_by_size = !options.thresholds.empty();
   const std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
   if (!std::ranges::is_sorted(list) || std::ssize(list) > kMostLevels) {
@@ -102,14 +106,18 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
   for (const char* name : {"sparsity", "sparsities", "thresholds", "like", "masks-of"}) {
     const Setting* given = find_setting(settings, name);
     // Every recipe that a run writes has "sparsity = 0".
-    if (given == nullptr || (name == std::string_view("sparsity") && given->words == std::vector<std::string>{"0"})) continue;
+    const bool is_left_over = given != nullptr && !given->where.starts_with("--") &&
+                              given->option->name == "sparsity" &&
+                              given->words == std::vector<std::string>{"0"};
+    if (given == nullptr || is_left_over) continue;
     if (chosen != nullptr) {
       refuse_input(given->where, ": ", chosen->option->name, " is given too. Keep one of the two.");
     }
     chosen = given;
   }
   const auto has = [&](const char* name) { return find_setting(settings, name) != nullptr; };
-  const bool wants_whole_pattern = has("pattern") && !has("rate") && !has("levels") && !has("sparsity");
+  const bool wants_whole_pattern =
+      has("pattern") && !has("rate") && !has("levels") && !has("sparsity");
   if (chosen == nullptr && !has("rate") && !wants_whole_pattern) return;
 
   options.sparsity = 0;
@@ -124,13 +132,19 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
   }
 }
 
-void resolve_pruning(Options& options, int64_t levels_of_other_run) {
+void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
+                     int64_t levels_of_other_run) {
   const auto pattern = pattern_of(options);
   if (pattern && options.levels == Options::kLevelsOfList && !options.has_list() &&
       options.sparsity == 0) {
-    options.sparsity = 1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
+    options.sparsity =
+        1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
   }
   if (options.command == Command::kPrune) count_levels(options, levels_of_other_run);
+  if (options.command == Command::kTrain && options.when != "end" && options.sparsity == 0 &&
+      find_setting(flagged, "when") != nullptr && find_setting(flagged, "sparsity") == nullptr) {
+    refuse_input("--when ", options.when, ": there is nothing to prune. Add --sparsity.");
+  }
   check_method(options);
   check_experiment(options);
   if (options.when != "end") options.rewind_step = 0;

@@ -16,7 +16,8 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
 
 // Refuses pruning options that do not go together, turns --sparsity into a list, and counts the
 // levels. The other run is that of --like or --masks-of.
-void resolve_pruning(Options& options, int64_t levels_of_other_run);
+void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
+                     int64_t levels_of_other_run);
 
 // N and M. Throws InputError unless --pattern is empty or holds them.
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const Options& options);

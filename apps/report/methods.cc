@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "apps/options/areas/areas.h"
+#include "apps/options/option_table.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -17,17 +17,37 @@ using Facts = std::map<std::string, std::string>;
 constexpr auto kInShortName = std::to_array<std::string_view>(
     {"between", "branch", "criterion", "like", "masks-of", "pattern", "scope", "when"});
 
+constexpr std::string_view kOfTicket = "ticket's ";
+
+bool is_about_pruning(std::string_view name) {
+  return name.starts_with(kOfTicket) || is_pruning_option(name);
+}
+
 // The options that decide the result, apart from the seed. Each seed has its own parent and ticket.
-Facts identity_of(const RunRecord& run) {
-  Facts identity = {{"data", run.fact("data.checksum").substr(0, 8)}};
+Facts options_of(const RunRecord& run) {
+  Facts options;
   for (const auto& [fact, value] : run.facts) {
     if (!fact.starts_with("options.") || !changes_bits(fact) || value.empty()) continue;
     const std::string name = fact.substr(fact.find('.') + 1);
     if (name == "like" || name == "masks-of") {
-      identity[name] = "another run";
+      options[name] = "another run";
     } else if (name != "seed") {
-      identity[name] = name == "branch" ? concat_text(run.copied_levels()) : value;
+      options[name] = name == "branch" ? concat_text(run.copied_levels()) : value;
     }
+  }
+  return options;
+}
+
+// A control's sparsities are its ticket's. If that is gone, its own must tell controls apart.
+Facts identity_of(const RunRecord& run) {
+  Facts identity = options_of(run);
+  identity["data"] = run.fact("data.checksum").substr(0, 8);
+  if (!identity.contains("like") && !identity.contains("masks-of")) return identity;
+  for (const auto& [name, value] : options_of({.facts = run.ticket_facts})) {
+    if (is_pruning_option(name)) identity[concat_text(kOfTicket, name)] = value;
+  }
+  if (run.ticket_facts.empty() && !run.levels.empty()) {
+    identity[concat_text(kOfTicket, "last sparsity")] = concat_text(run.levels.back().sparsity);
   }
   return identity;
 }
@@ -62,10 +82,8 @@ std::string full_name(const Method& method, const std::vector<Method>& all) {
   std::string details;
   for (const auto& [option, value] : identity_of(method.runs[0])) {
     if (std::ranges::count(kInShortName, option) > 0) continue;
-    const bool is_about_pruning =
-        option != "cycles" && std::ranges::count(pruning_options(), option, &OptionSpec::name) > 0;
     const auto differs = [&, &key = option, &own = value](const Method& other) {
-      return (!is_about_pruning || short_name(other.runs[0]) == name) &&
+      return (!is_about_pruning(key) || short_name(other.runs[0]) == name) &&
              identity_of(other.runs[0])[key] != own;
     };
     if (std::ranges::any_of(all, differs)) details += concat_text(", ", option, ' ', value);

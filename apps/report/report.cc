@@ -28,9 +28,7 @@ void check_destination(const std::string& page) {
   }
   if (is_report(page)) return;
   const std::string plots = plots_folder(page);
-  const bool has_other_files =
-      fs::exists(plots, error) && !fs::exists(plots + "/accuracy.csv", error) &&
-      !fs::exists(plots + "/training-loss.csv", error) && !fs::is_empty(plots, error);
+  const bool has_other_files = fs::exists(plots, error) && !fs::is_empty(plots, error);
   if (!fs::exists(page, error) && !has_other_files) return;
   refuse_input(has_other_files ? plots : page,
                ": is no part of a report, and is not overwritten. Move it, or run 'report' with "

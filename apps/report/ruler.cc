@@ -50,7 +50,7 @@ double Ruler::place(double value) const {
 void Ruler::mark_even_steps(double least_step) {
   const double low = is_log_ ? std::pow(10, low_) : low_;
   const double high = is_log_ ? std::pow(10, high_) : high_;
-  const double rough = std::max((high - low) / 7, least_step);
+  const double rough = std::max((high - low) / 9, least_step);
   const double decade = std::pow(10, std::floor(std::log10(rough)));
   double step = 10 * decade;
   for (const double factor : {5, 2, 1}) {

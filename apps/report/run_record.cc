@@ -116,6 +116,13 @@ RunRecord read_run(const std::string& path) {
     refuse_input(path, ": its format is not ", kRunFolderFormat,
                  ", the one that this Coppice reads. Use a newer Coppice.");
   }
+  if (const fs::path ticket = run.fact("options.like") + run.fact("options.masks-of");
+      !ticket.empty()) {
+    run.ticket_facts = manifest_texts(ticket);
+    // The two may have moved together.
+    if (run.ticket_facts.empty())
+      run.ticket_facts = manifest_texts(path / (".." / ticket.filename()));
+  }
   if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
   run.levels = read_levels(path + "/levels.csv");
   for (const LevelResult& row : run.levels) {

@@ -25,6 +25,7 @@ struct RunRecord {
 
   std::string path;
   std::map<std::string, std::string> facts;
+  std::map<std::string, std::string> ticket_facts;  // Of the run that --like or --masks-of names.
   std::string recipe;
   std::vector<LevelResult> levels;
   std::vector<std::vector<LayerResult>> layers;  // By level. Empty where there is no layers.csv.

@@ -111,8 +111,10 @@ void Pruner::prune_for(int64_t level) {
 bool Pruner::prune_before(const Position& position) {
   if (options_.when != "gradual" || (position.level == 0 && options_.sparsity == 0)) return false;
   // How many of the prunings are due by a step. Where several fall on one, they are made together.
-  const int64_t first = std::min(nn::share_of(level_steps_, options_.gradual_from), level_steps_ - 1);
-  const int64_t last = std::min(nn::share_of(level_steps_, options_.gradual_until), level_steps_ - 1);
+  const int64_t first =
+      std::min(nn::share_of(level_steps_, options_.gradual_from), level_steps_ - 1);
+  const int64_t last =
+      std::min(nn::share_of(level_steps_, options_.gradual_until), level_steps_ - 1);
   const int64_t all = options_.gradual_prunings;
   const auto due_by = [&](int64_t step) {
     return step >= last ? all : (step <= first ? 0 : (step - first) * all / (last - first));
@@ -131,6 +133,11 @@ bool Pruner::prune_before(const Position& position) {
 
 void Pruner::lift_masks() const {
   for (const auto& [name, mask] : nn::masks_of(learner_.model())) mask.fill(1);
+}
+
+void Pruner::restore_first_masks() const {
+  lift_masks();
+  load_starting_point(learner_.model(), options_, task_.spec.classes);
 }
 
 nn::Amount Pruner::amount_for(int64_t level) const {

@@ -25,6 +25,8 @@ class Pruner {
   bool prune_before(const Position& position);
   // Lets every weight back in.
   void lift_masks() const;
+  // Those of --weights and --masks. It leaves the weights to be rewound or drawn again.
+  void restore_first_masks() const;
 
  private:
   nn::Amount amount_for(int64_t level) const;

@@ -19,11 +19,12 @@ Trainer::Trainer(const Rank& rank, const Task& task, const Extensions& extension
       schedule_(make_schedule(
           options_, data::Sampler(task.train->size(), {options_.batch_size}).step_count())),
       log_(rank, [&] { return count_weight_uses(options_, task, extensions); }),
-      checkpointer_(rank, {.recipe = std::move(recipe),
-                           .data_checksum = task.splits.checksum,
-                           .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1}),
+      checkpointer_(rank,
+                    {.recipe = std::move(recipe),
+                     .data_checksum = task.splits.checksum,
+                     .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1}),
       learner_(rank, make_model(rank.runtime, options_, task.spec, extensions), task.spec),
- pruner_(rank, task, extensions, learner_, level_steps()),
+      pruner_(rank, task, extensions, learner_, level_steps()),
       finite_check_(learner_.state()),
       train_loader_(training_loader(rank, task)),
       test_loader_(evaluation_loader(rank, task)) {
@@ -74,7 +75,7 @@ void Trainer::train_levels() {
 
 void Trainer::begin_next_level() {
   const int64_t level = state_.at.level + 1;
-  options_.when == "end" ? pruner_.prune_for(level) : pruner_.lift_masks();
+  options_.when == "end" ? pruner_.prune_for(level) : pruner_.restore_first_masks();
   restart_training();
   if (options_.when == "init") pruner_.prune_for(level);
   learner_.rule().apply_masks();
@@ -109,14 +110,15 @@ void Trainer::train_level() {
   }
   dist::note_phase(rank_.runtime, dist::Phase::kSaving);
   require_finite_state();
-  state_.levels.push_back(log_.save_level({.level = at.level,
-                                           .train_loss = last.train.scores.loss(),
-                                           .eval_loss = last.test.loss(),
-                                           .top1 = last.test.top1(),
-                                           .top5 = last.test.top5(),
-                                           .seconds = seconds() - state_.level_began,
-.validation_top1 = last.validation ? last.validation->top1() : -1},
-                                          learner_));
+  state_.levels.push_back(
+      log_.save_level({.level = at.level,
+                       .train_loss = last.train.scores.loss(),
+                       .eval_loss = last.test.loss(),
+                       .top1 = last.test.top1(),
+                       .top5 = last.test.top5(),
+                       .seconds = seconds() - state_.level_began,
+                       .validation_top1 = last.validation ? last.validation->top1() : -1},
+                      learner_));
 }
 
 // What is left of the epoch: after a rewind or a resume, that may be less than all, or nothing.
@@ -174,10 +176,12 @@ EpochFigures Trainer::evaluate_epoch() {
   const int64_t images = task_.test->size();
   EpochFigures figures{.test = evaluate_model(" eval", test_loader_, images)};
   if (validation_loader_) {
-    figures.validation = evaluate_model(" validation", *validation_loader_, task_.validation->size());
+    figures.validation =
+        evaluate_model(" validation", *validation_loader_, task_.validation->size());
   }
   if (const nn::MovingAverage* average = learner_.rule().average()) {
-    average->lend_to_model([&] { figures.average = evaluate_model(" eval EMA", test_loader_, images); });
+    average->lend_to_model(
+        [&] { figures.average = evaluate_model(" eval EMA", test_loader_, images); });
   }
   figures.train = figures_with(std::exchange(state_.epoch_scores, {}));
   figures.seconds_left = seconds_left();
@@ -186,12 +190,11 @@ EpochFigures Trainer::evaluate_epoch() {
 
 Scores Trainer::evaluate_model(const std::string& label, data::Loader& loader, int64_t images) {
   ProgressMeter meter(rank_.console, log_.label(state_.at) + label, images);
-  const Scores scores = evaluate(rank_, learner_.model(), loader,
-                                 [&](const data::Batch& batch, const Variable&) {
-                                   meter.advance(batch.global_size);
-                                   if (const int signal = agree_on_pause(rank_.group).signal)
-                                     throw Stop{signal};
-                                 });
+  const Scores scores =
+      evaluate(rank_, learner_.model(), loader, [&](const data::Batch& batch, const Variable&) {
+        meter.advance(batch.global_size);
+        if (const int signal = agree_on_pause(rank_.group).signal) throw Stop{signal};
+      });
   if (!std::isfinite(scores.loss_sum)) fail_as_not_finite("the loss");
   return scores;
 }

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "nn/prune/select_smallest.h"
 #include "nn/parameter.h"
+#include "nn/prune/select_smallest.h"
 
 namespace coppice::nn {
 
@@ -11,6 +11,7 @@ namespace coppice::nn {
 struct Pattern {
   // Weights are channels-last, so a group is a run of elements in memory.
   bool fits(const Shape& weight) const { return weight.rank() > 1 && weight[1] % group == 0; }
+  double sparsity() const { return 1 - static_cast<double>(kept) / static_cast<double>(group); }
 
   int64_t kept = 2;
   int64_t group = 4;

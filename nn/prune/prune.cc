@@ -85,6 +85,13 @@ int64_t kept_after(const Contest& contest, int64_t round, int64_t rounds) {
   return std::max(contest.kept, share_of(contest.live, std::pow(share, progress)));
 }
 
+// Groups that were thin already must not let others stay too full.
+bool completes_pattern(const Amount& amount, const PruneOptions& options) {
+  const auto* sparsity = std::get_if<Sparsity>(&amount);
+  return options.pattern && sparsity != nullptr &&
+         sparsity->of_all_weights >= options.pattern->sparsity() - 1e-6;
+}
+
 ScoredSlice scored(Criterion& criterion, const Parameter& weight) {
   const Tensor scores = criterion.score(weight);
   if (!scores.is_defined() || scores.shape() != weight.value().shape()) {
@@ -156,7 +163,10 @@ void prune(Criterion& criterion, Scoring scoring, const Amount& amount,
     for (const Contest& contest : contests) {
       hold_contest(criterion,
                    {weights.begin() + contest.layers.begin, weights.begin() + contest.layers.end},
-                   kept_after(contest, round, rounds), options.pattern);
+                   round == rounds && completes_pattern(amount, options)
+                       ? 0
+                       : kept_after(contest, round, rounds),
+                   options.pattern);
     }
     scoring.model.apply_masks();
     if (options.after_round) options.after_round();

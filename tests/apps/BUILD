@@ -33,6 +33,7 @@ coppice_test(
     data = [
         "//apps:coppice",
         "//apps/examples:own_criterion",
+        "//data:sample_files",
     ] + glob([
         "experiment_v1/**",
         "run_folder_v1/**",

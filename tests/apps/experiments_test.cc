@@ -54,9 +54,15 @@ TEST_F(Experiments, AnExperimentResumesGrowsAndReproduces) {
   prune("all", "--levels 1 --controls reinit");
   expect_refusal(concat_text("prune", kSmall, " --seeds 1,2 --out all"), "Add --resume");
   expect_refusal("prune --resume all --lr 0.5", "--lr from 0.02 to 0.5");
+  const std::string recipe = content("all/experiment.toml");
+  expect_refusal("prune --resume all --data nowhere --seeds 3", "nowhere");
+  EXPECT_EQ(content("all/experiment.toml"), recipe);
   succeed("prune --resume all --seeds 1,2 --levels 2");
+  succeed("prune --branch all/seed-1/levels/02 --levels 3 --out all/mine");
   EXPECT_EQ(levels("all/seed-1-reinit").size(), 3);
-  EXPECT_EQ(occurrences(succeed("reproduce all --out again"), " match\n"), 10);
+  const std::string output = succeed("reproduce all --out again");
+  EXPECT_EQ(occurrences(output, " match\n"), 10);
+  EXPECT_THAT(output, AllOf(HasSubstr("all/mine is not among"), HasSubstr("12 of 16 levels")));
 }
 
 TEST_F(Experiments, ABranchWithTheSameOptionsHasItsParentsBits) {
@@ -70,7 +76,9 @@ TEST_F(Experiments, ABranchWithTheSameOptionsHasItsParentsBits) {
   succeed("prune --branch ddp/levels/01 --criterion lamp --sparsities 0.5 --out other");
   EXPECT_EQ(levels("other").at(2).at("remaining_weights"), "133100");
   expect_refusal("prune --branch ddp/levels/01 --seed 2 --out no", "--seed from 1 to 2");
-  expect_refusal("prune --branch ddp/levels/03 --out no", "would end at level 3");
+  expect_refusal("prune --branch ddp/levels/03 --out no", "last level in its run's list");
+  expect_refusal("prune --branch ddp/levels/03 --rate 0.5 --out no", "would end at level 3");
+  expect_refusal("prune --resume other --branch ddp/levels/02", "cannot resume");
 }
 
 TEST_F(Experiments, ABranchFromPlainTrainingFindsItsRewindPointAgain) {
@@ -78,11 +86,28 @@ TEST_F(Experiments, ABranchFromPlainTrainingFindsItsRewindPointAgain) {
   succeed("prune --branch dense/levels/00 --levels 1 --rewind-step 4 --out branch");
   prune("whole", "--levels 1 --rewind-step 4");
   EXPECT_EQ(checksums("branch"), checksums("whole"));
+
+  succeed("prune --branch dense/levels/00 --levels 1 --between finetune --seed 7 --out tuned");
+  expect_refusal("prune --branch tuned/levels/00 --between rewind", "has not kept step 0");
+  succeed(concat_text("train", kSmall, " --when init --sparsity 0.5 --out sparse"));
+  expect_refusal("prune --branch sparse/levels/00 --when end --rewind-step 3",
+                 "has not kept step 3");
+}
+
+TEST_F(Experiments, ControlsOfDifferentTicketsAreDifferentCurves) {
+  const std::string data = std::filesystem::absolute("data/fashion_mnist_sample");
+  prune("half", "--sparsities 0.5 --controls reinit --data " + data);
+  prune("tenth", "--sparsities 0.9 --controls reinit --data " + data);
+  shell("mv tenth moved");
+  succeed("report half moved");
+  EXPECT_THAT(content("report/accuracy.csv"),
+              AllOf(HasSubstr("reinitialised, ticket's sparsities [0.5]\",50.0000,"),
+                    HasSubstr("reinitialised, ticket's sparsities [0.9]\",10.0000,")));
 }
 
 TEST_F(Experiments, ReproduceSaysWhatDiffers) {
   prune("run", "--levels 1");
-  EXPECT_THAT(succeed("reproduce run"), HasSubstr("Every level's bits match"));
+  EXPECT_THAT(succeed("reproduce run"), HasSubstr("Compared 2 of 2 levels. Their bits match"));
   shell(
       R"(sed -i 's/"processor": "[^"]*"/"processor": "Z80"/; s/"version": "[^"]*"/"version": "0.0"/;
                    s/"checksum": "/&x/' run/manifest.json)");
@@ -131,6 +156,8 @@ TEST_F(Experiments, AReportComparesRunsFinishedOrNotAndOverwritesOnlyReports) {
   EXPECT_THAT(content("both/training-loss.csv"), HasSubstr("lr 0.01: level 1, unfinished"));
   shell("echo mine > mine.html; sed -i '3s/,0\\./,x/' a/levels.csv");
   expect_refusal("report b --page mine.html", "is not overwritten");
+  shell("mkdir plots; echo mine > plots/accuracy.csv");
+  expect_refusal("report b --page plots.html", "is not overwritten");
   expect_refusal("report a", "a/levels.csv:3: 'x");
   expect_refusal("report nowhere", "holds no run");
 }

@@ -72,6 +72,10 @@ TEST_F(Methods, SchedulesGiveTheirCounts) {
   EXPECT_THAT(counts("target"), ElementsAre(266200, 133100, 66550, 53240));
   prune("steps", "--sparsity 0.75 --levels 2");
   EXPECT_THAT(counts("steps"), ElementsAre(266200, 133100, 66550));
+  prune("none", "--sparsity 0.0");
+  EXPECT_THAT(counts("none"), ElementsAre(266200));
+  prune("masked", "--masks list/levels/02/masks.safetensors --when init --sparsities 0.5,0.95");
+  EXPECT_THAT(counts("masked"), ElementsAre(53240, 53240, 13310));
   prune("like", "--like list --criterion random");
   EXPECT_EQ(content("like/levels/02/layers.csv"), content("list/levels/02/layers.csv"));
   EXPECT_NE(values("like", 2, "masks"), values("list", 2, "masks"));
@@ -93,9 +97,13 @@ TEST_F(Methods, ScopesExclusionsAndPatternsShapeTheLayers) {
               AllOf(HasSubstr("235200,18714,"), HasSubstr("30000,6906,"), HasSubstr("1000,1000,")));
   prune("pattern", "--pattern 2:4");
   EXPECT_THAT(counts("pattern"), ElementsAre(266200, 133100));
-  const std::vector<float> keeps = values("pattern", 1, "masks");
-  for (size_t i = 0; i < keeps.size(); i += 4) {
-    ASSERT_EQ(keeps[i] + keeps[i + 1] + keeps[i + 2] + keeps[i + 3], 2);
+  // From a sparse start, reaching half is not enough.
+  succeed("prune --branch erk/levels/01 --pattern 2:4 --out late");
+  for (const auto& [run, level] : {std::pair("pattern", 1), std::pair("late", 2)}) {
+    const std::vector<float> keeps = values(run, level, "masks");
+    for (size_t i = 0; i < keeps.size(); i += 4) {
+      ASSERT_LE(keeps[i] + keeps[i + 1] + keeps[i + 2] + keeps[i + 3], 2) << run;
+    }
   }
   EXPECT_THAT(prune("empty", "--thresholds 10"), HasSubstr("no weight is left in fc1.weight"));
 }
@@ -178,6 +186,7 @@ TEST_F(Methods, MistakesAreNamedBeforeAnythingRuns) {
            {"prune --seeds 1,1", "whole numbers that differ"},
            {"prune --seeds 1,2 --criterion snap", "Did you mean snip?"},
            {"prune --controls placebo", "'placebo' is not allowed"},
+           {"train --when gradual", "Add --sparsity"},
            {"train --sparsity 0.5", "add --when init"}}) {
     const Outcome outcome = run(flags + kSmall + " --out refused");
     EXPECT_EQ(outcome.status, 2) << flags;
