@@ -34,10 +34,12 @@ void check_destination(const Options& options) {
 
 }  // namespace
 
-int pack_command(const Invocation& invocation, const std::vector<std::string>& paths, Options options) {
+int pack_command(const Invocation& invocation, const std::vector<std::string>& paths,
+                 Options options) {
+  if (paths.size() > 2) refuse_input("pack: takes two paths, so '", paths[2], "' is one too many.");
   if (!paths.empty()) options.data = paths[0];
   if (paths.size() > 1) options.pack_file = paths[1];
-  if (options.data.empty() || options.pack_file.empty() || paths.size() > 2) {
+  if (options.data.empty() || options.pack_file.empty()) {
     refuse_input("pack: needs the data and the file to write, as in: pack imagenet imagenet.pack");
   }
   // Under a launcher, one rank's pack serves all.

@@ -208,6 +208,7 @@ void RunFolder::list_levels(const std::vector<LevelResult>& levels) const {
 void RunFolder::roll_back(int64_t metrics_bytes) const {
   remove_partial_files(path_);
   remove_partial_files(path_ + "/checkpoint");
+  remove_partial_files(path_ + "/report");
   if (!is_there(metrics_path())) return;
   // The file may have been edited or copied in mid-run, so the cut is made at the end of a line.
   std::ifstream lines(metrics_path());

@@ -90,7 +90,7 @@ TEST_F(Experiments, ABranchFromPlainTrainingFindsItsRewindPointAgain) {
   succeed("prune --branch dense/levels/00 --levels 1 --between finetune --seed 7 --out tuned");
   expect_refusal("prune --branch tuned/levels/00 --between rewind", "has not kept step 0");
   succeed(concat_text("train", kSmall, " --when init --sparsity 0.5 --out sparse"));
-  expect_refusal("prune --branch sparse/levels/00 --when end --rewind-step 3",
+  expect_refusal("prune --branch sparse/levels/00 --when end --levels 1 --rewind-step 3",
                  "has not kept step 3");
 }
 
