@@ -32,7 +32,7 @@ const std::string& TableRow::text(const std::string& column) const {
   return cells_.at(column);
 }
 
-// No figure in these files has its thousands marked, so a comma can only be a decimal one.
+// A comma is taken for a decimal one. count() refuses what could be either.
 double TableRow::number(const std::string& column) const {
   std::string digits = text(column);
   std::ranges::replace(digits, ',', '.');
@@ -47,10 +47,13 @@ double TableRow::number(const std::string& column) const {
 
 int64_t TableRow::count(const std::string& column) const {
   const std::string& digits = text(column);
-  if (digits.find_first_not_of("0123456789") != digits.npos) {
+  const double value = number(column);
+  const bool may_mark_thousands =
+      digits.size() > 4 && digits.find_first_of(".,") == digits.size() - 4;
+  if (may_mark_thousands || value != std::floor(value)) {
     refuse_input(where_, ": '", digits, "' is no plain count for ", column, kRemedy);
   }
-  return std::llround(number(column));
+  return std::llround(value);
 }
 
 std::vector<TableRow> read_table(const std::string& path, const std::string& first_column) {
@@ -64,6 +67,7 @@ std::vector<TableRow> read_table(const std::string& path, const std::string& fir
     if (line.find_first_not_of(",;\t\" ") == line.npos) continue;
     if (!columns.empty()) {
       const std::vector<std::string> cells = trimmed_cells(line, separator);
+      if (cells[0] == "Total") continue;  // A spreadsheet's.
       std::map<std::string, std::string> named;
       for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i)
         named[columns[i]] = cells[i];

@@ -170,6 +170,12 @@ TEST_F(Experiments, VersionOneOfTheFoldersIsReported) {
   EXPECT_THAT(succeed("report run"), HasSubstr("top-1 with 100.00% of the weights"));
   EXPECT_THAT(succeed("report experiment"), HasSubstr("on the validation images"));
   EXPECT_THAT(content("experiment/report/flops.csv"), HasSubstr(",50.0000,50.0000,"));
+
+  const std::string page = content("experiment/report.html");
+  shell(R"(cd experiment/seed-1; sed -i 's/,/;/g; s/[.]/,/g; s/$/\r/; 1i Results' levels.csv
+           sed -i 's/235200/2.352E+05/; $a Total,266200,133100,3' levels/01/layers.csv)");
+  succeed("report experiment");
+  EXPECT_TRUE(content("experiment/report.html") == page) << "as a spreadsheet saved them";
 }
 
 TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
