@@ -69,12 +69,15 @@ int dispatch(const Invocation& invocation, const std::string& program) {
   }
   const bool has_operands = command == Command::kPack || command == Command::kReport ||
                             command == Command::kExport || command == Command::kReproduce;
-  const std::vector<std::string> paths = has_operands ? take_operands(flags) : std::vector<std::string>();
+  const std::vector<std::string> paths =
+      has_operands ? take_operands(flags) : std::vector<std::string>();
   if (command == Command::kReproduce) return reproduce_command(invocation, paths, flags);
   const Options options = read_options(command, flags, extensions);
   switch (command) {
     case Command::kPrune:
-    case Command::kTrain: return options.is_experiment() ? experiment_command(invocation, options) : prune_command(invocation, options);
+    case Command::kTrain:
+      return options.is_experiment() ? experiment_command(invocation, options)
+                                     : prune_command(invocation, options);
     case Command::kPack: return pack_command(invocation, paths, options);
     case Command::kReport: return report_command(paths, options);
     case Command::kExport: return export_command(paths, options);
@@ -105,7 +108,8 @@ int run_app(int argc, const char* const* argv, const Extensions& extensions) {
         .arguments = {argv + 1, argv + argc}, .extensions = extensions, .postmortem = postmortem};
     // A scheduler may have started a launcher or a look at a run, and neither is a rank.
     const auto is_command = [&](const char* name) { return invocation.arguments[0] == name; };
-    if (argc > 1 && std::ranges::none_of(std::array{"launch", "status", "report", "export"}, is_command)) {
+    if (argc > 1 &&
+        std::ranges::none_of(std::array{"launch", "status", "report", "export"}, is_command)) {
       invocation.membership = dist::Membership::from_environment();
     }
     if (const auto& member = invocation.membership)

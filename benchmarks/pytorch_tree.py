@@ -95,7 +95,8 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     if arguments.fixtures:
-        return write_fixtures(arguments.fixtures)
+        write_fixtures(arguments.fixtures)
+        return
 
     count = arguments.trees
     # Made before the clock starts, since Python is slow at it and that is not PyTorch's fault.

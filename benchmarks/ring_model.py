@@ -57,7 +57,7 @@ def fit(times: dict[Case, float]) -> Model:
 
 
 def time_cases(coppice: Path, link: str, cases: dict[int, list[int]]) -> dict[Case, float]:
-    times = {}
+    times: dict[Case, float] = {}
     for ranks, sizes in cases.items():
         flags = ["--json", f"--ranks={ranks}", f"--link={link}", "--sizes", *map(str, sizes)]
         seconds = measure([str(coppice), "bench", "allreduce", *flags], 1).report["seconds"]

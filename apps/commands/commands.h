@@ -21,7 +21,8 @@ int eval_command(const Invocation& invocation, Options options);
 int bench_step_command(const Invocation& invocation, Options options);
 int bench_allreduce_command(const Invocation& invocation, Options options);
 int bench_loader_command(const Invocation& invocation, Options options);
-int pack_command(const Invocation& invocation, const std::vector<std::string>& paths, Options options);
+int pack_command(const Invocation& invocation, const std::vector<std::string>& paths,
+                 Options options);
 int doctor_command(const Invocation& invocation, const Options& options);
 // It takes a folder and no options, and starts no ranks.
 int status_command(const std::vector<std::string>& arguments, const std::string& program);

@@ -103,7 +103,7 @@ std::string build_id() {
   std::string digits;
   // The first object that is listed is the program itself.
   const auto read_notes = [](dl_phdr_info* program, size_t, void* result) {
-    for (const ElfW(Phdr)& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+    for (const ElfW(Phdr) & segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
       if (segment.p_type != PT_NOTE) continue;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
       const auto* start = reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr);

@@ -77,8 +77,7 @@ int train(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
   dist::keep_state_in(rank.runtime, options.out + "/logs");
   try {
-    Trainer trainer(rank, task, extensions,
-                    recipe_text(with_absolute_paths(options, extensions)));
+    Trainer trainer(rank, task, extensions, recipe_text(with_absolute_paths(options, extensions)));
     introduce(rank, task);
     const int signal = trainer.run();
     if (signal == 0) return 0;

@@ -14,7 +14,8 @@ int report_command(const std::vector<std::string>& folders, const Options& optio
   write_report(folders, page, options.within);
   Console console(STDOUT_FILENO);
   console.print(summary_of(folders, options.within));
-  console.print(concat_text("Wrote ", page, ", and each plot's SVG and CSV in ", plots_folder(page)));
+  console.print(
+      concat_text("Wrote ", page, ", and each plot's SVG and CSV in ", plots_folder(page)));
   return 0;
 }
 

@@ -89,7 +89,8 @@ std::vector<Setting> parse_flags(Command command, std::span<const std::string> a
       if (setting.words.empty()) setting.words = {"true"};
     } else {
       while (next != arguments.end() && !is_flag(*next) &&
-             (setting.words.empty() || setting.option->is_list() || setting.option->is_list_of_names())) {
+             (setting.words.empty() || setting.option->is_list() ||
+              setting.option->is_list_of_names())) {
         setting.words.push_back(*next++);
       }
     }

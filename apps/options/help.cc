@@ -61,7 +61,9 @@ std::string command_help(const std::string& program, const Options& defaults,
                         concat_text(option.help, default_note(option.get(defaults))), 28);
   }
   if (command.command == Command::kReproduce) {
-    text += "Flags of 'prune' go to the new run, such as --out, --levels 1, or --data if it has moved.\n";
+    text +=
+        "Flags of 'prune' go to the new run, such as --out, --levels 1, or --data if it has "
+        "moved.\n";
   }
   if (!find_option("model")->applies_to(command.command)) return text;
   return concat_text(

@@ -52,8 +52,8 @@ void OptionSpec::set(Options& options, const std::vector<std::string>& words,
                      const std::string& where) const {
   if (words.empty()) refuse_input(where, ": needs a value: ", value);
   if (words.size() > 1 && !is_list() && !is_list_of_names()) {
- refuse_input(where, ": takes one value, not a list");
-}
+    refuse_input(where, ": takes one value, not a list");
+  }
   const std::string word = join(words, ",");
   const auto store = [&]<class T>(T Options::* field) {
     if constexpr (std::is_same_v<T, bool>) {

@@ -99,8 +99,8 @@ std::unique_ptr<nn::Criterion> make_criterion(const Options& options,
 
 void check_model(const Options& options, const nn::ModelSpec& spec, const Extensions& extensions) {
   if (options.weights.empty() && options.masks.empty()) {
-return void(declare_model(options, spec, extensions));
-}
+    return void(declare_model(options, spec, extensions));
+  }
   Runtime runtime(cpu_device());
   const std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
   // Empty slices take no memory, and show as well whether the file fits.

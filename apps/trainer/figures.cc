@@ -68,7 +68,8 @@ Scalars TrainingFigures::scalars() const {
 std::string EpochFigures::text() const {
   return concat_text("train loss ", fixed_point(train.scores.loss(), 4), "  eval loss ",
                      fixed_point(test.loss(), 4), "  ", hits_text(test),
-                     average ? "  EMA " + hits_text(*average) : "", validation ? "  validation " + percent(validation->top1()) : "", "  lr ",
+                     average ? "  EMA " + hits_text(*average) : "",
+                     validation ? "  validation " + percent(validation->top1()) : "", "  lr ",
                      three_digits(train.learning_rate), "  ",
                      with_commas(std::llround(train.images_per_second)), " images/s  ",
                      costs_text(train), "  ", clock_time(seconds_left), " left");
@@ -83,8 +84,8 @@ void EpochFigures::add_to(JsonObject& line) const {
     line.set("ema_top1", average->top1()).set("ema_top5", average->top5());
   }
   if (validation) {
-line.set("validation_loss", validation->loss()).set("validation_top1", validation->top1());
-}
+    line.set("validation_loss", validation->loss()).set("validation_top1", validation->top1());
+  }
   line.set("images_per_second", train.images_per_second);
 }
 

@@ -39,7 +39,7 @@ struct EpochFigures {
   Scores test;
   std::optional<Scores> average;  // The moving average's, on the test images.
   std::optional<Scores> validation;
-  double seconds_left;            // Of the whole run.
+  double seconds_left;  // Of the whole run.
 };
 
 }  // namespace coppice::app

@@ -17,9 +17,9 @@ namespace {
 data::LoaderOptions loader_options(const Rank& rank, data::OnBadSample when_skipping) {
   const Options& options = rank.options;
   return {.workers = static_cast<int>(*options.workers),
-           .prefetch = static_cast<int>(options.prefetch),
-           .on_bad_sample = options.bad_images == "skip" ? when_skipping : data::OnBadSample::kFail,
-           .report_skipped = bad_image_namer(rank)};
+          .prefetch = static_cast<int>(options.prefetch),
+          .on_bad_sample = options.bad_images == "skip" ? when_skipping : data::OnBadSample::kFail,
+          .report_skipped = bad_image_namer(rank)};
 }
 
 }  // namespace
@@ -78,11 +78,13 @@ data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epo
 }
 
 data::Loader training_loader(const Rank& rank, const Task& task) {
-  return {rank.runtime, task.train, batching_of(rank), loader_options(rank, data::OnBadSample::kReplace)};
+  return {rank.runtime, task.train, batching_of(rank),
+          loader_options(rank, data::OnBadSample::kReplace)};
 }
 
 data::Loader evaluation_loader(const Rank& rank, const Task& task) {
-  return {rank.runtime, task.test, batching_of(rank), loader_options(rank, data::OnBadSample::kDrop)};
+  return {rank.runtime, task.test, batching_of(rank),
+          loader_options(rank, data::OnBadSample::kDrop)};
 }
 
 std::unique_ptr<data::Loader> validation_loader(const Rank& rank, const Task& task) {

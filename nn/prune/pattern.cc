@@ -23,7 +23,8 @@ Tensor best_in_groups(const Parameter& weight, const ScoredSlice& slice, const P
     const int64_t first = own - own % pattern.group;
     int64_t better = 0;
     for (int64_t other = first; other < first + pattern.group; ++other) {
-      const bool wins = scores[other] > scores[own] || (scores[other] == scores[own] && other > own);
+      const bool wins =
+          scores[other] > scores[own] || (scores[other] == scores[own] && other > own);
       if (live[other] != 0 && wins) ++better;
     }
     is_best[own - held.begin] = live[own] != 0 && better < pattern.kept;

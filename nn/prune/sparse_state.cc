@@ -12,7 +12,9 @@ namespace {
 constexpr const char* kVersionName = "compact_format";
 constexpr int64_t kCompactFormat = 1;
 
-Tensor where_kept(const Tensor& mask, const Tensor& weight) { return where(mask, weight, 0).value(); }
+Tensor where_kept(const Tensor& mask, const Tensor& weight) {
+  return where(mask, weight, 0).value();
+}
 
 int64_t bytes_for_bits(int64_t count) { return (count + 7) / 8; }
 
@@ -159,8 +161,10 @@ LazyTensors in_compact_form(const SparseState& state) {
     const Tensor keeps = mask();
     const Shape& shape = weight.shape;
     const int64_t live = std::ranges::count(keeps.to_vector<uint8_t>(), 1);
-    tensors[name + ".values"] = {weight.dtype, {live}, [=] { return live_values(weight.get(), mask()); }};
-    tensors[name + ".bits"] = {DType::kUInt8, {bytes_for_bits(shape.count())}, [=] { return packed_bits(mask()); }};
+    tensors[name + ".values"] = {
+        weight.dtype, {live}, [=] { return live_values(weight.get(), mask()); }};
+    tensors[name + ".bits"] = {
+        DType::kUInt8, {bytes_for_bits(shape.count())}, [=] { return packed_bits(mask()); }};
     tensors.merge(lazily(
         {{name + ".shape", vector_tensor<int64_t>(keeps.runtime(), {shape.begin(), shape.end()})},
          {kVersionName, Tensor::full(keeps.runtime(), {}, kCompactFormat, {DType::kInt64})}}));

@@ -32,7 +32,8 @@ std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
   }
   model.initialize(runtime, 0);
   model.eval();
-  const SavedTensorHook keep_nothing(runtime, [](const Tensor&) { return [] { return Tensor(); }; });
+  const SavedTensorHook keep_nothing(runtime,
+                                     [](const Tensor&) { return [] { return Tensor(); }; });
   const Variable output =
       model(Tensor::zeros(runtime, sample_shape, {.layout = Layout::kChannelsLast}));
 
