@@ -7,6 +7,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <charconv>
@@ -156,6 +157,13 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
   std::abort();
 }
 
+// No stack is taken, but the reason is what shows that the rank was stopped.
+void on_stack_request_under_sanitizer(int, siginfo_t* info, void*) {
+  if (info->si_code != SI_QUEUE || gettid() != getpid()) return;
+  StackReason& reason = handling.rank->stacks.reason;
+  reason = std::max(reason, reason_for_request(*info));
+}
+
 void on_stack_request(int, siginfo_t* info, void*) {
   const int saved_errno = errno;
   if (handling.crashed_thread == 0 && lock_stacks()) {
@@ -172,7 +180,7 @@ CrashHandler::CrashHandler(RankState& state, std::function<void()> report)
   handling.rank = &state;
   handling.report = &report_;
   if (kSanitizerHandlesCrashes) {
-    handle(stack_signal(), [](int, siginfo_t*, void*) {}, SA_RESTART);
+    handle(stack_signal(), on_stack_request_under_sanitizer, SA_RESTART);
     return;
   }
   handle(stack_signal(), on_stack_request, SA_RESTART);

@@ -92,10 +92,14 @@ void capture_stack(RankState& state, StackReason reason, int64_t request) {
   _Unwind_Backtrace(add_frame, &record);
 }
 
+StackReason reason_for_request(const siginfo_t& info) {
+  return static_cast<StackReason>(info.si_value.sival_int % (1 << kReasonBits));
+}
+
 void answer_stack_request(RankState& state, const siginfo_t& info) {
   if (info.si_code != SI_QUEUE) return;
   const int request = info.si_value.sival_int;
-  const auto reason = static_cast<StackReason>(request % (1 << kReasonBits));
+  const StackReason reason = reason_for_request(info);
   // Several ranks may ask. The first to find it stopped or stuck saw it where it matters.
   const bool is_repeat = state.stacks.request != request && reason <= state.stacks.reason;
   if (!is_repeat) capture_stack(state, reason, request);

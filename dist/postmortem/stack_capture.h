@@ -16,6 +16,7 @@ void capture_stack(RankState& state, StackReason reason, int64_t request);
 
 // For the handler of stack_signal().
 void answer_stack_request(RankState& state, const siginfo_t& info);
+StackReason reason_for_request(const siginfo_t& info);
 
 // Asks every thread of a rank on this machine to record its stack, and returns how many it asked.
 // A sleep that ignores EINTR is cut short by this, so it is only for a rank that is about to fail.
