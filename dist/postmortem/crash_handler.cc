@@ -7,7 +7,6 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <charconv>
@@ -157,11 +156,12 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
   std::abort();
 }
 
-// No stack is taken, but the reason is what shows that the rank was stopped.
-void on_stack_request_under_sanitizer(int, siginfo_t* info, void*) {
+// No stack is taken, but the reason is what shows that the rank was stopped. Like the stacks, it
+// is read without a lock, which a signal handler could not share.
+[[gnu::no_sanitize_thread]] void on_stack_request_under_sanitizer(int, siginfo_t* info, void*) {
   if (info->si_code != SI_QUEUE || gettid() != getpid()) return;
-  StackReason& reason = handling.rank->stacks.reason;
-  reason = std::max(reason, reason_for_request(*info));
+  const StackReason reason = reason_for_request(*info);
+  if (reason > handling.rank->stacks.reason) handling.rank->stacks.reason = reason;
 }
 
 void on_stack_request(int, siginfo_t* info, void*) {

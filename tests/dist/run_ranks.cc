@@ -4,6 +4,13 @@
 
 #include <thread>
 
+#ifdef __SANITIZE_THREAD__
+// Ranks that are threads share oneDNN's tables and its cache of plans. That library is not built
+// with the sanitizer, which therefore cannot see the atomics that guard them.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __tsan_default_suppressions() { return "race:ConvPlan::ConvPlan\n"; }
+#endif
+
 namespace coppice::test {
 
 void run_ranks(int size, const std::function<void(dist::ProcessGroup&)>& body,
