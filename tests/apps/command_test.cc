@@ -98,6 +98,9 @@ TEST_F(Command, ALossThatIsNotFiniteStopsTheRun) {
 }
 
 TEST_F(Command, AFailureBeforeTheFirstStepLeavesTheFolderFree) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the sanitizer writes a file before main(), which the limit forbids";
+#endif
   const std::string train = concat_text("train --ranks 1 --out run", kQuick);
   // No file may grow, so the manifest cannot be written.
   const Outcome outcome = shell("ulimit -f 0; \"$COPPICE\" " + train);
