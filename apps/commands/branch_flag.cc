@@ -33,8 +33,8 @@ bool inherit_options(const std::string& branch, Options& options) {
 
 void check_branch(const Options& options, const std::string& data_checksum,
                   const Extensions& extensions) {
-  const bool has_begun = options.resume && CheckpointFolder(options.out).newest_good();
-  if (options.branch.empty() || has_begun) return;
+  if (options.branch.empty()) return;
+  if (options.resume && CheckpointFolder(options.out).newest_good()) return;  // It has begun.
   const auto found = CheckpointFolder(parent_of(options.branch).path()).newest_good();
   if (!found || std::ssize(found->state.levels) <= options.branch_level) {
     refuse_input("--branch ", options.branch, ": the run has no checkpoint from after this level. ",

@@ -18,8 +18,6 @@
 namespace coppice::app {
 namespace {
 
-constexpr int64_t kMaxRecipeBytes = 1 << 20;
-
 struct PlannedRun {
   std::string folder;
   std::vector<std::string> flags;

@@ -14,7 +14,6 @@
 namespace coppice::app {
 namespace {
 
-constexpr int64_t kMaxRecipeBytes = 1 << 20;
 // This also bounds how deep dotted keys can nest, which the parser does not.
 constexpr size_t kMaxLineBytes = 8 << 10;
 

@@ -9,6 +9,7 @@
 namespace coppice::app {
 
 inline constexpr int kRecipeFormat = 1;
+inline constexpr int64_t kMaxRecipeBytes = 1 << 20;
 
 std::vector<std::string> shipped_recipe_names();
 

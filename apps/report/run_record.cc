@@ -7,6 +7,7 @@
 #include <set>
 
 #include "apps/options/option_table.h"
+#include "apps/options/recipe.h"
 #include "apps/options/text_file.h"
 #include "apps/output/manifest_reader.h"
 #include "apps/output/run_folder.h"
@@ -17,8 +18,6 @@ namespace coppice::app {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int64_t kMaxRecipeBytes = 1 << 20;
 
 void find_runs(const fs::path& folder, int depth, std::vector<std::string>& found) {
   if (RunFolder(folder).holds_run()) return found.push_back(folder);

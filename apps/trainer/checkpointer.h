@@ -18,7 +18,6 @@ class Checkpointer {
  public:
   Checkpointer(const Rank& rank, RunOrigin origin);
 
-  const RunOrigin& origin() const { return origin_; }
   // Whether --checkpoint-every has passed. The leader's clock alone says so.
   bool is_due() const;
 
