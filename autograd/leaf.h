@@ -20,6 +20,10 @@ class Leaf final : public Node {
   // Clearing this is all that zeroing takes, because the next gradient then overwrites the buffer.
   bool has_grad = false;
   HookList<void()> accumulated_hooks;
+  // Optional: bool, laid out like the value, which is 0 wherever this is false. Products skip those
+  // places, and unless `wants_dense_grad`, they may leave the gradient there 0.
+  Tensor mask;
+  bool wants_dense_grad = false;
 
  private:
   Layout layout_;

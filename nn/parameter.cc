@@ -70,8 +70,15 @@ void Parameter::set_mask(const Tensor& mask) const {
         Tensor::empty(runtime, weights.shape(), {DType::kBool, kLayout, Purpose::kMasks});
   }
   state_->mask.copy_from(mask);
+  state_->leaf->mask = state_->mask;
   zero_pruned(weights);
 }
+
+void Parameter::set_dense_grad(bool is_wanted) const {
+  initialized().leaf->wants_dense_grad = is_wanted;
+}
+
+bool Parameter::wants_dense_grad() const { return initialized().leaf->wants_dense_grad; }
 
 void Parameter::zero_pruned(const Tensor& tensor) const {
   if (tensor.shape() != held_shape()) {

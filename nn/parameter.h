@@ -41,6 +41,10 @@ class Parameter {
   const Tensor& mask() const;
   // Copies the mask, and zeroes the weights that it prunes. Optimisers keep them at zero.
   void set_mask(const Tensor& mask) const;
+  // Backward skips pruned weights where that is faster, so grad() there is either 0 or the true
+  // value. Turn this on to get the true value everywhere, as regrowth needs.
+  void set_dense_grad(bool is_wanted) const;
+  bool wants_dense_grad() const;
   // Zeroes the pruned places of a tensor shaped like value(), such as a moment or an average.
   void zero_pruned(const Tensor& tensor) const;
 

@@ -54,11 +54,12 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   const Tensor input = channels_last_as(x.value(), dtype);
   const Tensor filters = channels_last_as(weight.value(), dtype);
   const Tensor output = Tensor::empty(runtime, shape, {dtype, kLayout});
+  const internal::WeightMasks masks = internal::masks_of(weight);
   runtime.launch(kernel::ConvForward{
-      .geometry = geometry, .input = input, .weight = filters, .output = output});
+      .geometry = geometry, .input = input, .weight = filters, .output = output, .mask = masks.of_value});
   if (bias.is_defined()) output.add_in_place(bias.value().reshape({shape[1], 1, 1}));
 
-  auto backward = [geometry, dtype, input_shape = x.shape(),
+  auto backward = [geometry, dtype, masks, input_shape = x.shape(),
                    weight_shape = weight.shape()](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     Runtime& device = grad.runtime();
@@ -68,7 +69,7 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
       device.launch(kernel::ConvBackwardWeight{.geometry = geometry,
                                                .grad_output = grad,
                                                .input = pass.saved(1),
-                                               .grad_weight = grad_weight});
+                                               .grad_weight = grad_weight, .mask = masks.of_grad});
       pass.set(1, grad_weight);
     }
     if (pass.needs(0)) {
@@ -76,7 +77,7 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
       device.launch(kernel::ConvBackwardInput{.geometry = geometry,
                                               .grad_output = grad,
                                               .weight = pass.saved(0),
-                                              .grad_input = grad_input});
+                                              .grad_input = grad_input, .mask = masks.of_value});
       pass.set(0, grad_input);
     }
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1), 1, 1}).flat());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/leaf.h"
 #include "autograd/modes.h"
 
 namespace coppice::internal {
@@ -46,6 +47,12 @@ DType product_dtype(const char* op, const Variable& a, const Variable& b) {
          " is floating. Use cast().");
   }
   return autocast_dtype(a.runtime(), dtype);
+}
+
+WeightMasks masks_of(const Variable& weight) {
+  const auto* leaf = dynamic_cast<const Leaf*>(weight.node().get());
+  if (leaf == nullptr) return {};
+  return {leaf->mask, leaf->wants_dense_grad ? Tensor() : leaf->mask};
 }
 
 Tensor as_indices(const char* op, const Variable& indices) {

@@ -36,6 +36,13 @@ inline Tensor saved_for(const Variable& user, const Tensor& tensor) {
   return user.requires_grad() ? tensor : Tensor();
 }
 
+// What a product may skip. Each is undefined unless `weight` is a pruned parameter.
+struct WeightMasks {
+  Tensor of_value;
+  Tensor of_grad;
+};
+WeightMasks masks_of(const Variable& weight);
+
 // Indices or labels, as int64.
 Tensor as_indices(const char* op, const Variable& indices);
 

@@ -8,6 +8,9 @@
 // Cross-correlation, as in PyTorch. Images [N, C, H, W] and weights [out, in / groups, kH, kW] are
 // channels-last with no gaps, and have one floating dtype. Only N may be 0. The strides of axes of
 // size 1 are arbitrary, so derive strides from shapes.
+//
+// `mask` is optional: bool, laid out like the weight. A back end may use it to skip work. Where it is
+// false, the weight must be 0, and the weight's gradient is either 0 or its true value.
 namespace coppice::kernel {
 
 class ConvolutionKernels;
@@ -26,6 +29,7 @@ struct ConvForward {
   View input;
   View weight;
   View output;
+  View mask;
 };
 
 struct ConvBackwardInput {
@@ -34,6 +38,7 @@ struct ConvBackwardInput {
   View grad_output;
   View weight;
   View grad_input;
+  View mask;
 };
 
 // `grad_weight` has the accumulator's dtype, and is overwritten: with zeros when N = 0.
@@ -43,6 +48,7 @@ struct ConvBackwardWeight {
   View grad_output;
   View input;
   View grad_weight;
+  View mask;
 };
 
 class ConvolutionKernels {

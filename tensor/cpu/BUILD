@@ -1,12 +1,14 @@
 load("//tools:defs.bzl", "coppice_library")
 
 INSTRUCTION_SETS = {
-    "sse2": [],
+    "sse2": ["-DCOPPICE_LANES=4"],
     "avx2": [
+        "-DCOPPICE_LANES=8",
         "-mavx2",
         "-mfma",
     ],
     "avx512": [
+        "-DCOPPICE_LANES=16",
         "-mavx512f",
         "-mavx512bw",
         "-mavx512dq",
@@ -22,10 +24,20 @@ INSTRUCTION_SETS = {
         srcs = [
             "loops.cc",
             "row_loops.cc",
+            "simd/panel_loops.cc",
+            "simd/sparse_loops.cc",
+            "simd/vector.h",
+            "simd/winograd_lines.h",
+            "simd/winograd_loops.cc",
         ],
         hdrs = [
             "loops.h",
             "row_loops.h",
+            "simd/images.h",
+            "simd/lookahead.h",
+            "simd/panel_loops.h",
+            "simd/sparse_loops.h",
+            "simd/winograd_loops.h",
         ],
         copts = flags + [
             "-DCOPPICE_ISA=" + name,
@@ -35,7 +47,7 @@ INSTRUCTION_SETS = {
             "-fno-math-errno",
             "-fno-trapping-math",
         ],
-        deps = ["//tensor/backend:kernel_support"],
+        deps = ["//base:range", "//tensor/backend:kernel_support"],
     )
     for name, flags in INSTRUCTION_SETS.items()
 ]
@@ -43,9 +55,12 @@ INSTRUCTION_SETS = {
 coppice_library(
     name = "cpu",
     srcs = [
+        "block_product.cc",
+        "block_product.h",
         "column_walk.cc",
         "column_walk.h",
         "context.h",
+        "conv_layer.h",
         "conv_tiling.cc",
         "conv_tiling.h",
         "convolution.cc",
@@ -62,16 +77,32 @@ coppice_library(
         "onednn.cc",
         "onednn.h",
         "optimizer.cc",
+        "partial_sums.h",
+        "plain_convolution.cc",
         "pooling.cc",
+        "products.cc",
+        "products.h",
         "reduction.cc",
         "scratch.cc",
         "scratch.h",
+        "sparse_layout.cc",
+        "sparse_layout.h",
+        "sparse_passes.cc",
+        "sparse_passes.h",
+        "sparse_plan.cc",
+        "sparse_plan.h",
+        "sparse_planner.cc",
+        "sparse_planner.h",
         "thread_pool.cc",
         "thread_pool.h",
+        "tune.h",
+        "winograd.cc",
+        "winograd.h",
     ],
     hdrs = ["cpu_device.h"],
     visibility = ["//:tensor_and_above"],
     deps = [
+        "//base:range",
         "//tensor",
         "//tensor/backend:host_device",
         "//tensor/backend:kernel_support",

@@ -45,11 +45,24 @@ struct Context {
     for (Scratch& scratch : worker_scratch) scratch.get<float>(floats);
   }
 
+  // Calls body(tile, scratch), where `scratch` is this many floats that no running tile shares.
+  template <class Body>
+  void for_each_with_scratch(int64_t tiles, int64_t floats, const Body& body) {
+    reserve_for_workers(floats);
+    pool.for_each(tiles, [&](int64_t tile, int worker) {
+      body(tile, worker_scratch[worker].get<float>(floats));
+    });
+  }
+
+  // What kernels read in place of a pixel beyond an image's edge.
+  const float* zeros(int64_t count) { return never_written.get<float>(count); }
+
   Ledger ledger;
   const Loops& loops;
   Backend reference = reference_backend();
   Scratch operand_scratch{ledger};  // Widened or repacked inputs, which all tiles read.
   Scratch partial_scratch{ledger};  // Each tile's share of a sum.
+  Scratch never_written{ledger};
   std::vector<Scratch> worker_scratch;
   ThreadPool pool;
 };

@@ -1,9 +1,8 @@
 #include "tensor/cpu/conv_tiling.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "tensor/cpu/context.h"
+#include "tensor/cpu/partial_sums.h"
 
 namespace coppice::cpu {
 namespace {
@@ -11,12 +10,7 @@ namespace {
 constexpr int64_t kChannelsPerTile = 64;  // The widest block that oneDNN's kernels use.
 constexpr int64_t kLeastPixelsPerTile = 384;
 constexpr int64_t kLeastMultiplicationsPerTile = int64_t{1} << 23;
-constexpr int64_t kMostPartialGradients = 16;
 
-// A power of two, which the usual numbers of threads and images divide by.
-int64_t tiles_up_to(int64_t most) {
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
-}
 
 }  // namespace
 
@@ -38,7 +32,7 @@ ConvTiling::ConvTiling(const onednn::ConvProblem& problem) : whole(problem) {
   int64_t most =
       std::min(pixels / kLeastPixelsPerTile, pixels * weights / kLeastMultiplicationsPerTile);
   if (whole.pass == onednn::Pass::kBackwardWeight) {
-    most = std::min({most, kMostPartialGradients, std::max<int64_t>(activations / weights / 4, 2)});
+    most = std::min({most, PartialSums::kMostParts, std::max<int64_t>(activations / weights / 4, 2)});
   }
   extent = whole.images;
   step = divide_up(extent, tiles_up_to(most));

@@ -29,6 +29,7 @@ std::unique_ptr<kernel::ReductionKernels> make_reduction(const SharedContext& co
 std::unique_ptr<kernel::IndexingKernels> make_indexing(const SharedContext& context);
 std::unique_ptr<kernel::MatmulKernels> make_matmul(const SharedContext& context);
 std::unique_ptr<kernel::ConvolutionKernels> make_convolution(const SharedContext& context);
+std::unique_ptr<kernel::ConvolutionKernels> make_plain_convolution(const SharedContext& context);
 std::unique_ptr<kernel::NormalizationKernels> make_normalization(const SharedContext& context);
 std::unique_ptr<kernel::LayerNormKernels> make_layer_norm(const SharedContext& context);
 std::unique_ptr<kernel::PoolingKernels> make_pooling(const SharedContext& context);

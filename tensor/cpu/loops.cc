@@ -176,6 +176,9 @@ double sum_squares(const float* x, const bool* mask, int64_t n) {
 
 constexpr Loops kLoops = {
     .rows = &kRowLoops,
+    .panels = &kPanelLoops,
+    .winograd = &kWinogradLoops,
+    .sparse = &kSparseLoops,
     .widen = widen,
     .narrow = narrow,
     .unary = unary,

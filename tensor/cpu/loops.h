@@ -6,6 +6,9 @@
 #include "tensor/backend/update_rules.h"
 #include "tensor/bfloat16.h"
 #include "tensor/cpu/row_loops.h"
+#include "tensor/cpu/simd/panel_loops.h"
+#include "tensor/cpu/simd/sparse_loops.h"
+#include "tensor/cpu/simd/winograd_loops.h"
 
 namespace coppice::cpu {
 
@@ -31,6 +34,9 @@ struct UpdateRun {
 // instruction set. Pointers marked optional may be null.
 struct Loops {
   const RowLoops* rows;
+  const PanelLoops* panels;
+  const WinogradLoops* winograd;
+  const SparseLoops* sparse;
 
   void (*widen)(const BFloat16* x, float* y, int64_t n);
   void (*narrow)(const float* x, BFloat16* y, int64_t n);

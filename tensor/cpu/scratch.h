@@ -13,7 +13,7 @@ class Scratch {
  public:
   explicit Scratch(Ledger ledger) : ledger_(std::move(ledger)) {}
 
-  // Aligned to a page, with undefined content. Valid until the next call.
+  // Aligned to a page, and zeros until it is written. Valid until the next call.
   template <class T>
   T* get(int64_t count) {
     return static_cast<T*>(get_bytes(count * static_cast<int64_t>(sizeof(T))));
