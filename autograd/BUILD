@@ -13,7 +13,7 @@ coppice_library(
         "node.cc",
         "random_state.cc",
         "record_op.cc",
-        "saved_tensor.h",
+        "remake.cc",
         "variable.cc",
     ],
     hdrs = [
@@ -24,6 +24,8 @@ coppice_library(
         "node.h",
         "random_state.h",
         "record_op.h",
+        "remake.h",
+        "saved_tensor.h",
         "variable.h",
     ],
     deps = ["//tensor"],

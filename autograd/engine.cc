@@ -57,7 +57,7 @@ std::vector<Tensor> run_node(Node& node, Tensor grad) {
   for (const auto& hook : node.gradient_hooks.live()) {
     grad = fit_to(node, (*hook)(grad), "on_gradient");
   }
-  return node.backward(grad);
+  return node.backward(std::move(grad));
 }
 
 }  // namespace

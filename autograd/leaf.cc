@@ -2,7 +2,7 @@
 
 namespace coppice {
 
-std::vector<Tensor> Leaf::backward(const Tensor& grad) {
+std::vector<Tensor> Leaf::backward(Tensor grad) {
   if (!buffer.is_defined()) {
     buffer = Tensor::empty(grad.runtime(), shape, {dtype, layout_, Purpose::kGradients});
   }

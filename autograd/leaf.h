@@ -10,7 +10,7 @@ class Leaf final : public Node {
   Leaf(const Shape& value_shape, DType value_dtype, Layout layout)
       : Node("leaf", value_shape, value_dtype), layout_(layout) {}
 
-  std::vector<Tensor> backward(const Tensor& grad) override;
+  std::vector<Tensor> backward(Tensor grad) override;
 
   // Undefined until a gradient arrives.
   Tensor grad() const { return has_grad ? buffer : Tensor(); }

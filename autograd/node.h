@@ -8,6 +8,8 @@
 
 namespace coppice {
 
+class Remake;
+
 // One entry on the tape: what turns the gradient of a value into those of the values it came from.
 class Node {
  public:
@@ -18,13 +20,14 @@ class Node {
   virtual ~Node();
 
   // One gradient for each input, undefined where there is none.
-  virtual std::vector<Tensor> backward(const Tensor& grad) = 0;
+  virtual std::vector<Tensor> backward(Tensor grad) = 0;
 
   const char* const name;
   const Shape shape;
   const DType dtype;
   std::vector<std::shared_ptr<Node>> inputs;  // Null for a constant.
   HookList<Tensor(const Tensor&)> gradient_hooks;
+  std::weak_ptr<Remake> remake;  // If the value is cheaper to compute again than to keep.
 };
 
 }  // namespace coppice

@@ -5,6 +5,7 @@
 
 #include "autograd/modes.h"
 #include "autograd/node.h"
+#include "autograd/remake.h"
 #include "autograd/saved_tensor.h"
 #include "base/error.h"
 
@@ -18,7 +19,7 @@ class OpNode final : public Node {
         saved_(std::move(saved)),
         formula_(std::move(formula)) {}
 
-  std::vector<Tensor> backward(const Tensor& grad) override {
+  std::vector<Tensor> backward(Tensor grad) override {
     if (!formula_) {
       fail(name, ": backward has already passed here and freed what was saved. ",
            "Run the forward pass again, or add the losses and call backward() once.");
@@ -26,7 +27,7 @@ class OpNode final : public Node {
     const auto formula = std::exchange(formula_, nullptr);
     std::vector<Tensor> saved;
     for (const SavedTensor& entry : std::exchange(saved_, {})) saved.push_back(entry.unpack(name));
-    Backward pass(*this, grad, std::move(saved));
+    Backward pass(*this, std::move(grad), std::move(saved));
     formula(pass);
     return std::move(pass.input_grads_);
   }
@@ -66,7 +67,9 @@ Variable record_op(const char* name, Tensor result, const std::vector<Variable>&
   }
   std::vector<SavedTensor> packed;
   packed.reserve(saved.size());
-  for (const Tensor& tensor : saved) packed.emplace_back(tensor, modes.pack);
+  for (const Tensor& tensor : saved) {
+    packed.emplace_back(tensor, modes.pack ? modes.pack : pack_by_remaking(tensor, inputs));
+  }
   auto node = std::make_shared<OpNode>(name, result, std::move(packed), std::move(backward));
   for (const Variable& input : inputs) node->inputs.push_back(input.node());
   return {std::move(result), std::move(node)};

@@ -11,7 +11,7 @@ namespace coppice {
 class Backward {
  public:
   // The gradient of the op's result, in its shape and dtype but with any strides. Others may hold
-  // it too, so do not change it in place.
+  // it too, so change it in place only if is_sole_owner().
   const Tensor& grad() const { return grad_; }
   const Tensor& saved(size_t index) const;
   bool needs(size_t input) const;

@@ -55,31 +55,41 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   const Tensor filters = channels_last_as(weight.value(), dtype);
   const Tensor output = Tensor::empty(runtime, shape, {dtype, kLayout});
   const internal::WeightMasks masks = internal::masks_of(weight);
-  runtime.launch(kernel::ConvForward{
-      .geometry = geometry, .input = input, .weight = filters, .output = output, .mask = masks.of_value});
+  runtime.launch(kernel::ConvForward{.geometry = geometry,
+                                     .input = input,
+                                     .weight = filters,
+                                     .output = output,
+                                     .mask = masks.of_value});
   if (bias.is_defined()) output.add_in_place(bias.value().reshape({shape[1], 1, 1}));
 
   auto backward = [geometry, dtype, masks, input_shape = x.shape(),
                    weight_shape = weight.shape()](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     Runtime& device = grad.runtime();
-    if (pass.needs(1)) {
-      const Tensor grad_weight =
-          Tensor::empty(device, weight_shape, {accumulator_of(dtype), kLayout});
-      device.launch(kernel::ConvBackwardWeight{.geometry = geometry,
+    const Tensor grad_weight =
+        pass.needs(1) ? Tensor::empty(device, weight_shape, {accumulator_of(dtype), kLayout})
+                      : Tensor();
+    const Tensor grad_input =
+        pass.needs(0) ? Tensor::empty(device, input_shape, {dtype, kLayout}) : Tensor();
+    const kernel::ConvBackward both{.weight = {.geometry = geometry,
                                                .grad_output = grad,
                                                .input = pass.saved(1),
-                                               .grad_weight = grad_weight, .mask = masks.of_grad});
-      pass.set(1, grad_weight);
-    }
-    if (pass.needs(0)) {
-      const Tensor grad_input = Tensor::empty(device, input_shape, {dtype, kLayout});
-      device.launch(kernel::ConvBackwardInput{.geometry = geometry,
+                                               .grad_weight = grad_weight,
+                                               .mask = masks.of_grad},
+                                    .input = {.geometry = geometry,
                                               .grad_output = grad,
                                               .weight = pass.saved(0),
-                                              .grad_input = grad_input, .mask = masks.of_value});
-      pass.set(0, grad_input);
+                                              .grad_input = grad_input,
+                                              .mask = masks.of_value}};
+    if (pass.needs(0) && pass.needs(1)) {
+      device.launch(both);
+    } else if (pass.needs(0)) {
+      device.launch(both.input);
+    } else if (pass.needs(1)) {
+      device.launch(both.weight);
     }
+    pass.set(0, grad_input);
+    pass.set(1, grad_weight);
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1), 1, 1}).flat());
   };
   return record_op("conv2d", output, {x, weight, bias},

@@ -1,8 +1,10 @@
 #include "autograd/ops/normalization.h"
 
 #include "autograd/checkpoint.h"
+#include "autograd/node.h"
 #include "autograd/ops/internal.h"
 #include "autograd/ops/pooled_moments.h"
+#include "autograd/remake.h"
 
 namespace coppice {
 namespace {
@@ -53,12 +55,41 @@ void check_operands(const Variable& x, const Variable& weight, const Variable& b
   }
 }
 
+Tensor normalized_rows(const std::vector<Tensor>& operands, double epsilon, bool relu) {
+  enum Operand { kRows, kScale, kMean, kVariance, kShift, kAddend };
+  const Tensor& rows = operands[kRows];
+  const Tensor addend =
+      operands[kAddend].is_defined() ? to_rows(operands[kAddend].to(rows.dtype())) : Tensor();
+  const Tensor output = rows.empty_like(rows.dtype());
+  rows.runtime().launch(
+      kernel::Normalize{.statistics = {operands[kMean], operands[kVariance], epsilon},
+                        .weight = operands[kScale],
+                        .bias = operands[kShift],
+                        .input = rows,
+                        .residual = addend,
+                        .relu = relu,
+                        .output = output});
+  return output;
+}
+
+// Results are half of what a ResNet saves. On a CPU, one more pass over memory is little beside a
+// wide convolution. A SavedTensorHook has its own plans for what is saved.
+bool is_worth_remaking(const Tensor& output) {
+  constexpr int64_t kLeastChannels = 64;
+  constexpr int64_t kLeastElements = 3 << 18;
+  const auto& modes = output.runtime().state<AutogradModes>();
+  return modes.records && !modes.pack && output.runtime().device().is_host() &&
+         output.size(1) >= kLeastChannels && output.count() >= kLeastElements;
+}
+
 // `share` is each row's part in the statistics: 0 if they did not come from the batch.
-void batch_norm_backward(Backward& pass, double epsilon, double share, const NormSync& sync) {
+void batch_norm_backward(Backward& pass, const Tensor& relu_output, double epsilon, double share,
+                         const NormSync& sync) {
+  const bool owns_grad =
+      pass.grad().is_sole_owner() && pass.grad().is_contiguous(pass.grad().preferred_layout());
   const Shape& shape = pass.grad().shape();
   const Tensor grad = to_rows(pass.grad());
   const Tensor& weight = pass.saved(kSavedWeight);
-  const Tensor& relu_output = pass.saved(kSavedReluOutput);
   const kernel::ChannelStatistics statistics{pass.saved(kSavedMean), pass.saved(kSavedVariance),
                                              epsilon};
   const Tensor grad_weight = weight.empty_like(weight.dtype());
@@ -79,7 +110,8 @@ void batch_norm_backward(Backward& pass, double epsilon, double share, const Nor
   // With no ReLU in between, the residual's gradient is the incoming one.
   const bool gates_residual = pass.needs(kResidual) && relu_output.is_defined();
   const Tensor grad_residual = gates_residual ? grad.empty_like(grad.dtype()) : Tensor();
-  const Tensor grad_input = grad.empty_like(grad.dtype());
+  const bool overwrites = owns_grad && (gates_residual || !pass.needs(kResidual));
+  const Tensor grad_input = overwrites ? grad : grad.empty_like(grad.dtype());
   grad.runtime().launch(
       kernel::NormalizeBackwardInput{.statistics = statistics,
                                      .share = share,
@@ -142,21 +174,27 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
 
   const Tensor scale = weight.value().to(wide).contiguous();
   const Tensor shift = bias.value().to(wide).contiguous();
-  const Tensor addend = residual.is_defined() ? to_rows(residual.value().to(x.dtype())) : Tensor();
-  const Tensor output = input.empty_like(x.dtype());
-  runtime.launch(kernel::Normalize{.statistics = {mean, variance, options.epsilon},
-                                   .weight = scale,
-                                   .bias = shift,
-                                   .input = input,
-                                   .residual = addend,
-                                   .relu = relu,
-                                   .output = output});
+  const std::vector<Tensor> operands = {input, scale, mean, variance, shift, residual.value()};
+  const auto apply = [epsilon = options.epsilon, relu = options.fusion.relu,
+                      shape = x.shape()](const std::vector<Tensor>& tensors) {
+    return from_rows(normalized_rows(tensors, epsilon, relu), shape);
+  };
+  const Tensor output = apply(operands);
 
-  return record_op("batch_norm", from_rows(output, x.shape()), {x, weight, bias, residual},
-                   {input, scale, mean, variance, relu ? output : Tensor(), pooled_rows},
-                   [epsilon = options.epsilon, share, sync](Backward& pass) {
-                     batch_norm_backward(pass, epsilon, share, sync);
-                   });
+  const std::vector<Variable> inputs = {x, weight, bias, residual};
+  const auto remake = is_worth_remaking(output)
+                          ? std::make_shared<Remake>("batch_norm", output, operands, inputs, apply)
+                          : nullptr;
+  const Variable result = record_op(
+      "batch_norm", output, inputs,
+      {input, scale, mean, variance, relu && !remake ? output : Tensor(), pooled_rows},
+      [epsilon = options.epsilon, relu = options.fusion.relu, share, sync, remake](Backward& pass) {
+        const Tensor& relu_output =
+            relu && remake ? remake->result() : pass.saved(kSavedReluOutput);
+        batch_norm_backward(pass, relu ? to_rows(relu_output) : Tensor(), epsilon, share, sync);
+      });
+  if (result.requires_grad()) result.node()->remake = remake;
+  return result;
 }
 
 }  // namespace

@@ -9,8 +9,8 @@
 // channels-last with no gaps, and have one floating dtype. Only N may be 0. The strides of axes of
 // size 1 are arbitrary, so derive strides from shapes.
 //
-// `mask` is optional: bool, laid out like the weight. A back end may use it to skip work. Where it is
-// false, the weight must be 0, and the weight's gradient is either 0 or its true value.
+// `mask` is optional: bool, laid out like the weight. A back end may use it to skip work. Where it
+// is false, the weight must be 0, and the weight's gradient is either 0 or its true value.
 namespace coppice::kernel {
 
 class ConvolutionKernels;
@@ -51,12 +51,23 @@ struct ConvBackwardWeight {
   View mask;
 };
 
+// Both gradients of one layer, for a back end that can share work between them.
+struct ConvBackward {
+  using Family = ConvolutionKernels;
+  ConvBackwardWeight weight;
+  ConvBackwardInput input;
+};
+
 class ConvolutionKernels {
  public:
   virtual ~ConvolutionKernels() = default;
   virtual void run(const ConvForward& call) = 0;
   virtual void run(const ConvBackwardInput& call) = 0;
   virtual void run(const ConvBackwardWeight& call) = 0;
+  virtual void run(const ConvBackward& call) {
+    run(call.weight);
+    run(call.input);
+  }
 };
 
 }  // namespace coppice::kernel

@@ -65,7 +65,7 @@ struct NormalizeBackwardSums {
 
 // grad_input = weight / sqrt(variance + epsilon) * (g - share * (grad_bias + x_hat * grad_weight)),
 // and grad_residual = g if given. `share` is 1 / rows when the statistics came from the batch, and
-// 0 when they are constants.
+// 0 when they are constants. `grad_input` may be the very same array as `grad_output`.
 struct NormalizeBackwardInput {
   using Family = NormalizationKernels;
   ChannelStatistics statistics;

@@ -17,6 +17,8 @@ coppice_library(
         "operand.h",
         "optimizer.cc",
         "pooling.cc",
+        "pruning.cc",
+        "pruning.h",
         "reduction.cc",
         "tolerance.cc",
         "tolerance.h",

@@ -2,9 +2,12 @@
 #include <array>
 
 #include "tensor/conformance/cases.h"
+#include "tensor/conformance/pruning.h"
 
 namespace coppice::conformance {
 namespace {
+
+enum Variant { kFamiliar, kOdd, kPruned, kPrunedOdd, kVariants };
 
 struct Layer {
   kernel::ConvGeometry geometry;
@@ -25,7 +28,7 @@ Layer familiar_layer(Trial& trial) {
   const int64_t side = trial.between(5, 8);
   return trial.in_turn({
       square(batch, 1, 16, side, 3, 1),
-      square(batch, 16, 16, side, 3, 1),
+      square(batch + 1, 16, 16, side, 3, 1),
       square(batch, 16, 32, side, 3, 2),
       square(batch, 16, 32, side, 1, 2),
       square(batch, 100, 17, side, 1, 1),
@@ -43,12 +46,24 @@ Layer familiar_layer(Trial& trial) {
   });
 }
 
-Layer odd_layer(Trial& trial) {
-  const auto groups = trial.any_of<int64_t>({1, 1, 2, 3});
-  const auto inputs = trial.any_of<int64_t>({1, 2, 3, 5, 17});
+// The layers of ResNets, at sizes that leave ragged patches and squares.
+Layer prunable_layer(Trial& trial) {
+  const int64_t batch = trial.between(2, 4);
+  const auto side = trial.any_of<int64_t>({4, 7, 8, 9});
+  return trial.in_turn({square(2 * batch, 16, 16, side, 3, 1),
+                        square(batch, 16, 20, 2 * side, 3, 2), square(batch, 40, 18, side, 3, 1),
+                        square(batch, 32, 48, 2 * side - 1, 1, 2),
+                        square(batch, 140, 33, side, 1, 1)});
+}
+
+Layer odd_layer(Trial& trial, bool is_pruned) {
+  // Narrow layers and groups never run sparse.
+  const auto groups = is_pruned ? 1 : trial.any_of<int64_t>({1, 1, 2, 3});
+  const int64_t inputs = trial.any_of<int64_t>({1, 2, 3, 5, 17}) + (is_pruned ? 14 : 0);
+  const int64_t outputs = trial.any_of<int64_t>({1, 2, 4, 9}) + (is_pruned ? 14 : 0);
   Layer layer{{.groups = groups},
-              {trial.between(1, 19), groups * inputs, 0, 0},
-              {groups * trial.any_of<int64_t>({1, 2, 4, 9}), inputs, 0, 0}};
+              {trial.between(1, is_pruned ? 8 : 19), groups * inputs, 0, 0},
+              {groups * outputs, inputs, 0, 0}};
   kernel::ConvGeometry& geometry = layer.geometry;
   for (const int axis : {0, 1}) {
     layer.weight[2 + axis] = trial.between(1, 4);
@@ -64,7 +79,15 @@ Layer odd_layer(Trial& trial) {
 
 Layer large_layer(Trial& trial) {
   return trial.in_turn({square(19, 16, 16, 17, 3, 1), square(3, 3, 64, 40, 7, 2),
-                        square(11, 256, 96, 7, 1, 1), square(5, 128, 160, 6, 3, 2)});
+                        square(11, 256, 96, 7, 1, 1), square(5, 128, 160, 6, 3, 2),
+                        square(2, 80, 48, 7, 3, 1)});
+}
+
+Layer draw_layer(Trial& trial) {
+  if (trial.is_large()) return large_layer(trial);
+  if (trial.variant() == kFamiliar) return familiar_layer(trial);
+  return trial.variant() == kPruned ? prunable_layer(trial)
+                                    : odd_layer(trial, trial.variant() == kPrunedOdd);
 }
 
 struct Problem {
@@ -83,9 +106,7 @@ Spec image_with_arbitrary_strides(Trial& trial, const Shape& shape) {
 }
 
 Problem draw_problem(Trial& trial) {
-  Layer layer = trial.is_large()       ? large_layer(trial)
-                : trial.variant() == 0 ? familiar_layer(trial)
-                                       : odd_layer(trial);
+  Layer layer = draw_layer(trial);
   if (trial.is_empty()) layer.input[0] = 0;
   const auto& [stride, padding, dilation, groups] = layer.geometry;
   trial.note("stride ", stride[0], 'x', stride[1], " padding ", padding[0], 'x', padding[1],
@@ -100,38 +121,52 @@ Problem draw_problem(Trial& trial) {
           image_with_arbitrary_strides(trial, output)};
 }
 
-void forward(Trial& trial) {
-  const Problem conv = draw_problem(trial);
-  trial.launch(kernel::ConvForward{conv.geometry, trial.input(conv.input), trial.input(conv.weight),
-                                   trial.output(conv.output, sum_of_terms())});
+// Operands are drawn in braces, where the order is defined.
+kernel::ConvBackwardInput input_call(Trial& trial, const Problem& conv, const Pruning& pruning,
+                                     const View& grad_output) {
+  return {conv.geometry, grad_output, pruning.weights(), trial.output(conv.input, sum_of_terms()),
+          pruning.mask()};
 }
 
-void backward_input(Trial& trial) {
-  const Problem conv = draw_problem(trial);
-  trial.launch(kernel::ConvBackwardInput{conv.geometry, trial.input(conv.output),
-                                         trial.input(conv.weight),
-                                         trial.output(conv.input, sum_of_terms())});
-}
-
-void backward_weight(Trial& trial, bool rounds_to_input_dtype) {
-  Problem conv = draw_problem(trial);
-  conv.weight.dtype = trial.accumulator();
+kernel::ConvBackwardWeight weight_call(Trial& trial, const Problem& conv, const Pruning& pruning,
+                                       const View& grad_output, bool rounds_to_input_dtype) {
+  Spec grad_weight = conv.weight;
+  grad_weight.dtype = trial.accumulator();
   Tolerance tolerance = sum_of_terms();
   if (rounds_to_input_dtype) tolerance.rounded_to = trial.dtype();
-  trial.launch(kernel::ConvBackwardWeight{conv.geometry, trial.input(conv.output),
-                                          trial.input(conv.input),
-                                          trial.output(conv.weight, tolerance)});
+  return {conv.geometry, grad_output, trial.input(conv.input),
+          trial.output(grad_weight, pruning.for_gradient(tolerance)), pruning.mask()};
 }
 
 }  // namespace
 
 std::vector<Case> convolution_cases(bool bf16_weight_gradients) {
-  return {
-      {"ConvForward", floating(), forward, 2, 4},
-      {"ConvBackwardInput", floating(), backward_input, 2, 4},
-      {"ConvBackwardWeight", floating(),
-       [=](Trial& trial) { backward_weight(trial, bf16_weight_gradients); }, 2, 4},
+  const auto case_of = [](const char* name, auto call_of, int large_rounds) {
+    const auto run = [=](Trial& trial) {
+      const Problem conv = draw_problem(trial);
+      const Pruning pruning(trial, conv.weight, trial.variant() >= kPruned);
+      trial.launch(call_of(trial, conv, pruning));
+    };
+    return Case{name, floating(), run, kVariants, large_rounds};
   };
+  const auto forward = [](Trial& trial, const Problem& conv, const Pruning& pruning) {
+    return kernel::ConvForward{conv.geometry, trial.input(conv.input), pruning.weights(),
+                               trial.output(conv.output, sum_of_terms()), pruning.mask()};
+  };
+  const auto backward_input = [](Trial& trial, const Problem& conv, const Pruning& pruning) {
+    return input_call(trial, conv, pruning, trial.input(conv.output));
+  };
+  const auto backward_weight = [=](Trial& trial, const Problem& conv, const Pruning& pruning) {
+    return weight_call(trial, conv, pruning, trial.input(conv.output), bf16_weight_gradients);
+  };
+  const auto backward = [=](Trial& trial, const Problem& conv, const Pruning& pruning) {
+    const View grad = trial.input(conv.output);
+    return kernel::ConvBackward{weight_call(trial, conv, pruning, grad, bf16_weight_gradients),
+                                input_call(trial, conv, pruning, grad)};
+  };
+  return {case_of("ConvForward", forward, 5), case_of("ConvBackwardInput", backward_input, 5),
+          case_of("ConvBackwardWeight", backward_weight, 5),
+          case_of("ConvBothGradients", backward, 1)};
 }
 
 }  // namespace coppice::conformance

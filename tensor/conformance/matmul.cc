@@ -1,4 +1,5 @@
 #include "tensor/conformance/cases.h"
+#include "tensor/conformance/pruning.h"
 
 namespace coppice::conformance {
 namespace {
@@ -28,8 +29,37 @@ void matmul(Trial& trial) {
   trial.launch(kernel::Matmul{a, b, output});
 }
 
+// The three products of a linear layer with weights [out, in].
+void pruned_matmul(Trial& trial) {
+  const int64_t rows = trial.is_empty() ? 0 : trial.any_of<int64_t>({57, 64, 120});
+  const int64_t in = trial.between(40, 150);
+  const int64_t out = trial.between(30, 70);
+  const auto matrix = [](int64_t height, int64_t width, bool transposed = false) {
+    return Spec{.shape = {1, height, width},
+                .strides = transposed ? Strides{0, 1, height} : Strides{0, width, 1}};
+  };
+  const int pass = trial.in_turn({0, 1, 2});
+  const Pruning pruning(trial, pass == 0 ? matrix(in, out, true) : matrix(out, in), true);
+  if (pass == 2) {
+    trial.launch(kernel::Matmul{.a = trial.input(matrix(out, rows, true)),
+                                .b = trial.input(matrix(rows, in)),
+                                .output = trial.output({{1, out, in}, trial.accumulator()},
+                                                       pruning.for_gradient(sum_of_terms())),
+                                .output_mask = pruning.mask()});
+    return;
+  }
+  const DType dtype = trial.flag(0) ? trial.accumulator() : trial.dtype();
+  trial.launch(kernel::Matmul{
+      .a = trial.input(matrix(rows, pass == 0 ? in : out)),
+      .b = pruning.weights(),
+      .output = trial.output({{1, rows, pass == 0 ? out : in}, dtype}, sum_of_terms()),
+      .b_mask = pruning.mask()});
+}
+
 }  // namespace
 
-std::vector<Case> matmul_cases() { return {{"Matmul", floating(), matmul, 2, 3}}; }
+std::vector<Case> matmul_cases() {
+  return {{"Matmul", floating(), matmul, 2, 3}, {"PrunedMatmul", floating(), pruned_matmul, 1, 0}};
+}
 
 }  // namespace coppice::conformance

@@ -138,7 +138,7 @@ void backward_input(Trial& trial) {
   const Operand& grad_weight = trial.input(batch.per_channel, trial.uniform(-rows, rows));
   const Operand& grad_bias = trial.input(batch.per_channel, trial.uniform(-rows, rows));
   const View relu_output = relu_output_if(trial.flag(0), trial, batch.shape);
-  const Operand& grad = trial.input({batch.shape});
+  Operand& grad = trial.input({batch.shape});
   const auto slack = [=, &weight, &grad_weight, &grad_bias, &grad](const Element& element) {
     const int64_t i = element.index;
     const int64_t channel = batch.channel(i);
@@ -147,7 +147,9 @@ void backward_input(Trial& trial) {
     return 2 * kRoundings * std::abs(weight[channel]) / batch.deviation(i) *
            (std::abs(grad[i]) + share * through_statistics);
   };
-  const Operand& grad_input = trial.output({batch.shape}, {slack});
+  const bool is_in_place = trial.flag(3);
+  if (is_in_place) grad.tolerance = {slack};
+  const Operand& grad_input = is_in_place ? grad : trial.output({batch.shape}, {slack});
   View grad_residual;
   if (trial.flag(1)) grad_residual = trial.output({batch.shape}, within_roundings(0));
   trial.launch(kernel::NormalizeBackwardInput{batch.statistics(), share, weight, grad_weight,

@@ -11,6 +11,9 @@ namespace coppice::cpu {
 // A row-major matrix of fp32 or bf16, or its transpose.
 struct Matrix {
   StoredBlock stored(Range rows, Range columns) const;
+  // Sets a block, if the matrix is not transposed.
+  void write(const Loops& loops, Range rows, Range columns, const float* values,
+             int64_t values_pitch) const;
 
   void* data;
   bool is_bf16;

@@ -8,10 +8,13 @@
 namespace coppice::cpu {
 namespace {
 
-bool is_transposed(const View& view) { return view.strides[1] != view.shape[2] || view.strides[2] != 1; }
+bool is_transposed(const View& view) {
+  return view.strides[1] != view.shape[2] || view.strides[2] != 1;
+}
 
 // A product with weights [out, in] is a 1 x 1 convolution of one row of pixels.
-ConvLayer as_convolution(int64_t rows, int64_t in, int64_t out, const View& input, const View& weight, const View& output) {
+ConvLayer as_convolution(int64_t rows, int64_t in, int64_t out, const View& input,
+                         const View& weight, const View& output) {
   const auto images = [](const View& view, int64_t count, int64_t width, int64_t channels) {
     return Images{view.data, view.dtype == DType::kBFloat16, count, 1, width, channels};
   };
@@ -44,8 +47,8 @@ class Operand {
 
   onednn::Matrix from(int64_t matrix, int64_t row, int64_t column) const {
     const Strides& strides = view_.strides;
-    return {data_ + matrix * batch_stride_ + row * strides[1] + column * strides[2], is_transposed(view_),
-            is_transposed(view_) ? view_.shape[1] : view_.shape[2]};
+    return {data_ + matrix * batch_stride_ + row * strides[1] + column * strides[2],
+            is_transposed(view_), is_transposed(view_) ? view_.shape[1] : view_.shape[2]};
   }
 
  private:
@@ -58,8 +61,9 @@ class Operand {
 };
 
 Matrix matrix_of(const View& view, int64_t matrix) {
-  return {view.as<std::byte>() + matrix * view.strides[0] * size_of(view.dtype), view.dtype == DType::kBFloat16,
-          view.shape[is_transposed(view) ? 1 : 2], is_transposed(view)};
+  return {view.as<std::byte>() + matrix * view.strides[0] * size_of(view.dtype),
+          view.dtype == DType::kBFloat16, view.shape[is_transposed(view) ? 1 : 2],
+          is_transposed(view)};
 }
 
 class Matmul final : public Family<kernel::MatmulKernels> {
@@ -84,10 +88,13 @@ class Matmul final : public Family<kernel::MatmulKernels> {
     const int64_t n = call.output.shape[2];
     const auto product = [&](int64_t matrix) {
       const DType dtype = call.output.dtype;
-      return Product{matrix_of(call.a, matrix), matrix_of(call.b, matrix),
-                     {call.output.as<std::byte>() + matrix * m * n * size_of(dtype), dtype == DType::kBFloat16, n}};
+      return Product{matrix_of(call.a, matrix),
+                     matrix_of(call.b, matrix),
+                     {call.output.as<std::byte>() + matrix * m * n * size_of(dtype),
+                      dtype == DType::kBFloat16, n}};
     };
-    const int64_t floats = product(0).scratch_floats(tiling.tile(0).rows.size(), tiling.tile(0).columns.size());
+    const int64_t floats =
+        product(0).scratch_floats(tiling.tile(0).rows.size(), tiling.tile(0).columns.size());
     context_.for_each_with_scratch(tiling.tiles(), floats, [&](int64_t index, float* scratch) {
       const auto [matrix, rows, columns] = tiling.tile(index);
       product(matrix).compute(loops_, rows, columns, {0, call.a.shape[2]}, scratch);
@@ -109,10 +116,11 @@ class Matmul final : public Family<kernel::MatmulKernels> {
       const auto [matrix, rows, columns] = tiling.tile(index);
       const int64_t offset = (matrix * m + rows.begin) * n + columns.begin;
       float* result = narrows ? scratch : call.output.as<float>() + offset;
-      onednn::gemm(rows.size(), columns.size(), call.a.shape[2], a.from(matrix, rows.begin, 0), b.from(matrix, 0, columns.begin), result,
-                   narrows ? columns.size() : n);
+      onednn::gemm(rows.size(), columns.size(), call.a.shape[2], a.from(matrix, rows.begin, 0),
+                   b.from(matrix, 0, columns.begin), result, narrows ? columns.size() : n);
       for (int64_t i = 0; narrows && i < rows.size(); ++i) {
-        store_floats(loops_, result + i * columns.size(), call.output, offset + i * n, columns.size());
+        store_floats(loops_, result + i * columns.size(), call.output, offset + i * n,
+                     columns.size());
       }
     });
   }
@@ -122,15 +130,16 @@ class Matmul final : public Family<kernel::MatmulKernels> {
     if (is_transposed(call.a)) {
       if (is_transposed(call.b) || call.output.dtype != DType::kFloat32) return false;
       const ConvLayer layer = as_convolution(k, n, m, call.b, call.output, call.a);
-      const SparsePlan* plan = planner_.plan(layer, Direction::kForward, call.output_mask);
-      if (plan != nullptr) sparse::backward_weight(context_, *plan, layer);
+      const SparsePlan* plan = planner_.plan(layer, Direction::kBackward, call.output_mask);
+      if (plan != nullptr) SparsePass::correlating(layer).run(context_, *plan);
       return plan != nullptr;
     }
     const bool is_forward = is_transposed(call.b);
     const ConvLayer layer = is_forward ? as_convolution(m, k, n, call.a, call.b, call.output)
                                        : as_convolution(m, n, k, call.output, call.b, call.a);
-    const SparsePlan* plan = planner_.plan(layer, is_forward ? Direction::kForward : Direction::kBackward, call.b_mask);
-    if (plan != nullptr) sparse::apply_weights(context_, *plan, layer);
+    const SparsePlan* plan =
+        planner_.plan(layer, is_forward ? Direction::kForward : Direction::kBackward, call.b_mask);
+    if (plan != nullptr) SparsePass::applying(layer, plan->layout().direction).run(context_, *plan);
     return plan != nullptr;
   }
 

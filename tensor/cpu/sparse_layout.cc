@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "tensor/cpu/context.h"
-#include "tensor/cpu/tune.h"
 
 namespace coppice::cpu {
 namespace {
@@ -27,7 +26,8 @@ struct AxisLayout {
 
 // Output i reads input i * stride + tap * dilation - padding.
 AxisLayout forward_axis(const AxisShape& axis) {
-  AxisLayout layout{.tap_sources = std::vector<int>(axis.taps), .tap_targets = std::vector<int>(axis.taps)};
+  AxisLayout layout{.tap_sources = std::vector<int>(axis.taps),
+                    .tap_targets = std::vector<int>(axis.taps)};
   for (int remainder = 0; remainder < axis.stride; ++remainder) {
     int slots = 0;
     for (int tap = 0; tap < axis.taps; ++tap) {
@@ -36,7 +36,8 @@ AxisLayout forward_axis(const AxisShape& axis) {
       layout.tap_sources[tap] = static_cast<int>(layout.source_offsets.size()) + shift;
       slots = shift + axis.patch;
     }
-    for (int i = 0; i < slots; ++i) layout.source_offsets.push_back(i * axis.stride + remainder - axis.padding);
+    for (int i = 0; i < slots; ++i)
+      layout.source_offsets.push_back(i * axis.stride + remainder - axis.padding);
   }
   for (int i = 0; i < axis.patch; ++i) layout.target_offsets.push_back(i);
   return layout;
@@ -56,7 +57,8 @@ AxisLayout backward_axis(const AxisShape& axis) {
   for (int& shift : layout.tap_sources) shift -= least;
   for (int i = least; i < most + axis.patch; ++i) layout.source_offsets.push_back(i);
   for (int remainder = 0; remainder < axis.stride; ++remainder) {
-    for (int i = 0; i < axis.patch; ++i) layout.target_offsets.push_back(i * axis.stride + remainder);
+    for (int i = 0; i < axis.patch; ++i)
+      layout.target_offsets.push_back(i * axis.stride + remainder);
   }
   return layout;
 }
@@ -66,11 +68,13 @@ int64_t padded(int64_t size, int64_t step) { return divide_up(size, step) * step
 Patching patching_of(int64_t height, int64_t width, int64_t images, int64_t channels, int lanes) {
   Patching patching{Strip::k1x8, 1, 8};
   if (padded(width, 7) < padded(width, 8)) patching = {Strip::k1x7, 1, 7};
-  if (height > 1 && padded(width, 4) < padded(width, patching.width)) patching = {Strip::k2x4, 2, 4};
+  if (height > 1 && padded(width, 4) < padded(width, patching.width))
+    patching = {Strip::k2x4, 2, 4};
   patching.across = divide_up(width, patching.width);
   // A taller patch has less border to copy, but its planes must stay in the L2 cache, and it may
   // leave rows or lanes idle.
-  const int64_t tallest = std::clamp<int64_t>(TUNE(SC, 256) / channels, 2, 8);
+  constexpr int64_t kMostRowsOfChannels = 256;
+  const int64_t tallest = std::clamp<int64_t>(kMostRowsOfChannels / channels, 2, 8);
   const auto cost = [&](int64_t rows) {
     return padded(images * patching.across * divide_up(height, rows), lanes) * (2 * rows + 1);
   };
@@ -91,46 +95,56 @@ bool fill(WindowAxis& axis, const std::vector<int>& offsets, int step) {
 
 }  // namespace
 
-std::optional<SparseLayout> SparseLayout::of(const ConvLayer& layer, Direction direction, int lanes) {
+std::optional<SparseLayout> SparseLayout::of(const ConvLayer& layer, Direction direction,
+                                             int lanes) {
   const auto& [stride, padding, dilation, groups] = layer.geometry;
   const int64_t channels = std::max(layer.input.channels, layer.output.channels);
   // Offsets have 32 bits.
   constexpr int64_t kMostChannels = 1 << 16;
   constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
-  if (groups != 1 || std::min(layer.input.channels, layer.output.channels) < 4 || channels > kMostChannels ||
+  if (groups != 1 || std::min(layer.input.channels, layer.output.channels) < 4 ||
+      channels > kMostChannels ||
       std::max({layer.weights(), layer.input.height, layer.input.width}) > kMostElements ||
-      std::max({stride[0], stride[1], padding[0], padding[1], dilation[0], dilation[1], layer.weight.height, layer.weight.width}) > kMostSlotsAlongAxis) {
+      std::max({stride[0], stride[1], padding[0], padding[1], dilation[0], dilation[1],
+                layer.weight.height, layer.weight.width}) > kMostSlotsAlongAxis) {
     return std::nullopt;
   }
   const bool is_forward = direction == Direction::kForward;
   SparseLayout layout{.direction = direction, .lanes = lanes};
-  layout.patching = patching_of(is_forward ? layer.output.height : divide_up(layer.input.height, stride[0]),
-                                is_forward ? layer.output.width : divide_up(layer.input.width, stride[1]),
-                                layer.input.count, channels * stride[0] * stride[1], lanes);
+  layout.patching =
+      patching_of(is_forward ? layer.output.height : divide_up(layer.input.height, stride[0]),
+                  is_forward ? layer.output.width : divide_up(layer.input.width, stride[1]),
+                  layer.input.count, channels * stride[0] * stride[1], lanes);
   const std::array taps = {layer.weight.height, layer.weight.width};
   const std::array patch = {layout.patching.height, layout.patching.width};
   std::array<AxisLayout, 2> axes;
   for (const int i : {0, 1}) {
-    const AxisShape axis{static_cast<int>(taps[i]), static_cast<int>(layer.geometry.stride[i]), static_cast<int>(layer.geometry.padding[i]),
+    const AxisShape axis{static_cast<int>(taps[i]), static_cast<int>(layer.geometry.stride[i]),
+                         static_cast<int>(layer.geometry.padding[i]),
                          static_cast<int>(layer.geometry.dilation[i]), patch[i]};
     axes[i] = is_forward ? forward_axis(axis) : backward_axis(axis);
     const auto along = i == 0 ? &Window::rows : &Window::columns;
-    if (!fill(layout.source.*along, axes[i].source_offsets, axis.patch * (is_forward ? axis.stride : 1)) ||
-        !fill(layout.target.*along, axes[i].target_offsets, axis.patch * (is_forward ? 1 : axis.stride))) {
+    if (!fill(layout.source.*along, axes[i].source_offsets,
+              axis.patch * (is_forward ? axis.stride : 1)) ||
+        !fill(layout.target.*along, axes[i].target_offsets,
+              axis.patch * (is_forward ? 1 : axis.stride))) {
       return std::nullopt;
     }
   }
   for (Window* window : {&layout.source, &layout.target}) {
     // An odd number of cache lines, so that one slot's channels do not compete for a set.
-    window->plane_floats = (divide_up(int64_t{window->rows.slots} * window->columns.slots * lanes, kPanel) | 1) * kPanel;
+    window->plane_floats =
+        (divide_up(int64_t{window->rows.slots} * window->columns.slots * lanes, kPanel) | 1) *
+        kPanel;
   }
   const auto place = [&](const Window& window, int row, int column) {
     return static_cast<uint32_t>((row * window.columns.slots + column) * lanes);
   };
   for (int row = 0; row < taps[0]; ++row) {
     for (int column = 0; column < taps[1]; ++column) {
-      layout.taps.push_back({place(layout.source, axes[0].tap_sources[row], axes[1].tap_sources[column]),
-                             place(layout.target, axes[0].tap_targets[row], axes[1].tap_targets[column])});
+      layout.taps.push_back(
+          {place(layout.source, axes[0].tap_sources[row], axes[1].tap_sources[column]),
+           place(layout.target, axes[0].tap_targets[row], axes[1].tap_targets[column])});
     }
   }
   for (int row = 0; row < layout.target.rows.slots; row += patch[0]) {

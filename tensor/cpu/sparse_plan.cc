@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "tensor/cpu/context.h"
-#include "tensor/cpu/tune.h"
 
 namespace coppice::cpu {
 namespace {
@@ -12,8 +11,9 @@ namespace {
 // A block's planes should stay in the L1 cache; but its segments must be long enough to repay
 // loading and storing their targets.
 int64_t channels_per_block(int64_t channels, int64_t taps, int64_t targets, int64_t live) {
-  const int64_t fitting = taps == 1 ? TUNE(S1, 64) : TUNE(SB, 16);
-  const int64_t repaying = TUNE(SL, 12) * targets * channels / std::max<int64_t>(live, 1);
+  constexpr int64_t kShortestSegment = 16;
+  const int64_t fitting = taps == 1 ? 64 : 16;
+  const int64_t repaying = kShortestSegment * targets * channels / std::max<int64_t>(live, 1);
   const int64_t blocks = std::max<int64_t>(channels / std::max(fitting, repaying), 1);
   return divide_up(channels, blocks);
 }
@@ -35,10 +35,12 @@ SparsePlan::SparsePlan(const Ledger& ledger, const ConvLayer& layer, SparseLayou
   const int64_t targets = layer.target(layout_.direction).channels * parts;
   const auto taps = static_cast<uint32_t>(layout_.taps.size());
   const auto inputs = static_cast<uint32_t>(layer.input.channels);
-  const int64_t block_size = channels_per_block(source_channels, taps, targets, std::ssize(places_));
+  const int64_t block_size =
+      channels_per_block(source_channels, taps, targets, std::ssize(places_));
   std::vector<int64_t> part_of_tap;
   for (const SparseLayout::Tap& tap : layout_.taps) {
-    part_of_tap.push_back(std::ranges::find(layout_.target_parts, tap.target) - layout_.target_parts.begin());
+    part_of_tap.push_back(std::ranges::find(layout_.target_parts, tap.target) -
+                          layout_.target_parts.begin());
   }
   // Calls body(place, segment, source) for each live weight. Segments count by block and target.
   const auto for_each_weight = [&](const auto& body) {
@@ -47,7 +49,8 @@ SparsePlan::SparsePlan(const Ledger& ledger, const ConvLayer& layer, SparseLayou
       const uint32_t tap = place / inputs % taps;
       const uint32_t out = place / inputs / taps;
       const uint32_t source = is_forward ? in : out;
-      body(place, source / block_size * targets + (is_forward ? out : in) * parts + part_of_tap[tap],
+      body(place,
+           source / block_size * targets + (is_forward ? out : in) * parts + part_of_tap[tap],
            static_cast<uint32_t>(source * layout_.source.plane_floats + layout_.taps[tap].source));
     });
   };
@@ -66,7 +69,9 @@ SparsePlan::SparsePlan(const Ledger& ledger, const ConvLayer& layer, SparseLayou
       const uint32_t length = std::exchange(counters[first + target], listed);
       listed += length;
       if (length == 0 && first > 0) continue;
-      segments_.push_back({static_cast<uint32_t>(target / parts * layout_.target.plane_floats + layout_.target_parts[target % parts]), length});
+      segments_.push_back({static_cast<uint32_t>(target / parts * layout_.target.plane_floats +
+                                                 layout_.target_parts[target % parts]),
+                           length});
     }
     block.segments.end = std::ssize(segments_);
     block.weights.end = listed;
@@ -78,7 +83,9 @@ SparsePlan::SparsePlan(const Ledger& ledger, const ConvLayer& layer, SparseLayou
     places_[index] = place;
     sources_[index] = source;
   });
-  entry_ = ledger.enter(Resource::kReservedBytes, static_cast<int64_t>(places_.size() * 2 * sizeof(uint32_t) + segments_.size() * sizeof(Segment)));
+  entry_ = ledger.enter(Resource::kReservedBytes,
+                        static_cast<int64_t>(places_.size() * 2 * sizeof(uint32_t) +
+                                             segments_.size() * sizeof(Segment)));
 }
 
 }  // namespace coppice::cpu

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/range.h"
 
 namespace coppice::cpu {
 namespace {
@@ -18,7 +19,7 @@ void spin_briefly_until(const Condition& is_met) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(const Ledger& ledger, int threads) {
+ThreadPool::ThreadPool(const Ledger& ledger, int threads) : shares_(threads) {
   helpers_.reserve(threads - 1);
   try {
     for (int worker = 1; worker < threads; ++worker) {
@@ -44,7 +45,12 @@ void ThreadPool::run(int64_t tiles, const Body& body) {
     for (int64_t tile = 0; tile < tiles; ++tile) body(tile, 0);
     return;
   }
-  Job job{body, tiles};
+  Job job{body};
+  for (int64_t worker = 0; worker < std::ssize(shares_); ++worker) {
+    const Range own = Range{0, tiles}.part(worker, std::ssize(shares_));
+    shares_[worker].next = own.begin;
+    shares_[worker].end = own.end;
+  }
   {
     const std::lock_guard lock(mutex_);
     job_ = &job;
@@ -62,14 +68,17 @@ void ThreadPool::run(int64_t tiles, const Body& body) {
 }
 
 void ThreadPool::take_tiles(Job& job, int worker) {
-  for (int64_t tile = job.next_tile++; tile < job.tiles; tile = job.next_tile++) {
-    try {
-      job.body(tile, worker);
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      if (job.failure && job.failed_tile < tile) continue;
-      job.failure = std::current_exception();
-      job.failed_tile = tile;
+  for (size_t i = 0; i < shares_.size(); ++i) {
+    Share& share = shares_[(worker + i) % shares_.size()];
+    for (int64_t tile = share.next++; tile < share.end; tile = share.next++) {
+      try {
+        job.body(tile, worker);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        if (job.failure && job.failed_tile < tile) continue;
+        job.failure = std::current_exception();
+        job.failed_tile = tile;
+      }
     }
   }
 }

@@ -12,8 +12,9 @@
 
 namespace coppice::cpu {
 
-// The only threads that compute. Kernels cut their work into tiles by shape alone, and whichever
-// thread is free takes the next, so the bits do not depend on how many there are.
+// The only threads that compute. Kernels cut their work into tiles by shape alone, so the bits do
+// not depend on how many threads there are. Each starts on its own run of tiles, which keeps the
+// same images in the same core's cache from kernel to kernel, and then helps the others.
 class ThreadPool {
  public:
   // `worker` is below the number of threads, and no two tiles that run at once share one.
@@ -32,10 +33,14 @@ class ThreadPool {
  private:
   struct Job {
     const Body& body;
-    int64_t tiles;
-    std::atomic<int64_t> next_tile = 0;
     std::exception_ptr failure;
     int64_t failed_tile = 0;
+  };
+
+  // The tiles of one thread's run that nobody has taken yet.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
   };
 
   void run(int64_t tiles, const Body& body);
@@ -47,6 +52,7 @@ class ThreadPool {
   std::condition_variable posted_;
   std::condition_variable drained_;
   Job* job_ = nullptr;
+  std::vector<Share> shares_;
   bool stopping_ = false;
   // Written under the mutex; atomic so that a thread can spin on them before it sleeps.
   std::atomic<int64_t> posts_ = 0;

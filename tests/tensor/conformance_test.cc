@@ -91,7 +91,7 @@ TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
-  EXPECT_EQ(kernels.size(), 35);
+  EXPECT_EQ(kernels.size(), 37);
   EXPECT_TRUE(runtime.ledger().balance().without_caches().is_zero());
 }
 

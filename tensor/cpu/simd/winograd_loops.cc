@@ -10,7 +10,8 @@ using lines::in_both_directions;
 // The 36 points of one vector of channels. `channel` counts from the first that `spectra` holds.
 struct Points {
   COPPICE_SCALAR Points(const Spectra& spectra, int64_t row, uint64_t channel)
-      : data(spectra.data + channel / kPanel * spectra.panel_stride + row * kPanel + channel % kPanel),
+      : data(spectra.data + channel / kPanel * spectra.panel_stride + row * kPanel +
+             channel % kPanel),
         stride(spectra.point_stride) {}
 
   COPPICE_SCALAR Vector operator()(int i, int j) const { return load(data + (6 * i + j) * stride); }
@@ -40,7 +41,9 @@ COPPICE_SCALAR void for_each_square(const Images& images, T* elements, T* outsid
         const int64_t x = across * kSquareSide - padding + j;
         const int64_t pixel = (image * images.height + y) * images.width + x;
         const bool is_inside = y >= 0 && y < images.height && x >= 0 && x < images.width;
-        pixels[i][j] = is_inside ? elements + pixel * images.channels + squares.panels.begin * kPanel : outside;
+        pixels[i][j] = is_inside
+                           ? elements + pixel * images.channels + squares.panels.begin * kPanel
+                           : outside;
       }
     }
     for (int64_t channel = 0; channel < channels; channel += kLanes) body(row, channel, pixels);
@@ -56,30 +59,34 @@ template <class Line>
 COPPICE_SCALAR void from_pixels(const Images& images, int64_t padding, const Squares& squares,
                                 const float* zeros, Spectra to) {
   with_elements(images, [&]<class T>(const T* elements) {
-    for_each_square<Line::kIn>(images, elements, reinterpret_cast<const T*>(zeros), padding, squares,
-        [&](int64_t row, int64_t channel, const auto& pixels) {
-          in_both_directions<Line>([&](int i, int j) { return load(pixels[i][j] + channel); },
-                                   Points(to, row, channel));
-        });
+    for_each_square<Line::kIn>(images, elements, reinterpret_cast<const T*>(zeros), padding,
+                               squares, [&](int64_t row, int64_t channel, const auto& pixels) {
+                                 in_both_directions<Line>(
+                                     [&](int i, int j) { return load(pixels[i][j] + channel); },
+                                     Points(to, row, channel));
+                               });
   });
 }
 
-[[gnu::flatten]] void from_inputs(const Images& x, int64_t padding, const Squares& squares,
-                                  const float* zeros, Spectra to) {
-  from_pixels<lines::FromInput>(x, padding, squares, zeros, to);
+[[gnu::flatten]] void from_inputs(const Images& x, const Squares& squares, const float* zeros,
+                                  Spectra to) {
+  from_pixels<lines::FromInput>(x, 1, squares, zeros, to);
 }
 
-[[gnu::flatten]] void from_output_grads(const Images& dy, const Squares& squares, const float* zeros, Spectra to) {
+[[gnu::flatten]] void from_output_grads(const Images& dy, const Squares& squares,
+                                        const float* zeros, Spectra to) {
   from_pixels<lines::FromOutputGrad>(dy, 0, squares, zeros, to);
 }
 
 [[gnu::flatten]] void to_outputs(Spectra from, const Squares& squares, const Images& y) {
   with_elements(y, [&]<class T>(T* elements) {
-    for_each_square<kSquareSide, T>(y, elements, nullptr, 0, squares,
-        [&](int64_t row, int64_t channel, const auto& pixels) {
-          in_both_directions<lines::ToOutput>(Points(from, row, channel), [&](int i, int j, Vector value) {
-            if (pixels[i][j] != nullptr) store(pixels[i][j] + channel, value);
-          });
+    for_each_square<kSquareSide, T>(
+        y, elements, nullptr, 0, squares, [&](int64_t row, int64_t channel, const auto& pixels) {
+          in_both_directions<lines::ToOutput>(Points(from, row, channel),
+                                              [&](int i, int j, Vector value) {
+                                                if (pixels[i][j] != nullptr)
+                                                  store(pixels[i][j] + channel, value);
+                                              });
         });
   });
 }
@@ -96,7 +103,8 @@ COPPICE_SCALAR void from_pixels(const Images& images, int64_t padding, const Squ
         for (int tap = 0; tap < 9; ++tap) load_transposed(filters, tap * pitch + in, taps[tap]);
 #pragma GCC unroll 1
         for (int next = 0; next < 4; ++next) {
-          in_both_directions<lines::FromFilter>([&](int i, int j) { return taps[3 * i + j][next]; },
+          in_both_directions<lines::FromFilter>(
+              [&](int i, int j) { return taps[3 * i + j][next]; },
               Points(to, in + next - block.rows.begin, out - first));
         }
       }
@@ -106,7 +114,8 @@ COPPICE_SCALAR void from_pixels(const Images& images, int64_t padding, const Squ
 
 // Calls body(offset of the first tap, points) for each vector of input channels of each filter.
 template <class Body>
-COPPICE_SCALAR void for_each_filter(int64_t pitch, FilterBlock block, Spectra spectra, const Body& body) {
+COPPICE_SCALAR void for_each_filter(int64_t pitch, FilterBlock block, Spectra spectra,
+                                    const Body& body) {
   const int64_t first = block.panels.begin * kPanel;
   for (int64_t out = block.rows.begin; out < block.rows.end; ++out) {
     for (int64_t in = first; in < block.panels.end * kPanel; in += kLanes) {
@@ -115,7 +124,8 @@ COPPICE_SCALAR void for_each_filter(int64_t pitch, FilterBlock block, Spectra sp
   }
 }
 
-[[gnu::flatten]] void from_filters_for_backward(const Images& weight, FilterBlock block, Spectra to) {
+[[gnu::flatten]] void from_filters_for_backward(const Images& weight, FilterBlock block,
+                                                Spectra to) {
   const int64_t pitch = weight.channels;
   with_elements(weight, [&]<class T>(const T* elements) {
     for_each_filter(pitch, block, to, [&](int64_t offset, const Points& points) {

@@ -38,10 +38,10 @@ struct FilterBlock {
 
 // `zeros` holds as many floats as there are channels.
 struct WinogradLoops {
-  void (*from_inputs)(const Images& x, int64_t padding, const Squares& squares, const float* zeros,
-                      Spectra to);
+  void (*from_inputs)(const Images& x, const Squares& squares, const float* zeros, Spectra to);
   void (*to_outputs)(Spectra from, const Squares& squares, const Images& y);
-  void (*from_output_grads)(const Images& dy, const Squares& squares, const float* zeros, Spectra to);
+  void (*from_output_grads)(const Images& dy, const Squares& squares, const float* zeros,
+                            Spectra to);
 
   // Rows are input channels.
   void (*from_filters)(const Images& weight, FilterBlock block, Spectra to);
