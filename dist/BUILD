@@ -102,6 +102,8 @@ coppice_library(
         "data_parallel.cc",
         "gradient_bucket.cc",
         "gradient_bucket.h",
+        "live_packing.cc",
+        "live_packing.h",
         "replica.cc",
         "replica.h",
     ],

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "dist/agreement.h"
 #include "tensor/trace.h"
 
 namespace coppice::dist {
@@ -77,6 +78,27 @@ void BucketSet::settle(ProcessGroup& group) {
   }
   build(order, group);
   is_settled_ = true;
+}
+
+void BucketSet::follow_masks(ProcessGroup& group) {
+  if (std::ranges::none_of(buckets_, &GradientBucket::lags_behind_masks)) return;
+  group.runtime().forbid_in_capture("is the first since a mask changed, and so reads the masks");
+  std::string digests;
+  for (GradientBucket& bucket : buckets_) {
+    digests += concat_text("digest ", bucket.follow_masks(group), " in the bucket of ",
+                           bucket.parameters().front().name(), '\n');
+  }
+  try {
+    // With as many live weights in other places, the sums would be wrong and nothing would show it.
+    require_same_on_all_ranks(group, "the masks", digests);
+  } catch (...) {
+    forget_masks(group);
+    throw;
+  }
+}
+
+void BucketSet::forget_masks(const ProcessGroup& group) {
+  for (GradientBucket& bucket : buckets_) bucket.forget_masks(group);
 }
 
 std::vector<int64_t> BucketSet::completed(std::vector<int64_t> order) const {

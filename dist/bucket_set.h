@@ -38,6 +38,10 @@ class BucketSet {
   // int64 indices into parameters(), or -1 in each place while no order has been adopted.
   const Tensor& order() const { return order_; }
 
+  // Between steps. A collective if a mask has changed since the last call, and otherwise free.
+  void follow_masks(ProcessGroup& group);
+  void forget_masks(const ProcessGroup& group);
+
  private:
   // Adds the parameters that `order` lacks, last first.
   std::vector<int64_t> completed(std::vector<int64_t> order) const;

@@ -16,6 +16,9 @@ using FinishSum = std::function<void()>;
 // Each step calls it for buckets 0, 1, ... in turn, and a bucket's size and layout never change, so
 // a hook may keep state for each. A captured step repeats the hook's kernels and collectives, but
 // not its host code. A group of one has nothing to sum, and calls no hook.
+//
+// With DataParallelOptions::live_only, a bucket with pruned weights holds only the live gradients,
+// perhaps none, and no gaps. Its layout then lasts until a mask changes.
 using CommunicationHook =
     std::function<FinishSum(ProcessGroup& group, const Tensor& gradients, int bucket)>;
 

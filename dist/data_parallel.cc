@@ -23,7 +23,10 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
     const bool is_plain = options.shards == 0 && options.accumulate == 1;
     buffers_ = std::make_unique<BufferMean>(model, is_plain ? 0 : shard_count_, group);
   }
-  if (group.size() == 1) options_.hook = nullptr;
+  if (group.size() == 1) {
+    options_.hook = nullptr;
+    options_.live_only = false;
+  }
   for (int64_t i = 0; i < std::ssize(buckets_->parameters()); ++i) {
     hooks_.push_back(buckets_->parameters()[i].on_grad_ready([this, i] { on_gradient_ready(i); }));
   }
@@ -99,6 +102,11 @@ void DataParallel::run(const Pass& pass) {
   if (group.runtime().is_capturing()) buckets_->keep_as_they_are();
 
   const bool sums = pass.is_last && shard_count_ > 1;
+  const bool sets_aside = !pass.is_last && options_.shards > 0;
+  // Every rank has one such pass in a step, before the step's first sum.
+  const bool follows_masks =
+      options_.live_only && (options_.shards > 0 ? pass.shard == own_shards_.begin : sums);
+  if (follows_masks && buckets_->is_settled()) buckets_->follow_masks(group);
   const auto begin_sums = [&] {
     has_sent_ = group.size() > 1;
     started_ = 0;
@@ -109,10 +117,10 @@ void DataParallel::run(const Pass& pass) {
   buckets_->begin_pass();
   propagate(pass.input);
 
-  const bool sets_aside = !pass.is_last && options_.shards > 0;
   if (!buckets_->is_settled() && (sums || sets_aside)) {
     has_sent_ = true;
     buckets_->settle(group);
+    if (follows_masks) buckets_->follow_masks(group);
   }
   if (sets_aside) {
     for (GradientBucket& bucket : buckets_->all()) {
@@ -203,6 +211,11 @@ const Tensor& DataParallel::bucket_order() const {
 }
 
 int DataParallel::bucket_count() const { return buckets_ ? buckets_->count() : 0; }
+
+void DataParallel::forget_masks() {
+  require_idle("forget_masks");
+  if (options_.live_only) buckets_->forget_masks(*group_);
+}
 
 void DataParallel::close() {
   state_ = State::kClosed;

@@ -41,6 +41,9 @@ struct DataParallelOptions {
   int64_t accumulate = 1;
   BufferSync buffers = BufferSync::kMean;
   CommunicationHook hook;  // Not with `shards`.
+  // Sends no gradient of a pruned weight: among several ranks, those become zero. All ranks set the
+  // same masks between the same steps. A captured step is for the masks that it was recorded with.
+  bool live_only = false;
 };
 
 // The mean loss of some samples, and their fraction of the whole batch.
@@ -103,6 +106,10 @@ class DataParallel {
   // order. To resume with the same bits, save it, and copy into it before the first step.
   const Tensor& bucket_order() const;
   int bucket_count() const;
+
+  // Frees the lists that `live_only` made of the masks. The next step makes them again. All ranks
+  // call it, or none.
+  void forget_masks();
 
   // Removes the hooks and frees the gradients, which leaves a plain model. May be called twice.
   void close();

@@ -1,5 +1,8 @@
 #include "dist/gradient_bucket.h"
 
+#include <algorithm>
+#include <functional>
+#include <string_view>
 #include <utility>
 
 #include "base/error.h"
@@ -14,11 +17,28 @@ int64_t padded_count(const nn::Parameter& parameter) {
   return (parameter.shape().count() + step - 1) / step * step;
 }
 
+constexpr int64_t kNoMask = -1;
+
+// The one place that decides whether a parameter's pruned gradients stay at home.
+bool sends_live_only(const nn::Parameter& parameter) { return parameter.mask().is_defined(); }
+
+// In memory order.
+std::vector<uint8_t> places_to_send(const nn::Parameter& parameter) {
+  std::vector<uint8_t> keeps(parameter.shape().count(), 1);
+  if (sends_live_only(parameter)) {
+    parameter.mask().flat().read_bytes(keeps.data(), std::ssize(keeps));
+  }
+  return keeps;
+}
+
 }  // namespace
 
 GradientBucket::GradientBucket(int index, std::vector<nn::Parameter> parameters, int64_t shards,
                                const ProcessGroup& group)
-    : index_(index), parameters_(std::move(parameters)), is_set_aside_(parameters_.size()) {
+    : index_(index),
+      shards_(shards),
+      parameters_(std::move(parameters)),
+      is_set_aside_(parameters_.size()) {
   int64_t count = std::ssize(parameters_) + (index == 0 ? 1 : 0);
   for (const nn::Parameter& parameter : parameters_) count += padded_count(parameter);
   const Tensor& sample = parameters_.front().value();
@@ -35,7 +55,49 @@ GradientBucket::GradientBucket(int index, std::vector<nn::Parameter> parameters,
     parameter.mark_grad_present();
   }
   votes_ = flat_.slice(0, offset, count);
-  if (shards > 0) shard_sum_.emplace(flat_, shards, group);
+  forget_masks(group);
+}
+
+std::vector<int64_t> GradientBucket::stamps() const {
+  std::vector<int64_t> stamps;
+  stamps.reserve(parameters_.size());
+  for (const nn::Parameter& parameter : parameters_) {
+    stamps.push_back(sends_live_only(parameter) ? parameter.mask().version() : kNoMask);
+  }
+  return stamps;
+}
+
+uint64_t GradientBucket::follow_masks(const ProcessGroup& group) {
+  forget_masks(group);
+  std::vector<uint8_t> travels(flat_.count());
+  bool is_pruned = false;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const std::vector<uint8_t> keeps = places_to_send(parameters_[i]);
+    is_pruned = is_pruned || std::ranges::find(keeps, 0) != keeps.end();
+    std::ranges::copy(keeps, travels.begin() + gradients_[i].offset());
+  }
+  std::fill(travels.begin() + votes_.offset(), travels.end(), 1);
+  if (is_pruned) {
+    // One spare entry lets the loop do without a branch, which a mask would make unpredictable.
+    std::vector<int64_t> places(std::ranges::count(travels, 1) + 1);
+    size_t found = 0;
+    for (int64_t place = 0; place < std::ssize(travels); ++place) {
+      places[found] = place;
+      found += travels[place] == 1 ? 1 : 0;
+    }
+    places.pop_back();
+    packing_.emplace(flat_, places);
+    if (shards_ > 0) shard_sum_.emplace(on_the_wire(), shards_, group);
+  }
+  followed_ = stamps();
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(travels.data()), travels.size()});
+}
+
+void GradientBucket::forget_masks(const ProcessGroup& group) {
+  followed_.assign(parameters_.size(), kNoMask);
+  packing_.reset();
+  if (shards_ > 0) shard_sum_.emplace(flat_, shards_, group);
 }
 
 void GradientBucket::vote() {
@@ -49,6 +111,7 @@ void GradientBucket::vote() {
 
 void GradientBucket::set_aside(int64_t shard, bool is_first) {
   vote();
+  if (packing_) packing_->pack();
   shard_sum_->set_aside(shard);
   for (size_t i = 0; i < parameters_.size(); ++i) {
     is_set_aside_[i] = parameters_[i].has_grad() || (!is_first && is_set_aside_[i]);
@@ -59,20 +122,24 @@ void GradientBucket::set_aside(int64_t shard, bool is_first) {
 void GradientBucket::start_sum(ProcessGroup& group, const CommunicationHook& hook, bool has_data) {
   vote();
   if (index_ == 0 && !has_data) votes_.select(0, -1).fill(0);
+  if (packing_) packing_->pack();
+  const Tensor& sent = on_the_wire();
   if (shard_sum_) {
     sum_ = shard_sum_->start(group);
   } else if (hook) {
     // The votes go apart, where no compression can spoil them.
-    sum_ = group.start_all_reduce(votes_);
-    finish_hook_ = hook(group, flat_.slice(0, 0, flat_.count() - votes_.count()), index_);
+    const int64_t first_vote = sent.count() - votes_.count();
+    sum_ = group.start_all_reduce(sent.slice(0, first_vote, sent.count()));
+    finish_hook_ = hook(group, sent.slice(0, 0, first_vote), index_);
   } else {
-    sum_ = group.start_all_reduce(flat_);
+    sum_ = group.start_all_reduce(sent);
   }
 }
 
 void GradientBucket::finish_sum() {
   sum_.wait();
   if (const FinishSum finish = std::exchange(finish_hook_, nullptr)) finish();
+  if (packing_) packing_->unpack();
   std::vector<double> votes;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const nn::Parameter& parameter = parameters_[i];

@@ -63,7 +63,8 @@ DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module
   require_same_on_all_ranks(
       group, "DataParallel's options",
       concat_text("shards ", options.shards, "\naccumulate ", options.accumulate, "\nbuffers ",
-                  static_cast<int>(options.buffers), options.hook ? "\na hook" : "\nno hook"));
+                  static_cast<int>(options.buffers), options.hook ? "\na hook" : "\nno hook",
+                  "\nlive_only ", options.live_only));
   return options;
 }
 

@@ -10,25 +10,55 @@
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
+namespace {
+
+// A version only rises, so the sum changes whenever any mask does.
+int64_t sum_of_mask_versions(const std::vector<nn::Parameter>& weights) {
+  int64_t sum = 0;
+  for (const nn::Parameter& weight : weights) sum += weight.mask().version();
+  return sum;
+}
+
+}  // namespace
 
 Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec)
     : rank_(rank),
+      spec_(spec),
       model_(std::move(model)),
       fsdp_(shard_model(rank, *model_, spec.classes)),
+      weights_(nn::prunable_parameters(*model_)),
       rule_(rank.options, *model_),
       tally_(rank.runtime) {
-  if (!fsdp_) ddp_.emplace(*model_, rank.group, data_parallel_options(rank.options));
+  if (!fsdp_) {
+    dist::DataParallelOptions options = data_parallel_options(rank.options);
+    options.live_only = true;
+    ddp_.emplace(*model_, rank.group, options);
+  }
   if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(*model_, rank.group);
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
   rank.runtime.state<RandomState>().position(rank.runtime);
-  if (rank.options.capture) {
-    const int64_t rows =
-        data::Sampler(rank.options.batch_size, batching_of(rank)).own_places(0).size();
-    const bool mixes = rank.options.mixup_alpha > 0 || rank.options.cutmix_alpha > 0;
-    captures_.emplace(rank.runtime, Shape{rows, spec.channels, spec.height, spec.width},
-                      mixes ? std::optional(spec.classes) : std::nullopt);
-  }
+  if (rank.options.capture) start_captures();
+}
+
+void Learner::start_captures() {
+  const Options& options = rank_.options;
+  const int64_t rows = data::Sampler(options.batch_size, batching_of(rank_)).own_places(0).size();
+  const bool mixes = options.mixup_alpha > 0 || options.cutmix_alpha > 0;
+  earlier_replays_ = replays();
+  captures_.emplace(rank_.runtime, Shape{rows, spec_.channels, spec_.height, spec_.width},
+                    mixes ? std::optional(spec_.classes) : std::nullopt);
+  captured_masks_ = sum_of_mask_versions(weights_);
+}
+
+// A capture holds what was prepared for its masks, such as the list of gradients that travel.
+void Learner::drop_stale_captures() {
+  if (captures_ && captured_masks_ != sum_of_mask_versions(weights_)) start_captures();
+}
+
+void Learner::forget_masks() {
+  if (captures_) start_captures();
+  if (ddp_) ddp_->forget_masks();
 }
 
 void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place) {
@@ -36,6 +66,7 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
   rule_.set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   ++steps_;
+  drop_stale_captures();
   trace_.begin_step();
   captures_ ? captures_->run(own, [&](const Shard& fixed) { compute(fixed); }) : compute(own);
   trace_.end_step();

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "apps/trainer/rank.h"
 #include "apps/trainer/step_cache.h"
@@ -28,6 +29,8 @@ class Learner {
   void compute_gradients(const Shard& own, RandomKey key, int64_t first_place);
   // Keeps the weights, and starts the optimiser and the moving average afresh.
   void forget_history() { rule_.reset(); }
+  // Frees what steps have prepared for the present masks. All ranks call it together.
+  void forget_masks();
 
   // Collectives.
   Scores collect_scores() { return tally_.collect(rank_.group); }
@@ -42,19 +45,25 @@ class Learner {
   // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
   NamedTensors lasting_state() const;
   int64_t steps() const { return steps_; }
-  int64_t replays() const { return captures_ ? captures_->replays() : 0; }
+  int64_t replays() const { return earlier_replays_ + (captures_ ? captures_->replays() : 0); }
 
  private:
+  void start_captures();
+  void drop_stale_captures();
   void compute(const Shard& own);
   void pass_backward(const Shard& own, Tally& tally);
   Variable loss_of(const Shard& shard, Tally& tally);
 
   const Rank& rank_;
+  nn::ModelSpec spec_;
   int64_t steps_ = 0;
+  int64_t earlier_replays_ = 0;  // Of captures that have been dropped.
+  int64_t captured_masks_ = 0;   // The sum of the masks' versions when `captures_` began.
   StepTrace trace_{rank_};
   // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
   std::unique_ptr<nn::Module> model_;
-  std::unique_ptr<dist::Fsdp> fsdp_;  // Null under DDP.
+  std::unique_ptr<dist::Fsdp> fsdp_;    // Null under DDP.
+  std::vector<nn::Parameter> weights_;  // Those with masks.
   UpdateRule rule_;
   Tally tally_;
   std::optional<dist::DataParallel> ddp_;

@@ -67,6 +67,7 @@ void Trainer::train_levels() {
   while (std::ssize(state_.levels) <= options_.levels) {
     if (state_.level_is_done()) begin_next_level();
     train_level();
+    learner_.forget_masks();
     log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
     save_checkpoint();
     log_.list_levels(state_.levels);

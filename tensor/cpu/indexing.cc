@@ -33,11 +33,37 @@ void for_each_stretch(Context& context, const char* op, const View& index, int64
   });
 }
 
+// One list into one flat fp32 tensor, which is how DDP packs live gradients.
+bool is_flat_list(const View& index, const View& values) {
+  return values.dtype == DType::kFloat32 && index.shape[0] == 1 && index.shape[2] == 1 &&
+         index.strides[1] == 1;
+}
+
+// Calls move(j, index[j]) for each j in [begin, end).
+template <class Move>
+void for_each_listed(const char* op, const int64_t* index, int64_t begin, int64_t end, int64_t size,
+                     const Move& move) {
+  for (int64_t j = begin; j < end; ++j) {
+    const int64_t place = index[j];
+    if (place < 0 || place >= size) kernel::fail_on_index(op, place, size);
+    move(j, place);
+  }
+}
+
 class Indexing final : public Family<kernel::IndexingKernels> {
  public:
   using Family::Family;
 
   void run(const kernel::Gather& call) override {
+    if (is_flat_list(call.index, call.input)) {
+      const float* input = call.input.as<float>();
+      float* output = call.output.as<float>();
+      return context_.for_each_range(
+          call.index.count(), kTileElements, [&](int64_t begin, int64_t end) {
+            for_each_listed(call.op, call.index.as<int64_t>(), begin, end, call.input.shape[1],
+                            [=](int64_t j, int64_t place) { output[j] = input[place]; });
+          });
+    }
     const int64_t width = size_of(call.input.dtype);
     for_each_stretch(context_, call.op, call.index, call.input.shape[1],
                      [&](int64_t listed, int64_t indexed, int64_t n) {
@@ -48,6 +74,13 @@ class Indexing final : public Family<kernel::IndexingKernels> {
 
   void run(const kernel::ScatterAdd& call) override {
     if (call.output.dtype != DType::kFloat32) return context_.reference.run(call);
+    if (is_flat_list(call.index, call.output)) {
+      const float* input = call.input.as<float>();
+      float* output = call.output.as<float>();
+      return for_each_listed(call.op, call.index.as<int64_t>(), 0, call.index.count(),
+                             call.output.shape[1],
+                             [=](int64_t j, int64_t place) { output[place] += input[j]; });
+    }
     for_each_stretch(context_, call.op, call.index, call.output.shape[1],
                      [&](int64_t listed, int64_t indexed, int64_t n) {
                        loops_.accumulate(call.input.as<float>() + listed, 1,

@@ -144,3 +144,30 @@ coppice_test(
         "//third_party:json",
     ],
 )
+
+coppice_library(
+    name = "live_traffic",
+    srcs = ["live_traffic.cc"],
+    hdrs = ["live_traffic.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        "//autograd/ops",
+        "//dist:data_parallel",
+        "//tensor:trace",
+        "//tests/support",
+    ],
+)
+
+coppice_test(
+    name = "live_traffic_test",
+    srcs = [
+        "heads.h",
+        "live_traffic_test.cc",
+    ],
+    deps = [
+        ":live_traffic",
+        ":run_ranks",
+        "//tensor/cpu",
+    ],
+)

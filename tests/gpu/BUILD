@@ -101,6 +101,7 @@ coppice_test(
         "//dist/launch",
         "//tests/apps:regression",
         "//tests/apps:tree",
+        "//tests/dist:live_traffic",
         "//tests/dist:whole_batch",
     ],
 )

@@ -1,5 +1,6 @@
 #include "tests/apps/regression.h"
 #include "tests/apps/tree.h"
+#include "tests/dist/live_traffic.h"
 #include "tests/dist/whole_batch.h"
 #include "tests/gpu/gpu_ranks.h"
 
@@ -23,6 +24,19 @@ TEST_P(GpuDataParallel, MatchesOneProcessOnTheWholeBatch) {
     job.tolerance = 1.0 / 256;
     expect_whole_batch_result(group, job);
   });
+}
+
+TEST(GpuLiveTraffic, IsAllThatTheRingSends) {
+  const auto body = [](dist::ProcessGroup& group) {
+    expect_live_traffic(group, {});
+    expect_live_traffic(group, {.shards = 4});
+  };
+  run_on_gpus(2, body, {.collectives = dist::CollectivesKind::kRing});
+}
+
+TEST(GpuLiveTraffic, AddsUpInNcclsOwnAllReduce) {
+  run_on_gpus(
+      3, [](dist::ProcessGroup& group) { expect_live_traffic(group, {.bucket_bytes = 1}, false); });
 }
 
 class RegressionOnGpus : public Regression {
