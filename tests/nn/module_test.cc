@@ -157,6 +157,17 @@ TEST_F(Modules, CanDrawAShardAlone) {
   }
 }
 
+TEST_F(Modules, DrawEachElementAsRandomWouldAtItsIndex) {
+  const RandomKey key = RandomKey(3).with("layer");
+  const int64_t begin = (int64_t{1} << 32) - 300;
+  const std::vector<float> normal = Initializer::normal(0.3).draw(key, begin, begin + 700);
+  const std::vector<float> uniform = Initializer::uniform(0.3).draw(key, begin, begin + 700);
+  for (int64_t i = 0; i < 700; ++i) {
+    ASSERT_EQ(normal[i], 0.3F * Random(key, begin + i).normal());
+    ASSERT_EQ(uniform[i], 0.3F * (2 * Random(key, begin + i).uniform() - 1));
+  }
+}
+
 TEST_F(Modules, RefuseADropoutThatEvalWouldNotReach) {
   Dropout unregistered;
   EXPECT_THAT(test::error_of([&] { unregistered(images()); }), test::HasSubstr("Register it"));
