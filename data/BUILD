@@ -127,9 +127,23 @@ filegroup(
     srcs = glob(["fashion_mnist_sample/*.gz"]),
 )
 
+# The launcher and every rank open the sample, and inflating it took a third of a run's start.
+genrule(
+    name = "inflate_sample",
+    srcs = [":sample_files"],
+    outs = [
+        "t10k-images-idx3-ubyte",
+        "t10k-labels-idx1-ubyte",
+        "train-images-idx3-ubyte",
+        "train-labels-idx1-ubyte",
+    ],
+    cmd = "for file in $(SRCS); do gzip -dc < $$file > $(RULEDIR)/$$(basename $$file .gz); done",
+    visibility = ["//visibility:private"],
+)
+
 genrule(
     name = "embed_sample",
-    srcs = [":sample_files"],
+    srcs = [":inflate_sample"],
     outs = ["fashion_mnist_sample.s"],
     cmd = "bash $(location //tools:embed_files.sh) $(SRCS) > $@",
     tools = ["//tools:embed_files.sh"],

@@ -10,10 +10,10 @@ struct EmbeddedFile {
   const char* bytes;
   uint64_t size;
 };
-extern const EmbeddedFile coppice_train_images_idx3_ubyte_gz;
-extern const EmbeddedFile coppice_train_labels_idx1_ubyte_gz;
-extern const EmbeddedFile coppice_t10k_images_idx3_ubyte_gz;
-extern const EmbeddedFile coppice_t10k_labels_idx1_ubyte_gz;
+extern const EmbeddedFile coppice_train_images_idx3_ubyte;
+extern const EmbeddedFile coppice_train_labels_idx1_ubyte;
+extern const EmbeddedFile coppice_t10k_images_idx3_ubyte;
+extern const EmbeddedFile coppice_t10k_labels_idx1_ubyte;
 }
 
 namespace coppice::data {
@@ -26,10 +26,10 @@ IdxArray parse_embedded(const EmbeddedFile& file) {
 }  // namespace
 
 ImageSplits open_embedded_sample() {
-  ImageSplits splits = make_idx_splits({parse_embedded(coppice_train_images_idx3_ubyte_gz),
-                                        parse_embedded(coppice_train_labels_idx1_ubyte_gz)},
-                                       {parse_embedded(coppice_t10k_images_idx3_ubyte_gz),
-                                        parse_embedded(coppice_t10k_labels_idx1_ubyte_gz)});
+  ImageSplits splits = make_idx_splits({parse_embedded(coppice_train_images_idx3_ubyte),
+                                        parse_embedded(coppice_train_labels_idx1_ubyte)},
+                                       {parse_embedded(coppice_t10k_images_idx3_ubyte),
+                                        parse_embedded(coppice_t10k_labels_idx1_ubyte)});
   splits.description = "the built-in sample of Fashion-MNIST";
   // The full set's values, so that weights trained on either can be evaluated on the other.
   splits.mean = {0.286};

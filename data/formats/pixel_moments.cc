@@ -4,9 +4,36 @@
 #include <cmath>
 
 namespace coppice::data {
+namespace {
+
+// In runs of a fixed length, with 32-bit sums, which the compiler vectorises.
+void add_grey(std::span<const uint8_t> pixels, int64_t& sum, int64_t& squares) {
+  constexpr size_t kRun = 1024;
+  for (; pixels.size() >= kRun; pixels = pixels.subspan(kRun)) {
+    int32_t run_sum = 0;
+    int32_t run_squares = 0;
+    for (const int32_t pixel : pixels.first<kRun>()) {
+      run_sum += pixel;
+      run_squares += pixel * pixel;
+    }
+    sum += run_sum;
+    squares += run_squares;
+  }
+  for (const int64_t pixel : pixels) {
+    sum += pixel;
+    squares += pixel * pixel;
+  }
+}
+
+}  // namespace
 
 void PixelMoments::add(std::span<const uint8_t> pixels) {
   const int64_t channels = std::ssize(sums_);
+  if (channels == 1) {
+    add_grey(pixels, sums_[0], squares_[0]);
+    count_ += std::ssize(pixels);
+    return;
+  }
   for (int64_t channel = 0; channel < channels; ++channel) {
     int64_t sum = 0;
     int64_t squares = 0;
