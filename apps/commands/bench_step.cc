@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "apps/commands/bench_masks.h"
+#include "apps/commands/bench_model.h"
 #include "apps/commands/commands.h"
 #include "apps/commands/machine.h"
 #include "apps/commands/random_shard.h"
@@ -12,7 +14,11 @@
 #include "apps/trainer/learner.h"
 #include "apps/trainer/stopwatch.h"
 #include "apps/version.h"
+#include "autograd/modes.h"
+#include "base/error.h"
 #include "base/text.h"
+#include "nn/prune/criteria.h"
+#include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/allocator.h"
 
@@ -32,14 +38,8 @@ struct Measurement {
   // before.
   double mask_seconds = 0;
   int64_t mask_extra_bytes = 0;
+  StepWork work;
 };
-
-// The classes of ImageNet for the models designed for it, and otherwise those of CIFAR-10.
-nn::ModelSpec spec_for(const Options& options) {
-  const bool is_for_imagenet = options.model == "resnet18" || options.model == "resnet50" ||
-                               (options.model.starts_with("vit_") && options.model != "vit_mini_4");
-  return {3, *options.image_size, *options.image_size, is_for_imagenet ? 1000 : 10};
-}
 
 rusage process_usage() {
   rusage usage{};
@@ -56,23 +56,39 @@ void measure_pruning(const nn::Module& model, double sparsity, Measurement& resu
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;  // The second is those that are resident.
   const Stopwatch watch;
-  nn::prune_by_magnitude(model, sparsity);
+  nn::prune(*nn::magnitude_criterion(), {.model = model}, nn::Sparsity{sparsity});
   result.mask_seconds = watch.seconds();
   result.mask_extra_bytes =
       std::max<int64_t>(0, process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE));
 }
 
-Measurement measure(const Rank& rank, const Extensions& extensions) {
+void evaluate(const Rank& rank, nn::Module& model, const Shard& shard) {
+  const NoGrad no_grad(rank.runtime);
+  const Autocast autocast(rank.runtime, rank.precision());
+  model.eval();
+  model(shard.images);
+}
+
+Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Extensions& extensions) {
   const Options& options = rank.options;
   Runtime& runtime = rank.runtime;
-  const nn::ModelSpec spec = spec_for(options);
   Learner learner(rank, make_model(runtime, options, spec, extensions), spec);
   Measurement result{.step_seconds = std::vector<double>(options.steps)};
-  if (options.sparsity > 0) measure_pruning(learner.model(), options.sparsity, result);
+  if (options.sparsity > 0) {
+    if (options.weights.empty()) {
+      imitate_trained_weights(learner.model(), RandomKey(options.seed).with("trained"));
+      runtime.allocator().release_free_segments();
+    }
+    measure_pruning(learner.model(), options.sparsity, result);
+  }
   const Shard shard = random_shard(rank, spec);
   const auto timed_step = [&] {
     const Stopwatch watch;
-    learner.step(shard, *options.lr, RandomKey(options.seed).with(learner.steps()), 0);
+    if (options.forward_only) {
+      evaluate(rank, learner.model(), shard);
+    } else {
+      learner.step(shard, *options.lr, RandomKey(options.seed).with(learner.steps()), 0);
+    }
     runtime.synchronize();
     return watch.seconds();
   };
@@ -87,6 +103,7 @@ Measurement measure(const Rank& rank, const Extensions& extensions) {
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
   result.reserved_bytes = runtime.ledger().balance()[Resource::kReservedBytes];
   learner.finish_trace();
+  result.work = work_of_step(learner.model(), options, spec, extensions);
   return result;
 }
 
@@ -95,24 +112,33 @@ void report(const Rank& rank, const Measurement& result) {
   const std::string device = rank.runtime.device().name();
   const double seconds = median(result.step_seconds);
   const double rate = static_cast<double>(options.batch_size) / seconds;
+  const StepWork& work = result.work;
   if (options.json) {
     JsonObject object;
-    for (const char* name : {"model", "ranks", "threads", "precision", "sparsity"}) {
+    for (const char* name : {"model", "ranks", "threads", "precision"}) {
       object.set(name, find_option(name)->get(options));
     }
-    rank.console.print(object.set("image_size", *options.image_size)
-                           .set("batch_size", options.batch_size)
-                           .set("version", kVersion)
-                           .set("device", device)
-                           .set("images_per_second", rate)
-                           .set("step_seconds", result.step_seconds)
-                           .set("peak_resident_bytes", result.peak_resident_bytes)
-                           .set("reserved_bytes", result.reserved_bytes)
-                           .set("steady_state_system_allocations", result.system_allocations)
-                           .set("steady_state_page_faults", result.page_faults)
-                           .set("mask_seconds", result.mask_seconds)
-                           .set("mask_extra_bytes", result.mask_extra_bytes)
-                           .one_line());
+    rank.console.print(
+        object.set("image_size", *options.image_size)
+            .set("batch_size", options.batch_size)
+            .set("forward_only", options.forward_only)
+            .set("sparsity", nn::Density{work.remaining_weights, work.weights}.sparsity())
+            .set("weights", work.weights)
+            .set("remaining_weights", work.remaining_weights)
+            .set("unprunable_values", work.unprunable_values)
+            .set("dense_flops", work.dense_flops)
+            .set("remaining_flops", work.remaining_flops)
+            .set("version", kVersion)
+            .set("device", device)
+            .set("images_per_second", rate)
+            .set("step_seconds", result.step_seconds)
+            .set("peak_resident_bytes", result.peak_resident_bytes)
+            .set("reserved_bytes", result.reserved_bytes)
+            .set("steady_state_system_allocations", result.system_allocations)
+            .set("steady_state_page_faults", result.page_faults)
+            .set("mask_seconds", result.mask_seconds)
+            .set("mask_extra_bytes", result.mask_extra_bytes)
+            .one_line());
     return;
   }
   const auto [fastest, slowest] = std::ranges::minmax(result.step_seconds);
@@ -124,6 +150,12 @@ void report(const Rank& rank, const Measurement& result) {
        {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, 1),
         milliseconds(seconds), milliseconds(fastest), milliseconds(slowest),
         readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
+  if (work.remaining_weights < work.weights) {
+    rank.console.print(concat_text(with_commas(work.remaining_weights), " of ",
+                                   with_commas(work.weights), " weights remain, and ",
+                                   fixed_point(work.remaining_flops / 1e9, 3), " of the step's ",
+                                   fixed_point(work.dense_flops / 1e9, 3), " GFLOP."));
+  }
   if (options.sparsity == 0) return;
   rank.console.print(concat_text("Choosing the masks took ", milliseconds(result.mask_seconds),
                                  " ms, and raised the memory by ",
@@ -134,9 +166,14 @@ void report(const Rank& rank, const Measurement& result) {
 
 int bench_step_command(const Invocation& invocation, Options options) {
   if (!options.image_size) options.image_size = kDefaultImageSize;
-  check_model(options, spec_for(options), invocation.extensions);
+  if (options.forward_only && (options.capture || options.trace)) {
+    refuse_input("--forward-only: evaluation is neither captured nor traced. Leave out ",
+                 options.capture ? "--capture." : "--trace.");
+  }
+  const nn::ModelSpec spec = bench_spec(options, invocation.extensions);
+  check_model(options, spec, invocation.extensions);
   return run_on_ranks(invocation, options, [&](const Rank& rank) {
-    report(rank, measure(rank, invocation.extensions));
+    report(rank, measure(rank, spec, invocation.extensions));
   });
 }
 

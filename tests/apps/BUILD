@@ -215,3 +215,12 @@ coppice_library(
     visibility = ["//tests/gpu:__pkg__"],
     deps = [":regression"],
 )
+
+coppice_test(
+    name = "bench_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":program",
+        "//third_party:json",
+    ],
+)

@@ -11,6 +11,7 @@ struct BenchArea {
   std::optional<int64_t> image_size;
   int64_t steps = 10;
   int64_t warmup = 3;
+  bool forward_only = false;
   std::vector<double> sizes;
   bool json = false;
 };
