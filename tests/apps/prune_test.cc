@@ -41,12 +41,13 @@ TEST_F(Prune, BitsDoNotDependOnThreadsWorkersTransportOrCapture) {
   }
 }
 
-TEST_F(Prune, CapturedBf16AdamReplaysNearlyEveryStepWithTheEagerBits) {
+TEST_F(Prune, CapturedBf16AdamReplaysAllButALevelsFirstStepsWithTheEagerBits) {
   const std::string job =
       concat_text("prune --model lenet300 --levels 3 --epochs 2 --precision bf16",
                   " --optimizer adam --lr 0.001", kShortEpoch);
   succeed(job + " --out eager");
-  EXPECT_THAT(succeed(job + " --out captured --capture"), HasSubstr("Replayed 22 of 24 steps"));
+  // Each of the four levels captures its full batch and its last.
+  EXPECT_THAT(succeed(job + " --out captured --capture"), HasSubstr("Replayed 16 of 24 steps"));
   EXPECT_EQ(checksums("captured"), checksums("eager"));
 }
 

@@ -147,7 +147,8 @@ TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
       EXPECT_EQ(metrics(run, "ledger").at(level)["at_baseline"], true);
     }
     const json end = metrics(run, "end").at(0);
-    EXPECT_GT(end["replays"].get<double>(), 0.9 * end["steps"].get<double>());
+    // Each level's masks need new captures, of the full batch and of the last.
+    EXPECT_EQ(end["replays"].get<int>(), end["steps"].get<int>() - 3 * 2);
   }
 
   const json manifest = json::parse(content("native/manifest.json"));
