@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 
 import torch
@@ -12,11 +13,8 @@ from torch import nn
 SGD_KINDS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
 
 
-def convolution_and_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-    )
+def convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
 
 
 class Block(nn.Module):
@@ -24,21 +22,30 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.first = convolution_and_norm(inputs, outputs, 3, stride)
-        self.second = convolution_and_norm(outputs, outputs, 3, 1)
-        self.shortcut = (
-            nn.Identity() if stride == 1 else convolution_and_norm(inputs, outputs, 1, stride)
+        self.conv1, self.bn1 = convolution(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = convolution(outputs, outputs, 3, 1), nn.BatchNorm2d(outputs)
+        self.downsample = (
+            nn.Identity()
+            if stride == 1
+            else nn.Sequential(convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
+        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return branch.add_(self.downsample(x)).relu_()
 
 
-def resnet20(classes: int) -> nn.Module:
-    layers = [convolution_and_norm(3, 16, 3, 1), nn.ReLU(inplace=True)]
-    for inputs, width, stride in [(16, 16, 1), (16, 32, 2), (32, 64, 2)]:
-        layers += [Block(inputs, width, stride), Block(width, width, 1), Block(width, width, 1)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+def resnet20(classes: int, channels: int = 3) -> nn.Module:
+    """Its tensors have Coppice's names, so it loads a level's weights."""
+    layers = OrderedDict(
+        conv1=convolution(channels, 16, 3, 1), bn1=nn.BatchNorm2d(16), relu=nn.ReLU(inplace=True)
+    )
+    for stage, (inputs, width, stride) in enumerate([(16, 16, 1), (16, 32, 2), (32, 64, 2)], 1):
+        layers[f"layer{stage}"] = nn.Sequential(
+            Block(inputs, width, stride), Block(width, width, 1), Block(width, width, 1)
+        )
+    layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(64, classes))
+    return nn.Sequential(layers)
 
 
 def make_model(name: str, classes: int) -> nn.Module:

@@ -57,7 +57,7 @@ StepWork work_of_step(const nn::Module& model, const Options& options, const nn:
   for (const nn::Parameter& parameter : model.parameters()) {
     (parameter.is_prunable() ? work.weights : work.unprunable_values) += parameter.shape().count();
   }
-  for (const auto& [name, buffer] : model.buffers()) work.unprunable_values += buffer.count();
+  for (const auto& [name, buffer] : model.buffers()) work.buffer_values += buffer.count();
 
   const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
   const std::vector<int64_t> live = nn::live_counts(weights);

@@ -15,7 +15,8 @@ nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions);
 struct StepWork {
   int64_t weights = 0;  // The prunable ones.
   int64_t remaining_weights = 0;
-  int64_t unprunable_values = 0;  // In the other parameters, and in buffers.
+  int64_t unprunable_values = 0;  // In the other parameters.
+  int64_t buffer_values = 0;
   // Of the whole batch, in convolutions and linear layers. A multiply-add counts as two.
   double dense_flops = 0;
   double remaining_flops = 0;

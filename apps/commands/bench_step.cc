@@ -126,6 +126,7 @@ void report(const Rank& rank, const Measurement& result) {
             .set("weights", work.weights)
             .set("remaining_weights", work.remaining_weights)
             .set("unprunable_values", work.unprunable_values)
+            .set("buffer_values", work.buffer_values)
             .set("dense_flops", work.dense_flops)
             .set("remaining_flops", work.remaining_flops)
             .set("version", kVersion)

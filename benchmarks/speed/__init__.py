@@ -1,0 +1,1 @@
+"""The rows, the table and the plot of compare_speed.py."""

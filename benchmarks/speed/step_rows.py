@@ -1,0 +1,140 @@
+"""The rows that time one step in one process."""
+
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from speed.cases import Case
+from speed.masks import pruned_levels
+from speed.peer import SCRIPTS
+from speed.processes import run, take_turns
+from speed.results import Curve, Line, Result
+from speed.rig import Report, Rig, step_ms
+
+SPARSE_TARGETS = {0.9: 2.5, 0.98: 4.0}
+
+
+class OurStep:
+    """Times a step in a fresh process at each call, and keeps the last report."""
+
+    def __init__(self, rig: Rig, case: Case, *flags: object) -> None:
+        self.measure = partial(rig.step, case, *flags)
+        self.report: Report = {}
+
+    def __call__(self) -> float:
+        self.report = self.measure()
+        return step_ms(self.report)
+
+
+def against_best_mode(work: str, case: Case, target: float, rig: Rig) -> Line:
+    peer = rig.peer(case)
+    modes = rig.arguments.pytorch_modes
+    for mode in modes:
+        peer.warm_up(mode)
+    ours = OurStep(rig, case)
+    sides: dict[str, Callable[[], float]] = {mode: partial(peer.step_ms, mode) for mode in modes}
+    # Ours goes between the two modes, and so next to each.
+    sides = {modes[0]: sides.pop(modes[0]), "ours": ours, **sides}
+    times = take_turns(rig.rounds, sides)
+    medians = {mode: statistics.median(times[mode]) for mode in modes}
+    peer.best_mode = best = min(medians, key=medians.__getitem__)
+    others = [f"{mode}: {ms:,.0f} ms" for mode, ms in medians.items() if mode != best]
+    return Line(
+        f"{work}: {case}",
+        "ms",
+        times["ours"],
+        times[best],
+        f"PyTorch {best}",
+        at_least=target,
+        is_speedup=True,
+        flops=ours.report["remaining_flops"],
+        note=", ".join(others) or "PyTorch's other mode was not tried",
+    )
+
+
+def dense(model: str, rig: Rig) -> Result:
+    target = 1.2 if model.startswith("vit") else 1.5
+    return Result([against_best_mode("Dense step", rig.case(model), target, rig)])
+
+
+def evaluation(model: str, rig: Rig) -> Result:
+    case = replace(rig.case(model), forward_only=True)
+    return Result([against_best_mode("Evaluation", case, 1.2, rig)])
+
+
+def sparse(model: str, rig: Rig) -> Result:
+    """PyTorch computes the same whatever the masks, so its best dense mode serves."""
+    case = rig.case(model)
+    levels = pruned_levels(model, rig)
+    peer = rig.peer(case)
+    if len(rig.arguments.pytorch_modes) == 1:
+        peer.best_mode = rig.arguments.pytorch_modes[0]
+    elif not peer.best_mode:
+        dense(model, rig)
+    steps = {
+        s: OurStep(rig, case, "--weights", level / "model.safetensors")
+        for s, level in levels.items()
+    }
+    sides: dict[tuple[float, str], Callable[[], float]] = {}
+    for s, level in levels.items():
+        sides[s, "ours"] = steps[s]
+        sides[s, "theirs"] = partial(peer.step_ms, peer.best_mode, level)
+    times = take_turns(rig.rounds, sides)
+    flops = {s: step.report["remaining_flops"] for s, step in steps.items()}
+    lines = [
+        Line(
+            f"Step at {s:.0%} sparsity: {case}",
+            "ms",
+            times[s, "ours"],
+            times[s, "theirs"],
+            f"PyTorch {peer.best_mode}",
+            at_least=target,
+            is_speedup=True,
+            flops=flops[s],
+            note=f"{flops[s] / flops[0]:.1%} of the FLOPs remain",
+        )
+        for s, target in SPARSE_TARGETS.items()
+    ]
+    ours, theirs = (
+        [statistics.median(times[s, side]) for s in levels] for side in ("ours", "theirs")
+    )
+    shares = [flops[s] / flops[0] for s in levels]
+    return Result(lines, Curve(str(case).replace("`", ""), list(levels), ours, theirs, shares))
+
+
+def bf16(rig: Rig) -> Result:
+    is_native = bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    lines = []
+    for case in (rig.case("resnet20"), rig.case("resnet18")):
+        sides = {name: OurStep(rig, case, "--precision", name) for name in ("bf16", "fp32")}
+        times = take_turns(rig.rounds, sides)
+        lines.append(
+            Line(
+                f"bf16 step: {case}",
+                "ms",
+                times["bf16"],
+                times["fp32"],
+                "our fp32",
+                at_least=1.4 if is_native else 0.9,
+                is_speedup=True,
+                note=f"the CPU has {'' if is_native else 'no '}bf16 instructions",
+            )
+        )
+    return Result(lines)
+
+
+def memory(rig: Rig) -> Result:
+    """In fresh processes, and for PyTorch without the compiler or the allocator's fast settings."""
+    rig.close_peer()
+    case = replace(rig.case("resnet50"), steps=1)
+    theirs = [sys.executable, SCRIPTS / "pytorch_step.py", *case.flags(), "--steps=1", "--warmup=1"]
+    sides = {
+        "ours": lambda: run(rig.step_command(case)).peak_mib,
+        "theirs": lambda: run([*theirs, f"--threads={rig.threads}"]).peak_mib,
+    }
+    peaks = take_turns(min(rig.rounds, 2), sides)
+    work = f"Peak memory: {case}"
+    return Result([Line(work, "MiB", peaks["ours"], peaks["theirs"], "PyTorch eager", at_most=0.6)])
