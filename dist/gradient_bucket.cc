@@ -20,7 +20,9 @@ int64_t padded_count(const nn::Parameter& parameter) {
 constexpr int64_t kNoMask = -1;
 
 // The one place that decides whether a parameter's pruned gradients stay at home.
-bool sends_live_only(const nn::Parameter& parameter) { return parameter.mask().is_defined(); }
+bool sends_live_only(const nn::Parameter& parameter) {
+  return parameter.mask().is_defined() && !parameter.wants_dense_grad();
+}
 
 // In memory order.
 std::vector<uint8_t> places_to_send(const nn::Parameter& parameter) {

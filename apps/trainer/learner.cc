@@ -77,7 +77,9 @@ void Learner::compute_gradients(const Shard& own, RandomKey key, int64_t first_p
   for (auto& [name, buffer] : statistics) buffer = buffer.clone();
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   Tally unreported(rank_.runtime);
+  for (const nn::Parameter& weight : weights_) weight.set_dense_grad(true);
   pass_backward(own, unreported);
+  for (const nn::Parameter& weight : weights_) weight.set_dense_grad(false);
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
 }
 

@@ -30,3 +30,11 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "remake_test",
+    deps = [
+        "//autograd/ops",
+        "//tensor/cpu",
+    ],
+)

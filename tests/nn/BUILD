@@ -76,3 +76,12 @@ coppice_test(
         "//tests/fixtures",
     ],
 )
+
+coppice_test(
+    name = "sparse_test",
+    deps = [
+        "//nn/layers",
+        "//nn/prune",
+        "//tensor/cpu",
+    ],
+)

@@ -52,3 +52,8 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "fast_convolution_test",
+    deps = ["//tensor/cpu"],
+)
