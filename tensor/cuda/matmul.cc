@@ -46,7 +46,7 @@ class Matmul final : public kernel::MatmulKernels {
   }
 
   void run(const kernel::Matmul& call) override {
-    const auto& [a, b, output] = call;
+    const auto& [a, b, output, b_mask, output_mask] = call;
     device_.require_support("matmul", a.dtype);
     if (output.count() == 0) return;
     if (a.shape[2] == 0) {
@@ -66,7 +66,7 @@ class Matmul final : public kernel::MatmulKernels {
  private:
   template <class Accumulator>
   cublasStatus_t multiply(const kernel::Matmul& call) const {
-    const auto& [a, b, output] = call;
+    const auto& [a, b, output, b_mask, output_mask] = call;
     const int batch = to_int(output.shape[0], "matmul");
     const int m = to_int(output.shape[1], "matmul");
     const int n = to_int(output.shape[2], "matmul");
