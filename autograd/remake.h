@@ -9,8 +9,9 @@
 
 namespace coppice {
 
-// How to get an op's result again, bit for bit, from tensors that backward keeps anyway. Later ops
-// that would save the result save this instead, and so it is freed during the forward pass.
+// How to get an op's result again, bit for bit, mostly from tensors that backward keeps anyway.
+// Later ops that would save the result save this instead, and so it is freed during the forward
+// pass.
 class Remake {
  public:
   using Recipe = std::function<Tensor(const std::vector<Tensor>& ingredients)>;

@@ -52,7 +52,11 @@ Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const ProductMask
   const auto stacked = [&](const Tensor& mask) {
     return mask.is_defined() ? as_stack(mask, batch) : mask;
   };
-  a.runtime().launch(kernel::Matmul{.a = left, .b = right, .output = output, .b_mask = stacked(masks.b), .output_mask = stacked(masks.output)});
+  a.runtime().launch(kernel::Matmul{.a = left,
+                                    .b = right,
+                                    .output = output,
+                                    .b_mask = stacked(masks.b),
+                                    .output_mask = stacked(masks.output)});
   return output.reshape(matrices_shape(batch, a.size(-2), b.size(-1)));
 }
 
@@ -105,18 +109,18 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
   const internal::WeightMasks masks = internal::masks_of(weight);
   const Tensor sums =
       multiply(input, transposed(matrix), bias.is_defined() ? accumulator_of(dtype) : dtype,
-      {.b = masks.of_value.is_defined() ? transposed(masks.of_value) : Tensor()});
+               {.b = masks.of_value.is_defined() ? transposed(masks.of_value) : Tensor()});
   if (bias.is_defined()) sums.add_in_place(bias.value());
 
   const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
   auto backward = [dtypes, masks](Backward& pass) {
-                     const Tensor grad = pass.grad().contiguous();
-                     if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b = masks.of_value}));
-                     if (pass.needs(1)) {
-                       pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1], {.output = masks.of_grad}));
-                     }
-                     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
-                   };
+    const Tensor grad = pass.grad().contiguous();
+    if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b = masks.of_value}));
+    if (pass.needs(1)) {
+      pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1], {.output = masks.of_grad}));
+    }
+    if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
+  };
   return record_op("linear", sums.to(dtype), {x, weight, bias},
                    {saved_for(x, matrix), saved_for(weight, input)}, backward);
 }

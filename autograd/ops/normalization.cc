@@ -181,8 +181,9 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
   };
   const Tensor output = apply(operands);
 
+  // With no ReLU, backward does not need the result, and a residual would be kept for nothing.
   const std::vector<Variable> inputs = {x, weight, bias, residual};
-  const auto remake = is_worth_remaking(output)
+  const auto remake = (relu || !residual.is_defined()) && is_worth_remaking(output)
                           ? std::make_shared<Remake>("batch_norm", output, operands, inputs, apply)
                           : nullptr;
   const Variable result = record_op(

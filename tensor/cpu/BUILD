@@ -47,7 +47,10 @@ INSTRUCTION_SETS = {
             "-fno-math-errno",
             "-fno-trapping-math",
         ],
-        deps = ["//base:range", "//tensor/backend:kernel_support"],
+        deps = [
+            "//base:range",
+            "//tensor/backend:kernel_support",
+        ],
     )
     for name, flags in INSTRUCTION_SETS.items()
 ]

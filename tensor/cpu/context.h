@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -14,9 +15,16 @@ namespace coppice::cpu {
 
 // Enough work to be worth handing to another thread.
 inline constexpr int64_t kTileElements = 32768;
+// A kernel that fetches ahead does its pieces in runs, and so many are enough for the threads.
+inline constexpr int64_t kMostRunsOfTiles = 64;
 
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
+}
+
+// A power of two, which the usual numbers of threads and images divide by.
+inline int64_t tiles_up_to(int64_t most) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
 // fp64 and integer arithmetic are left to the reference back end.

@@ -11,7 +11,6 @@ constexpr int64_t kChannelsPerTile = 64;  // The widest block that oneDNN's kern
 constexpr int64_t kLeastPixelsPerTile = 384;
 constexpr int64_t kLeastMultiplicationsPerTile = int64_t{1} << 23;
 
-
 }  // namespace
 
 ConvTiling::ConvTiling(const onednn::ConvProblem& problem) : whole(problem) {
@@ -32,7 +31,8 @@ ConvTiling::ConvTiling(const onednn::ConvProblem& problem) : whole(problem) {
   int64_t most =
       std::min(pixels / kLeastPixelsPerTile, pixels * weights / kLeastMultiplicationsPerTile);
   if (whole.pass == onednn::Pass::kBackwardWeight) {
-    most = std::min({most, PartialSums::kMostParts, std::max<int64_t>(activations / weights / 4, 2)});
+    most =
+        std::min({most, PartialSums::kMostParts, std::max<int64_t>(activations / weights / 4, 2)});
   }
   extent = whole.images;
   step = divide_up(extent, tiles_up_to(most));

@@ -1,18 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
 #include "tensor/cpu/context.h"
 #include "tensor/cpu/float_run.h"
 
 namespace coppice::cpu {
-
-// A power of two, which the usual numbers of threads and images divide by.
-inline int64_t tiles_up_to(int64_t most) {
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
-}
 
 // Room for each tile's share of a weight's gradient. The shares are added in tile order, whoever
 // computed them.

@@ -82,13 +82,13 @@ void SparsePass::run(Context& context, const SparsePlan& plan) const {
                   next_source);
   };
 
-  context.for_each_with_scratch(partials.count(), spare_at + spare,
-                                [&](int64_t part, float* scratch) {
-                                  std::fill_n(partials[part], live_grads, 0.0F);
-                                  const Range own = groups.part(part, partials.count());
-                                  for (int64_t group = own.begin; group < own.end; ++group)
-                                    do_group(group * layout.lanes, scratch, partials[part]);
-                                });
+  const int64_t parts = correlation ? partials.count() : std::min(groups.size(), kMostRunsOfTiles);
+  context.for_each_with_scratch(parts, spare_at + spare, [&](int64_t part, float* scratch) {
+    std::fill_n(partials[part], live_grads, 0.0F);
+    const Range own = groups.part(part, parts);
+    for (int64_t group = own.begin; group < own.end; ++group)
+      do_group(group * layout.lanes, scratch, partials[part]);
+  });
   if (!correlation) return;
   partials.add_into(partials[0]);
   spread_live_values(context, plan, partials[0], correlation->grad_weight);

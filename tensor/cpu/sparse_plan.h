@@ -24,12 +24,15 @@ class SparsePlan {
   const std::vector<uint32_t>& places() const { return places_; }
   int64_t largest_block() const { return largest_block_; }
 
-  // Calls body(block, index of its first weight, whether it is the first block). The first block has a segment for every target,
-  // even an empty one, so that it can overwrite what the others add to.
+  // Calls body(block, index of its first weight, whether it is the first block). The first block
+  // has a segment for every target, even an empty one, so that it can overwrite what the others add
+  // to.
   template <class Body>
   void for_each_block(const Body& body) const {
     for (const auto& [segments, weights] : blocks_) {
-      body(SparseBlock{segments_.data() + segments.begin, segments.size(), sources_.data() + weights.begin, weights.size()}, weights.begin, segments.begin == 0);
+      body(SparseBlock{segments_.data() + segments.begin, segments.size(),
+                       sources_.data() + weights.begin, weights.size()},
+           weights.begin, segments.begin == 0);
     }
   }
 

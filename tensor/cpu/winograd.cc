@@ -1,6 +1,5 @@
 #include "tensor/cpu/winograd.h"
 
-#include "tensor/cpu/partial_sums.h"
 #include "tensor/cpu/winograd_corners.h"
 #include "tensor/cpu/winograd_spectra.h"
 
@@ -9,9 +8,12 @@ namespace {
 
 // With fewer, transforming the filters costs more than the products save.
 constexpr int64_t kLeastSquares = 8;
+// Sizes of pieces, chosen so that a tile's spectra stay in a core's L2 cache.
+constexpr int64_t kPanelsPerTile = 2;
+constexpr int64_t kSquaresPerTransform = 8;
 constexpr int64_t kSquaresPerBlock = 24;
 constexpr int64_t kChannelsPerBlock = 64;
-constexpr int64_t kMostTiles = 64;
+
 constexpr int64_t kLeastChannelsForCorners = 64;
 
 // As in the paper, `u` is the filters' spectra, `v` the inputs', and `m` their product. Whichever
@@ -38,7 +40,7 @@ class Filtering {
     const Extent inputs{in_panels_, kSquaresPerBlock};
     const Extent outputs{out_panels_, kSquaresPerBlock};
     const Range blocks{0, divide_up(squares_, kSquaresPerBlock)};
-    const int64_t tiles = tiles_up_to(std::min(blocks.size(), kMostTiles));
+    const int64_t tiles = std::min(blocks.size(), kMostRunsOfTiles);
     context_.for_each_with_scratch(
         tiles, inputs.floats() + outputs.floats(), [&](int64_t tile, float* scratch) {
           const Spectra v = inputs.at(scratch);

@@ -5,7 +5,10 @@
 namespace coppice::cpu::winograd {
 namespace {
 
-constexpr int64_t kFiltersPerBlock = 32;
+// A tile's input channels, and its output channels. More would not stay in the cache, and fewer
+// would transform the same pixels too often.
+constexpr int64_t kPanelsPerSide = 8;
+constexpr int64_t kEnoughTiles = 32;
 
 // `v` is the inputs' spectra, and `z` those of the output's gradient. At each point their product,
 // summed over the squares, is `du`: the gradient of the filters' spectra.
@@ -13,69 +16,45 @@ class WeightGradient {
  public:
   WeightGradient(Context& context, const ConvLayer& layer) : context_(context), layer_(layer) {}
 
-  void run() { squares_ < layer_.input.channels ? by_channels() : by_squares(); }
+  void run() {
+    const int64_t across = divide_up(panels_of(layer_.input), inputs_.panels);
+    const int64_t blocks = across * divide_up(panels_of(layer_.output), grads_.panels);
+    const Range squares{0, squares_in(layer_.output)};
+    const PartialSums partials(context_, std::min(squares.size() / depth_, kEnoughTiles / blocks),
+                               layer_.weights());
+    const int64_t floats = inputs_.floats() + grads_.floats() + filters_.floats();
+    context_.for_each_with_scratch(
+        partials.count() * blocks, floats, [&](int64_t tile, float* scratch) {
+          const int64_t part = tile / blocks;
+          Images grad_weight = layer_.weight;
+          if (partials.count() > 1) grad_weight.data = partials[part];
+          compute(squares.part(part, partials.count()),
+                  piece(tile % across * inputs_.panels, inputs_.panels, panels_of(layer_.input)),
+                  piece(tile % blocks / across * grads_.panels, grads_.panels,
+                        panels_of(layer_.output)),
+                  scratch, grad_weight);
+        });
+    if (partials.count() > 1) partials.add_into(static_cast<float*>(layer_.weight.data));
+  }
 
  private:
-  void by_squares() {
-    // The larger `du` is, the more squares it takes to repay a pass over it.
-    const int64_t most = layer_.input.channels < 64 ? 32 : 64;
-    const Extent inputs{in_panels_, most};
-    const Extent grads{out_panels_, most};
-    const Extent filters{in_panels_, layer_.output.channels};
-    const PartialSums partials(context_, squares_ / most / 2, layer_.weights());
-    context_.for_each_with_scratch(
-        partials.count(), inputs.floats() + grads.floats() + filters.floats(),
-        [&](int64_t part, float* scratch) {
-          const Spectra v = inputs.at(scratch);
-          const Spectra z = grads.at(v.data + inputs.floats());
-          const Spectra du = filters.at(z.data + grads.floats());
-          const Range own = Range{0, squares_}.part(part, partials.count());
-          for (int64_t first = own.begin; first < own.end; first += most) {
-            const Range numbers = piece(first, most, own.end);
-            const Range next = piece(numbers.end, most, squares_);
-            transform_inputs(numbers, {0, in_panels_}, v);
-            transform_grads(numbers, z);
-            multiply(z, v, filters, numbers.size(), du, first > own.begin,
-                     {layer_.input, next, layer_.output, next});
-          }
-          Images partial = layer_.weight;
-          partial.data = partials[part];
-          loops_.to_filter_grads(du, {{0, layer_.output.channels}, {0, in_panels_}}, partial);
-        });
-    partials.add_into(static_cast<float*>(layer_.weight.data));
-  }
-
-  void by_channels() {
-    const Extent grads{out_panels_, squares_};
-    const Spectra z = grads.at(context_.operand_scratch.get<float>(grads.floats()));
-    context_.for_each_range(squares_, kSquaresPerTransform, [&](int64_t begin, int64_t end) {
-      transform_grads({begin, end}, from(z, 0, begin));
-    });
-    const Extent inputs{kPanelsPerTile, squares_};
-    const Extent filters{kPanelsPerTile, kFiltersPerBlock};
-    context_.for_each_with_scratch(
-        divide_up(in_panels_, kPanelsPerTile), inputs.floats() + filters.floats(),
-        [&](int64_t tile, float* scratch) {
-          const Range panels = piece(tile * kPanelsPerTile, kPanelsPerTile, in_panels_);
-          const Spectra v = inputs.at(scratch);
-          const Spectra du = filters.at(scratch + inputs.floats());
-          transform_inputs({0, squares_}, panels, v);
-          for (int64_t first = 0; first < layer_.output.channels; first += kFiltersPerBlock) {
-            const Range rows = piece(first, kFiltersPerBlock, layer_.output.channels);
-            multiply(from(z, first / kPanel, 0), v, {panels.size(), rows.size()}, squares_, du,
-                     false, {});
-            loops_.to_filter_grads(du, {rows, panels}, layer_.weight);
-          }
-        });
-  }
-
-  void transform_inputs(Range numbers, Range panels, const Spectra& v) const {
-    loops_.from_inputs(layer_.input, squares_of(layer_.input, numbers, panels), zeros_, v);
-  }
-
-  void transform_grads(Range numbers, const Spectra& z) const {
-    loops_.from_output_grads(layer_.output, squares_of(layer_.output, numbers, {0, out_panels_}),
-                             zeros_, z);
+  void compute(Range squares, Range in_panels, Range out_panels, float* scratch,
+               const Images& grad_weight) const {
+    const WinogradLoops& loops = *context_.loops.winograd;
+    const Spectra v = inputs_.at(scratch);
+    const Spectra z = grads_.at(v.data + inputs_.floats());
+    const Spectra du = filters_.at(z.data + grads_.floats());
+    const Range rows{out_panels.begin * kPanel, out_panels.end * kPanel};
+    for (int64_t first = squares.begin; first < squares.end; first += depth_) {
+      const Range numbers = piece(first, depth_, squares.end);
+      const Range next = piece(numbers.end, depth_, squares.end);
+      loops.from_inputs(layer_.input, squares_of(layer_.input, numbers, in_panels), zeros_, v);
+      loops.from_output_grads(layer_.output, squares_of(layer_.output, numbers, out_panels), zeros_,
+                              z);
+      multiply(z, v, {in_panels.size(), rows.size()}, numbers.size(), du, first > squares.begin,
+               {layer_.input, next, layer_.output, next});
+    }
+    loops.to_filter_grads(du, {rows, in_panels}, grad_weight);
   }
 
   void multiply(const Spectra& z, const Spectra& v, Extent result, int64_t depth, const Spectra& du,
@@ -94,12 +73,13 @@ class WeightGradient {
   }
 
   Context& context_;
-  const WinogradLoops& loops_ = *context_.loops.winograd;
   const ConvLayer& layer_;
-  int64_t squares_ = squares_in(layer_.output);
-  int64_t in_panels_ = panels_of(layer_.input);
-  int64_t out_panels_ = panels_of(layer_.output);
-  const float* zeros_ = context_.zeros(std::max(layer_.input.channels, layer_.output.channels));
+  // The larger `du` is, the more squares it takes to repay a pass over it.
+  int64_t depth_ = layer_.input.channels < 64 ? 32 : 64;
+  Extent inputs_{std::min(kPanelsPerSide, panels_of(layer_.input)), depth_};
+  Extent grads_{std::min(kPanelsPerSide, panels_of(layer_.output)), depth_};
+  Extent filters_{inputs_.panels, grads_.panels* kPanel};
+  const float* zeros_ = context_.zeros(kPanelsPerSide * kPanel);
 };
 
 }  // namespace

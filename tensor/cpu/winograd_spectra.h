@@ -9,10 +9,6 @@
 // What Winograd's passes share: where transformed values lie, and which squares they come from.
 namespace coppice::cpu::winograd {
 
-// Sizes of pieces, chosen so that a tile's spectra stay in a core's L2 cache.
-inline constexpr int64_t kPanelsPerTile = 2;
-inline constexpr int64_t kSquaresPerTransform = 8;
-
 // The shape of some Spectra.
 struct Extent {
   // An odd number of lines for each point, or all 36 would compete for one set of the cache.

@@ -11,7 +11,9 @@ namespace coppice::cpu {
 struct Lookahead {
   static constexpr int64_t kLine = 64;
 
-  COPPICE_SCALAR void spread_over(int64_t steps) { bytes_per_step = ((end - next) / kLine / steps + 1) * kLine; }
+  COPPICE_SCALAR void spread_over(int64_t steps) {
+    bytes_per_step = ((end - next) / kLine / steps + 1) * kLine;
+  }
 
   COPPICE_SCALAR void step() {
     const char* const stop = end - next < bytes_per_step ? end : next + bytes_per_step;

@@ -54,7 +54,8 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
   if constexpr (count > 1) for_row_blocks<count - 1>(first, rows, body);
 }
 
-[[gnu::flatten]] void multiply(PanelRows a, const float* b, int64_t rows, int64_t depth, PanelTarget c) {
+[[gnu::flatten]] void multiply(PanelRows a, const float* b, int64_t rows, int64_t depth,
+                               PanelTarget c) {
   for_row_blocks(0, rows, [&]<int kRows>(int64_t first) {
     Sums<kRows> sums;
     const float* panel = a.data + first * a.row_stride;
@@ -69,7 +70,8 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
   });
 }
 
-[[gnu::flatten]] void multiply_transposed(const float* a, const float* b, int64_t depth, PanelTarget c) {
+[[gnu::flatten]] void multiply_transposed(const float* a, const float* b, int64_t depth,
+                                          PanelTarget c) {
   for_row_blocks(0, kPanel, [&]<int kRows>(int64_t first) {
     Sums<kRows> sums;
     if (c.row_stride > kPanel) prefetch<kRows>(c, first);
@@ -104,7 +106,8 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
         const T* rows[kLanes];
         for (int lane = 0; lane < kLanes; ++lane) rows[lane] = elements + (row + lane) * from.pitch;
         for (; column + 4 <= from.columns; column += 4) {
-          for (int lane = 0; column % kPanel == 0 && lane < kLanes; ++lane) __builtin_prefetch(rows[lane] + kLanes * from.pitch + column);
+          for (int lane = 0; column % kPanel == 0 && lane < kLanes; ++lane)
+            __builtin_prefetch(rows[lane] + kLanes * from.pitch + column);
           Vector columns[4];
           load_transposed(rows, column, columns);
           for (int i = 0; i < 4; ++i) store(lanes + (column + i) * kPanel, columns[i]);
@@ -122,6 +125,11 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
 
 }  // namespace
 
-const PanelLoops kPanelLoops = {.multiply = multiply, .multiply_transposed = multiply_transposed, .pack = pack, .pack_transposed = pack_transposed,};
+const PanelLoops kPanelLoops = {
+    .multiply = multiply,
+    .multiply_transposed = multiply_transposed,
+    .pack = pack,
+    .pack_transposed = pack_transposed,
+};
 
 }  // namespace coppice::cpu::COPPICE_ISA

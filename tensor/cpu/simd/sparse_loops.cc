@@ -12,15 +12,17 @@ constexpr uint32_t kAllLanes = (1U << kLanes) - 1;
 // Calls move(pixels, offset, at) for each slot and each four channels. Lane l's channels are at
 // pixels[l] + offset, and `at` is their place in the planes.
 template <class T, class Move>
-COPPICE_SCALAR void for_each_slot(const Images& images, T* elements, T* spare, const Patching& patching,
-                                  const Window& window, int64_t first, Lookahead ahead, const Move& move) {
+COPPICE_SCALAR void for_each_slot(const Images& images, T* elements, T* spare,
+                                  const Patching& patching, const Window& window, int64_t first,
+                                  Lookahead ahead, const Move& move) {
   const int64_t channels = images.channels;
   const int64_t plane = window.plane_floats;
   int64_t origins[kLanes];
   // The lanes for which each row, and each column, is inside the image.
   uint32_t row_lanes[kMostSlotsAlongAxis] = {};
   uint32_t column_lanes[kMostSlotsAlongAxis] = {};
-  const auto note_inside = [](const WindowAxis& axis, int64_t origin, int64_t size, int lane, uint32_t* lanes) {
+  const auto note_inside = [](const WindowAxis& axis, int64_t origin, int64_t size, int lane,
+                              uint32_t* lanes) {
     for (int slot = 0; slot < axis.slots; ++slot) {
       const auto place = static_cast<uint32_t>(origin + axis.offsets[slot]);
       lanes[slot] |= (place < static_cast<uint32_t>(size) ? 1U : 0U) << lane;
@@ -41,7 +43,8 @@ COPPICE_SCALAR void for_each_slot(const Images& images, T* elements, T* spare, c
   for (int row = 0; row < window.rows.slots; ++row) {
     for (int column = 0; column < window.columns.slots; ++column, at += kLanes) {
       const uint32_t inside = row_lanes[row] & column_lanes[column];
-      const int64_t shift = (window.rows.offsets[row] * images.width + window.columns.offsets[column]) * channels;
+      const int64_t shift =
+          (window.rows.offsets[row] * images.width + window.columns.offsets[column]) * channels;
       T* pixels[kLanes];
       if (inside == kAllLanes) {
         for (int lane = 0; lane < kLanes; ++lane) pixels[lane] = elements + (origins[lane] + shift);
@@ -56,15 +59,16 @@ COPPICE_SCALAR void for_each_slot(const Images& images, T* elements, T* spare, c
         for (int i = 0; i < 16; i += 4) move(pixels, c + i, at + (c + i) * plane);
       }
       for (; c < channels; c += 4) {
-        const int64_t within = c + 4 <= channels ? c : channels - 4;  // It may overlap the four before.
+        const int64_t within =
+            c + 4 <= channels ? c : channels - 4;  // It may overlap the four before.
         move(pixels, within, at + within * plane);
       }
     }
   }
 }
 
-[[gnu::flatten]] void gather(const Images& from, const Patching& patching, const Window& window, int64_t first,
-                             const float* spare, float* planes, Lookahead ahead) {
+[[gnu::flatten]] void gather(const Images& from, const Patching& patching, const Window& window,
+                             int64_t first, const float* spare, float* planes, Lookahead ahead) {
   const int64_t plane = window.plane_floats;
   with_elements(from, [&]<class T>(const T* elements) {
     for_each_slot(from, elements, reinterpret_cast<const T*>(spare), patching, window, first, ahead,
@@ -76,8 +80,8 @@ COPPICE_SCALAR void for_each_slot(const Images& images, T* elements, T* spare, c
   });
 }
 
-[[gnu::flatten]] void scatter(const float* planes, const Patching& patching, const Window& window, int64_t first,
-                              float* spare, const Images& to, Lookahead ahead) {
+[[gnu::flatten]] void scatter(const float* planes, const Patching& patching, const Window& window,
+                              int64_t first, float* spare, const Images& to, Lookahead ahead) {
   const int64_t plane = window.plane_floats;
   with_elements(to, [&]<class T>(T* elements) {
     for_each_slot(to, elements, reinterpret_cast<T*>(spare), patching, window, first, ahead,
@@ -112,7 +116,8 @@ COPPICE_SCALAR Planes from_row(const Planes& planes, int row) {
 }
 
 template <int rows, int width, bool accumulates>
-COPPICE_SCALAR void multiply_strip(SparseBlock block, const float* weights, Planes source, Planes target) {
+COPPICE_SCALAR void multiply_strip(SparseBlock block, const float* weights, Planes source,
+                                   Planes target) {
   constexpr int kPixels = rows * width;
   int64_t k = 0;
   for (int64_t s = 0; s < block.segment_count; ++s) {
@@ -122,25 +127,30 @@ COPPICE_SCALAR void multiply_strip(SparseBlock block, const float* weights, Plan
       sums[i] = accumulates ? load(pixel<width>(target, segment.target, i)) : Vector{};
     }
     for (const int64_t end = k + segment.weights; k < end; ++k) {
-      for (int i = 0; i < kPixels; ++i) sums[i] += weights[k] * load(pixel<width>(source, block.sources[k], i));
+      for (int i = 0; i < kPixels; ++i)
+        sums[i] += weights[k] * load(pixel<width>(source, block.sources[k], i));
     }
     for (int i = 0; i < kPixels; ++i) store(pixel<width>(target, segment.target, i), sums[i]);
   }
 }
 
-[[gnu::flatten]] void multiply(const Patching& patching, const SparseBlock& block, const float* weights,
-                               Planes source, bool accumulates, Planes target) {
+[[gnu::flatten]] void multiply(const Patching& patching, const SparseBlock& block,
+                               const float* weights, Planes source, bool accumulates,
+                               Planes target) {
   for_each_strip(patching, [&]<int kRows, int kWidth>(int row) {
     if (accumulates) {
-      multiply_strip<kRows, kWidth, true>(block, weights, from_row(source, row), from_row(target, row));
+      multiply_strip<kRows, kWidth, true>(block, weights, from_row(source, row),
+                                          from_row(target, row));
     } else {
-      multiply_strip<kRows, kWidth, false>(block, weights, from_row(source, row), from_row(target, row));
+      multiply_strip<kRows, kWidth, false>(block, weights, from_row(source, row),
+                                           from_row(target, row));
     }
   });
 }
 
 template <int rows, int width, bool accumulates>
-COPPICE_SCALAR void correlate_strip(SparseBlock block, Planes source, Planes target, float* products) {
+COPPICE_SCALAR void correlate_strip(SparseBlock block, Planes source, Planes target,
+                                    float* products) {
   constexpr int kPixels = rows * width;
   int64_t k = 0;
   for (int64_t s = 0; s < block.segment_count; ++s) {
@@ -149,7 +159,9 @@ COPPICE_SCALAR void correlate_strip(SparseBlock block, Planes source, Planes tar
     Vector grads[kPixels];
     for (int i = 0; i < kPixels; ++i) grads[i] = load(pixel<width>(target, segment.target, i));
     for (const int64_t end = k + segment.weights; k < end; ++k) {
-      const auto term = [&](int i) { return grads[i] * load(pixel<width>(source, block.sources[k], i)); };
+      const auto term = [&](int i) {
+        return grads[i] * load(pixel<width>(source, block.sources[k], i));
+      };
       // Two chains, so that neither waits long on itself.
       Vector chains[2] = {accumulates ? load(products + k * kLanes) + term(0) : term(0), term(1)};
       for (int i = 2; i < kPixels; ++i) chains[i % 2] += term(i);
@@ -158,11 +170,12 @@ COPPICE_SCALAR void correlate_strip(SparseBlock block, Planes source, Planes tar
   }
 }
 
-[[gnu::flatten]] void correlate(const Patching& patching, const SparseBlock& block, Planes source, Planes target,
-                                float* scratch, float* sums) {
+[[gnu::flatten]] void correlate(const Patching& patching, const SparseBlock& block, Planes source,
+                                Planes target, float* scratch, float* sums) {
   for_each_strip(patching, [&]<int kRows, int kWidth>(int row) {
     if (row > 0) {
-      correlate_strip<kRows, kWidth, true>(block, from_row(source, row), from_row(target, row), scratch);
+      correlate_strip<kRows, kWidth, true>(block, from_row(source, row), from_row(target, row),
+                                           scratch);
     } else {
       correlate_strip<kRows, kWidth, false>(block, source, target, scratch);
     }

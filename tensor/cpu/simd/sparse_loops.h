@@ -62,16 +62,16 @@ struct SparseLoops {
   // `spare` has room for them all: zeros to read, or anything to overwrite.
   void (*gather)(const Images& from, const Patching& patching, const Window& window, int64_t first,
                  const float* spare, float* planes, Lookahead ahead);
-  void (*scatter)(const float* planes, const Patching& patching, const Window& window, int64_t first,
-                  float* spare, const Images& to, Lookahead ahead);
+  void (*scatter)(const float* planes, const Patching& patching, const Window& window,
+                  int64_t first, float* spare, const Images& to, Lookahead ahead);
 
   // Sets each segment's target to its weighted sum of sources, or adds that to it.
   void (*multiply)(const Patching& patching, const SparseBlock& block, const float* weights,
                    Planes source, bool accumulates, Planes target);
   // Adds the product of each weight's source and target, over all pixels, to its sum. `scratch`
   // holds a vector for each weight, and three more.
-  void (*correlate)(const Patching& patching, const SparseBlock& block, Planes source, Planes target,
-                    float* scratch, float* sums);
+  void (*correlate)(const Patching& patching, const SparseBlock& block, Planes source,
+                    Planes target, float* scratch, float* sums);
 
   // Packs `n` bools into bits. Returns whether `bits` held the same already.
   bool (*update_bits)(const bool* mask, int64_t n, uint64_t* bits);

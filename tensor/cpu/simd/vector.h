@@ -95,7 +95,8 @@ COPPICE_SCALAR Quad quad_of(Vector v) {
 
 // Lane l of v[i] becomes rows[l][offset + i].
 template <class T>
-COPPICE_SCALAR void load_transposed(const T* const (&rows)[kLanes], int64_t offset, Vector (&v)[4]) {
+COPPICE_SCALAR void load_transposed(const T* const (&rows)[kLanes], int64_t offset,
+                                    Vector (&v)[4]) {
   for (int i = 0; i < 4; ++i) {
     const auto quad = [&](int index) { return load<Quad>(rows[i + 4 * index] + offset); };
 #if COPPICE_LANES == 4
