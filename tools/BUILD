@@ -5,6 +5,12 @@ exports_files([
     "embed_files.sh",
 ])
 
+config_setting(
+    name = "fastbuild",
+    values = {"compilation_mode": "fastbuild"},
+    visibility = ["//:internal"],
+)
+
 # --config=cuda sets this.
 bool_setting(
     name = "cuda",

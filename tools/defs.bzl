@@ -1,6 +1,8 @@
 """The rules that every Coppice target uses, so that compiler options live in one place."""
 
-COPTS = [
+# All that the code needs stands here: another workspace does not read our .bazelrc.
+_COPTS = [
+    "-std=c++20",
     "-Wall",
     "-Wextra",
     "-Werror",
@@ -18,11 +20,19 @@ UNOPTIMIZED = [
     "-U_FORTIFY_SOURCE",
 ]
 
+def _copts(extra):
+    # A newer compiler's warning must not stop the build of somebody else's app.
+    is_dependency = native.repository_name() != "@"
+
+    # Bazel's default mode does not optimise, which nobody wants of a training step.
+    optimization = select({"//tools:fastbuild": ["-O2"], "//conditions:default": []})
+    return _COPTS + (["-Wno-error"] if is_dependency else []) + optimization + extra
+
 def coppice_library(name, copts = [], **kwargs):
-    native.cc_library(name = name, copts = COPTS + copts, **kwargs)
+    native.cc_library(name = name, copts = _copts(copts), **kwargs)
 
 def coppice_binary(name, copts = [], **kwargs):
-    native.cc_binary(name = name, copts = COPTS + copts, **kwargs)
+    native.cc_binary(name = name, copts = _copts(copts), **kwargs)
 
 def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "moderate", **kwargs):
     """A GoogleTest program, by default made of NAME.cc."""
@@ -31,7 +41,7 @@ def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "modera
         srcs = srcs or [name + ".cc"],
         size = size,
         timeout = timeout,
-        copts = COPTS + UNOPTIMIZED,
+        copts = _copts(UNOPTIMIZED),
         deps = deps + ["//tests/support", "//third_party:gtest"],
         **kwargs
     )
