@@ -5,6 +5,7 @@
 #include "apps/commands/changed_options.h"
 #include "apps/commands/read_options.h"
 #include "apps/options/recipe.h"
+#include "apps/output/manifest_reader.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/checkpoint_folder.h"
 #include "base/error.h"
@@ -35,7 +36,9 @@ void check_branch(const Options& options, const std::string& data_checksum,
                   const Extensions& extensions) {
   if (options.branch.empty()) return;
   if (options.resume && CheckpointFolder(options.out).newest_good()) return;  // It has begun.
-  const auto found = CheckpointFolder(parent_of(options.branch).path()).newest_good();
+  const RunFolder parent = parent_of(options.branch);
+  require_known_format(parent.path());
+  const auto found = CheckpointFolder(parent.path()).newest_good();
   if (!found || std::ssize(found->state.levels) <= options.branch_level) {
     refuse_input("--branch ", options.branch, ": the run has no checkpoint from after this level. ",
                  "Let it finish the level, or start from the level's file with --weights.");

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "apps/commands/changed_options.h"
+#include "apps/commands/claim_folder.h"
 #include "apps/commands/commands.h"
 #include "apps/commands/read_options.h"
 #include "apps/commands/resume_flag.h"
@@ -28,8 +29,10 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
   std::vector<std::string> flags;
   for (const OptionSpec& option : all_options()) {
     const OptionValue value = option.get(options);
+    const bool is_set_per_run =
+        option.name == "recipe" || option.name == "out" || option.name == "resume";
     if (option.is_in_recipe || !option.applies_to(options.command) ||
-        value == option.get(Options()) || option.name == "recipe") {
+        value == option.get(Options()) || is_set_per_run) {
       continue;
     }
     const auto add = [&]<class T>(const T& given) {
@@ -67,24 +70,6 @@ std::vector<PlannedRun> plan_runs(const Options& options) {
     }
   }
   return runs;
-}
-
-FolderLock claim(const RunFolder& folder, const Options& options) {
-  const bool continues = options.resume && folder.holds_experiment();
-  if (folder.has_run_files() && !continues) {
-    refuse_input(folder.path(), ": already holds a run's files, which are never overwritten. ",
-                 folder.holds_experiment() ? "Add --resume to continue it, or give" : "Give",
-                 " --out another folder.");
-  }
-  std::error_code error;
-  std::filesystem::create_directories(folder.path(), error);
-  if (error) {
-    refuse_input(folder.path(), ": cannot create the folder: ", error.message(),
-                 ". Give --out one that you can write to.");
-  }
-  std::optional<FolderLock> lock = FolderLock::take(folder.path());
-  if (!lock) refuse_input(folder.path(), ": an experiment is live in it. Stop that one first.");
-  return std::move(*lock);
 }
 
 // Returns the recipe that it replaces, or "".
@@ -126,7 +111,7 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   Options options = given;
   if (options.out.empty()) options.out = RunFolder::fresh("experiment").path();
   const RunFolder folder(options.out);
-  const FolderLock lock = claim(folder, options);
+  const FolderLock lock = claim_folder(folder, FolderUse::kExperiment, options.resume);
   const std::string earlier_recipe = record(folder, options, invocation.extensions);
 
   Console console(STDOUT_FILENO);

@@ -47,7 +47,7 @@ void apply_defaults(const std::vector<std::string>& flags, Options& options) {
 }
 
 int64_t levels_of_other_run(const Options& options) {
-  const std::string& other = options.like.empty() ? options.masks_of : options.like;
+  const std::string& other = options.followed_run();
   if (other.empty()) return 0;
   const int64_t levels = RunFolder(other).last_saved_level();
   if (levels > 0) return levels;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,8 +36,8 @@ class RunClaim {
 
  private:
   RunFolder folder_;
-  std::optional<FolderLock> lock_;
-  bool is_new_ = false;
+  FolderLock lock_;
+  bool is_new_;
   std::vector<std::string> changes_;
 };
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/options/text_file.h"
+#include "apps/output/run_folder.h"
 #include "base/error.h"
 
 namespace coppice::app {
@@ -11,7 +12,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kDeepest = 8;
-constexpr int64_t kMaxManifestBytes = 16 << 20;
 
 void add_texts(const Json& object, const std::string& prefix,
                std::map<std::string, std::string>& texts) {
@@ -46,6 +46,13 @@ std::map<std::string, std::string> manifest_texts(const std::string& run_folder)
   } catch (const InputError&) {
     return {};
   }
+}
+
+void require_known_format(const std::string& run_folder) {
+  std::map<std::string, std::string> texts = manifest_texts(run_folder);
+  if (texts.empty() || texts["format"] == concat_text(kRunFolderFormat)) return;
+  refuse_input(run_folder, ": its format is not ", kRunFolderFormat,
+               ", the one that this Coppice reads. Use a newer Coppice.");
 }
 
 }  // namespace coppice::app

@@ -12,4 +12,7 @@ std::map<std::string, std::string> json_texts(const std::string& json);
 // Those of a run's manifest. Empty if the folder has none that can be read.
 std::map<std::string, std::string> manifest_texts(const std::string& run_folder);
 
+// Throws InputError if the manifest can be read, and is of another format than ours.
+void require_known_format(const std::string& run_folder);
+
 }  // namespace coppice::app

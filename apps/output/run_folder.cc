@@ -17,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxManifestBytes = 16 << 20;
-
 bool is_there(const fs::path& path) {
   std::error_code error;
   return fs::exists(path, error);
@@ -92,6 +90,12 @@ bool RunFolder::holds_run() const {
 bool RunFolder::holds_experiment() const { return !path_.empty() && is_there(experiment_path()); }
 
 bool RunFolder::has_recipe() const { return holds_run() && is_there(recipe_path()); }
+
+void RunFolder::create_empty() const {
+  std::error_code error;
+  fs::create_directories(path_, error);
+  if (error) refuse_folder(path_, error);
+}
 
 void RunFolder::create() const {
   std::error_code error;

@@ -13,6 +13,7 @@
 namespace coppice::app {
 
 inline constexpr int64_t kRunFolderFormat = 1;
+inline constexpr int64_t kMaxManifestBytes = 16 << 20;
 
 // Where a run keeps its results; docs/formats.md describes them. One process writes to it. Every
 // file is replaced atomically or appended to.
@@ -41,6 +42,8 @@ class RunFolder {
 
   // Unless it exists. Throws InputError if it cannot be written.
   void create() const;
+  // The same without a run's subfolders, for an experiment.
+  void create_empty() const;
   // For a run that failed before it logged a step, so that its name is free again.
   void release_if_unused() const;
 

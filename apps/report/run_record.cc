@@ -111,12 +111,10 @@ RunRecord read_run(const std::string& path) {
     refuse_input(path,
                  "/manifest.json: is damaged. Restore it, or resume the run to write it anew.");
   }
-  if (run.fact("format") != concat_text(kRunFolderFormat)) {
-    refuse_input(path, ": its format is not ", kRunFolderFormat,
-                 ", the one that this Coppice reads. Use a newer Coppice.");
-  }
-  if (const fs::path ticket = run.fact("options.like") + run.fact("options.masks-of");
-      !ticket.empty()) {
+  require_known_format(path);
+  const PruningArea pruning{.like = run.fact("options.like"),
+                            .masks_of = run.fact("options.masks-of")};
+  if (const fs::path ticket = pruning.followed_run(); !ticket.empty()) {
     run.ticket_facts = manifest_texts(ticket);
     // The two may have moved together.
     if (run.ticket_facts.empty())

@@ -14,7 +14,6 @@
 namespace coppice::app {
 namespace {
 
-constexpr int64_t kMaxTableBytes = 16 << 20;
 constexpr const char* kRemedy = ". Restore the file as the run wrote it.";
 
 std::vector<std::string> trimmed_cells(const std::string& line, char separator) {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
 namespace coppice::app {
+
+inline constexpr int64_t kMaxTableBytes = 16 << 20;
 
 // A row of a CSV file. Its getters throw an InputError that names the file and the line.
 class TableRow {
@@ -23,7 +26,7 @@ class TableRow {
 };
 
 // The rows below the heading that names `first_column`, or none if the file is missing. It may have
-// been saved by a spreadsheet, with semicolons or tabs. Up to 16 MiB.
+// been saved by a spreadsheet, with semicolons or tabs.
 std::vector<TableRow> read_table(const std::string& path, const std::string& first_column);
 
 }  // namespace coppice::app

@@ -79,8 +79,7 @@ void check_pruning(const Options& options, const Task& task, const Extensions& e
         .print(concat_text("These stay dense, since their inputs are no multiple of ",
                            method.pattern->group, ": ", join(unfit, ", ")));
   }
-  if (const std::string& other = options.like.empty() ? options.masks_of : options.like;
-      !other.empty()) {
+  if (const std::string& other = options.followed_run(); !other.empty()) {
     require_masks_of_this_model(RunFolder(other).level_file(options.levels, "masks"), *model);
   }
 }

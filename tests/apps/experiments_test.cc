@@ -178,6 +178,18 @@ TEST_F(Experiments, VersionOneOfTheFoldersIsReported) {
   EXPECT_TRUE(content("experiment/report.html") == page) << "as a spreadsheet saved them";
 }
 
+TEST_F(Experiments, ANewerVersionOfEitherFolderIsRefused) {
+  std::filesystem::copy("tests/apps/experiment_v1", path("experiment"),
+                        std::filesystem::copy_options::recursive);
+  shell(R"(cd experiment; sed -i 's/^format = 1/format = 2/' experiment.toml
+           sed -i 's/"format": *1/"format": 2/' seed-1/manifest.json)");
+  expect_refusal("prune --resume experiment", "newer Coppice");
+  expect_refusal("report experiment/seed-1", "newer Coppice");
+  expect_refusal("reproduce experiment/seed-1", "newer Coppice");
+  expect_refusal("prune --resume experiment/seed-1", "newer Coppice");
+  expect_refusal("prune --branch experiment/seed-1/levels/00 --rate 0.5", "newer Coppice");
+}
+
 TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
   prune("run", "--sparsities 0.9");
   const auto go_on_from = [&](const std::string& out, const std::string& flags) {

@@ -12,8 +12,10 @@ struct PruningArea {
   // For `levels`, until it is known how long the list is that decides it.
   static constexpr int64_t kLevelsOfList = -1;
 
+  // The run whose counts or masks each level takes, or "".
+  const std::string& followed_run() const { return like.empty() ? masks_of : like; }
   bool has_list() const {
-    return !sparsities.empty() || !thresholds.empty() || !like.empty() || !masks_of.empty();
+    return !sparsities.empty() || !thresholds.empty() || !followed_run().empty();
   }
   bool keeps_rewind_point() const { return levels > 0 && between == "rewind"; }
 
