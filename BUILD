@@ -1,7 +1,72 @@
-exports_files([
-    "LICENSE",
-    "README.md",
-])
+load("//tools:defs.bzl", "coppice_library")
+
+VERSION = "0.1.0"
+
+exports_files(["LICENSE"])
+
+# The public API, and the one library that other workspaces may use: see docs/library.md.
+coppice_library(
+    name = "coppice",
+    hdrs = [":public_headers"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//apps:app",
+        "//autograd/ops",
+        "//data",
+        "//dist:data_parallel",
+        "//dist:process_group",
+        "//dist:sync_batch_norm",
+        "//dist/fsdp",
+        "//dist/launch",
+        "//dist/postmortem",
+        "//nn/layers",
+        "//nn/models",
+        "//nn/optim",
+        "//nn/prune",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+        "//tensor/cuda",
+    ],
+)
+
+filegroup(
+    name = "public_headers",
+    srcs = glob(["coppice/*.h"]),
+    visibility = ["//tests/api:__pkg__"],
+)
+
+# Runs wherever it is unpacked. It reads the installed libraries and their licences, which Bazel does
+# not track, so it is neither sandboxed nor shared through a cache.
+genrule(
+    name = "archive",
+    srcs = [
+        "LICENSE",
+        ":manual",
+        "//apps:relocatable",
+        "//apps/recipes:files",
+        "//data:sample_files",
+        "//data:sample_notes",
+        "//third_party:compiled_in",
+        "//tools/archive:licences.sh",
+        "//tools/archive:pack.sh",
+    ],
+    outs = ["coppice-%s-linux-x86_64.tar.gz" % VERSION],
+    cmd = "bash $(location //tools/archive:pack.sh) $@ $(location //apps:relocatable) " +
+          "$(location LICENSE) $(locations :manual) $(locations //apps/recipes:files) " +
+          "$(locations //data:sample_files) $(locations //data:sample_notes) " +
+          "$(locations //third_party:compiled_in)",
+    tags = [
+        "local",
+        "manual",
+        "no-cache",
+    ],
+)
+
+filegroup(
+    name = "manual",
+    srcs = ["README.md"] + glob(["docs/**"]),
+    visibility = ["//tests:__subpackages__"],
+)
 
 # Targets that Coppice's own packages share, and that other workspaces may not use.
 package_group(
@@ -14,6 +79,7 @@ package_group(
 package_group(
     name = "apps_and_above",
     packages = [
+        "//",
         "//apps/...",
         "//benchmarks/...",
         "//tests/...",

@@ -1,4 +1,5 @@
-load("//tools:defs.bzl", "coppice_binary", "coppice_library")
+load("//tools:commit_header.bzl", "commit_header")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library")
 
 package(default_visibility = ["//:apps_and_above"])
 
@@ -9,19 +10,25 @@ coppice_binary(
     deps = [":app"],
 )
 
-# All that a training app needs: run_app(), and the layers and ops to write a model with.
+# The same for //:archive. Unlike a RUNPATH, an RPATH also serves the libraries' own libraries, and
+# comes before the host's LD_LIBRARY_PATH.
+coppice_binary(
+    name = "relocatable",
+    srcs = ["main.cc"],
+    linkopts = ["-Wl,--disable-new-dtags,-rpath,$$ORIGIN/../lib"],
+    tags = ["manual"],
+    deps = [":app"],
+)
+
 coppice_library(
     name = "app",
     srcs = ["app.cc"],
     hdrs = ["app.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":extensions",
-        ":version",
+        ":version_text",
         "//apps/commands",
-        "//autograd/ops",
         "//base:split",
-        "//nn/layers",
     ],
 )
 
@@ -38,4 +45,29 @@ coppice_library(
 coppice_library(
     name = "version",
     hdrs = ["version.h"],
+)
+
+# The one file that a new commit recompiles.
+coppice_library(
+    name = "version_text",
+    srcs = [
+        "commit.h",
+        "version_text.cc",
+    ],
+    hdrs = ["version_text.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":version",
+        "//apps/trainer",
+        "//dist/transport:mpi",
+        "//dist/transport:nccl",
+        "//tensor/cpu",
+    ],
+)
+
+commit_header(
+    name = "commit",
+    out = "commit.h",
+    visibility = ["//visibility:private"],
 )

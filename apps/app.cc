@@ -11,11 +11,11 @@
 #include "apps/commands/commands.h"
 #include "apps/commands/launch.h"
 #include "apps/commands/read_options.h"
+#include "apps/options/command_line.h"
 #include "apps/options/flags.h"
 #include "apps/options/help.h"
-#include "apps/options/settings.h"
 #include "apps/trainer/catalog.h"
-#include "apps/version.h"
+#include "apps/version_text.h"
 #include "base/error.h"
 #include "base/split.h"
 #include "dist/launch/exit_status.h"
@@ -32,20 +32,6 @@ void enter_users_folder() {
   }
 }
 
-// Removes the command's name from the arguments.
-Command take_command(std::vector<std::string>& arguments) {
-  std::vector<std::string> names;
-  for (const CommandSpec& spec : all_commands()) {
-    const std::vector<std::string> words = split(spec.name, ' ');
-    if (std::ranges::mismatch(words, arguments).in1 == words.end()) {
-      arguments.erase(arguments.begin(), arguments.begin() + std::ssize(words));
-      return spec.command;
-    }
-    names.emplace_back(spec.name);
-  }
-  refuse_input('\'', arguments[0], "' is not a command.", suggest(arguments[0], names));
-}
-
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
 
 int dispatch(const Invocation& invocation, const std::string& program) {
@@ -55,7 +41,7 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     return flags.empty() ? dist::kExitBadInput : 0;
   }
   if (flags[0] == "--version") {
-    std::printf("Coppice %s\n", kVersion);
+    std::fputs(version_text().c_str(), stdout);
     return 0;
   }
   const Command command = take_command(flags);
@@ -67,10 +53,8 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     std::fputs(command_help(program, defaults, model_names(extensions)).c_str(), stdout);
     return 0;
   }
-  const bool has_operands = command == Command::kPack || command == Command::kReport ||
-                            command == Command::kExport || command == Command::kReproduce;
   const std::vector<std::string> paths =
-      has_operands ? take_operands(flags) : std::vector<std::string>();
+      has_operands(command) ? take_operands(flags) : std::vector<std::string>();
   if (command == Command::kReproduce) return reproduce_command(invocation, paths, flags);
   const Options options = read_options(command, flags, extensions);
   switch (command) {

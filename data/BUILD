@@ -127,6 +127,14 @@ filegroup(
     srcs = glob(["fashion_mnist_sample/*.gz"]),
 )
 
+filegroup(
+    name = "sample_notes",
+    srcs = [
+        "fashion_mnist_sample/LICENSE",
+        "fashion_mnist_sample/README.md",
+    ],
+)
+
 genrule(
     name = "embed_sample",
     srcs = [":sample_files"],

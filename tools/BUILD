@@ -1,40 +1,37 @@
 load(":cuda.bzl", "bool_setting", "list_setting")
 
-exports_files([
-    "defs.bzl",
-    "embed_files.sh",
-])
+package(default_visibility = ["//:internal"])
+
+exports_files(
+    ["embed_files.sh"],
+    visibility = ["//:internal"],
+)
 
 config_setting(
     name = "fastbuild",
     values = {"compilation_mode": "fastbuild"},
-    visibility = ["//:internal"],
 )
 
 # --config=cuda sets this.
 bool_setting(
     name = "cuda",
     build_setting_default = False,
-    visibility = ["//visibility:public"],
 )
 
 config_setting(
     name = "with_cuda",
     flag_values = {":cuda": "true"},
-    visibility = ["//visibility:public"],
 )
 
 # --config=mpi sets this.
 bool_setting(
     name = "mpi",
     build_setting_default = False,
-    visibility = ["//visibility:public"],
 )
 
 config_setting(
     name = "with_mpi",
     flag_values = {":mpi": "true"},
-    visibility = ["//visibility:public"],
 )
 
 # For a quicker build, name only your card: --//tools:cuda_architectures=sm_90
@@ -45,7 +42,6 @@ list_setting(
         "sm_80",
         "sm_90",
     ],
-    visibility = ["//visibility:public"],
 )
 
 # No platform has this value, so Bazel skips the targets that ask for it, and names it as the cause.
@@ -54,23 +50,19 @@ constraint_setting(name = "skipped_because")
 constraint_value(
     name = "needs_config_cuda",
     constraint_setting = ":skipped_because",
-    visibility = ["//visibility:public"],
 )
 
 constraint_value(
     name = "needs_no_config_cuda",
     constraint_setting = ":skipped_because",
-    visibility = ["//visibility:public"],
 )
 
 constraint_value(
     name = "needs_cuda_toolkit",
     constraint_setting = ":skipped_because",
-    visibility = ["//visibility:public"],
 )
 
 constraint_value(
     name = "needs_config_mpi",
     constraint_setting = ":skipped_because",
-    visibility = ["//visibility:public"],
 )

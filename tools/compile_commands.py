@@ -12,6 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
+GENERATED_HEADERS = ["//apps:commit", "//tests/docs:extract_snippets"]
+
 # Clang refuses the first, and would turn its own extra warnings into errors under the second.
 DROPPED = {"-fno-canonical-system-headers", "-Werror", "-MD"}
 DROPPED_WITH_VALUE = {"-MF", "-o"}
@@ -39,6 +41,7 @@ def for_clang(arguments: list[str], folders: dict[str, str]) -> Iterator[str]:
 
 def write_compile_commands(bazel_flags: list[str]) -> list[str]:
     """Returns the sources that have a command."""
+    bazel("build", *bazel_flags, *GENERATED_HEADERS)
     folders = {
         "external": bazel("info", *bazel_flags, "output_base") + "/external",
         "bazel-out": bazel("info", *bazel_flags, "output_path"),

@@ -65,8 +65,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", type=Path, help="written by Bazel's --build_event_json_file")
     parser.add_argument("--bazel-status", type=int, default=0)
-    parser.add_argument("--cuda-status", type=int, default=0, help="that of tools/gpu-build-check")
-    parser.add_argument("--mpi-status", type=int, default=0, help="that of tools/cluster-check")
+    parser.add_argument("--check-statuses", type=int, nargs="*", default=[], help="of other checks")
     parser.add_argument("--failed-linters", type=int, default=0)
     arguments = parser.parse_args()
 
@@ -75,9 +74,10 @@ def main() -> int:
     counts = count_tests([json.loads(line) for line in lines])
     if not counts["failed"] and (arguments.bazel_status != 0 or not counts["passed"]):
         counts["failed"] = 1
-    counts["failed"] += arguments.failed_linters + (arguments.mpi_status != 0)
-    if arguments.cuda_status != 0:
-        counts["skipped" if arguments.cuda_status == SKIPPED_STATUS else "failed"] += 1
+    counts["failed"] += arguments.failed_linters
+    for status in arguments.check_statuses:
+        if status != 0:
+            counts["skipped" if status == SKIPPED_STATUS else "failed"] += 1
 
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
     print(f"{counts['passed']} passed, {counts['failed']} failed{skipped}")

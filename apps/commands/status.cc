@@ -2,10 +2,11 @@
 #include <filesystem>
 
 #include "apps/commands/commands.h"
-#include "apps/options/option_table.h"
+#include "apps/options/help.h"
 #include "apps/output/folder_lock.h"
 #include "apps/output/run_folder.h"
 #include "apps/report/run_record.h"
+#include "apps/report/table_reader.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "dist/postmortem/job_report.h"
@@ -19,7 +20,8 @@ using Kind = dist::JobStatus::Kind;
 std::string levels_done(const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder / "levels.csv", error)) return "";
-  const int64_t rows = std::ranges::count(read_file(folder / "levels.csv", 16 << 20), '\n') - 1;
+  const int64_t rows =
+      std::ranges::count(read_file(folder / "levels.csv", kMaxTableBytes), '\n') - 1;
   return rows < 1 ? ""
                   : concat_text(rows, rows == 1 ? " level is" : " levels are", " finished: see ",
                                 folder / "levels.csv", '\n');
@@ -29,8 +31,8 @@ std::string levels_done(const fs::path& folder) {
 
 int status_command(const std::vector<std::string>& arguments, const std::string& program) {
   if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
-    std::printf("%s.\n\nUsage: %s status FOLDER\n\nThe exit status is 1 if the run has failed.\n",
-                std::string(spec_of(Command::kStatus).summary).c_str(), program.c_str());
+    std::printf("%sThe exit status is 1 if the run has failed.\n",
+                help_heading(program, Command::kStatus).c_str());
     return 0;
   }
   if (arguments.size() != 1 || arguments[0].starts_with("--")) {

@@ -2,40 +2,33 @@ load("//tools:defs.bzl", "coppice_binary", "coppice_library")
 
 package(default_visibility = ["//tests:__subpackages__"])
 
-exports_files(["own_model.cc"])
+exports_files(
+    ["own_model.cc"],
+    visibility = ["//tests:__subpackages__"],
+)
 
 coppice_binary(
     name = "own_model",
     srcs = ["own_model.cc"],
-    deps = ["//apps:app"],
+    deps = ["//:coppice"],
 )
 
 coppice_binary(
     name = "own_criterion",
     srcs = ["own_criterion.cc"],
-    deps = ["//apps:app"],
+    deps = ["//:coppice"],
 )
 
 coppice_binary(
     name = "logits",
     srcs = ["logits.cc"],
-    deps = [
-        "//nn/models",
-        "//tensor:safetensors",
-        "//tensor/cpu",
-    ],
+    deps = ["//:coppice"],
 )
 
 coppice_binary(
     name = "own_hook",
     srcs = ["own_hook.cc"],
-    deps = [
-        "//dist:data_parallel",
-        "//dist/launch",
-        "//nn/layers",
-        "//nn/optim",
-        "//tensor/cpu",
-    ],
+    deps = ["//:coppice"],
 )
 
 # A library too, so that the tests can link it to the CUDA stand-in.

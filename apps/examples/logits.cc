@@ -8,14 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "autograd/modes.h"
-#include "base/error.h"
-#include "nn/models/resnet.h"
-#include "nn/models/vit.h"
-#include "nn/models/vit_names.h"
-#include "nn/slices.h"
-#include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "coppice/nn.h"
 
 namespace coppice {
 namespace {

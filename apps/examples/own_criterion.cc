@@ -1,8 +1,7 @@
 // A new pruning criterion is one small class. Run it with:
 //   ./bazelw run //apps/examples:own_criterion -- prune --criterion rising
 
-#include "apps/app.h"
-#include "autograd/ops/ops.h"
+#include "coppice/app.h"
 
 using namespace coppice;
 

@@ -5,12 +5,7 @@
 #include <iostream>
 #include <map>
 
-#include "autograd/ops/ops.h"
-#include "dist/data_parallel.h"
-#include "dist/launch/supervisor.h"
-#include "nn/layers/linear.h"
-#include "nn/optim/sgd.h"
-#include "tensor/cpu/cpu_device.h"
+#include "coppice/dist.h"
 
 using namespace coppice;
 

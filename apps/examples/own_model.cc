@@ -1,6 +1,4 @@
-#include "apps/app.h"
-#include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
+#include "coppice/app.h"
 
 using namespace coppice;
 

@@ -46,26 +46,30 @@ std::string program_help(const std::string& program) {
   for (const CommandSpec& command : all_commands()) {
     text += two_columns(std::string(command.name), std::string(command.summary), 18);
   }
-  return concat_text(text, "\n'", program, " COMMAND --help' lists a command's flags.\n");
+  return concat_text(text, "\n'", program, " COMMAND --help' gives its flags and an example, and '",
+                     program, " --version' this build.\n");
+}
+
+std::string help_heading(const std::string& program, Command command) {
+  const CommandSpec& spec = spec_of(command);
+  return concat_text(spec.summary, ".\n\nUsage:   ", program, ' ', spec.name, ' ', spec.usage,
+                     "\nExample: ", program, ' ', spec.name, ' ', spec.example, "\n\n");
 }
 
 std::string command_help(const std::string& program, const Options& defaults,
                          const std::vector<std::string>& models) {
-  const CommandSpec& command = spec_of(defaults.command);
-  std::string text =
-      concat_text(command.summary, ".\n\nUsage:   ", program, ' ', command.name, " [FLAGS]\n",
-                  "Example: ", program, ' ', command.name, ' ', command.example, "\n\n");
+  std::string text = help_heading(program, defaults.command);
   for (const OptionSpec& option : all_options()) {
-    if (!option.applies_to(command.command)) continue;
+    if (!option.applies_to(defaults.command)) continue;
     text += two_columns(concat_text("--", option.name, ' ', option.value),
                         concat_text(option.help, default_note(option.get(defaults))), 28);
   }
-  if (command.command == Command::kReproduce) {
+  if (defaults.command == Command::kReproduce) {
     text +=
         "Flags of 'prune' go to the new run, such as --out, --levels 1, or --data if it has "
         "moved.\n";
   }
-  if (!find_option("model")->applies_to(command.command)) return text;
+  if (!find_option("model")->applies_to(defaults.command)) return text;
   return concat_text(
       text, "\nModels: ", join(models, ", "), "\nRecipes: ", join(shipped_recipe_names(), ", "),
       "\nThe flags of torchvision's train.py work too, such as --data-path, -b, -j and --amp.\n");

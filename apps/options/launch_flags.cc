@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "apps/options/help.h"
 #include "apps/options/settings.h"
 #include "base/error.h"
 #include "base/split.h"
@@ -165,10 +166,7 @@ LaunchRequest parse_launch_flags(const std::vector<std::string>& arguments) {
 
 std::string launch_help(const std::string& program) {
   constexpr size_t kIndent = 31;
-  std::string text = concat_text(
-      "Start any program as the ranks of a job, with torchrun's flags and variables.\n\n",
-      "Usage:   ", program, " launch [FLAGS] [--] PROGRAM [ARGUMENTS]\n", "Example: ", program,
-      " launch --nproc-per-node 4 -- ", program, " prune --out runs/sweep\n\n");
+  std::string text = help_heading(program, Command::kLaunch);
   for (const Flag& flag : kFlags) {
     if (flag.help.empty()) continue;
     std::string left = concat_text("  --", flag.name, ' ', flag.value);

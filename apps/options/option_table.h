@@ -13,6 +13,7 @@ namespace coppice::app {
 struct CommandSpec {
   Command command;
   std::string_view name;
+  std::string_view usage;  // What follows the name.
   std::string_view summary;
   std::string_view example;
 };

@@ -16,12 +16,15 @@ coppice_library(
 coppice_test(
     name = "command_test",
     data = [
-        "//:README.md",
+        "//:manual",
         "//apps:coppice",
         "//apps/examples:own_model",
         "//apps/examples:own_model.cc",
     ] + glob(["run_folder_v1/**"]),
-    deps = [":program"],
+    deps = [
+        ":program",
+        "//base:split",
+    ],
 )
 
 coppice_test(

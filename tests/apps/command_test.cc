@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/split.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {
@@ -121,6 +122,39 @@ TEST_F(Command, HelpListsCommandsFlagsAndDefaults) {
   EXPECT_THAT(succeed("--help"), HasSubstr("bench step"));
   EXPECT_THAT(succeed("prune --help"),
               AllOf(HasSubstr("--rewind-step K"), HasSubstr("(default: resnet20)")));
+}
+
+TEST_F(Command, EveryCommandsHelpHasAnExample) {
+  const std::vector<std::string> lines = split(succeed("--help"), '\n');
+  int commands = 0;
+  for (const std::string& line : lines) {
+    if (!line.starts_with("  ")) continue;
+    const std::string name = line.substr(2, line.find("  ", 2) - 2);
+    EXPECT_THAT(succeed(name + " --help"), HasSubstr("\nExample: coppice " + name + ' '));
+    ++commands;
+  }
+  EXPECT_GE(commands, 13);
+}
+
+TEST_F(Command, VersionGivesTheCommitAndTheBackEnds) {
+  EXPECT_THAT(succeed("--version"),
+              ::testing::MatchesRegex("Coppice [0-9]+[.][0-9]+[.][0-9]+\n"
+                                      "commit +(not recorded|[0-9a-f]{12,}(-dirty)?)\n"
+                                      "back ends +cpu [(]oneDNN [0-9.]+[)].*\n"
+                                      "transports +shm, tcp.*\n"));
+}
+
+TEST_F(Command, APipeGetsPlainLinesAndATerminalNoColour) {
+  const std::string train = concat_text("train", kQuick, " --train-limit 6000 --batch-size 16");
+  EXPECT_EQ(succeed(train).find_first_of("\r\x1b"), std::string::npos);
+
+  const Outcome terminal =
+      shell(concat_text("NO_COLOR=1 TERM=xterm script -qec \"'$COPPICE' ", train, "\" /dev/null"));
+  if (terminal.status == 127) GTEST_SKIP() << "there is no `script` to make a terminal";
+  EXPECT_EQ(terminal.status, 0) << terminal.output;
+  // The progress bar erases its line, and there is no other escape sequence.
+  EXPECT_GT(occurrences(terminal.output, "\x1b[K"), 0);
+  EXPECT_EQ(occurrences(terminal.output, "\x1b"), occurrences(terminal.output, "\x1b[K"));
 }
 
 class OwnModel : public ProgramTest {

@@ -1,0 +1,34 @@
+#include "apps/version_text.h"
+
+#include "apps/commit.h"
+#include "apps/trainer/devices.h"
+#include "apps/version.h"
+#include "base/text.h"
+#include "dist/transport/mpi_transport.h"
+#include "dist/transport/nccl_transport.h"
+#include "tensor/cpu/cpu_device.h"
+
+namespace coppice::app {
+namespace {
+
+// `libraries` is empty for a part that this build lacks.
+std::string optional_part(const char* name, const std::string& libraries) {
+  return libraries.empty() ? "" : concat_text(", ", name, " (", libraries, ')');
+}
+
+std::string cuda_libraries() {
+  const CudaSurvey& survey = survey_gpus();
+  if (survey.runtime_version.empty()) return "";
+  return concat_text("CUDA ", survey.runtime_version, ", cuDNN ", survey.cudnn_version);
+}
+
+}  // namespace
+
+std::string version_text() {
+  return concat_text("Coppice ", kVersion, "\ncommit      ", kCommit, "\nback ends   cpu (oneDNN ",
+                     onednn_version(), ')', optional_part("cuda", cuda_libraries()),
+                     "\ntransports  shm, tcp", optional_part("mpi", dist::mpi_version()),
+                     optional_part("nccl", dist::nccl_version()), '\n');
+}
+
+}  // namespace coppice::app

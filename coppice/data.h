@@ -1,0 +1,16 @@
+#pragma once
+
+// Public. Data sets and their loaders. It includes coppice/tensor.h.
+
+// IWYU pragma: begin_exports
+#include "coppice/tensor.h"
+#include "data/batch.h"
+#include "data/collating_loader.h"
+#include "data/dataset.h"
+#include "data/image_source.h"
+#include "data/image_splits.h"
+#include "data/image_view.h"
+#include "data/loader.h"
+#include "data/loader_options.h"
+#include "data/sampler.h"
+// IWYU pragma: end_exports

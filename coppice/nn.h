@@ -1,0 +1,28 @@
+#pragma once
+
+// Public. Modules, layers, models, optimisers and pruning. It includes coppice/autograd.h.
+
+// IWYU pragma: begin_exports
+#include "coppice/autograd.h"
+#include "nn/blocks.h"
+#include "nn/initializer.h"
+#include "nn/layers/layers.h"
+#include "nn/models/model_spec.h"
+#include "nn/models/models.h"
+#include "nn/models/vit_names.h"
+#include "nn/module.h"
+#include "nn/optim/adadelta.h"
+#include "nn/optim/adam.h"
+#include "nn/optim/clip.h"
+#include "nn/optim/moving_average.h"
+#include "nn/optim/optimizer.h"
+#include "nn/optim/schedule.h"
+#include "nn/optim/sgd.h"
+#include "nn/parameter.h"
+#include "nn/prune/criteria.h"
+#include "nn/prune/criterion.h"
+#include "nn/prune/masks.h"
+#include "nn/prune/pattern.h"
+#include "nn/prune/prune.h"
+#include "nn/slices.h"
+// IWYU pragma: end_exports

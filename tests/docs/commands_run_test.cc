@@ -1,0 +1,48 @@
+#include <filesystem>
+
+#include "tests/apps/program.h"
+#include "tests/data/formats/samples.h"
+#include "tests/docs/page_commands.h"
+
+namespace coppice::test {
+namespace {
+
+class Manual : public ProgramTest {
+ protected:
+  // Runs a page's commands in order, in one folder. A new run gets `shorter` too.
+  void follow(const std::string& page, const std::string& shorter) {
+    for (const std::string& command : commands_in(page)) {
+      const auto has = [&](const char* part) { return command.find(part) != std::string::npos; };
+      if (has("--recipe")) continue;  // Those need whole data sets.
+      const bool is_new_run = command.starts_with("prune") && !has("--resume") && !has("--branch");
+      succeed(is_new_run ? command + shorter : command);
+    }
+  }
+};
+
+constexpr const char* kTiny = " --model lenet300 --epochs 1 --train-limit 32 --eval-limit 16";
+
+TEST_F(Manual, TheReadmesCommandsRun) {
+  Files photos;
+  for (int i = 0; i < 8; ++i) {
+    photos[concat_text(i < 4 ? "train" : "val", i % 2 ? "/cat/" : "/dog/", i, ".jpg")] =
+        photo({40, 48}, i);
+  }
+  write_files(path("my-photos"), photos);
+  follow("README.md", concat_text(kTiny, " --levels 1 --train-crop-size 16 --val-crop-size 16 ",
+                                  "--val-resize-size 16"));
+  EXPECT_EQ(levels("runs/lamp").size(), 2);
+  EXPECT_EQ(checksums("runs/lamp")[0], checksums("runs/mine")[0]);
+}
+
+TEST_F(Manual, ResumingAndThenTheExperimentsRun) {
+  follow("docs/resume.md", concat_text(kTiny, " --ranks 1"));
+  EXPECT_EQ(levels("runs/sweep").size(), 16);
+  follow("docs/experiments.md", concat_text(kTiny, " --ranks 1 --levels 1"));
+  EXPECT_EQ(levels("runs/tickets/seed-3-random").size(), 2);
+  EXPECT_THAT(content("methods.html"), HasSubstr("lamp"));
+  EXPECT_TRUE(std::filesystem::exists(path("small.safetensors")));
+}
+
+}  // namespace
+}  // namespace coppice::test

@@ -1,0 +1,40 @@
+// Compiles the manual's C++ against the public headers. The code around each block supplies the
+// names that its page takes for granted. Nothing links this file.
+
+#include "coppice/data.h"
+#include "coppice/dist.h"
+
+namespace coppice::snippets {
+
+using data::Batch;
+
+struct Tree {};
+
+void collate(Runtime& runtime, int64_t tree_count, Tree (*read_tree)(int64_t, Random&),
+             Variable (*loss_of)(const Tree&), int ranks, int rank, RandomKey key, int64_t epoch,
+             std::vector<Variable>& losses) {
+#include "tests/docs/augmentation_1.inc"
+}
+
+void shard(Runtime& runtime, dist::ProcessGroup& group, const std::string& path,
+           const Tensor& images, const Tensor& labels) {
+#include "tests/docs/fsdp_1.inc"
+}
+
+void step_in_parallel(nn::Module& model, dist::ProcessGroup& group, nn::Optimizer& optimizer,
+                      const Variable& loss, double share) {
+#include "tests/docs/parallel_1.inc"
+}
+
+void join(dist::DataParallel& ddp, dist::ProcessGroup& group, const std::vector<Batch>& my_batches,
+          Variable (*loss_of)(const Batch&), void (*step)(const Variable&, double)) {
+#include "tests/docs/parallel_2.inc"
+}
+
+extern nn::Module& model;
+extern dist::ProcessGroup& group;
+#include "tests/docs/parallel_3.inc"
+
+#include "tests/docs/pruning_1.inc"
+
+}  // namespace coppice::snippets

@@ -1,0 +1,7 @@
+exports_files(
+    [
+        "licences.sh",
+        "pack.sh",
+    ],
+    visibility = ["//:__pkg__"],
+)
