@@ -40,7 +40,7 @@ Filter::Filter(Interpolation interpolation, const Stretch& stretch, Range window
 
 void Filter::add_nearest(const Stretch& stretch, Range window) {
   const double step = stretch.length / static_cast<double>(stretch.output_size);
-  weights_ = {kOne};
+  weights_.push_back(kOne);
   // Steps are added up, as in Pillow, so that a centre on a pixel's edge falls to the same side.
   double centre = stretch.begin + step / 2;
   for (int64_t output = 0; output < window.end; ++output, centre += step) {
