@@ -1,5 +1,7 @@
 """The rules that every Coppice target uses, so that compiler options live in one place."""
 
+load("@coppice_compiler//:compiler.bzl", "IS_CHECKED_COMPILER")
+
 # All that the code needs stands here: another workspace does not read our .bazelrc.
 _COPTS = [
     "-std=c++20",
@@ -21,12 +23,12 @@ UNOPTIMIZED = [
 ]
 
 def _copts(extra):
-    # A newer compiler's warning must not stop the build of somebody else's app.
-    is_dependency = native.repository_name() != "@"
+    # Each release of g++ has its own false warnings, which must not stop a user's build.
+    is_strict = IS_CHECKED_COMPILER and native.repository_name() == "@"
 
     # Bazel's default mode does not optimise, which nobody wants of a training step.
     optimization = select({"//tools:fastbuild": ["-O2"], "//conditions:default": []})
-    return _COPTS + (["-Wno-error"] if is_dependency else []) + optimization + extra
+    return _COPTS + ([] if is_strict else ["-Wno-error"]) + optimization + extra
 
 def coppice_library(name, copts = [], **kwargs):
     native.cc_library(name = name, copts = _copts(copts), **kwargs)
