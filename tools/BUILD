@@ -10,6 +10,7 @@ exports_files(
 config_setting(
     name = "fastbuild",
     values = {"compilation_mode": "fastbuild"},
+    visibility = ["//:internal"],
 )
 
 # --config=cuda sets this.
@@ -21,6 +22,7 @@ bool_setting(
 config_setting(
     name = "with_cuda",
     flag_values = {":cuda": "true"},
+    visibility = ["//:internal"],
 )
 
 # --config=mpi sets this.
@@ -32,6 +34,7 @@ bool_setting(
 config_setting(
     name = "with_mpi",
     flag_values = {":mpi": "true"},
+    visibility = ["//:internal"],
 )
 
 # For a quicker build, name only your card: --//tools:cuda_architectures=sm_90
