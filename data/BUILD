@@ -141,6 +141,14 @@ genrule(
     visibility = ["//visibility:private"],
 )
 
+filegroup(
+    name = "sample_notes",
+    srcs = [
+        "fashion_mnist_sample/LICENSE",
+        "fashion_mnist_sample/README.md",
+    ],
+)
+
 genrule(
     name = "embed_sample",
     srcs = [":inflate_sample"],

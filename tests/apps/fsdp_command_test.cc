@@ -23,7 +23,7 @@ class FsdpCommand : public ProgramTest {
   Runtime runtime_{cpu_device()};
 };
 
-// Two terms have only one sum, so on two ranks even the bits agree.
+// Two terms have only one sum, so on two ranks even the bits agree, while no layer runs sparse.
 TEST_F(FsdpCommand, WritesTheVeryFilesThatDdpDoes) {
   const std::string job =
       concat_text("prune --model vit_mini_4 --optimizer adamw --levels 1 --rewind-step 1 --ranks 2",
