@@ -22,6 +22,7 @@ std::unique_ptr<nn::Module> build_model(const nn::ModelSpec& spec) {
   return std::make_unique<Model>(spec);
 }
 
+// Makes a pruning criterion. Each rank calls it for itself.
 using CriterionFactory = std::function<std::unique_ptr<nn::Criterion>()>;
 
 // What an app adds to Coppice.

@@ -7,6 +7,7 @@
 
 namespace coppice {
 
+// A part of the forward pass that can be run again.
 using Checkpointed = std::function<Variable(const std::vector<Variable>&)>;
 
 // Returns function(inputs), but keeps only the inputs for backward, which runs the function again

@@ -48,6 +48,7 @@ class Autocast : ModeScope {
   Autocast(Runtime& runtime, DType precision);
 };
 
+// Passes each tensor that ops save for backward through `pack`.
 class SavedTensorHook : ModeScope {
  public:
   SavedTensorHook(Runtime& runtime, PackHook pack);

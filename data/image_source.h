@@ -11,6 +11,7 @@
 
 namespace coppice::data {
 
+// Of one image, in pixels.
 struct ImageShape {
   int64_t count() const { return channels * height * width; }
   bool varies() const { return height == 0; }

@@ -5,6 +5,7 @@
 
 namespace coppice::data {
 
+// In pixels.
 struct ImageSize {
   bool operator==(const ImageSize&) const = default;
 

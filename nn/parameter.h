@@ -12,6 +12,7 @@ namespace coppice::nn {
 
 class RankSum;
 
+// Whether pruning may give a parameter a mask.
 enum class Prunable { kNo, kYes };
 
 // A named handle to trainable values: copies refer to the same parameter. It has no name and no

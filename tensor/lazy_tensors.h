@@ -18,6 +18,7 @@ struct LazyTensor {
 
 using LazyTensors = std::map<std::string, LazyTensor>;
 
+// The same tensors, not copies, behind that interface.
 inline LazyTensors lazily(const NamedTensors& tensors) {
   LazyTensors lazy;
   for (const auto& [name, tensor] : tensors) {

@@ -7,6 +7,7 @@
 
 namespace coppice {
 
+// Texts that go into the file's header.
 using SafetensorsMetadata = std::map<std::string, std::string>;
 
 // The bytes of a safetensors file. They depend only on names, dtypes, shapes and values: elements

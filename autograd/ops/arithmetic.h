@@ -25,6 +25,7 @@ Variable operator-(const Variable& x);
 Variable maximum(const Operand& a, const Operand& b);
 Variable minimum(const Operand& a, const Operand& b);
 
+// Of each element. The logarithm is the natural one.
 Variable abs(const Variable& x);
 Variable exp(const Variable& x);
 Variable log(const Variable& x);

@@ -63,6 +63,7 @@ class FullyShardedDataParallel {
   bool has_failed_ = false;
 };
 
+// Its usual name.
 using Fsdp = FullyShardedDataParallel;
 
 }  // namespace coppice::dist

@@ -5,6 +5,7 @@
 
 namespace coppice::nn {
 
+// Each applies the op of its name to every element, and has no parameters.
 class ReLU : public Module {
  public:
   Variable forward(const Variable& input) override { return relu(input); }

@@ -7,6 +7,7 @@ namespace coppice::nn {
 
 using coppice::PoolOptions;
 
+// max_pool2d() as a layer.
 class MaxPool2d : public Module {
  public:
   explicit MaxPool2d(Size2d window, const PoolOptions& options = {})
@@ -19,6 +20,7 @@ class MaxPool2d : public Module {
   PoolOptions options_;
 };
 
+// avg_pool2d() as a layer.
 class AvgPool2d : public Module {
  public:
   explicit AvgPool2d(Size2d window, const PoolOptions& options = {})

@@ -34,6 +34,7 @@ inline constexpr std::array kResNetDepths = {18, 34, 50, 101, 152, 20, 32, 56, 1
 // The published network of one of those depths.
 ResNetConfig resnet_config(int depth);
 
+// These only declare the model: initialize() gives it values.
 std::unique_ptr<Module> resnet(const ModelSpec& spec, const ResNetConfig& config);
 
 std::unique_ptr<Module> resnet20(const ModelSpec& spec);

@@ -38,6 +38,7 @@ class EncoderBlock : public Module {
   Sequential& mlp_;
 };
 
+// It only declares the model: initialize() gives it values.
 std::unique_ptr<Module> vit(const ModelSpec& spec, const VitConfig& config);
 
 // For images of 28 or 32 pixels: 6 blocks of width 128.

@@ -25,6 +25,7 @@ void load_masks(const Module& model, const LazyTensors& masks, const std::string
 
 std::vector<int64_t> live_counts(const std::vector<Parameter>& weights);
 
+// How many of the prunable weights are left.
 struct Density {
   double sparsity() const {
     return total == 0 ? 0 : static_cast<double>(total - live) / static_cast<double>(total);
@@ -35,6 +36,7 @@ struct Density {
   std::vector<std::string> emptied;  // Parameters that have lost every weight.
 };
 
+// Reads the counts back from the device.
 Density density_of(const Module& model);
 
 }  // namespace coppice::nn

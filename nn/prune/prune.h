@@ -27,6 +27,7 @@ struct Threshold {
 using KeptCounts = std::map<std::string, int64_t>;
 using Amount = std::variant<Rate, Sparsity, Threshold, KeptCounts>;
 
+// How a loss of weights is shared among the layers.
 enum class Scope {
   kGlobal,  // All layers compete.
   kLayer,   // Each loses the same fraction.
