@@ -12,6 +12,9 @@ class Leaf final : public Node {
 
   std::vector<Tensor> backward(Tensor grad) override;
 
+  // The buffer, if an op may compute its gradient right there; or else undefined. Only one op may.
+  Tensor lend_buffer(const TensorOptions& options);
+
   // Undefined until a gradient arrives.
   Tensor grad() const { return has_grad ? buffer : Tensor(); }
 
@@ -27,6 +30,7 @@ class Leaf final : public Node {
 
  private:
   Layout layout_;
+  bool is_lent_ = false;
 };
 
 }  // namespace coppice

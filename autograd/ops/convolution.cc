@@ -63,12 +63,11 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   if (bias.is_defined()) output.add_in_place(bias.value().reshape({shape[1], 1, 1}));
 
   auto backward = [geometry, dtype, masks, input_shape = x.shape(),
-                   weight_shape = weight.shape()](Backward& pass) {
+                   room = internal::GradientRoom(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     Runtime& device = grad.runtime();
     const Tensor grad_weight =
-        pass.needs(1) ? Tensor::empty(device, weight_shape, {accumulator_of(dtype), kLayout})
-                      : Tensor();
+        pass.needs(1) ? room.take(device, {accumulator_of(dtype), kLayout}) : Tensor();
     const Tensor grad_input =
         pass.needs(0) ? Tensor::empty(device, input_shape, {dtype, kLayout}) : Tensor();
     const kernel::ConvBackward both{.weight = {.geometry = geometry,

@@ -55,6 +55,12 @@ WeightMasks masks_of(const Variable& weight) {
   return {leaf->mask, leaf->wants_dense_grad ? Tensor() : leaf->mask};
 }
 
+Tensor GradientRoom::take(Runtime& runtime, const TensorOptions& options) const {
+  const auto leaf = std::dynamic_pointer_cast<Leaf>(node_.lock());
+  const Tensor lent = leaf ? leaf->lend_buffer(options) : Tensor();
+  return lent.is_defined() ? lent : Tensor::empty(runtime, shape_, options);
+}
+
 Tensor as_indices(const char* op, const Variable& indices) {
   if (indices.dtype() != DType::kInt64 && indices.dtype() != DType::kUInt8) {
     fail(op, ": indices must be int64 or uint8, not ", indices.dtype(), ' ', indices.shape());

@@ -43,6 +43,17 @@ struct WeightMasks {
 };
 WeightMasks masks_of(const Variable& weight);
 
+// Room for the gradient of `weight`: where it will be kept, if that saves a copy.
+class GradientRoom {
+ public:
+  explicit GradientRoom(const Variable& weight) : node_(weight.node()), shape_(weight.shape()) {}
+  Tensor take(Runtime& runtime, const TensorOptions& options) const;
+
+ private:
+  std::weak_ptr<Node> node_;
+  Shape shape_;
+};
+
 // Indices or labels, as int64.
 Tensor as_indices(const char* op, const Variable& indices);
 

@@ -38,25 +38,28 @@ Tensor as_stack(const Tensor& matrices, const Shape& batch) {
       .expand({batch.count(), rows, columns});
 }
 
-struct ProductMasks {
-  Tensor b;
-  Tensor output;
+// Each is optional.
+struct ProductExtras {
+  Tensor b_mask;
+  Tensor output_mask;
+  Tensor room;  // For the result.
 };
 
-Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const ProductMasks& masks = {}) {
+Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const ProductExtras& extras = {}) {
   const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
   const Tensor left = as_stack(a, batch);
   const Tensor right = as_stack(b, batch);
-  const Tensor output =
-      Tensor::empty(a.runtime(), {batch.count(), a.size(-2), b.size(-1)}, {dtype});
+  const Shape stack{batch.count(), a.size(-2), b.size(-1)};
+  const Tensor output = extras.room.is_defined() ? extras.room.reshape(stack)
+                                                 : Tensor::empty(a.runtime(), stack, {dtype});
   const auto stacked = [&](const Tensor& mask) {
     return mask.is_defined() ? as_stack(mask, batch) : mask;
   };
   a.runtime().launch(kernel::Matmul{.a = left,
                                     .b = right,
                                     .output = output,
-                                    .b_mask = stacked(masks.b),
-                                    .output_mask = stacked(masks.output)});
+                                    .b_mask = stacked(extras.b_mask),
+                                    .output_mask = stacked(extras.output_mask)});
   return output.reshape(matrices_shape(batch, a.size(-2), b.size(-1)));
 }
 
@@ -109,15 +112,18 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
   const internal::WeightMasks masks = internal::masks_of(weight);
   const Tensor sums =
       multiply(input, transposed(matrix), bias.is_defined() ? accumulator_of(dtype) : dtype,
-               {.b = masks.of_value.is_defined() ? transposed(masks.of_value) : Tensor()});
+               {.b_mask = masks.of_value.is_defined() ? transposed(masks.of_value) : Tensor()});
   if (bias.is_defined()) sums.add_in_place(bias.value());
 
   const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
-  auto backward = [dtypes, masks](Backward& pass) {
+  auto backward = [dtypes, masks, room = internal::GradientRoom(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous();
-    if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b = masks.of_value}));
+    if (pass.needs(0))
+      pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b_mask = masks.of_value}));
     if (pass.needs(1)) {
-      pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1], {.output = masks.of_grad}));
+      pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1],
+                           {.output_mask = masks.of_grad,
+                            .room = room.take(grad.runtime(), {dtypes[1]})}));
     }
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
   };

@@ -78,8 +78,9 @@ class Matmul final : public Family<kernel::MatmulKernels> {
     if (call.output.count() == 0) return;
     if (!is_tuned(call.a.dtype) || k == 0) return context_.reference.run(call);
     if (batch == 1 && run_sparse(call, m, n, k)) return;
-    const ProductTiling tiling(batch, m, n, k);
-    Product::suits(loops_) ? run_on_panels(call, tiling) : run_on_onednn(call, tiling);
+    if (Product::suits(loops_))
+      return run_on_panels(call, {batch, m, n, k, ProductTiling::for_panels(context_)});
+    run_on_onednn(call, {batch, m, n, k, ProductTiling::kForOnednn});
   }
 
  private:

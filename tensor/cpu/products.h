@@ -5,7 +5,7 @@
 #include "tensor/cpu/block_product.h"
 #include "tensor/cpu/context.h"
 
-// Matrix products, and the convolutions that amount to one, cut into tiles by shape alone.
+// Matrix products, and the convolutions that amount to one, cut into tiles.
 namespace coppice::cpu {
 
 // The blocks of a batch of results [m, n]. k is never cut, so there are no partial sums.
@@ -17,7 +17,16 @@ class ProductTiling {
     Range columns;
   };
 
-  ProductTiling(int64_t batch, int64_t m, int64_t n, int64_t k);
+  struct Limits {
+    int64_t largest_side;
+    int64_t enough_tiles;
+  };
+  // A Product sums each element in one order, whatever its block, so the threads may have a say.
+  static Limits for_panels(const Context& context);
+  // oneDNN's order may depend on the block.
+  static constexpr Limits kForOnednn{.largest_side = 512, .enough_tiles = 4};
+
+  ProductTiling(int64_t batch, int64_t m, int64_t n, int64_t k, Limits limits);
 
   int64_t tiles() const { return batch_ * down_ * across_; }
   // The first is the largest.

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
 #include "nn/layers/layers.h"
 #include "tensor/cpu/cpu_device.h"
@@ -215,6 +216,19 @@ TEST_F(Modules, ExplainMisuse) {
               HasSubstr("BatchNorm2d: the input must be [N, C, H, W], not [1, 3]"));
   EXPECT_THAT(error_of([] { Conv2d(3, 4, 1, {.groups = 2}); }), HasSubstr("cut into 2 groups"));
   EXPECT_THAT(error_of([] { Conv2d(3, 4, 0); }), HasSubstr("at least 1"));
+}
+
+TEST(Parameters, AWeightThatIsUsedTwiceGetsBothGradients) {
+  Runtime runtime(cpu_device());
+  Linear layer(2, 2, {.bias = false});
+  layer.initialize(runtime, 1);
+  const Tensor x = Tensor::from<float>(runtime, {1, 2}, {1, 2});
+  // From the second pass on, one use may write straight into the gradient's buffer.
+  for (int pass = 0; pass < 3; ++pass) {
+    layer.parameters()[0].zero_grad();
+    sum(layer(x) + 10 * layer(x)).backward();
+    EXPECT_THAT(layer.parameters()[0].grad().to_vector<float>(), test::ElementsAre(11, 22, 11, 22));
+  }
 }
 
 }  // namespace
