@@ -32,8 +32,9 @@ class Convolution final : public Family<kernel::ConvolutionKernels> {
     if (const SparsePlan* plan = planner_.plan(layer, Direction::kForward, call.mask)) {
       return SparsePass::applying(layer, Direction::kForward).run(context_, *plan);
     }
-    if (winograd::suits(layer))
+    if (winograd::suits(layer)) {
       return winograd::apply_weights(context_, layer, Direction::kForward);
+    }
     if (!multiplies(layer) || !by_product::is_pointwise(layer)) return plain_->run(call);
     by_product::apply_pointwise(context_, layer, Direction::kForward);
   }
@@ -44,8 +45,9 @@ class Convolution final : public Family<kernel::ConvolutionKernels> {
     if (const SparsePlan* plan = planner_.plan(layer, Direction::kBackward, call.mask)) {
       return SparsePass::applying(layer, Direction::kBackward).run(context_, *plan);
     }
-    if (winograd::suits(layer))
+    if (winograd::suits(layer)) {
       return winograd::apply_weights(context_, layer, Direction::kBackward);
+    }
     if (!multiplies(layer) || !by_product::is_pointwise(layer)) return plain_->run(call);
     by_product::apply_pointwise(context_, layer, Direction::kBackward);
   }

@@ -133,6 +133,8 @@ COPPICE_KERNEL backward_weight_kernel(Layer layer, const double* grad_output, co
 
 class DirectConvolution final : public kernel::ConvolutionKernels {
  public:
+  using ConvolutionKernels::run;
+
   explicit DirectConvolution(StreamContext& context) : context_(context) {}
 
   void run(const kernel::ConvForward& call) override {
