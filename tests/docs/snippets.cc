@@ -31,8 +31,11 @@ void join(dist::DataParallel& ddp, dist::ProcessGroup& group, const std::vector<
 #include "tests/docs/parallel_2.inc"
 }
 
+// This block defines a function, so its names cannot be parameters. They are never defined.
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 extern nn::Module& model;
 extern dist::ProcessGroup& group;
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 #include "tests/docs/parallel_3.inc"
 
 #include "tests/docs/pruning_1.inc"
