@@ -20,6 +20,7 @@ enum class DataUse {
 struct ClassList {
   std::string file;  // For messages.
   std::vector<std::string> lines;
+  bool is_verbatim = false;  // The lines are the very names, as a model's file gives them.
 };
 
 struct DataRequest {

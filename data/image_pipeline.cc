@@ -52,7 +52,8 @@ Picture ImagePipeline::centre_crop_of(const ImageSource& source, int64_t index,
   std::optional<Filter> rows;
   std::optional<Filter> columns;
   const auto choose = [&](ImageSize full) {
-    const ImageSize scaled = with_shorter_side(full, options.resize_size);
+    const ImageSize scaled = options.squashes ? ImageSize{options.resize_size, options.resize_size}
+                                              : with_shorter_side(full, options.resize_size);
     const Region crop = centre_crop(scaled, options.size);
     rows.emplace(options.interpolation,
                  Stretch{full.height, 0, static_cast<double>(full.height), scaled.height},

@@ -18,6 +18,7 @@ struct PixelOptions {
   Framing framing = Framing::kWhole;
   ImageSize size;           // Of either crop.
   int64_t resize_size = 0;  // The shorter side before a centre crop.
+  bool squashes = false;    // The longer side too.
   Interpolation interpolation = Interpolation::kBilinear;
   // Pads each side with this many black pixels, then crops to the first size at a random place.
   int64_t crop_padding = 0;

@@ -30,6 +30,7 @@ void Sampler::start(const EpochPlan& plan) {
   }
   if (plan.repeats < 1) fail("Sampler: repeats must be positive, not ", plan.repeats);
   sample_key_ = plan.key.with("sample").with(plan.epoch);
+  evens_last_steps_ = plan.evens_last_steps;
   std::iota(order_.begin(), order_.end(), 0);
   if (plan.shuffle) shuffle(plan.key.with("order").with(plan.epoch));
   if (plan.repeats > 1) repeat(plan.repeats);
@@ -65,6 +66,11 @@ int64_t Sampler::step_count() const {
 }
 
 Range Sampler::step_places(int64_t step) const {
+  const int64_t last = step_count() - 1;
+  const bool is_last_short = last > 0 && 2 * (size() - last * batch_size_) < batch_size_;
+  if (evens_last_steps_ && is_last_short && step >= last - 1) {
+    return Range{(last - 1) * batch_size_, size()}.part(step - (last - 1), 2);
+  }
   const int64_t begin = step * batch_size_;
   return {begin, begin + std::min<int64_t>(batch_size_, std::ssize(order_) - begin)};
 }

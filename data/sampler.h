@@ -25,6 +25,9 @@ struct EpochPlan {
   // Repeated augmentation: each sample fills this many places, with other random numbers in each.
   // The epoch keeps its length, and so sees only that fraction of the samples.
   int64_t repeats = 1;
+  // If the last step would get under half a batch, it and the one before share their samples
+  // evenly. A step on a few samples is as long as any other, and with batch norm can undo an epoch.
+  bool evens_last_steps = false;
 };
 
 // Decides who sees which sample, and when. An epoch puts all samples in one global order, the same
@@ -64,6 +67,7 @@ class Sampler {
   Range own_shards_;
   std::vector<int64_t> order_;
   RandomKey sample_key_{0};
+  bool evens_last_steps_ = false;
 };
 
 }  // namespace coppice::data

@@ -1,38 +1,59 @@
 #include "nn/slices.h"
 
+#include <algorithm>
 #include "base/error.h"
 
 namespace coppice::nn {
 namespace {
 
-std::vector<std::string> differences(const LazyTensors& model, const LazyTensors& stored) {
-  std::vector<std::string> found;
-  for (const auto& [name, own] : model) {
-    const Shape& shape = own.shape;
-    const auto given = stored.find(name);
-    if (given == stored.end()) {
-      found.push_back(concat_text(name, " is missing"));
-    } else if (given->second.shape != shape) {
-      found.push_back(
-          concat_text(name, " is ", given->second.shape, " where the model has ", shape));
-    }
+std::string first_few(std::vector<std::string> items) {
+  constexpr size_t kMostListed = 3;
+  if (const size_t count = items.size(); count > kMostListed) {
+    items.resize(kMostListed);
+    items.push_back(concat_text("and ", count - kMostListed, " more"));
   }
-  for (const auto& [name, tensor] : stored) {
-    if (!model.contains(name)) found.push_back(concat_text(name, " is not in the model"));
-  }
-  return found;
+  return join(items, "; ");
 }
 
 void require_fit(const Module& model, const LazyTensors& stored, const std::string& source) {
-  constexpr size_t kMostListed = 4;
-  std::vector<std::string> found = differences(present_values(model), stored);
-  if (found.empty()) return;
-  if (const size_t count = found.size(); count > kMostListed) {
-    found.resize(kMostListed);
-    found.push_back(concat_text("and ", count - kMostListed, " more"));
+  const LazyTensors own = present_values(model);
+  std::vector<std::string> resized;
+  std::vector<std::string> missing;
+  std::vector<std::string> foreign;
+  std::string wrapper;
+  for (const auto& [name, tensor] : own) {
+    const auto given = stored.find(name);
+    if (given == stored.end()) {
+      missing.push_back(name + " is missing");
+    } else if (given->second.shape != tensor.shape) {
+      resized.push_back(
+          concat_text(name, " is ", given->second.shape, " where the model has ", tensor.shape));
+    }
   }
-  refuse_input(source, ": does not fit the model: ", join(found, "; "),
-               ". Use the model and the data that it was made with.");
+  for (const auto& [name, tensor] : stored) {
+    if (own.contains(name)) continue;
+    foreign.push_back(name + " is not in the model");
+    const std::string prefix = name.substr(0, name.find('.') + 1);
+    const auto is_wrapped = [&](const auto& entry) {
+      return stored.contains(prefix + entry.first) || stored.contains(entry.first);
+    };
+    if (foreign.size() == 1 && !missing.empty() && std::ranges::all_of(own, is_wrapped))
+      wrapper = prefix;
+  }
+  std::vector<std::string> found;
+  for (const auto* kind : {&resized, &missing, &foreign}) {
+    if (!kind->empty()) found.push_back(first_few(*kind));
+  }
+  if (found.empty()) return;
+  std::string advice = "Choose the model that it was saved from, or rename its tensors";
+  if (!wrapper.empty()) {
+    advice = concat_text("Save it again without '", wrapper, "' before the names");
+  } else if (missing.empty() && foreign.empty()) {
+    advice = "Use the model's variant, the image size and the channels that it was made for";
+  } else if (foreign.empty()) {
+    advice = "Choose the model that it was saved from, or save that one whole";
+  }
+  refuse_input(source, ": does not fit the model: ", join(found, "; "), ". ", advice, '.');
 }
 
 }  // namespace

@@ -43,20 +43,22 @@ template <class... Parts>
   refuse_input(path, ": ", cause..., ". The file is damaged: copy, download or save it again.");
 }
 
-// It also finds the model inside a checkpoint of torchvision's or timm's training script.
+// It also finds the model inside a checkpoint of torchvision's or timm's training script, and it
+// replaces no file.
 constexpr const char* kConverter =
     "import argparse, sys, torch, safetensors.torch as s; "
     "torch.serialization.add_safe_globals([argparse.Namespace]); "
     "d = torch.load(sys.argv[1], 'cpu', weights_only=True); "
     "d = d.get('model', d.get('state_dict', d)); "
-    "s.save_file({k: v.contiguous().clone() for k, v in d.items()}, sys.argv[2])";
+    "b = s.save({k: v.contiguous().clone() for k, v in d.items()}); "
+    "open(sys.argv[2], 'xb').write(b)";
 
 // For a file whose first eight bytes are no header length.
 [[noreturn]] void refuse_other_format(const std::string& path, std::string_view file) {
   if (file.starts_with("PK\x03\x04") || (file[0] == '\x80' && file[1] >= 2 && file[1] <= 5)) {
     refuse_input(path, ": is a pickle or zip file, such as torch.save writes, not safetensors. ",
-                 "Convert it with: python -c \"", kConverter, "\" ", shell_quoted(path),
-                 " model.safetensors");
+                 "Convert it with: python -c \"", kConverter, "\" ", shell_quoted(path), ' ',
+                 shell_quoted(path + ".safetensors"));
   }
   if (file.starts_with("version http")) {
     refuse_input(path, ": is a Git LFS pointer, not the file itself. Run `git lfs pull`.");

@@ -1,19 +1,22 @@
 #include "apps/commands/bench_model.h"
 
 #include "apps/trainer/catalog.h"
+#include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "nn/models/resnet.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/weight_uses.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
 
+constexpr int64_t kDefaultImageSize = 32;
+
 // What does not fit is left for check_model() to explain.
 void fit_to_file(nn::ModelSpec& spec, const nn::Module& model, const std::string& path) {
   Runtime runtime(cpu_device());
-  const LazyTensors stored = open_safetensors(runtime, path);
+  const LazyTensors stored = open_weights(runtime, path).weights;
   const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
   for (const auto& [name, weight] : model.named_parameters()) {
     const auto found = stored.find(name);
@@ -41,9 +44,20 @@ std::map<std::string, int64_t> uses_of(const Options& options, const nn::ModelSp
 }  // namespace
 
 nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions) {
-  const bool is_for_imagenet = options.model == "resnet18" || options.model == "resnet50" ||
-                               (options.model.starts_with("vit_") && options.model != "vit_mini_4");
-  nn::ModelSpec spec{3, *options.image_size, *options.image_size, is_for_imagenet ? 1000 : 10};
+  bool is_for_imagenet = options.model.starts_with("vit_") && options.model != "vit_mini_4";
+  for (const int depth : nn::kResNetDepths) {
+    is_for_imagenet |= options.model == concat_text("resnet", depth) &&
+                       nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
+  }
+  nn::ModelSpec spec{3, kDefaultImageSize, kDefaultImageSize, is_for_imagenet ? 1000 : 10};
+  const ModelCard card = card_of(options);
+  if (card.channels > 0) spec.channels = card.channels;
+  if (card.has_image_size()) {
+    spec.height = card.height;
+    spec.width = card.width;
+  }
+  if (options.forward_only && card.val_crop_size > 0) spec.height = spec.width = card.val_crop_size;
+  if (options.image_size) spec.height = spec.width = *options.image_size;
   if (const std::string& path = options.weights.empty() ? options.masks : options.weights;
       !path.empty()) {
     fit_to_file(spec, *declare_model(options, spec, extensions), path);

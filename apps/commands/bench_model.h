@@ -9,7 +9,7 @@
 namespace coppice::app {
 
 // Colour images, and the classes of ImageNet or CIFAR-10, whichever the model was designed for. A
-// file of weights or masks has the last word on both.
+// file of weights or masks has the last word on both, and its card on the images' size.
 nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions);
 
 struct StepWork {

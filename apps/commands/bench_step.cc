@@ -11,6 +11,7 @@
 #include "apps/commands/random_shard.h"
 #include "apps/output/json_object.h"
 #include "apps/trainer/catalog.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/learner.h"
 #include "apps/trainer/stopwatch.h"
 #include "apps/version.h"
@@ -24,8 +25,6 @@
 
 namespace coppice::app {
 namespace {
-
-constexpr int64_t kDefaultImageSize = 32;
 
 struct Measurement {
   std::vector<double> step_seconds;
@@ -148,7 +147,7 @@ void report(const Rank& rank, const Measurement& result) {
   rank.console.print(aligned_table(
       {{"model", "image", "images/s", "median ms", "fastest", "slowest", "peak resident",
         "new allocations"},
-       {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, 1),
+       {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, rate < 1 ? 3 : 1),
         milliseconds(seconds), milliseconds(fastest), milliseconds(slowest),
         readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
   if (work.remaining_weights < work.weights) {
@@ -166,14 +165,15 @@ void report(const Rank& rank, const Measurement& result) {
 }  // namespace
 
 int bench_step_command(const Invocation& invocation, Options options) {
-  if (!options.image_size) options.image_size = kDefaultImageSize;
   if (options.forward_only && (options.capture || options.trace)) {
     refuse_input("--forward-only: evaluation is neither captured nor traced. Leave out ",
                  options.capture ? "--capture." : "--trace.");
   }
   const nn::ModelSpec spec = bench_spec(options, invocation.extensions);
+  options.image_size = spec.height;
   check_model(options, spec, invocation.extensions);
   return run_on_ranks(invocation, options, [&](const Rank& rank) {
+    require_same_inputs_on_all_ranks(rank, digests_of_inputs(options));
     report(rank, measure(rank, spec, invocation.extensions));
   });
 }

@@ -8,6 +8,7 @@
 #include "apps/output/manifest_reader.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/checkpoint_folder.h"
+#include "apps/trainer/identity.h"
 #include "base/error.h"
 
 namespace coppice::app {
@@ -22,8 +23,10 @@ RunFolder parent_of(const std::string& branch) {
 
 bool inherit_options(const std::string& branch, Options& options) {
   apply_settings(read_recipe(parent_of(branch).recipe_path(), options.command), options);
-  const int64_t done =
-      RunFolder::level_named_by(branch) - RunFolder::level_named_by(options.branch);
+  options.earlier_run = parent_of(branch).path();
+  options.branch_level = RunFolder::level_named_by(options.branch);
+  const int64_t done = options.place_in_list(RunFolder::level_named_by(branch)) + 1;
+  options.rate_levels = done < 0 && options.rate_levels ? std::optional(-done) : std::nullopt;
   const bool had_list = options.has_list();
   for (std::vector<double>* list : {&options.sparsities, &options.thresholds}) {
     list->erase(list->begin(), list->begin() + std::clamp<int64_t>(done, 0, std::ssize(*list)));
@@ -32,8 +35,7 @@ bool inherit_options(const std::string& branch, Options& options) {
   return !had_list || options.has_list();
 }
 
-void check_branch(const Options& options, const std::string& data_checksum,
-                  const Extensions& extensions) {
+void check_branch(const Options& options, const Task& task, const Extensions& extensions) {
   if (options.branch.empty()) return;
   if (options.resume && CheckpointFolder(options.out).newest_good()) return;  // It has begun.
   const RunFolder parent = parent_of(options.branch);
@@ -43,16 +45,22 @@ void check_branch(const Options& options, const std::string& data_checksum,
     refuse_input("--branch ", options.branch, ": the run has no checkpoint from after this level. ",
                  "Let it finish the level, or start from the level's file with --weights.");
   }
-  if (found->origin.data_checksum != data_checksum) {
+  if (!task.has_data_of(found->origin)) {
     refuse_input("--data: these are not the images of ", options.branch,
                  ": the checksum differs. Give the same data, wherever it now is.");
   }
+  Digests first_weights = found->origin.inputs;
+  std::erase_if(first_weights, [](const auto& input) {
+    return input.first.starts_with("like") || input.first.starts_with("masks-of");
+  });
+  require_same_inputs(first_weights, task.inputs, parent.path());
+  const std::vector<LevelResult>& levels = found->state.levels;
+  require_intact_levels(parent, {levels.begin(), levels.begin() + options.branch_level + 1});
   if (options.levels <= options.branch_level) {
     refuse_input("--branch ", options.branch, ": the run would end at level ", options.levels,
                  ". Give --levels above ", options.branch_level, ", or --sparsities.");
   }
-  check_branched_options(found->origin.recipe, found->origin.rewind_step, options,
-                         default_options(options.command, extensions));
+  check_branched_options(found->origin, options, default_options(options.command, extensions));
 }
 
 }  // namespace coppice::app

@@ -4,6 +4,7 @@
 
 #include "apps/extensions.h"
 #include "apps/options/options.h"
+#include "apps/trainer/task.h"
 
 // --branch RUN/levels/NN
 namespace coppice::app {
@@ -13,7 +14,6 @@ namespace coppice::app {
 bool inherit_options(const std::string& branch, Options& options);
 
 // Throws InputError unless these options and this data can go on from the level, if one is named.
-void check_branch(const Options& options, const std::string& data_checksum,
-                  const Extensions& extensions);
+void check_branch(const Options& options, const Task& task, const Extensions& extensions);
 
 }  // namespace coppice::app

@@ -1,6 +1,7 @@
 #include "apps/commands/changed_options.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <map>
 
@@ -39,6 +40,37 @@ bool prunes_level_0(Values& values) {
   return !values["sparsity"].empty() && values["sparsity"] != "0";
 }
 
+// What decides how much a level removes: "sparsities 0.5", or "rate" if it is in no list.
+std::string amount_at(int64_t level, Values& values) {
+  const int64_t place = level - 1 - std::atoi(last_part(values["branch"]).c_str()) -
+                        std::atoi(values["rate-levels"].c_str());
+  for (const std::string name : {"sparsities", "thresholds"}) {
+    std::string list = values[name];
+    std::erase_if(list,
+                  [](char letter) { return letter == '[' || letter == ']' || letter == ' '; });
+    const std::vector<std::string> items = split(list, ',');
+    if (!list.empty() && place >= 0 && place < std::ssize(items)) return name + ' ' + items[place];
+  }
+  return "rate";
+}
+
+// Whether the steps so far would have been the same in a longer level.
+bool can_run_longer(Values& before, int64_t level) {
+  const std::string& schedule = before["lr-scheduler"];
+  const bool ignores_the_end = schedule.find("step") != schedule.npos ||
+                               schedule == "\"constant\"" || schedule == "\"exponentiallr\"";
+  const bool is_gradual = before["when"] == "\"gradual\"" && prunes_level_0(before);
+  return ignores_the_end && level == 0 && !is_gradual && before["branch"].empty() &&
+         before["model-ema"] != "true" && std::atoi(before["cycles"].c_str()) <= 1;
+}
+
+bool has_moved(std::string_view name, const RunOrigin& origin, Values& now) {
+  const auto is_its_digest = [&](const auto& input) {
+    return input.first.substr(0, input.first.find('.')) == name;
+  };
+  return !now[std::string(name)].empty() && std::ranges::any_of(origin.inputs, is_its_digest);
+}
+
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
@@ -57,9 +89,6 @@ bool keeps_bits(std::string_view name, Values& before, Values& now) {
   const bool has_no_levels = before["levels"].empty() || before["levels"] == "0";
   if (is_pruning_option(name) && has_no_levels && !prunes_level_0(before)) {
     return name != "sparsity";  // Nothing has used them.
-  }
-  if (name == "sparsities" || name == "thresholds") {  // A list may grow.
-    return !old.empty() && value.starts_with(old.substr(0, old.size() - 1) + ',');
   }
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
     return last_part(old) == last_part(value);
@@ -90,9 +119,9 @@ Changes sort_changes(Values before, Values now, const Options& defaults,
 
 }  // namespace
 
-std::vector<std::string> check_changed_options(const std::string& recipe, int64_t level,
+std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t level,
                                                const Options& options, const Options& defaults) {
-  Values before = values_in(recipe);
+  Values before = values_in(origin.recipe);
   Values now = values_in(recipe_text(options));
   if (options.command != Command::kPrune && !before["levels"].empty()) {
     refuse_input(options.out, ": holds a run of 'prune'. Resume it with that command.");
@@ -101,30 +130,49 @@ std::vector<std::string> check_changed_options(const std::string& recipe, int64_
     refuse_input("--levels ", options.levels, ": the run in ", options.out, " has reached level ",
                  level, ". Give at least that.");
   }
-  const auto [accepted, refused] = sort_changes(
-      before, now, defaults, [&](std::string_view name) { return keeps_bits(name, before, now); });
+  const auto is_allowed = [&](std::string_view name) {
+    if (name == "epochs") return adds_epochs(origin, options) && can_run_longer(before, level);
+    if (name != "sparsities" && name != "thresholds" && name != "rate-levels") {
+      return has_moved(name, origin, now) || keeps_bits(name, before, now);
+    }
+    // Levels that have not begun may go anywhere.
+    for (int64_t begun = 1; begun <= level; ++begun) {
+      if (amount_at(begun, before) != amount_at(begun, now)) return false;
+    }
+    return true;
+  };
+  const auto [accepted, refused] = sort_changes(before, now, defaults, is_allowed);
   if (refused.empty()) return accepted;
   const bool needs_shards = before["ranks"] != now["ranks"] && !keeps_bits("ranks", before, now);
-  refuse_input(options.out, ": cannot resume with other options, which would change the result: ",
-               join(refused, ", "), ". Leave them out, or start a new run in another folder.",
-               needs_shards ? " Only a run begun with --shards can change its ranks." : "");
+  refuse_input(
+      options.out,
+      ": cannot resume with other options, which would change the result: ", join(refused, ", "),
+      ". Leave them out, or go on from a finished level in a new folder, as in: prune --branch ",
+      options.out, "/levels/00.",
+      needs_shards ? " Only a run begun with --shards can change its ranks." : "");
 }
 
-void check_branched_options(const std::string& recipe, int64_t parents_rewind_step,
-                            const Options& options, const Options& defaults) {
-  Values before = values_in(recipe);
+bool adds_epochs(const RunOrigin& origin, const Options& options) {
+  return options.epochs > std::atoll(values_in(origin.recipe)["epochs"].c_str());
+}
+
+void check_branched_options(const RunOrigin& parent, const Options& options,
+                            const Options& defaults) {
+  Values before = values_in(parent.recipe);
   Values now = values_in(recipe_text(options));
   const bool rewinds = options.keeps_rewind_point();
   // Without the parent's rewind point, the first steps are trained again: plainly, from its
   // options.
-  if (rewinds && options.rewind_step != parents_rewind_step &&
+  if (rewinds && options.rewind_step != parent.rewind_step &&
       (!before["branch"].empty() || (prunes_level_0(before) && options.rewind_step > 0))) {
     refuse_input("--branch ", options.branch, ": that run has not kept step ", *options.rewind_step,
                  " to rewind to, and its options cannot repeat it. Give another --between, or ",
                  "branch from a run that trained its own dense level 0.");
   }
   const auto is_allowed = [&](std::string_view name) {
-    if (is_pruning_option(name) || name == "branch" || keeps_bits(name, before, now)) return true;
+    if (is_pruning_option(name) || name == "branch" || has_moved(name, parent, now) ||
+        keeps_bits(name, before, now))
+      return true;
     return !rewinds && name != "model" && name != "small-stem" && name != "validation" &&
            name != "val-fraction";
   };

@@ -4,18 +4,23 @@
 #include <vector>
 
 #include "apps/options/options.h"
+#include "apps/trainer/run_state.h"
 
+// A file that has moved is no change, if the origin has its digest: the caller compares those.
 namespace coppice::app {
 
-// Holds `options` against the recipe of the run that they are to continue, which has reached
-// `level`. Returns the changes, as "--levels from 5 to 8". Throws an InputError that names those
-// that would change the run's bits.
-std::vector<std::string> check_changed_options(const std::string& recipe, int64_t level,
+// Holds `options` against the run that they are to continue, which has reached `level`. Returns the
+// changes, as "--levels from 5 to 8". Throws an InputError that names those that would change the
+// run's bits.
+std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t level,
                                                const Options& options, const Options& defaults);
 
-// Throws InputError for a change from the parent's `recipe` that a branch cannot have. It may prune
-// in any way. It may train in another way too, unless it rewinds to the parent's weights.
-void check_branched_options(const std::string& recipe, int64_t parents_rewind_step,
-                            const Options& options, const Options& defaults);
+// Whether the options give the run's levels more epochs.
+bool adds_epochs(const RunOrigin& origin, const Options& options);
+
+// Throws InputError for a change from the parent that a branch cannot have. It may prune in any
+// way. It may train in another way too, unless it rewinds to the parent's weights.
+void check_branched_options(const RunOrigin& parent, const Options& options,
+                            const Options& defaults);
 
 }  // namespace coppice::app

@@ -1,15 +1,14 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <filesystem>
 
 #include "apps/commands/commands.h"
-#include "apps/commands/manifest.h"
+#include "apps/commands/introduction.h"
 #include "apps/commands/predictions.h"
-#include "apps/output/run_folder.h"
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/evaluation.h"
 #include "apps/trainer/full_sharding.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/progress_meter.h"
 #include "apps/trainer/run_log.h"
 #include "apps/trainer/task.h"
@@ -19,22 +18,15 @@
 namespace coppice::app {
 namespace {
 
-void warn_of_other_classes(const Rank& rank, const Task& task) {
-  const std::filesystem::path recipe = RunFolder::recipe_beside(rank.options.weights);
-  if (recipe.empty()) return;
-  const std::string warning = warning_of_other_classes(recipe.parent_path(), task);
-  if (!warning.empty()) rank.console.print(warning);
-}
-
 void evaluate_weights(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
+  require_same_inputs_on_all_ranks(rank, task.inputs, task.splits.checksum);
   const auto model = make_model(rank.runtime, options, task.spec, extensions);
   const auto fsdp = shard_model(rank, *model, task.spec.classes);
   data::Loader loader = evaluation_loader(rank, task);
   std::optional<Predictions> predictions;
   if (!options.predictions.empty()) predictions.emplace(task.splits.test);
-  if (!options.data.empty()) rank.console.print("Evaluating on " + task.splits.description);
-  warn_of_other_classes(rank, task);
+  introduce_evaluation(rank, task, *model);
   ProgressMeter meter(rank.console, "eval", task.test->size());
   const Scores scores =
       evaluate(rank, *model, loader, [&](const data::Batch& batch, const Variable& logits) {
@@ -54,13 +46,14 @@ void evaluate_weights(const Rank& rank, const Task& task, const Extensions& exte
 int eval_command(const Invocation& invocation, Options options) {
   if (options.weights.empty()) {
     refuse_input(
-        "eval: --weights is missing. Give a file such as RUN/levels/00/model.safetensors.");
+        "eval: --weights is missing. Give a safetensors file, or a level such as RUN/levels/00.");
   }
   if (invocation.is_first_process() && !options.recipe.empty()) {
     Console(STDOUT_FILENO).print("Options from " + options.recipe);
   }
   const Task task(options, invocation.extensions);
-  if (invocation.is_first_process()) {
+  // Whoever launched the job, one process checks.
+  if (invocation.is_first_process() || invocation.membership->rank == 0) {
     check_model(options, task.spec, invocation.extensions);
     check_evaluation_size(options, task, invocation.extensions);
     if (!options.predictions.empty()) check_predictions_path(options.predictions);

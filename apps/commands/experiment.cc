@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -11,8 +12,10 @@
 #include "apps/commands/run_claim.h"
 #include "apps/options/pruning_checks.h"
 #include "apps/options/recipe.h"
+#include "apps/options/training_checks.h"
 #include "apps/report/report.h"
 #include "apps/report/run_record.h"
+#include "apps/trainer/task.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -48,28 +51,72 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
 }
 
 // A control branches from its ticket's dense level, which it would only repeat.
+void plan_controls(const Options& options, const std::string& ticket, int64_t seed,
+                   std::vector<PlannedRun>& runs) {
+  for (const std::string& control : names_in(options.controls)) {
+    PlannedRun run{concat_text(ticket, '-', control),
+                   {concat_text("--seed=", seed), "--branch=" + RunFolder(ticket).level_path(0),
+                    concat_text("--levels=", options.levels),
+                    options.when == "gradual" ? "--when=init" : "--when=" + options.when}};
+    if (control == "reinit") {
+      run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
+    } else {
+      run.flags.insert(run.flags.end(), {"--like=" + ticket, "--criterion=random", "--rounds=1"});
+    }
+    runs.push_back(std::move(run));
+  }
+}
+
 std::vector<PlannedRun> plan_runs(const Options& options) {
   std::vector<int64_t> seeds(options.seeds.begin(), options.seeds.end());
   if (seeds.empty()) seeds.push_back(options.seed);
   std::vector<PlannedRun> runs;
   for (const int64_t seed : seeds) {
-    const std::string ticket = concat_text(options.out, "/seed-", seed);
-    const std::string seed_flag = concat_text("--seed=", seed);
-    runs.push_back({ticket, {seed_flag}});
-    for (const std::string& control : names_in(options.controls)) {
-      PlannedRun run{concat_text(ticket, '-', control),
-                     {seed_flag, "--branch=" + RunFolder(ticket).level_path(0),
-                      concat_text("--levels=", options.levels),
-                      options.when == "gradual" ? "--when=init" : "--when=" + options.when}};
-      if (control == "reinit") {
-        run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
-      } else {
-        run.flags.insert(run.flags.end(), {"--like=" + ticket, "--criterion=random", "--rounds=1"});
-      }
-      runs.push_back(std::move(run));
-    }
+    runs.push_back({concat_text(options.out, "/seed-", seed), {concat_text("--seed=", seed)}});
+    plan_controls(options, std::string(runs.back().folder), seed, runs);
   }
   return runs;
+}
+
+int start(const Invocation& invocation, const Options& options, const PlannedRun& run,
+          const std::string& recipe) {
+  std::vector<std::string> flags = flags_beside_recipe(options);
+  flags.insert(flags.end(), run.flags.begin(), run.flags.end());
+  flags.insert(flags.end(), {"--recipe=" + recipe, "--out=" + run.folder, "--resume"});
+  if (!options.controls.empty()) flags.emplace_back("--controls=none");
+  return run_again_with(invocation, options.command, flags);
+}
+
+// For a run that began alone. Its controls lie beside it, as a seed's do.
+int add_controls_to_run(const Invocation& invocation, const Options& options) {
+  const std::string ticket = std::filesystem::canonical(options.out);
+  if (!options.seeds.empty()) {
+    refuse_input(
+        "--seeds: ", options.out,
+        " holds a single run. Start the other seeds in another folder, and give 'report' both.");
+  }
+  std::vector<std::string> flags(invocation.arguments.begin() + 1, invocation.arguments.end());
+  const auto is_flag = [](const std::string& word) { return word.starts_with('-'); };
+  for (auto word = flags.begin(); word != flags.end();) {
+    word = word->starts_with("--controls")
+               ? flags.erase(word, std::find_if(word + 1, flags.end(), is_flag))
+               : word + 1;
+  }
+  if (const int status = run_again_with(invocation, options.command, flags)) return status;
+
+  std::vector<PlannedRun> controls;
+  plan_controls(options, ticket, options.seed, controls);
+  std::vector<std::string> folders = {ticket};
+  for (const PlannedRun& control : controls) {
+    if (const int status = start(invocation, options, control, RunFolder(ticket).recipe_path()))
+      return status;
+    folders.push_back(control.folder);
+  }
+  const std::string page = options.out + "/controls.html";
+  write_report(folders, page, options.within);
+  Console(STDOUT_FILENO)
+      .print(concat_text('\n', summary_of(folders, options.within), "\nThe report is ", page));
+  return 0;
 }
 
 // Returns the recipe that it replaces, or "".
@@ -78,7 +125,7 @@ std::string record(const RunFolder& folder, const Options& options, const Extens
   std::string earlier;
   if (folder.holds_experiment()) {
     earlier = read_file(folder.experiment_path(), kMaxRecipeBytes);
-    check_changed_options(earlier, 0, recorded, default_options(options.command, extensions));
+    check_changed_options({earlier}, 0, recorded, default_options(options.command, extensions));
   }
   replace_file(folder.experiment_path(), recipe_text(recorded));
   return earlier;
@@ -108,7 +155,14 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   if (!given.controls.empty() && given.levels == 0) {
     refuse_input("--controls: there is no pruned level to control. Give --levels 1 or more.");
   }
+  if (given.resume && RunFolder(given.out).holds_run())
+    return add_controls_to_run(invocation, given);
   Options options = given;
+  // Each run takes its rate from the experiment's recipe, so that must know of fine-tuning.
+  if (Options probe = given;
+      !given.weights.empty() && !Task(probe, invocation.extensions).new_head.empty()) {
+    default_to_fine_tuning(options);
+  }
   if (options.out.empty()) options.out = RunFolder::fresh("experiment").path();
   const RunFolder folder(options.out);
   const FolderLock lock = claim_folder(folder, FolderUse::kExperiment, options.resume);
@@ -118,14 +172,9 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   const std::vector<PlannedRun> runs = plan_runs(options);
   for (size_t i = 0; i < runs.size(); ++i) {
     console.print(concat_text(i > 0 ? "\n" : "", "Run ", i + 1, " of ", runs.size()));
-    std::vector<std::string> flags = flags_beside_recipe(options);
-    flags.insert(flags.end(), runs[i].flags.begin(), runs[i].flags.end());
-    flags.insert(flags.end(),
-                 {"--recipe=" + folder.experiment_path(), "--out=" + runs[i].folder, "--resume"});
-    if (!options.controls.empty()) flags.emplace_back("--controls=none");
     int status = 0;
     try {
-      status = run_again_with(invocation, options.command, flags);
+      status = start(invocation, options, runs[i], folder.experiment_path());
     } catch (const InputError&) {
       if (i == 0) take_back_record(folder, earlier_recipe);  // The options were never used.
       throw;
@@ -133,6 +182,11 @@ int experiment_command(const Invocation& invocation, const Options& given) {
     if (status != 0) {
       console.print("To go on with the whole experiment, run:\n  " + resume_command(options));
       return status;
+    }
+    if (const std::string now = lock.folder(); now != options.out) {
+      fail(options.out,
+           ": the experiment's folder has moved. Go on with: ", spec_of(options.command).name,
+           " --resume ", now);
     }
     write_own_report(options.out);
   }

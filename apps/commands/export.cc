@@ -3,8 +3,10 @@
 #include <filesystem>
 
 #include "apps/commands/commands.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/lazy_safetensors.h"
 
@@ -20,6 +22,12 @@ int export_command(const std::vector<std::string>& files, const Options& options
   const std::string source =
       fs::is_directory(files[0], error) ? files[0] + "/model.safetensors" : files[0];
   const std::string& target = files[1];
+  if (const fs::path ending = fs::path(target).extension();
+      !ending.empty() && ending != ".safetensors") {
+    refuse_input(target, ": export writes only safetensors, not ", ending,
+                 " files. End the name in .safetensors; ",
+                 "PyTorch reads that with safetensors.torch.load_file().");
+  }
   if (fs::exists(target, error)) {
     refuse_input(target, ": exists, and is not overwritten. Give another name, or remove it.");
   }
@@ -28,7 +36,10 @@ int export_command(const std::vector<std::string>& files, const Options& options
   }
 
   Runtime runtime(cpu_device());
-  const nn::SparseState state = open_weights(runtime, source);
+  require_intact(source);
+  // What is only inferred from a plain file's zeros is left for its next reader to infer.
+  const nn::SparseState state =
+      (options.form == "plain" ? open_weights : open_pruned_weights)(runtime, source);
   for (const auto& [name, mask] : state.masks) {
     if (state.weights.contains(name) && state.weights.at(name).shape == mask.shape) continue;
     refuse_input(source, ": the mask ", name, " fits none of its weights. Restore both files.");
@@ -39,7 +50,11 @@ int export_command(const std::vector<std::string>& files, const Options& options
   const LazyTensors tensors = options.form == "plain"     ? state.weights
                               : options.form == "pytorch" ? nn::in_pytorch_form(state)
                                                           : nn::in_compact_form(state);
-  replace_file_with(target, [&](ByteSink& file) { write_safetensors(&file, tensors); });
+  ModelCard card = read_model_card(source);
+  card.pruned.reset();
+  if (options.form == "plain" && !state.masks.empty()) card.pruned = nn::zero_runs_of(state);
+  replace_file_with(target,
+                    [&](ByteSink& file) { write_safetensors(&file, tensors, metadata_of(card)); });
   const auto size_of_file = [](const std::string& path) {
     return readable_bytes(static_cast<int64_t>(fs::file_size(path)));
   };

@@ -5,8 +5,8 @@
 #include "apps/commands/machine.h"
 #include "apps/output/manifest_reader.h"
 #include "apps/output/run_folder.h"
+#include "apps/trainer/class_matching.h"
 #include "apps/version.h"
-#include "base/sha256.h"
 #include "base/split.h"
 #include "base/text.h"
 
@@ -19,11 +19,6 @@ JsonObject object_of(const Facts& facts) {
   return object;
 }
 
-std::string checksum_of_class_names(const Task& task) {
-  const std::vector<std::string>& names = task.splits.class_names;
-  return names.empty() ? "" : sha256(join(names, "\n"));
-}
-
 }  // namespace
 
 JsonObject manifest_of(const Options& options, const Task& task) {
@@ -33,6 +28,8 @@ JsonObject manifest_of(const Options& options, const Task& task) {
       settings.set(std::string(option.name), option.get(options));
     }
   }
+  JsonObject inputs;
+  for (const auto& [name, digest] : task.inputs) inputs.set(name, digest);
   JsonObject manifest;
   manifest.set("format", kRunFolderFormat)
       .set("version", kVersion)
@@ -46,8 +43,10 @@ JsonObject manifest_of(const Options& options, const Task& task) {
                        .set("train_images", task.train->size())
                        .set("test_images", task.test->size())
                        .set("classes", task.spec.classes)
-                       .set("class_names_sha256", checksum_of_class_names(task)))
-      .set("options", settings);
+                       .set("class_names_sha256", checksum_of_class_names(task.splits.class_names)))
+      .set("inputs", inputs)
+      .set("options", settings)
+      .set_texts("class_names", task.splits.class_names);
   return manifest;
 }
 
@@ -69,14 +68,6 @@ std::string warning_of_other_machine(const std::string& run_folder, const Option
   if (changes.empty()) return "";
   return "warning: the run goes on, but may end on other bits than if it had not moved: " +
          join(changes, "; ");
-}
-
-std::string warning_of_other_classes(const std::string& run_folder, const Task& task) {
-  const std::string before = manifest_texts(run_folder)["data.class_names_sha256"];
-  const std::string now = checksum_of_class_names(task);
-  if (before.empty() || now.empty() || before == now) return "";
-  return "warning: these classes differ in name or order from those that the run learnt, so the "
-         "scores may mean nothing. --classes FILE sets the order.";
 }
 
 }  // namespace coppice::app

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <utility>
 
+#include "apps/options/settings.h"
 #include "apps/output/csv.h"
 #include "autograd/ops/ops.h"
 #include "base/error.h"
@@ -61,6 +62,11 @@ void check_predictions_path(const std::string& file) {
       access(path.parent_path().c_str(), W_OK) != 0) {
     refuse_input("--predictions: cannot write the file ", file,
                  ". Give a file's name in a folder that exists and is writable.");
+  }
+  if (const std::string ending = lower_case(path.extension());
+      ending != ".csv" && ending != ".txt" && !ending.empty()) {
+    refuse_input("--predictions: ", file,
+                 " would hold CSV, whatever its name says. End the name in .csv.");
   }
   std::string first_line;
   if (std::getline(std::ifstream(path), first_line) && !first_line.starts_with(kCsvHeading)) {

@@ -5,6 +5,7 @@
 
 #include "apps/commands/branch_flag.h"
 #include "apps/commands/commands.h"
+#include "apps/commands/introduction.h"
 #include "apps/commands/machine.h"
 #include "apps/commands/manifest.h"
 #include "apps/commands/read_options.h"
@@ -12,6 +13,7 @@
 #include "apps/commands/run_claim.h"
 #include "apps/options/recipe.h"
 #include "apps/trainer/catalog.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
 #include "base/error.h"
@@ -31,29 +33,11 @@ void resolve_rewind_step(Options& options, const Task& task) {
   }
 }
 
-void introduce(const Rank& rank, const Task& task) {
-  const Options& options = rank.options;
-  rank.console.print(concat_text(options.model, " on ", task.splits.description, ": ",
-                                 with_commas(task.train->size()), " training and ",
-                                 with_commas(task.test->size()), " test images in ",
-                                 task.spec.classes, " classes"));
-  if (task.validation) {
-    rank.console.print(with_commas(task.validation->size()) + " more are kept for validation");
-  }
-  if (!options.weights.empty()) {
-    const bool has_masks = !RunFolder::masks_beside(options.weights).empty();
-    rank.console.print(
-        concat_text("Starting from ", options.weights, has_masks ? " and its masks" : ""));
-  }
-  rank.console.print(describe_job(options, rank.runtime.device().name()));
-  rank.console.print("Run folder: " + options.out);
-}
-
 void report_changes(const RunClaim& claim, const Options& options) {
   const std::string warning = warning_of_other_machine(claim.folder().path(), options);
   if (claim.changes().empty() && warning.empty()) return;
   Console console(STDOUT_FILENO);
-  console.keep_log(claim.folder().log_path());
+  console.keep_log([&] { return claim.folder().log_path(); });
   if (!warning.empty()) console.print(warning);
   if (claim.changes().empty()) return;
   console.print("Changed, with no effect on the bits so far: " + join(claim.changes(), ", "));
@@ -75,18 +59,27 @@ std::string claim_among_ranks(const Rank& rank, const std::function<std::string(
 // Returns the exit status.
 int train(const Rank& rank, const Task& task, const Extensions& extensions) {
   const Options& options = rank.options;
+  // No rank gets past this until the leader has found the folder to be the job's.
+  require_same_inputs_on_all_ranks(rank, task.inputs, task.splits.checksum);
   dist::keep_state_in(rank.runtime, options.out + "/logs");
+  if (rank.is_leader()) {
+    rank.console.keep_log([lock = rank.lock] { return RunFolder(lock->folder()).log_path(); });
+  }
+  const auto way_on = [&] {
+    Options moved = options;
+    moved.out = rank.run_folder();
+    return resume_command(moved);
+  };
   try {
     Trainer trainer(rank, task, extensions, recipe_text(with_absolute_paths(options, extensions)));
-    introduce(rank, task);
+    introduce_run(rank, task, trainer.model());
     const int signal = trainer.run();
     if (signal == 0) return 0;
-    rank.console.print("To go on, run:\n  " + resume_command(options));
+    rank.console.print("To go on, run:\n  " + way_on());
     rank.group.barrier();  // A launcher may kill rank 0 as soon as another has exited.
     return dist::kExitBySignal + signal;
   } catch (const WriteError& error) {
-    fail(error.what(),
-         " Checkpoints and finished levels are whole. Then go on with: ", resume_command(options));
+    fail(error.what(), " Checkpoints and finished levels are whole. Then go on with: ", way_on());
   }
 }
 
@@ -103,27 +96,28 @@ int prune_command(const Invocation& invocation, Options options) {
     check_model(options, task->spec, extensions);
     check_evaluation_size(options, *task, extensions);
     check_pruning(options, *task, extensions);
-    check_branch(options, task->splits.checksum, extensions);
+    if (options.earlier_run.empty()) check_norm_batches(options, *task, extensions);
+    check_branch(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
-    claim.emplace(recorded, task->splits.checksum, extensions);
+    claim.emplace(recorded, *task, extensions);
     report_changes(*claim, options);
     claim->folder().describe(recipe_text(recorded), manifest_of(recorded, *task));
     return claim->folder().path();
   };
   if (invocation.is_first_process()) {
     options.out = claim_folder();
-    setenv(kClaimedVariable, "1", 1);
+    setenv(kClaimedVariable, claim->lock().owner().c_str(), 1);
     if (needs_launcher(options)) task.reset();  // A launcher has no more use for the data.
   }
 
   int status = 0;
   std::optional<FolderLock> lock;
   const auto share_folder = [&] {
-    lock = FolderLock::share(options.out);
+    lock = FolderLock::share(options.out, std::getenv(kClaimedVariable));
     // The launcher checked once, maybe days ago. A restarted rank has read its files afresh.
     if (is_restart()) {
-      check_resume(RunFolder(options.out), with_absolute_paths(options, extensions),
-                   task->splits.checksum, extensions);
+      check_resume(RunFolder(options.out), with_absolute_paths(options, extensions), *task,
+                   extensions);
     }
   };
   const auto work = [&](const Rank& rank) {
@@ -133,7 +127,9 @@ int prune_command(const Invocation& invocation, Options options) {
     } else if (rank.is_leader()) {
       share_folder();
     }
-    status = train(rank, *task, extensions);
+    Rank in_folder = rank;
+    if (rank.is_leader()) in_folder.lock = lock ? &*lock : &claim->lock();
+    status = train(in_folder, *task, extensions);
   };
   const int job_status = run_on_ranks(invocation, options, work, {"--out=" + options.out});
   return job_status != 0 ? job_status : status;

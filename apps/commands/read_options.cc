@@ -9,6 +9,7 @@
 #include "apps/commands/resume_flag.h"
 #include "apps/commands/run_claim.h"
 #include "apps/options/flags.h"
+#include "apps/options/idle_flags.h"
 #include "apps/options/pruning_checks.h"
 #include "apps/options/recipe.h"
 #include "apps/options/torchvision_flags.h"
@@ -16,14 +17,19 @@
 #include "apps/output/run_folder.h"
 #include "apps/trainer/devices.h"
 #include "apps/trainer/full_sharding.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/sharding.h"
+#include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "tensor/cpu/cpu_device.h"
+#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
 
 // Only what decides the figures: the run's devices and threads may not exist here.
-std::vector<Setting> settings_of_run(const std::string& recipe, const std::string& data) {
+std::vector<Setting> settings_of_run(const std::string& recipe, const std::string& data,
+                                     const ModelCard& card) {
   std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
   const bool has_other_data =
       !data.empty() && std::ranges::none_of(settings, [&](const Setting& s) {
@@ -34,7 +40,8 @@ std::vector<Setting> settings_of_run(const std::string& recipe, const std::strin
   std::erase_if(settings, [&](const Setting& setting) {
     const std::string_view name = setting.option->name;
     return name == "devices" || name == "ranks" || name == "threads" || name == "transport" ||
-           (has_other_data && (name == "eval-limit" || name == "val-fraction"));
+           (has_other_data && (name == "eval-limit" || name == "val-fraction")) ||
+           (has_other_data && name == "classes" && !card.class_names.empty());
   });
   return settings;
 }
@@ -56,18 +63,114 @@ int64_t levels_of_other_run(const Options& options) {
                "set of masks, --masks FILE.");
 }
 
+// That of the weights that the first pruning starts from.
+double first_sparsity(const Options& options) {
+  const bool asks = options.sparsity > 0 || !options.sparsities.empty();
+  // These two have a say in each layer, whatever the whole has reached.
+  if (!asks || !options.pattern.empty() || options.scope == "layer") return 0;
+  Runtime runtime(cpu_device());
+  nn::SparseState state;
+  std::error_code error;
+  if (!options.branch.empty() && options.when == "end") {
+    // Once a branch has begun, it needs only its own copy.
+    std::string level = RunFolder(options.out).level_file(options.branch_level, "model");
+    if (!options.resume || !std::filesystem::exists(level, error))
+      level = options.branch + "/model.safetensors";
+    require_intact(level);
+    state = open_pruned_weights(runtime, level);
+  } else if (!options.masks.empty()) {
+    state.masks = nn::masks_in(open_safetensors(runtime, options.masks), options.masks);
+  } else if (!options.weights.empty()) {
+    state = open_pruned_weights(runtime, options.weights);
+  }
+  return sparsity_in(state, names_in(options.exclude));
+}
+
 Options defaults_for(Command command, const std::vector<Setting>& flagged,
                      const Extensions& extensions) {
   Options options;
   options.command = command;
-  std::vector<std::string> torchvisions = torchvision_defaults(flagged);
-  if (!torchvisions.empty() && find_setting(flagged, "devices") == nullptr &&
-      !survey_gpus().cards.empty()) {
-    torchvisions.emplace_back("--devices=all");
+  options.follows_torchvision = is_torchvision_line(flagged);
+  if (options.follows_torchvision) {
+    apply_defaults(torchvision_defaults(), options);
+    if (find_setting(flagged, "devices") == nullptr && !survey_gpus().cards.empty())
+      options.devices = "all";
+    options.chosen.clear();
   }
-  apply_defaults(torchvisions, options);
   apply_defaults(extensions.defaults, options);
+  options.chosen.erase("model");  // An app's usual model need not be that of the weights.
   return options;
+}
+
+// A level, or a published model, may be named by its folder.
+std::string weights_file(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error)) return path;
+  if (RunFolder(path).holds_run()) {
+    refuse_input("--weights ", path, ": is a whole run. Name one of its levels, such as ",
+                 RunFolder(path).level_path(0), '.');
+  }
+  return std::filesystem::path(path) / "model.safetensors";
+}
+
+// The rest of the card waits for the data: see resolve_image_options().
+void default_to_card(const ModelCard& card, Options& options) {
+  const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
+  if (is_open("model") && !card.model.empty()) options.model = card.model;
+  if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
+  if (is_open("squash")) options.squash = card.squash;
+  if (is_open("interpolation") && !card.interpolation.empty()) {
+    find_option("interpolation")
+        ->set(options, {card.interpolation}, card.source + ": interpolation");
+  }
+}
+
+// "" unless the recipe is the one that a run wrote.
+std::string run_of_recipe(const std::filesystem::path& recipe) {
+  const RunFolder folder(std::filesystem::absolute(recipe).parent_path());
+  return recipe.filename() == "recipe.toml" && folder.has_recipe() ? folder.path() : "";
+}
+
+// Applies the options of what is resumed or branched from. Returns the former's pruning.
+std::optional<PruningArea> take_earlier_options(const Options& given, Options& options) {
+  const RunFolder folder(given.out);
+  const bool is_experiment = folder.holds_experiment() && !folder.has_recipe();
+  if (given.resume && (folder.has_recipe() || is_experiment)) {
+    const std::vector<Setting> settings = read_recipe(
+        is_experiment ? folder.experiment_path() : folder.recipe_path(), options.command);
+    apply_settings(settings, options);
+    if (!is_experiment) options.earlier_run = folder.path();
+    PruningArea resumed = options;
+    if (find_setting(settings, "levels") == nullptr) resumed.levels = 0;
+    return resumed;
+  }
+  if (!given.branch.empty()) {
+    const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
+                              !given.recipe.empty() || given.chosen.contains("rate");
+    if (!inherit_options(given.branch, options) && !gives_amount) {
+      refuse_input("--branch ", given.branch,
+                   ": is the last level in its run's list. Say how much ",
+                   "to prune next, with --sparsities or --rate.");
+    }
+  } else if (!given.recipe.empty() && given.weights.empty() && given.data.empty() &&
+             options.command != Command::kEval) {
+    options.earlier_run = run_of_recipe(given.recipe);
+  }
+  return {};
+}
+
+void resolve_machine(Options& options, const Options& given, bool continues) {
+  require_launchers_ranks(given.ranks);
+  // The run's threads suited the cores and the ranks that it had then.
+  const bool inherits_threads = continues && !given.threads && given.recipe.empty();
+  const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
+  resolve_devices(options);
+  if (most_threads) options.threads = std::min(options.threads, most_threads);
+  check_full_sharding(options);
+  check_sharding(options);
+  if (options.batch_size_per_rank)
+    options.batch_size = *options.batch_size_per_rank * *options.ranks;
+  options.batch_size_per_rank.reset();
 }
 
 }  // namespace
@@ -80,36 +183,24 @@ Options read_options(Command command, const std::vector<std::string>& flags,
                      const Extensions& extensions) {
   const bool is_run = command == Command::kPrune || command == Command::kTrain;
   std::vector<std::string> words = flags;
-  const std::string resumed_folder = is_run ? take_resumed_folder(words) : "";
+  const std::string resumed_path = is_run ? take_resumed_path(words) : "";
   const std::vector<Setting> flagged = parse_flags(command, words);
   Options given;
   apply_settings(flagged, given);
-  if (is_run) resolve_resume(given, resumed_folder);
+  given.weights = weights_file(given.weights);
+  if (is_run) resolve_resume(given, resumed_path);
 
   Options options = defaults_for(command, flagged, extensions);
-  const RunFolder folder(given.out);
-  const bool continues = given.resume && folder.has_recipe();
-  if (continues) {
-    apply_settings(read_recipe(folder.recipe_path(), command), options);
-  } else if (given.resume && folder.holds_experiment()) {
-    apply_settings(read_recipe(folder.experiment_path(), command), options);
-  } else if (!given.branch.empty()) {
-    const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
-                              !given.recipe.empty() || find_setting(flagged, "rate") != nullptr;
-    if (!inherit_options(given.branch, options) && !gives_amount) {
-      refuse_input("--branch ", given.branch,
-                   ": is the last level in its run's list. Say how much ",
-                   "to prune next, with --sparsities or --rate.");
-    }
-  }
+  PruningHistory history{.resumed = take_earlier_options(given, options)};
+  const bool continues = history.resumed && !options.earlier_run.empty();
   // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
   const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
   if (!given.recipe.empty() && !is_settled) {
     apply_settings(read_recipe(given.recipe, command), options);
-  } else if (command == Command::kEval) {
-    options.recipe = RunFolder::recipe_beside(given.weights);
-    if (!options.recipe.empty())
-      apply_settings(settings_of_run(options.recipe, given.data), options);
+  } else if (const auto level = RunFolder::of_level_file(given.weights);
+             level && command == Command::kEval) {
+    options.recipe = level->first.recipe_path();
+    apply_settings(settings_of_run(options.recipe, given.data, card_of(given)), options);
   }
   if (command == Command::kEval) {  // Those are what a run started from.
     options.weights.clear();
@@ -118,26 +209,35 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   apply_settings(flagged, options);
   options.out = given.out;
   options.resume = given.resume;
-  resolve_training(options, flagged);
+  options.named_checkpoint = given.named_checkpoint;
+  options.weights = weights_file(options.weights);
+  if (!history.resumed && options.earlier_run.empty() && !options.weights.empty())
+    default_to_card(card_of(options), options);
+  resolve_training(options);
   options.branch_level = RunFolder::level_named_by(options.branch);
-  if (is_run) resolve_pruning(options, flagged, levels_of_other_run(options));
+  if (is_run) {
+    history.levels_of_other_run = levels_of_other_run(options);
+    history.first_sparsity = first_sparsity(options);
+    resolve_pruning(options, flagged, history);
+  }
+  // `doctor` describes the machine before any refusal.
+  if (command == Command::kReport || command == Command::kExport || command == Command::kDoctor)
+    return options;
 
-  if (command == Command::kPack || command == Command::kReport || command == Command::kExport) {
+  // With no launcher, train.py is one process. Our own --devices asks for one on each GPU.
+  const bool lists_devices = std::ranges::any_of(
+      words, [](const std::string& word) { return word.starts_with("--devices"); });
+  if (options.follows_torchvision && !options.ranks && !(lists_devices && uses_gpus(options)))
+    options.ranks = 1;
+  if (command != Command::kPack) resolve_machine(options, given, continues);
+  if (command != Command::kPrune) options.levels = 0;
+  // A resumed run is held against its own options instead, and they fix what its flags mean.
+  if (history.resumed) {
+    options.follows_torchvision &= !continues;
     return options;
   }
-  if (command == Command::kDoctor) return options;  // It describes the machine before any refusal.
-  require_launchers_ranks(given.ranks);
-  // The run's threads suited the cores and the ranks that it had then.
-  const bool inherits_threads = continues && !given.threads && given.recipe.empty();
-  const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
-  resolve_devices(options);
-  if (most_threads) options.threads = std::min(options.threads, most_threads);
-  check_full_sharding(options);
-  check_sharding(options);
-  if (options.batch_size_per_rank)
-    options.batch_size = *options.batch_size_per_rank * *options.ranks;
-  options.batch_size_per_rank.reset();
-  if (command != Command::kPrune) options.levels = 0;
+  require_plain_batch_size(words, flagged, options.ranks.value_or(1));
+  refuse_idle_flags(options, flagged);
   return options;
 }
 

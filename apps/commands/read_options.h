@@ -10,9 +10,9 @@ namespace coppice::app {
 
 Options default_options(Command command, const Extensions& extensions);
 
-// The defaults, then a resumed run's own options, then the recipe, then the flags; with the
-// devices, ranks, threads and global batch size worked out. `eval` of a run's weights takes that
-// run's recipe unless it is given another.
+// The defaults, then what --weights say, then a resumed run's own options, then the recipe, then
+// the flags; with the devices, ranks, threads and global batch size worked out. `eval` of a run's
+// weights takes that run's recipe unless it is given another.
 Options read_options(Command command, const std::vector<std::string>& flags,
                      const Extensions& extensions);
 

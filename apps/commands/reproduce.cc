@@ -7,8 +7,12 @@
 #include "apps/options/flags.h"
 #include "apps/output/run_folder.h"
 #include "apps/report/run_record.h"
+#include "apps/trainer/identity.h"
 #include "base/error.h"
+#include "base/sha256.h"
 #include "dist/launch/exit_status.h"
+#include "tensor/cpu/cpu_device.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -17,6 +21,7 @@ namespace {
 std::vector<std::string> differences(const RunRecord& old, const RunRecord& now) {
   const auto heading_of = [](const std::string& fact) -> std::string {
     if (fact == "version" || fact == "build" || fact.starts_with("libraries.")) return "code";
+    if (fact.starts_with("inputs.")) return "inputs";
     if (!changes_bits(fact)) return "";
     return fact.substr(0, fact.find('.'));
   };
@@ -32,19 +37,36 @@ std::vector<std::string> differences(const RunRecord& old, const RunRecord& now)
   return lines;
 }
 
+// The first release's levels have no card, and their checksums are of the file without it.
+std::string checksum_without_card(const std::string& run, int64_t level) {
+  Runtime runtime(cpu_device());
+  return sha256(
+      encode_safetensors(load_safetensors(runtime, RunFolder(run).level_file(level, "model"))));
+}
+
 bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
   std::vector<std::vector<std::string>> rows = {{"level", "recorded", "now", "bits"}};
   bool all_match = true;
+  std::vector<std::string> damages;
   for (size_t level = 0; level < std::min(old.levels.size(), now.levels.size()); ++level) {
     const std::string& before = old.levels[level].weights_sha256;
-    const std::string& after = now.levels[level].weights_sha256;
+    std::string after = now.levels[level].weights_sha256;
+    if (before != after && before == checksum_without_card(now.path, now.levels[level].level))
+      after = before;
     all_match &= before == after;
+    const std::string damage = damage_to_level(RunFolder(old.path), old.levels[level]);
+    if (!damage.empty()) damages.push_back(damage);
     const bool is_copy = std::ssize(rows) <= now.copied_levels();
     rows.push_back({std::to_string(level), before.substr(0, 12), after.substr(0, 12),
-                    before != after ? "DIFFER" : (is_copy ? "copied" : "match")});
+                    before != after
+                        ? "DIFFER"
+                        : (!damage.empty() ? "DAMAGED" : (is_copy ? "copied" : "match"))});
   }
   console.print(concat_text('\n', old.path, " against ", now.path, '\n', aligned_table(rows)));
-  if (all_match) return true;
+  for (const std::string& damage : damages) console.print(damage + '.');
+  if (all_match && !damages.empty())
+    console.print("The levels in " + now.path + " can take their place.");
+  if (all_match) return damages.empty();
   const std::vector<std::string> lines = differences(old, now);
   console.print(lines.empty() ? "The manifests show no change in code, data, machine or options. "
                                 "Have the files of --weights or of the images changed?"

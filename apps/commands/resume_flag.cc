@@ -1,6 +1,7 @@
 #include "apps/commands/resume_flag.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -43,11 +44,23 @@ bool is_same_place(const std::string& a, const std::string& b) {
   return plain(a) == plain(b);
 }
 
+// Whether the flags say what to train, as those that merely resume or extend a run have no need to.
+bool describes_a_run(const Options& flags) {
+  constexpr auto kAlsoOnResume =
+      std::to_array<std::string_view>({"bucket-mb", "capture", "collectives", "devices", "epochs",
+                                       "masks", "ranks", "transport", "weights"});
+  return std::ranges::any_of(flags.chosen, [&](std::string_view name) {
+    return name == "recipe" || name == "branch" ||
+           (find_option(std::string(name))->is_in_recipe && !never_changes_bits(name) &&
+            !is_pruning_option(name) && std::ranges::count(kAlsoOnResume, name) == 0);
+  });
+}
+
 }  // namespace
 
-std::string take_resumed_folder(std::vector<std::string>& flags) {
+std::string take_resumed_path(std::vector<std::string>& flags) {
   constexpr std::string_view kWithValue = "--resume=";
-  std::string folder;
+  std::string named;
   for (size_t i = 0; i < flags.size(); ++i) {
     std::string path;
     if (flags[i] == "--resume" && i + 1 < flags.size() && !flags[i + 1].starts_with('-')) {
@@ -61,13 +74,30 @@ std::string take_resumed_folder(std::vector<std::string>& flags) {
     }
     // Job scripts pass an empty variable for a first run.
     flags[i] = path.empty() ? "--no-resume" : "--resume";
-    folder = path.empty() ? "" : folder_named_by(path);
+    named = path;
   }
-  return folder;
+  return named;
 }
 
-void resolve_resume(Options& options, const std::string& named_folder) {
-  if (options.out.empty()) options.out = named_folder;
+void resolve_resume(Options& options, const std::string& named_path) {
+  const std::string named_folder = named_path.empty() ? "" : folder_named_by(named_path);
+  const fs::path file = fs::path(named_path).filename();
+  if (file.extension() == ".safetensors" &&
+      file.stem().native().find_first_not_of("0123456789") == std::string::npos) {
+    options.named_checkpoint = file;
+  }
+  if (options.out.empty() && !named_path.empty()) {
+    const RunFolder folder(named_folder);
+    // A job that may be requeued has one command line for its first start and its later ones.
+    const bool may_start =
+        is_restart() || (describes_a_run(options) && !is_same_place(named_folder, "."));
+    if (!folder.has_run_files() && !may_start) {
+      refuse_input("--resume ", named_path,
+                   ": there is no run to resume there. Check the path. To start ",
+                   "a run unless there is one, give --resume --out FOLDER.");
+    }
+    options.out = named_folder;
+  }
   if (!named_folder.empty() && !is_same_place(options.out, named_folder)) {
     refuse_input("--resume: the run in ", named_folder, " continues there, not in --out ",
                  options.out, ". Leave --out out, or copy the folder and resume the copy.");

@@ -8,11 +8,13 @@
 namespace coppice::app {
 
 // --resume is a switch, but may also name the run: by its folder, or as torchvision does by a file
-// in it. Leaves the switch alone in `flags`, and returns the run's folder, or "" if none is named.
-std::string take_resumed_folder(std::vector<std::string>& flags);
+// in it. Leaves the switch alone in `flags`, and returns that path, or "" if there is none.
+std::string take_resumed_path(std::vector<std::string>& flags);
 
-// Settles `resume` and `out`, given that folder. A launcher's restart counts as --resume.
-void resolve_resume(Options& options, const std::string& named_folder);
+// Settles `resume` and `out`, given that path and the flags' own options. A launcher's restart
+// counts as --resume. Throws InputError if the path holds no run, and the flags do not describe one
+// to start.
+void resolve_resume(Options& options, const std::string& named_path);
 
 // Whether a launcher has started this rank again after a failure.
 bool is_restart();

@@ -8,10 +8,12 @@
 #include "apps/commands/changed_options.h"
 #include "apps/commands/claim_folder.h"
 #include "apps/commands/read_options.h"
+#include "apps/commands/resume_flag.h"
 #include "apps/options/option_table.h"
 #include "apps/options/recipe.h"
 #include "apps/output/manifest_reader.h"
 #include "apps/trainer/checkpoint_folder.h"
+#include "apps/trainer/identity.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -50,24 +52,26 @@ RunFolder choose_folder(const Options& options) {
 
 }  // namespace
 
-RunClaim::RunClaim(const Options& options, const std::string& data_checksum,
-                   const Extensions& extensions)
+RunClaim::RunClaim(const Options& options, const Task& task, const Extensions& extensions)
     : folder_(choose_folder(options)),
       lock_(claim_folder(folder_, FolderUse::kRun, options.resume)),
       is_new_(!folder_.has_run_files()) {
-  if (!is_new_) changes_ = check_resume(folder_, options, data_checksum, extensions);
+  if (!is_new_) changes_ = check_resume(folder_, options, task, extensions);
   if (options.out.empty() && !launcher_identity().empty()) {
     replace_file(identity_file(folder_.path()), launcher_identity());
   }
 }
 
 RunClaim::~RunClaim() {
-  if (is_new_) close_quietly([this] { folder_.release_if_unused(); });
+  try {
+    if (is_new_) RunFolder(lock_.folder()).release_if_unused();
+  } catch (const Error&) {
+    return;  // The folder is no longer ours, as the run has said.
+  }
 }
 
 std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
-                                      const std::string& data_checksum,
-                                      const Extensions& extensions) {
+                                      const Task& task, const Extensions& extensions) {
   const std::string& path = folder.path();
   require_known_format(path);
   const std::optional<CheckpointFolder::Found> found = CheckpointFolder(path).newest_good();
@@ -76,18 +80,31 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
     refuse_input(path, ": has finished levels, but no checkpoint to resume from. ",
                  "Start a new run, with --weights to go on from one of them.");
   }
-  if (found && found->origin.data_checksum != data_checksum) {
+  if (found && !task.has_data_of(found->origin)) {
     refuse_input("--data: these are not the images that the run in ", path,
                  " began with: the checksum differs. Give the same data, wherever it now is.");
   }
   if (!found && !folder.has_recipe()) return {};  // It died as it began.
   // The checkpoint's copy counts, since recipe.toml is easily edited.
-  const std::string recipe =
-      found ? found->origin.recipe : read_file(folder.recipe_path(), kMaxRecipeBytes);
+  const RunOrigin origin =
+      found ? found->origin : RunOrigin{read_file(folder.recipe_path(), kMaxRecipeBytes)};
+  require_same_inputs(origin.inputs, task.inputs, path);
   Options named = options;
   named.out = path;
-  return check_changed_options(recipe, found ? found->state.at.level : 0, named,
-                               default_options(options.command, extensions));
+  std::vector<std::string> changes =
+      check_changed_options(origin, found ? found->state.at.level : 0, named,
+                            default_options(options.command, extensions));
+  if (!found) return changes;
+  const std::string newest = fs::path(found->path).filename();
+  if (!options.named_checkpoint.empty() && options.named_checkpoint < newest && !is_restart()) {
+    refuse_input("--resume: ", options.named_checkpoint,
+                 " is not the run's newest checkpoint, and going back would ",
+                 "discard finished work. Give --resume ", path,
+                 ", or start a new run from a level with --branch.");
+  }
+  // A level that gets more epochs is saved anew.
+  if (!adds_epochs(origin, options)) require_intact_levels(folder, found->state.levels);
+  return changes;
 }
 
 }  // namespace coppice::app

@@ -7,30 +7,31 @@
 #include "apps/options/options.h"
 #include "apps/output/folder_lock.h"
 #include "apps/output/run_folder.h"
+#include "apps/trainer/task.h"
 
 namespace coppice::app {
 
-// Tells the ranks that the process which started them holds the run folder.
+// Tells the ranks that the process which started them holds the run folder, and as which owner.
 inline constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
 
 // Throws InputError unless these options and this data can continue the run in the folder. Returns
 // the harmless changes.
 std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
-                                      const std::string& data_checksum,
-                                      const Extensions& extensions);
+                                      const Task& task, const Extensions& extensions);
 
 // A job's sole use of its run folder, for as long as this lives.
 class RunClaim {
  public:
   // Creates the folder that `options` name, or a fresh one. Throws InputError if another run is
   // live in it, or if it holds a run that these options and this data cannot continue.
-  RunClaim(const Options& options, const std::string& data_checksum, const Extensions& extensions);
+  RunClaim(const Options& options, const Task& task, const Extensions& extensions);
   RunClaim(const RunClaim&) = delete;
   RunClaim& operator=(const RunClaim&) = delete;
   // Frees the folder's name if the run began here and got nowhere.
   ~RunClaim();
 
   const RunFolder& folder() const { return folder_; }
+  const FolderLock& lock() const { return lock_; }
   // What differs from the run that is being resumed: "--levels from 5 to 8".
   const std::vector<std::string>& changes() const { return changes_; }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include <cctype>
+#include <iterator>
 #include "apps/options/torchvision_flags.h"
 #include "base/error.h"
 #include "base/split.h"
@@ -29,12 +31,21 @@ FlagWord cut_flag_word(const std::string& word) {
   return parts;
 }
 
-std::vector<std::string> split_at_commas(const std::vector<std::string>& words) {
+bool is_padded_with_zeros(const std::string& item) {
+  return item.size() > 1 && item[0] == '0' &&
+         std::isdigit(static_cast<unsigned char>(item[1])) != 0;
+}
+
+std::vector<std::string> split_at_commas(const Setting& setting) {
   std::vector<std::string> items;
-  for (const std::string& word : words) {
-    for (std::string& item : split(word, ',')) {
-      if (!item.empty()) items.push_back(std::move(item));
+  for (const std::string& word : setting.words) {
+    const std::vector<std::string> parts = split(word, ',');
+    if (!is_padded_with_zeros(parts[0]) && std::ranges::any_of(parts, is_padded_with_zeros)) {
+      refuse_input(setting.where, ": '", word, "' looks like one number, but a comma separates ",
+                   "two. Write numbers such as 0.01 and 1000.");
     }
+    std::ranges::copy_if(parts, std::back_inserter(items),
+                         [](auto& item) { return !item.empty(); });
   }
   return items;
 }
@@ -94,7 +105,7 @@ std::vector<Setting> parse_flags(Command command, std::span<const std::string> a
         setting.words.push_back(*next++);
       }
     }
-    if (setting.option->is_list()) setting.words = split_at_commas(setting.words);
+    if (setting.option->is_list()) setting.words = split_at_commas(setting);
     // Names add up over repeated flags.
     for (const Setting& earlier : settings) {
       if (earlier.option != setting.option || !setting.option->is_list_of_names()) continue;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <string_view>
+
 #include "apps/options/areas/augment_options.h"
 #include "apps/options/areas/bench_options.h"
 #include "apps/options/areas/data_options.h"
@@ -46,8 +49,16 @@ struct Options : RunArea,
                  DiagnosisArea,
                  BenchArea {
   int64_t level_epochs() const { return epochs * cycles; }
+  // Where a level is in --sparsities or --thresholds. Negative if it comes before the list.
+  int64_t place_in_list(int64_t level) const {
+    return level - branch_level - rate_levels.value_or(0) - 1;
+  }
 
   Command command = Command::kPrune;
+  // The names of the options that an app, a recipe or a flag has set.
+  std::set<std::string_view> chosen;
+  // Whether the command line is that of torchvision's train.py, whose defaults then hold.
+  bool follows_torchvision = false;
 };
 
 }  // namespace coppice::app

@@ -10,19 +10,21 @@ namespace coppice::app {
 namespace {
 
 constexpr int64_t kMostLevels = 1000;
+constexpr double kTableRounding = 1e-4;  // A run prints its sparsities as 59.04%.
 
 // The levels that lead to --sparsity: as many as were asked for, or as --rate takes.
-std::vector<double> steps_to_sparsity(const Options& options) {
+std::vector<double> steps_to_sparsity(const Options& options, double first_sparsity) {
   const bool is_counted = options.levels != Options::kLevelsOfList;
   if (!options.branch.empty() ||
       (!is_counted && (options.when != "end" || !options.pattern.empty()))) {
     return {options.sparsity};
   }
-  const double kept = is_counted
-                          ? std::pow(1 - options.sparsity, 1 / static_cast<double>(options.levels))
-                          : 1 - options.rate;
+  const double first_density = 1 - first_sparsity;
+  const double kept = is_counted ? std::pow((1 - options.sparsity) / first_density,
+                                            1 / static_cast<double>(options.levels))
+                                 : 1 - options.rate;
   std::vector<double> steps;
-  for (double density = kept; !is_counted || std::ssize(steps) + 1 < options.levels;
+  for (double density = first_density * kept; !is_counted || std::ssize(steps) + 1 < options.levels;
        density *= kept) {
     // Six digits, so that the recipe is easy to read.
     const double sparsity = std::round((1 - density) * 1e6) / 1e6;
@@ -37,11 +39,62 @@ std::vector<double> steps_to_sparsity(const Options& options) {
   return steps;
 }
 
-void count_levels(Options& options, int64_t levels_of_other_run) {
+// A list for a resumed run may repeat the run's own levels, or give only those that follow.
+void join_to_resumed_levels(Options& options, const PruningArea& resumed) {
+  const bool is_by_size = !options.thresholds.empty();
+  std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
+  if (list.empty() || options.rate_levels) return;
+  const int64_t by_rate =
+      resumed.has_list() ? resumed.rate_levels.value_or(0) : resumed.levels - options.branch_level;
+  for (int64_t level = 1; level <= by_rate; ++level) {
+    const double reached = 1 - std::pow(1 - resumed.rate, options.branch_level + level);
+    if (!is_by_size && !list.empty() && std::abs(list.front() - reached) < kTableRounding) {
+      list.erase(list.begin());
+    } else if (!is_by_size && !list.empty() && list.front() < reached) {
+      break;
+    }
+    options.rate_levels = level;
+  }
+  const std::vector<double>& own = is_by_size ? resumed.thresholds : resumed.sparsities;
+  if (!list.empty()) {
+    list.insert(list.begin(), own.begin(), std::ranges::lower_bound(own, list.front()));
+    return;
+  }
+  if (options.levels == Options::kLevelsOfList)
+    options.levels = options.branch_level + *options.rate_levels;
+  options.rate_levels.reset();
+}
+
+void refuse_idle_levels(const Options& options, const std::vector<Setting>& flagged,
+                        double first_sparsity) {
+  for (const char* name : {"sparsity", "sparsities", "thresholds"}) {
+    const Setting* flag = find_setting(flagged, name);
+    if (flag == nullptr) continue;
+    const bool is_by_size = !options.thresholds.empty();
+    std::vector<double> values = is_by_size ? options.thresholds : options.sparsities;
+    if (options.sparsity > 0) values = {options.sparsity};
+    double reached = is_by_size ? 0 : first_sparsity;
+    for (const double value : values) {
+      if (value <= reached && std::ranges::is_sorted(values)) {
+        refuse_input(flag->where, ": ", value, " would prune nothing, since ",
+                     fixed_point(reached, 4), " is reached already. Give a higher value.");
+      }
+      reached = value;
+    }
+  }
+}
+
+void count_levels(Options& options, const PruningHistory& history) {
   if (options.sparsity > 0) {
-    options.sparsities = steps_to_sparsity(options);
+    // A resumed run goes on from the end of its own list.
+    const std::vector<double> own =
+        history.resumed ? history.resumed->sparsities : std::vector<double>();
+    const bool extends =
+        !own.empty() && own.back() <= options.sparsity && options.levels == Options::kLevelsOfList;
+    options.sparsities = steps_to_sparsity(options, extends ? own.back() : history.first_sparsity);
     options.sparsity = 0;
   }
+  if (history.resumed) join_to_resumed_levels(options, *history.resumed);
   if (!options.has_list()) {
     options.levels = std::max<int64_t>(options.levels, 0);  // --sparsity 0 takes none.
     return;
@@ -52,7 +105,9 @@ void count_levels(Options& options, int64_t levels_of_other_run) {
     refuse_input(is_by_size ? "--thresholds" : "--sparsities",
                  ": weights never come back, so give up to 1000 values from small to large.");
   }
-  const int64_t most = list.empty() ? levels_of_other_run : options.branch_level + std::ssize(list);
+  const int64_t most =
+      list.empty() ? history.levels_of_other_run
+                   : options.branch_level + options.rate_levels.value_or(0) + std::ssize(list);
   if (options.levels == Options::kLevelsOfList) options.levels = most;
   if (options.levels <= most) return;
   refuse_input("--levels ", options.levels, ": the list or the run that says how much to prune ",
@@ -123,6 +178,7 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
   options.sparsity = 0;
   options.sparsities.clear();
   options.thresholds.clear();
+  options.rate_levels.reset();
   options.like.clear();
   options.masks_of.clear();
   if (chosen != nullptr || wants_whole_pattern) {
@@ -133,14 +189,15 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
 }
 
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
-                     int64_t levels_of_other_run) {
+                     const PruningHistory& history) {
+  if (!history.resumed) refuse_idle_levels(options, flagged, history.first_sparsity);
   const auto pattern = pattern_of(options);
   if (pattern && options.levels == Options::kLevelsOfList && !options.has_list() &&
       options.sparsity == 0) {
     options.sparsity =
         1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
   }
-  if (options.command == Command::kPrune) count_levels(options, levels_of_other_run);
+  if (options.command == Command::kPrune) count_levels(options, history);
   if (options.command == Command::kTrain && options.when != "end" && options.sparsity == 0 &&
       find_setting(flagged, "when") != nullptr && find_setting(flagged, "sparsity") == nullptr) {
     refuse_input("--when ", options.when, ": there is nothing to prune. Add --sparsity.");

@@ -14,10 +14,17 @@ namespace coppice::app {
 // applied, this forgets the way that an earlier source chose, if they name another.
 void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options);
 
-// Refuses pruning options that do not go together, turns --sparsity into a list, and counts the
-// levels. The other run is that of --like or --masks-of.
+// What the files that the options name have to say about the levels.
+struct PruningHistory {
+  int64_t levels_of_other_run = 0;  // That of --like or --masks-of.
+  double first_sparsity = 0;        // Of the weights that pruning starts from.
+  std::optional<PruningArea> resumed = {};
+};
+
+// Refuses pruning options that do not go together, turns --sparsity into a list, joins a list to
+// the levels of a resumed run, and counts the levels.
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
-                     int64_t levels_of_other_run);
+                     const PruningHistory& history);
 
 // N and M. Throws InputError unless --pattern is empty or holds them.
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const Options& options);

@@ -14,8 +14,39 @@
 namespace coppice::app {
 namespace {
 
-// This also bounds how deep dotted keys can nest, which the parser does not.
+// This bounds how deep dotted keys can nest, which the parser does not.
 constexpr size_t kMaxLineBytes = 8 << 10;
+
+// Such a line has one key, and may be as long as a thousand levels make it.
+bool is_plain_list(const std::string& line) {
+  const size_t key_end = line.find_first_not_of("abcdefghijklmnopqrstuvwxyz-_ ");
+  return key_end != line.npos && line[key_end] == '=' && line.find('{') == line.npos;
+}
+
+// TOML is Unicode, and a path need not be. A byte of such a path is written as the private
+// character U+F700 + byte, which is 0xEF, and then these two.
+std::string escaped_byte(unsigned char byte) {
+  return {'\xef', static_cast<char>(0x9c | byte >> 6), static_cast<char>(0x80 | (byte & 0x3f))};
+}
+
+std::string with_escaped_bytes(const std::string& text) {
+  if (is_utf8(text)) return text;
+  std::string escaped;
+  for (const unsigned char byte : text) {
+    escaped += byte < 0x80 ? std::string(1, static_cast<char>(byte)) : escaped_byte(byte);
+  }
+  return escaped;
+}
+
+std::string with_raw_bytes(const std::string& text) {
+  std::string raw;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_escape = text.substr(i, 2) == "\xef\x9e" || text.substr(i, 2) == "\xef\x9f";
+    raw += is_escape ? static_cast<char>(text[i + 1] << 6 | (text[i + 2] & 0x3f)) : text[i];
+    if (is_escape) i += 2;
+  }
+  return is_utf8(raw) ? text : raw;
+}
 
 // A file comes before a shipped recipe of the same name. A folder does not: data often has one.
 std::string text_of(const std::string& path) {
@@ -35,7 +66,7 @@ toml::table parse_table(const std::string& path) {
   int number = 0;
   for (const std::string& line : split(text, '\n')) {
     ++number;
-    if (line.size() <= kMaxLineBytes) continue;
+    if (line.size() <= kMaxLineBytes || is_plain_list(line)) continue;
     refuse_input(path, ':', number, ": the line is over ", readable_bytes(kMaxLineBytes),
                  ". Check that this is a recipe.");
   }
@@ -48,7 +79,7 @@ toml::table parse_table(const std::string& path) {
 }
 
 std::string word_of(const toml::node& node, const std::string& where) {
-  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* text = node.as_string()) return with_raw_bytes(text->get());
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
   if (const auto* number = node.as_floating_point()) return shortest_decimal(number->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
@@ -69,7 +100,8 @@ struct ValueWriter {
   std::string operator()(double number) const { return shortest_decimal(number); }
   std::string operator()(const std::string& text) const {
     std::ostringstream quoted;
-    quoted << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
+    quoted << toml::toml_formatter(toml::value(with_escaped_bytes(text)),
+                                   toml::format_flags::allow_unicode_strings);
     return quoted.str();
   }
   std::string operator()(const std::vector<double>& numbers) const {

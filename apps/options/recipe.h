@@ -15,7 +15,8 @@ std::vector<std::string> shipped_recipe_names();
 
 // `path` may be one of those names.
 // Keys of other commands are passed over, so that one recipe serves prune, train and eval. Throws
-// InputError for any other key, for an empty file, for a file over 1 MiB, or for a line over 8 KiB.
+// InputError for any other key, for an empty file, for a file over 1 MiB, or for dotted keys on a
+// line over 8 KiB.
 std::vector<Setting> read_recipe(const std::string& path, Command command);
 
 // Every option of the command that has a value.

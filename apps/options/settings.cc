@@ -10,6 +10,10 @@
 namespace coppice::app {
 namespace {
 
+// What other trainers call our options.
+constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {
+    {"learning-rate", "lr"}, {"gpus", "devices"}, {"pretrained", "weights"}};
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -54,29 +58,40 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
   }
   if (given("seed") != nullptr && given("seeds") == nullptr) options.seeds.clear();
   drop_earlier_amounts(settings, options);
-  for (const Setting& setting : settings)
+  for (const Setting& setting : settings) {
     setting.option->set(options, setting.words, setting.where);
+    options.chosen.insert(setting.option->name);
+  }
   if (options.controls == "none") options.controls.clear();
 }
 
-std::string suggest(std::string_view word, const std::vector<std::string>& names,
+std::string suggest(std::string_view given, const std::vector<std::string>& names,
                     std::string_view prefix) {
-  // A name that holds the word, or that the word holds, beats any number of edits.
+  const std::string word = lower_case(std::string(given));
+  // A name that holds the word, or that the word holds, beats all but a slip of one letter.
   const auto distance = [&](const std::string& name) {
+    const size_t edits = edit_distance(word, lower_case(name));
     const bool overlaps = std::min(name.size(), word.size()) >= 4 &&
                           (name.find(word) != name.npos || word.find(name) != word.npos);
-    return std::pair(!overlaps, edit_distance(word, name));
+    return std::pair(edits > 1 && !overlaps, edits);
   };
-  return concat_text(" Did you mean ", prefix, *std::ranges::min_element(names, {}, distance), '?');
+  const auto nearest = std::ranges::min_element(names, {}, distance);
+  if (nearest == names.end()) return "";
+  const auto [is_unlike, edits] = distance(*nearest);
+  if (is_unlike && edits > (word.size() + 2) / 4) return "";
+  return concat_text(" Did you mean ", prefix, *nearest, '?');
 }
 
 std::string suggest_option(std::string_view word, Command command, std::string_view prefix) {
-  if (word == "learning-rate" || word == "learning_rate") word = "lr";
+  for (const auto& [theirs, ours] : kUsualNames) {
+    if (edit_distance(lower_case(std::string(word)), theirs) <= theirs.size() / 4) word = ours;
+  }
   std::vector<std::string> names;
   for (const OptionSpec& option : all_options()) {
     if (option.applies_to(command)) names.emplace_back(option.name);
   }
-  return suggest(word, names, prefix);
+  const std::string guess = suggest(word, names, prefix);
+  return guess.empty() ? " --help lists them." : guess;
 }
 
 }  // namespace coppice::app

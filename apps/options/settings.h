@@ -23,8 +23,8 @@ std::string lower_case(std::string word);
 // Applies the settings of one source over those of earlier ones.
 void apply_settings(const std::vector<Setting>& settings, Options& options);
 
-// " Did you mean PREFIXNAME?" for the name that is fewest edits from `word`.
-std::string suggest(std::string_view word, const std::vector<std::string>& names,
+// " Did you mean PREFIXNAME?" for a name that is close to `given`, or "" if none is.
+std::string suggest(std::string_view given, const std::vector<std::string>& names,
                     std::string_view prefix = "");
 std::string suggest_option(std::string_view word, Command command, std::string_view prefix);
 

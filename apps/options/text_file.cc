@@ -68,6 +68,8 @@ std::string with_plain_spaces(std::string_view line) {
 
 }  // namespace
 
+bool is_utf8(const std::string& bytes) { return to_utf8(bytes, "UTF-8").has_value(); }
+
 std::string without_paste_marks(const std::string& text) {
   std::vector<std::string> lines = split(text, '\n');
   for (std::string& line : lines) line = line.starts_with("```") ? "" : with_plain_spaces(line);

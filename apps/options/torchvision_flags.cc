@@ -84,15 +84,28 @@ std::vector<std::string> ForeignFlag::translate(const std::string& value) const 
   return row->ours.empty() ? std::vector<std::string>() : split(row->ours, ' ');
 }
 
-std::vector<std::string> torchvision_defaults(const std::vector<Setting>& flagged) {
-  if (std::ranges::count(flagged, "--data-path", &Setting::where) == 0) return {};
-  if (const Setting* size = find_setting(flagged, "batch-size")) {
-    const std::string count = join(size->words, " ");
-    refuse_input("--batch-size: is ambiguous beside --data-path, because torchvision counts it ",
-                 "for each GPU and Coppice over all. For each, write --batch-size-per-rank ", count,
-                 "; for all, write --data in place of --data-path.");
+bool is_torchvision_line(const std::vector<Setting>& flagged) {
+  return std::ranges::count(flagged, "--data-path", &Setting::where) > 0 &&
+         find_setting(flagged, "recipe") == nullptr;
+}
+
+void require_plain_batch_size(const std::vector<std::string>& words,
+                              const std::vector<Setting>& flagged, int64_t ranks) {
+  const Setting* size = find_setting(flagged, "batch-size");
+  if (size == nullptr || ranks == 1) return;
+  for (const std::string& word : words) {
+    std::string flag = word.substr(0, word.starts_with("--") ? word.find('=') : 2);
+    std::ranges::replace(flag, '_', '-');
+    if (our_name_for(flag).empty() && !find_foreign_flag(flag)) continue;
+    refuse_input("--batch-size: is ambiguous beside torchvision's ", flag, ", because torchvision ",
+                 "counts it for each of the ", ranks,
+                 " ranks and Coppice over all. For each, write ", "--batch-size-per-rank ",
+                 join(size->words, " "), "; for all, divide it by ", ranks,
+                 ", or use only the flags that --help lists.");
   }
-  if (find_setting(flagged, "recipe") != nullptr) return {};
+}
+
+std::vector<std::string> torchvision_defaults() {
   return {"--model=resnet18",           "--epochs=90",
           "--batch-size-per-rank=32",   "--lr=0.1",
           "--lr-scheduler=steplr",      "--lr-warmup-method=constant",

@@ -24,9 +24,14 @@ struct ForeignFlag {
 
 std::optional<ForeignFlag> find_foreign_flag(std::string_view flag);
 
-// A command line is taken for torchvision's if it has --data-path. This returns the flags that
-// give it torchvision's defaults, or none for any other command line or one with a recipe. Throws
-// InputError if its batch size could be read in two ways.
-std::vector<std::string> torchvision_defaults(const std::vector<Setting>& flagged);
+// A command line is taken for torchvision's if it has --data-path, and no recipe.
+bool is_torchvision_line(const std::vector<Setting>& flagged);
+// The flags that give such a line torchvision's defaults.
+std::vector<std::string> torchvision_defaults();
+
+// Throws InputError if `words` have --batch-size beside a flag in torchvision's spelling, so that
+// it could be meant for each of the `ranks` or for all.
+void require_plain_batch_size(const std::vector<std::string>& words,
+                              const std::vector<Setting>& flagged, int64_t ranks);
 
 }  // namespace coppice::app

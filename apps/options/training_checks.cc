@@ -7,7 +7,11 @@
 namespace coppice::app {
 namespace {
 
-void check_schedule(const Options& options, const std::vector<Setting>& flagged) {
+double usual_rate(const Options& options) {
+  return options.optimizer == "sgd" ? 0.1 : (options.optimizer == "adadelta" ? 1 : 1e-3);
+}
+
+void check_schedule(const Options& options) {
   const std::string& scheduler = options.lr_scheduler;
   if (scheduler == "multistep" && options.lr_milestones.empty()) {
     refuse_input("--lr-scheduler multistep: needs epochs to cut at, as in --lr-milestones 80 120.");
@@ -17,26 +21,25 @@ void check_schedule(const Options& options, const std::vector<Setting>& flagged)
     refuse_input("--lr-milestones: ", epoch,
                  " is not a whole number. Give epochs, such as 80 120.");
   }
-  // Whoever gives these and names no scheduler has forgotten to.
-  if (find_setting(flagged, "lr-scheduler") != nullptr) return;
-  if (find_setting(flagged, "lr-milestones") != nullptr && scheduler != "multistep") {
-    refuse_input("--lr-milestones: the schedule is ", scheduler, ". Add --lr-scheduler multistep.");
-  }
-  if (find_setting(flagged, "lr-step-size") != nullptr && !scheduler.starts_with("step")) {
-    refuse_input("--lr-step-size: the schedule is ", scheduler, ". Add --lr-scheduler step.");
-  }
 }
 
 }  // namespace
 
-void resolve_training(Options& options, const std::vector<Setting>& flagged) {
-  if (!options.lr) {
-    options.lr = options.optimizer == "sgd" ? 0.1 : (options.optimizer == "adadelta" ? 1 : 1e-3);
-  }
+void resolve_training(Options& options) {
+  if (!options.lr) options.lr = usual_rate(options);
   if (!options.betas.empty() && options.betas.size() != 2) {
     refuse_input("--betas: takes two values, such as 0.9 0.999.");
   }
-  check_schedule(options, flagged);
+  check_schedule(options);
+}
+
+void default_to_fine_tuning(Options& options) {
+  const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
+  if (is_open("lr")) options.lr = usual_rate(options) / 10;
+  // Rewinding the weights would take the new head back to where it knew nothing.
+  if (is_open("between") && is_open("rewind-step") && options.when == "end") {
+    options.between = "lr-rewind";
+  }
 }
 
 }  // namespace coppice::app

@@ -35,8 +35,7 @@ double fraction_done(const Progress& progress) {
 std::string figures_of(const Progress& progress) {
   const auto remaining = static_cast<double>(progress.total - progress.done);
   const double rate = progress.images_per_second;
-  return concat_text(static_cast<int>(100 * fraction_done(progress)), "%  ",
-                     with_commas(std::llround(rate)), " images/s  ",
+  return concat_text(static_cast<int>(100 * fraction_done(progress)), "%  ", image_rate(rate), "  ",
                      rate > 0 ? clock_time(remaining / rate) : "?", " left",
                      progress.detail.empty() ? "" : "  ", progress.detail);
 }
@@ -48,6 +47,13 @@ std::string clock_time(double seconds) {
   const auto two_digits = [](int64_t part) { return concat_text(part < 10 ? "0" : "", part); };
   if (whole < 3600) return concat_text(whole / 60, ':', two_digits(whole % 60));
   return concat_text(whole / 3600, ':', two_digits(whole / 60 % 60), ':', two_digits(whole % 60));
+}
+
+std::string image_rate(double images_per_second) {
+  const int decimals = images_per_second < 0.1 ? 4 : 2;
+  return (images_per_second < 10 ? fixed_point(images_per_second, decimals)
+                                 : with_commas(std::llround(images_per_second))) +
+         " images/s";
 }
 
 std::string aligned_table(const std::vector<std::vector<std::string>>& rows) {
@@ -89,7 +95,7 @@ void Console::show(const Progress& progress) {
 
 void Console::log(const std::string& line) {
   last_line_ = Clock::now();
-  if (!log_path_.empty()) append_to_file(log_path_, line + '\n');
+  if (log_path_) append_to_file(log_path_(), line + '\n');
 }
 
 void Console::draw_bar(const Progress& progress) {

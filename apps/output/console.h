@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct Progress {
 // "1:05", or "2:01:05".
 std::string clock_time(double seconds);
 
+// "1,166 images/s", or "0.42 images/s".
+std::string image_rate(double images_per_second);
+
 // Columns aligned to the right; the first row is the heading.
 std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
 
@@ -31,8 +35,8 @@ class Console {
   Console& operator=(const Console&) = delete;
   ~Console();
 
-  // From now on, lines are added to this file too.
-  void keep_log(std::string path) { log_path_ = std::move(path); }
+  // From now on, lines are added to the file that `path` gives too.
+  void keep_log(std::function<std::string()> path) { log_path_ = std::move(path); }
 
   void print(const std::string& line);
   // Call it at every step: it decides for itself when to show something. The log gets a plain
@@ -50,7 +54,7 @@ class Console {
   int descriptor_;
   bool is_terminal_;
   bool has_bar_ = false;
-  std::string log_path_;
+  std::function<std::string()> log_path_;
   Clock::time_point last_output_ = Clock::now();
   Clock::time_point last_line_ = Clock::now();
 };

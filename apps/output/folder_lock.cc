@@ -1,58 +1,142 @@
 #include "apps/output/folder_lock.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <chrono>
+#include <filesystem>
+#include <sstream>
 #include <thread>
+#include <tuple>
 
 #include "base/error.h"
 
 namespace coppice::app {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr auto kRetryInterval = std::chrono::milliseconds(5);
 constexpr int kTries = 400;
+constexpr std::string_view kOwnerMark = "coppice ";
+// An owner on another machine counts as live for this long after it last wrote.
+constexpr auto kLongestSilence = std::chrono::minutes(10);
+
+enum class Answer { kLocked, kBusy, kNoLocks };
 
 std::string lock_path(const std::string& folder) { return folder + "/lock"; }
 
-// False only if another holder is in the way. These locks belong to the open file, so unlike
-// POSIX's own they survive a look at the file from elsewhere in the process.
-bool set_lock(const Descriptor& file, short kind) {
+// These locks belong to the open file, so unlike POSIX's own they survive a look at the file from
+// elsewhere in the process.
+Answer set_lock(const Descriptor& file, short kind) {
   struct flock whole{.l_type = kind, .l_whence = SEEK_SET};
-  return fcntl(file.get(), F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
+  if (fcntl(file.get(), F_OFD_SETLK, &whole) == 0) return Answer::kLocked;
+  return errno == EAGAIN || errno == EACCES ? Answer::kBusy : Answer::kNoLocks;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// "coppice HOST PID TIME", or "" if the folder has no owner.
+std::string owner_of(const std::string& folder) {
+  std::array<char, 512> line{};
+  const Descriptor file(open(lock_path(folder).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  std::ignore = pread(file.get(), line.data(), line.size() - 1, 0);
+  return line.data();
+}
+
+bool has_live_owner(const std::string& folder) {
+  std::string host;
+  pid_t pid = 0;
+  if (!(std::istringstream(owner_of(folder)) >> host >> host >> pid)) return false;
+  std::error_code error;
+  if (host != host_name()) {
+    return fs::last_write_time(lock_path(folder), error) >
+           fs::file_time_type::clock::now() - kLongestSilence;
+  }
+  // A process that has ended has no program, though its parent may not have noticed yet.
+  std::ignore = fs::read_symlink(concat_text("/proc/", pid, "/exe"), error);
+  return error != std::errc::no_such_file_or_directory;
 }
 
 }  // namespace
 
 FolderLock::FolderLock(const std::string& folder)
-    : file_(open(lock_path(folder).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    : folder_(folder), file_(open(lock_path(folder).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   if (!file_.is_open()) {
     refuse_input(folder, ": cannot write to the run folder: ", system_message(errno),
                  ". Give --out a folder that you can write to.");
   }
 }
 
+FolderLock::~FolderLock() {
+  if (frees_by_hand_ && file_.is_open() && owner_of(folder_) == owner_)
+    std::ignore = ftruncate(file_.get(), 0);
+}
+
 std::optional<FolderLock> FolderLock::take(const std::string& folder) {
   FolderLock lock(folder);
-  for (int tries = 1; !set_lock(lock.file_, F_WRLCK); ++tries) {
+  Answer answer = set_lock(lock.file_, F_WRLCK);
+  for (int tries = 1;
+       answer == Answer::kBusy || (answer == Answer::kNoLocks && has_live_owner(folder)); ++tries) {
     if (tries == kTries) return std::nullopt;
     std::this_thread::sleep_for(kRetryInterval);
+    answer = set_lock(lock.file_, F_WRLCK);
   }
+  // If two jobs get here at once, the later line stands, and the other job ends before it writes.
+  // On a full disk the next write says so.
+  const std::string line =
+      concat_text(kOwnerMark, host_name(), ' ', getpid(), ' ',
+                  std::chrono::system_clock::now().time_since_epoch().count(), '\n');
+  const bool is_written = ftruncate(lock.file_.get(), 0) == 0 &&
+                          pwrite(lock.file_.get(), line.data(), line.size(), 0) == std::ssize(line);
+  if (is_written) fdatasync(lock.file_.get());  // For other machines to see.
+  lock.owner_ = is_written ? line : owner_of(folder);
+  lock.frees_by_hand_ = answer == Answer::kNoLocks;
   set_lock(lock.file_, F_RDLCK);  // Lets share() in, and still keeps take() out.
   return lock;
 }
 
-FolderLock FolderLock::share(const std::string& folder) {
-  FolderLock lock(folder);
-  if (!set_lock(lock.file_, F_RDLCK)) fail(folder, ": another run has taken the run folder");
-  return lock;
+FolderLock FolderLock::share(const std::string& folder, const std::string& owner) {
+  if (owner_of(folder) == owner) {
+    FolderLock lock(folder);
+    lock.owner_ = owner;
+    if (set_lock(lock.file_, F_RDLCK) != Answer::kBusy) return lock;
+  }
+  refuse_input(folder,
+               ": is no longer this run's folder. If you moved it, resume it where it now is.");
 }
 
 bool FolderLock::is_held(const std::string& folder) {
   const Descriptor file(open(lock_path(folder).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open()) return false;
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  return file.is_open() && fcntl(file.get(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+  return fcntl(file.get(), F_OFD_GETLK, &whole) == 0 ? whole.l_type != F_UNLCK
+                                                     : has_live_owner(folder);
+}
+
+bool FolderLock::is_name_taken(const std::string& folder) {
+  const std::string line = owner_of(folder);
+  return !kOwnerMark.starts_with(line.substr(0, kOwnerMark.size()));
+}
+
+std::string FolderLock::folder() const {
+  futimens(file_.get(), nullptr);  // A sign of life.
+  if (owner_of(folder_) == owner_) return folder_;
+  std::error_code error;
+  const fs::path file = fs::read_symlink(concat_text("/proc/self/fd/", file_.get()), error);
+  const bool is_deleted = file.filename() != "lock";
+  if (!is_deleted && owner_of(file.parent_path()) == owner_) return file.parent_path();
+  fail(folder_,
+       is_deleted ? ": the run folder, or its lock, was deleted while the run was live"
+                  : ": another run has taken the run folder",
+       ", so this run has nowhere to write. Start it again, with a folder of its own.");
 }
 
 }  // namespace coppice::app

@@ -33,6 +33,11 @@ JsonObject& JsonObject::set(const std::string& key, const JsonObject& object) {
   return *this;
 }
 
+JsonObject& JsonObject::set_texts(const std::string& key, const std::vector<std::string>& texts) {
+  content_->json[key] = texts;
+  return *this;
+}
+
 std::string JsonObject::one_line() const { return content_->text(-1); }
 
 std::string JsonObject::indented() const { return content_->text(2); }

@@ -17,6 +17,7 @@ class JsonObject {
   // An unset value, or a number that is not finite, becomes null.
   JsonObject& set(const std::string& key, const OptionValue& value);
   JsonObject& set(const std::string& key, const JsonObject& object);
+  JsonObject& set_texts(const std::string& key, const std::vector<std::string>& texts);
 
   std::string one_line() const;
   std::string indented() const;

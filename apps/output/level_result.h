@@ -17,6 +17,7 @@ struct LevelResult {
   double seconds = 0;
   std::string weights_sha256;
   double validation_top1 = -1;  // Negative if the run has no validation split.
+  std::string ema_sha256;       // Empty if it has no moving average.
 };
 
 // A row of a level's layers.csv.

@@ -1,5 +1,7 @@
 #include "apps/output/run_folder.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -7,6 +9,7 @@
 #include <fstream>
 
 #include "apps/output/csv.h"
+#include "apps/output/folder_lock.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/sha256_stream.h"
@@ -27,10 +30,15 @@ bool is_there(const fs::path& path) {
                ". Give --out a folder that you can write to.");
 }
 
-void remove_partial_files(const fs::path& folder) {
+// Only those of the files that a run writes: the folder may hold its user's too.
+void remove_partial_files(const fs::path& folder, std::initializer_list<const char*> patterns) {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().extension().native().starts_with(".partial-")) fs::remove(entry, error);
+    const std::string name = entry.path().filename();
+    for (const std::string pattern : patterns) {
+      if (fnmatch((pattern + ".partial-+([0-9])").c_str(), name.c_str(), FNM_EXTMATCH) == 0)
+        fs::remove(entry, error);
+    }
   }
 }
 
@@ -44,15 +52,18 @@ std::string local_time() {
 
 std::string levels_csv(const std::vector<LevelResult>& levels) {
   const bool validates = !levels.empty() && levels.front().validation_top1 >= 0;
+  const bool averages =
+      std::ranges::any_of(levels, [](auto& row) { return !row.ema_sha256.empty(); });
   std::string text = concat_text(
       "level,sparsity,remaining_weights,train_loss,eval_loss,top1,top5,seconds,weights_sha256",
-      validates ? ",validation_top1\n" : "\n");
+      validates ? ",validation_top1" : "", averages ? ",ema_sha256\n" : "\n");
   for (const LevelResult& row : levels) {
     text += concat_text(row.level, ',', fixed_point(row.sparsity, 6), ',', row.remaining_weights,
                         ',', fixed_point(row.train_loss, 6), ',', fixed_point(row.eval_loss, 6),
                         ',', fixed_point(row.top1, 6), ',', fixed_point(row.top5, 6), ',',
                         fixed_point(row.seconds, 2), ',', row.weights_sha256,
-                        validates ? ',' + fixed_point(row.validation_top1, 6) : "", '\n');
+                        validates ? ',' + fixed_point(row.validation_top1, 6) : "",
+                        averages ? ',' + row.ema_sha256 : "", '\n');
   }
   return text;
 }
@@ -74,17 +85,22 @@ RunFolder RunFolder::fresh(std::string_view command) {
 bool RunFolder::has_run_files() const {
   const fs::path folder = path_;
   const auto is_here = [&](const char* name) { return is_there(folder / name); };
+  std::error_code error;
   return std::ranges::any_of(
-      std::array{"manifest.json", "recipe.toml", "levels.csv", "metrics.jsonl", "levels/00",
-                 "checkpoint", "experiment.toml"},
-      is_here);
+             std::array{"manifest.json", "recipe.toml", "levels.csv", "metrics.jsonl", "checkpoint",
+                        "experiment.toml", "logs/run.log"},
+             is_here) ||
+         (is_here("levels") && !fs::is_empty(folder / "levels", error)) ||
+         FolderLock::is_name_taken(path_);
 }
 
 bool RunFolder::holds_run() const {
+  if (path_.empty()) return false;
+  // A resume writes a lost manifest anew.
+  if (!is_there(manifest_path())) return is_there(recipe_path()) && is_there(path_ + "/checkpoint");
   // Other programs write files of that name too.
-  const std::string manifest = path_ + "/manifest.json";
-  return !path_.empty() && is_there(manifest) &&
-         read_file(manifest, kMaxManifestBytes).find("\"train_images\"") != std::string::npos;
+  return read_file(manifest_path(), kMaxManifestBytes).find("\"train_images\"") !=
+         std::string::npos;
 }
 
 bool RunFolder::holds_experiment() const { return !path_.empty() && is_there(experiment_path()); }
@@ -104,13 +120,6 @@ void RunFolder::create() const {
   if (error) refuse_folder(path_, error);
 }
 
-std::string RunFolder::recipe_beside(const std::string& weights) {
-  std::error_code error;
-  const fs::path levels = fs::canonical(weights, error).parent_path().parent_path();
-  const fs::path recipe = levels.parent_path() / "recipe.toml";
-  return levels.filename() == "levels" && fs::exists(recipe, error) ? recipe.native() : "";
-}
-
 int64_t RunFolder::level_named_by(const std::string& folder) {
   std::error_code error;
   const fs::path path =
@@ -125,6 +134,15 @@ std::optional<std::pair<RunFolder, int64_t>> RunFolder::of_level(const std::stri
   const int64_t level = level_named_by(folder);
   if (error || run.level_path(level) != path || !run.has_recipe()) return {};
   return std::pair(run, level);
+}
+
+std::optional<std::pair<RunFolder, int64_t>> RunFolder::of_level_file(const std::string& file) {
+  std::error_code error;
+  const fs::path path = fs::canonical(file, error);
+  const std::string name = path.filename();
+  if (name != "model.safetensors" && name != "model_ema.safetensors" && name != "masks.safetensors")
+    return {};
+  return of_level(path.parent_path());
 }
 
 std::string RunFolder::masks_beside(const std::string& weights) {
@@ -148,7 +166,7 @@ void RunFolder::release_if_unused() const {
 
 void RunFolder::describe(const std::string& recipe, const JsonObject& manifest) const {
   // The manifest comes first, since it is what tells --resume that the other files are a run's.
-  replace_file(path_ + "/manifest.json", manifest.indented() + '\n');
+  replace_file(manifest_path(), manifest.indented() + '\n');
   replace_file(recipe_path(), recipe);
 }
 
@@ -194,13 +212,13 @@ void RunFolder::copy_level(const RunFolder& source, int64_t level) const {
   }
 }
 
-std::string RunFolder::save_in_level(int64_t level, const char* name,
-                                     const LazyTensors& tensors) const {
+std::string RunFolder::save_in_level(int64_t level, const char* name, const LazyTensors& tensors,
+                                     const SafetensorsMetadata& metadata) const {
   const std::string folder = level_path(level);
   make_folder(folder);
-  remove_partial_files(folder);
+  remove_partial_files(folder, {"@(model|model_ema|masks).safetensors", "layers.csv"});
   const std::string file = level_file(level, name);
-  replace_file_with(file, [&](ByteSink& sink) { write_safetensors(&sink, tensors); });
+  replace_file_with(file, [&](ByteSink& sink) { write_safetensors(&sink, tensors, metadata); });
   return sha256_from(open_file(file, INT64_MAX));
 }
 
@@ -210,9 +228,10 @@ void RunFolder::list_levels(const std::vector<LevelResult>& levels) const {
 }
 
 void RunFolder::roll_back(int64_t metrics_bytes) const {
-  remove_partial_files(path_);
-  remove_partial_files(path_ + "/checkpoint");
-  remove_partial_files(path_ + "/report");
+  remove_partial_files(path_, {"manifest.json", "recipe.toml", "levels.csv", "report.html",
+                               "trace?(-+([0-9])).json"});
+  remove_partial_files(path_ + "/checkpoint", {"+([0-9]).safetensors"});
+  if (metrics_bytes > 0) remove_partial_files(path_ + "/report", {"*.@(csv|svg)"});
   if (!is_there(metrics_path())) return;
   // The file may have been edited or copied in mid-run, so the cut is made at the end of a line.
   std::ifstream lines(metrics_path());

@@ -9,6 +9,7 @@
 #include "apps/output/json_object.h"
 #include "apps/output/level_result.h"
 #include "tensor/lazy_tensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 
@@ -23,13 +24,14 @@ class RunFolder {
   // Creates one under runs/, named after `command` and the time.
   static RunFolder fresh(std::string_view command);
 
-  // The recipe and the masks that go with a levels/NN/model.safetensors, or "" if there are none.
-  static std::string recipe_beside(const std::string& weights);
+  // The masks that go with a levels/NN/model.safetensors, or "" if there are none.
   static std::string masks_beside(const std::string& weights);
   // The NN of a levels/NN, which need not exist.
   static int64_t level_named_by(const std::string& folder);
   // The run and the number of a levels/NN.
   static std::optional<std::pair<RunFolder, int64_t>> of_level(const std::string& folder);
+  // The same, of a file that a run has saved in one.
+  static std::optional<std::pair<RunFolder, int64_t>> of_level_file(const std::string& file);
 
   // Whether it has a file that a run would overwrite, and whether those are known to be a run's.
   bool has_run_files() const;
@@ -50,6 +52,7 @@ class RunFolder {
   const std::string& path() const { return path_; }
   std::string log_path() const { return path_ + "/logs/run.log"; }
   std::string recipe_path() const { return path_ + "/recipe.toml"; }
+  std::string manifest_path() const { return path_ + "/manifest.json"; }
   std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
   std::string experiment_path() const { return path_ + "/experiment.toml"; }
   std::string level_path(int64_t level) const;
@@ -59,7 +62,8 @@ class RunFolder {
   void describe(const std::string& recipe, const JsonObject& manifest) const;
   void add_metrics(const JsonObject& line) const;
   // Returns the file's checksum.
-  std::string save_in_level(int64_t level, const char* name, const LazyTensors& tensors) const;
+  std::string save_in_level(int64_t level, const char* name, const LazyTensors& tensors,
+                            const SafetensorsMetadata& metadata) const;
   void list_layers(int64_t level, const std::vector<LayerResult>& layers) const;
   void copy_level(const RunFolder& source, int64_t level) const;
   void list_levels(const std::vector<LevelResult>& levels) const;

@@ -71,6 +71,11 @@ int64_t size_of_file(const std::string& path) {
 
 }  // namespace
 
+void EventFiles::follow(const std::string& folder) {
+  if (!path_.empty()) path_.replace(0, folder_.size(), folder);
+  folder_ = folder;
+}
+
 void EventFiles::add(int64_t step, const Scalars& scalars) {
   std::error_code error;
   // People delete the folder to clear their plots, which must not end a run.

@@ -15,6 +15,8 @@ class EventFiles {
  public:
   explicit EventFiles(std::string folder) : folder_(std::move(folder)) {}
 
+  // The folder has this name now.
+  void follow(const std::string& folder);
   void add(int64_t step, const Scalars& scalars);
 
   // Of all the files together: what a checkpoint keeps.

@@ -45,6 +45,7 @@ coppice_library(
         "//dist/postmortem:recorder",
         "//dist/trace",
         "//dist/transport:choice",
+        "//nn/layers",
         "//nn/models",
         "//nn/optim",
         "//nn/prune",

@@ -1,9 +1,7 @@
 #include "apps/trainer/catalog.h"
 
-#include <unistd.h>
-
 #include "apps/options/settings.h"
-#include "apps/output/console.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
 #include "nn/blocks.h"
@@ -52,6 +50,11 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
   const std::map<std::string, ModelFactory> models = all_models(extensions);
   if (!models.contains(name)) {
     const std::vector<std::string> names = model_names(extensions);
+    if (const ModelCard card = card_of(options); card.model == name) {
+      refuse_input(card.source, ": is of the model '", name,
+                   "', which this program lacks. Use the ",
+                   "app that has it, or give --model one of ", join(names, ", "), '.');
+    }
     refuse_input("--model: there is no '", name, "' among ", join(names, ", "), '.',
                  suggest(name, names));
   }
@@ -101,6 +104,8 @@ void check_model(const Options& options, const nn::ModelSpec& spec, const Extens
   if (options.weights.empty() && options.masks.empty()) {
     return void(declare_model(options, spec, extensions));
   }
+  require_intact(options.weights);
+  require_intact(options.masks);
   Runtime runtime(cpu_device());
   const std::unique_ptr<nn::Module> model = declare_model(options, spec, extensions);
   // Empty slices take no memory, and show as well whether the file fits.
@@ -109,15 +114,7 @@ void check_model(const Options& options, const nn::ModelSpec& spec, const Extens
     parameter.shard({}, [] { return Variable(); }, no_ranks);
   }
   model->initialize(runtime, options.seed);
-  const std::optional<OtherHead> head = load_starting_point(*model, options, spec.classes);
-  if (!head) return;
-  const std::string fact = concat_text(options.weights, ": ", head->layer, " is for ",
-                                       head->classes, " classes, and the data has ", spec.classes);
-  if (options.command == Command::kEval) {
-    refuse_input(fact, ". For a subset, list all of the model's classes in --classes FILE; for ",
-                 "other classes, train a new head first.");
-  }
-  Console(STDOUT_FILENO).print(concat_text(fact, ", so a new ", head->layer, " is trained."));
+  load_starting_point(*model, options, spec.classes);
 }
 
 }  // namespace coppice::app

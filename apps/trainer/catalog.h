@@ -24,7 +24,7 @@ std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
 std::unique_ptr<nn::Criterion> make_criterion(const Options& options, const Extensions& extensions);
 
 // Throws whatever make_model() would throw in a rank, so that the user hears it once, and at once.
-// It also tells of a new head, or for `eval` refuses one.
+// It also refuses a level that is not as its run saved it.
 void check_model(const Options& options, const nn::ModelSpec& spec, const Extensions& extensions);
 
 }  // namespace coppice::app

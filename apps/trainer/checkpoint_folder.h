@@ -21,7 +21,9 @@ class CheckpointFolder {
     std::vector<std::string> passed_over;  // What is wrong with each newer file.
   };
 
-  explicit CheckpointFolder(const std::string& run_folder) : path_(run_folder + "/checkpoint") {}
+  explicit CheckpointFolder(const std::string& run_folder) { follow(run_folder); }
+  // The run folder has this name now.
+  void follow(const std::string& run_folder) { path_ = run_folder + "/checkpoint"; }
 
   // Nothing if there is no checkpoint. Throws InputError if there are only damaged ones.
   std::optional<Found> newest_good();

@@ -13,6 +13,7 @@ namespace coppice::app {
 namespace {
 
 constexpr std::string_view kChecksumKey = R"("checksum":")";
+constexpr std::string_view kInputPrefix = "inputs.";
 constexpr size_t kChecksumDigits = 64;
 constexpr int64_t kLargestCount = int64_t{1} << 56;
 
@@ -53,6 +54,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
     visit(prefix + "seconds", row.seconds);
     visit(prefix + "weights_sha256", row.weights_sha256);
     visit(prefix + "validation_top1", row.validation_top1);
+    visit(prefix + "ema_sha256", row.ema_sha256);
   }
 }
 
@@ -96,8 +98,10 @@ template <class Value>
 void read_field(const Checkpoint& checkpoint, const std::string& key, Value& value) {
   const auto found = checkpoint.content.metadata.find(key);
   if (found == checkpoint.content.metadata.end()) {
-    // Only the logs use these.
-    if (key == "events_bytes" || key == "data_seconds" || key.ends_with(".validation_top1")) return;
+    // A run can go on without these.
+    if (key == "events_bytes" || key == "data_seconds" || key.ends_with(".validation_top1") ||
+        key.ends_with(".ema_sha256"))
+      return;
     refuse_input(checkpoint.path, ": is not a checkpoint: it has no '", key, "'.");
   }
   const std::string& text = found->second;
@@ -144,6 +148,8 @@ void write_checkpoint(ByteSink* sink, const RunOrigin& origin, const RunState& s
   visit_fields(fields.origin, fields.state, [&](const std::string& key, const auto& value) {
     metadata[key] = concat_text(value);
   });
+  for (const auto& [name, digest] : origin.inputs)
+    metadata[concat_text(kInputPrefix, name)] = digest;
   Sealer sealer(*sink);
   write_safetensors(&sealer, tensors, std::move(metadata));
   sealer.seal();
@@ -178,6 +184,10 @@ Checkpoint parse_verified_checkpoint(const std::string& path, const ByteSource& 
   state.levels.resize(std::clamp<int64_t>(levels, 0, std::ssize(checkpoint.content.metadata)));
   visit_fields(checkpoint.origin, state,
                [&](const std::string& key, auto& value) { read_field(checkpoint, key, value); });
+  for (const auto& [key, digest] : checkpoint.content.metadata) {
+    if (key.starts_with(kInputPrefix))
+      checkpoint.origin.inputs[key.substr(kInputPrefix.size())] = digest;
+  }
   const Position& at = state.at;
   if (std::min({at.level, at.epoch, at.step, state.metrics_bytes, state.events_bytes}) < 0 ||
       (levels != at.level && levels != at.level + 1)) {

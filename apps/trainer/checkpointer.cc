@@ -38,7 +38,7 @@ ByteSource shared_source(dist::ProcessGroup& group, const ByteSource& source) {
 }  // namespace
 
 Checkpointer::Checkpointer(const Rank& rank, RunOrigin origin)
-    : rank_(rank), origin_(std::move(origin)), folder_(rank.options.out) {}
+    : rank_(rank), origin_(std::move(origin)), folder_(rank.run_folder()) {}
 
 bool Checkpointer::is_due() const {
   return rank_.is_leader() && since_saved_.seconds() >= rank_.options.checkpoint_every;
@@ -59,6 +59,7 @@ void Checkpointer::load_from(CheckpointFolder& folder,
 
 void Checkpointer::save(const RunState& state, const LazyTensors& tensors) {
   if (rank_.is_leader()) {
+    folder_.follow(rank_.run_folder());
     folder_.add([&](ByteSink& file) { write_checkpoint(&file, origin_, state, tensors); });
   } else {
     write_checkpoint(nullptr, origin_, state, tensors);

@@ -70,9 +70,8 @@ std::string EpochFigures::text() const {
                      fixed_point(test.loss(), 4), "  ", hits_text(test),
                      average ? "  EMA " + hits_text(*average) : "",
                      validation ? "  validation " + percent(validation->top1()) : "", "  lr ",
-                     three_digits(train.learning_rate), "  ",
-                     with_commas(std::llround(train.images_per_second)), " images/s  ",
-                     costs_text(train), "  ", clock_time(seconds_left), " left");
+                     three_digits(train.learning_rate), "  ", image_rate(train.images_per_second),
+                     "  ", costs_text(train), "  ", clock_time(seconds_left), " left");
 }
 
 void EpochFigures::add_to(JsonObject& line) const {

@@ -8,21 +8,70 @@
 namespace coppice::app {
 namespace {
 
-// torchvision's.
-constexpr int64_t kPhotoCrop = 224;
-constexpr int64_t kPhotoResize = 256;
 constexpr int64_t kMostDefaultWorkers = 16;
-
 constexpr int64_t kCropPadding = 4;
 
-void resolve_photo_sizes(Options& options) {
-  if (!options.train_crop_size) options.train_crop_size = kPhotoCrop;
-  if (!options.val_crop_size) {
-    options.val_crop_size = std::min(kPhotoCrop, options.val_resize_size.value_or(kPhotoCrop));
+struct Sizes {
+  int64_t train_crop;
+  int64_t val_resize;
+  int64_t val_crop;
+};
+
+constexpr Sizes kImageNetSizes = {224, 256, 224};
+
+// None if the images go in as they are stored.
+std::optional<Sizes> usual_sizes(const Options& options, const data::ImageSplits& splits,
+                                 const ModelCard& card) {
+  const bool are_photos = splits.are_photos || splits.shape.varies();
+  const int64_t side = std::min(card.height, card.width);
+  if (side > 0 && card.val_crop_size > 0)
+    return Sizes{side, card.val_resize_size, card.val_crop_size};
+  if (side > 0) {
+    const bool fits =
+        !are_photos && splits.shape.height == card.height && splits.shape.width == card.width;
+    return fits ? std::nullopt : std::optional(Sizes{side, side, side});
   }
+  return are_photos || options.follows_torchvision ? std::optional(kImageNetSizes) : std::nullopt;
+}
+
+// Evaluation sees things at the scale of training. train.py's sizes do not follow each other.
+void resolve_sizes(Options& options, const Sizes& usual) {
+  const bool follows = !options.follows_torchvision;
+  if (!options.val_crop_size && options.val_resize_size) {
+    options.val_crop_size = std::min(usual.val_crop, *options.val_resize_size);
+  }
+  if (!options.val_crop_size && follows) options.val_crop_size = options.train_crop_size;
+  if (!options.val_crop_size) options.val_crop_size = usual.val_crop;
+  if (!options.train_crop_size) options.train_crop_size = usual.train_crop;
   if (!options.val_resize_size) {
-    options.val_resize_size = std::max(kPhotoResize, *options.val_crop_size);
+    options.val_resize_size = follows ? *options.val_crop_size * usual.val_resize / usual.val_crop
+                                      : std::max(usual.val_resize, *options.val_crop_size);
   }
+}
+
+void resolve_normalization(Options& options, const data::ImageSplits& splits,
+                           const ModelCard& card) {
+  const auto offer = [&](const std::vector<double>& mean, const std::vector<double>& deviation) {
+    if (mean.size() > 1 && std::ssize(mean) != splits.shape.channels) return;
+    if (options.mean.empty()) options.mean = mean;
+    if (options.std.empty()) options.std = deviation;
+  };
+  offer(card.mean, card.std);
+  if (options.follows_torchvision) offer({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
+  offer(splits.mean, splits.std);
+  if (!options.mean.empty() && !options.std.empty()) return;
+  refuse_input(options.weights, ": does not say how its images were normalised, and --data has no ",
+               "training images to measure. Give the --mean and --std that it was trained with.");
+}
+
+// Its images may be mirrored and shifted, which is not so of digits or signs.
+bool is_cifar(const data::ImageSplits& splits) {
+  const auto has = [&](const char* name) {
+    return std::ranges::count(splits.class_names, name) > 0;
+  };
+  return splits.description.starts_with("CIFAR-") ||
+         (splits.shape == data::ImageShape{3, 32, 32} &&
+          ((has("automobile") && has("frog")) || has("aquarium_fish")));
 }
 
 // Small images are evaluated whole, at the size of training, unless the flags say otherwise.
@@ -42,11 +91,11 @@ data::Interpolation interpolation_of(const Options& options) {
 
 }  // namespace
 
-void resolve_image_options(Options& options, const data::ImageSplits& splits) {
-  if (options.mean.empty()) options.mean = splits.mean;
-  if (options.std.empty()) options.std = splits.std;
-  if (splits.are_photos || splits.shape.varies()) {
-    resolve_photo_sizes(options);
+void resolve_image_options(Options& options, const data::ImageSplits& splits,
+                           const ModelCard& card) {
+  resolve_normalization(options, splits, card);
+  if (const std::optional<Sizes> usual = usual_sizes(options, splits, card)) {
+    resolve_sizes(options, *usual);
   } else {
     resolve_small_sizes(options, splits.shape);
   }
@@ -56,7 +105,9 @@ void resolve_image_options(Options& options, const data::ImageSplits& splits) {
                  ". Give at least that, or a smaller --val-crop-size.");
   }
   const bool resizes = options.train_crop_size.has_value();
-  if (options.augment.empty()) options.augment = resizes ? "resized-crop-flip" : "none";
+  if (options.augment.empty()) {
+    options.augment = resizes ? "resized-crop-flip" : (is_cifar(splits) ? "crop-flip" : "none");
+  }
   if (!options.workers) {
     options.workers = resizes ? std::min(options.threads.value_or(1), kMostDefaultWorkers) : 1;
   }
@@ -72,6 +123,7 @@ data::ImageOptions evaluation_images(const Options& options) {
     images.pixels.framing = data::Framing::kCentreCrop;
     images.pixels.size = {*side, *side};
     images.pixels.resize_size = *options.val_resize_size;
+    images.pixels.squashes = options.squash;
   }
   return images;
 }

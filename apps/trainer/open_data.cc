@@ -1,6 +1,10 @@
 #include "apps/trainer/open_data.h"
 
+#include <filesystem>
+
 #include "apps/options/text_file.h"
+#include "apps/output/run_folder.h"
+#include "apps/trainer/class_matching.h"
 #include "base/error.h"
 #include "base/split.h"
 #include "data/formats/arrange.h"
@@ -48,14 +52,34 @@ data::ImageSplits completed(const std::string& name, data::ImageSplits splits) {
   return splits;
 }
 
+// Empty if the data's own order stands.
+data::ClassList wanted_classes(const Options& options, ModelCard card,
+                               const std::vector<std::string>& names) {
+  std::error_code error;
+  if (!options.earlier_run.empty() &&
+      std::filesystem::exists(RunFolder(options.earlier_run).manifest_path(), error)) {
+    card = {.source = options.earlier_run, .class_names = class_names_of_run(options.earlier_run)};
+  }
+  std::vector<std::string> ordered = classes_in_order_of(card, names, options);
+  if (ordered == names) return {};
+  return {card.source, std::move(ordered), /*is_verbatim=*/true};
+}
+
 }  // namespace
 
-data::ImageSplits open_data(Options& options, const Extensions& extensions) {
-  const data::DataRequest request = request_of(options);
+data::ImageSplits open_data(Options& options, const Extensions& extensions, const ModelCard& card) {
+  data::DataRequest request = request_of(options);
   const auto own = extensions.datasets.find(options.data);
-  data::ImageSplits splits = own == extensions.datasets.end()
-                                 ? data::open_image_data(options.data, request)
-                                 : data::arranged(completed(options.data, own->second()), request);
+  const auto open = [&] {
+    return own == extensions.datasets.end()
+               ? data::open_image_data(options.data, request)
+               : data::arranged(completed(options.data, own->second()), request);
+  };
+  data::ImageSplits splits = open();
+  if (!request.classes) {
+    request.classes = wanted_classes(options, card, splits.class_names);
+    if (!request.classes->lines.empty()) splits = open();
+  }
   if (splits.val_fraction > 0) options.val_fraction = splits.val_fraction;
   if (options.train_limit) splits.train = data::limit_images(splits.train, *options.train_limit);
   if (options.eval_limit) splits.test = data::limit_images(splits.test, *options.eval_limit);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -14,9 +15,7 @@ class ProgressMeter {
  public:
   // `skipped` images count as done, but not towards the rate.
   ProgressMeter(Console& console, std::string label, int64_t total, int64_t skipped = 0)
-      : console_(console),
-        progress_{.label = std::move(label), .done = skipped, .total = total},
-        skipped_(skipped) {}
+      : console_(console), progress_{.label = std::move(label), .done = skipped, .total = total} {}
 
   // loader.next(), with the wait for it timed.
   const data::Batch* next_batch(data::Loader& loader) {
@@ -27,8 +26,9 @@ class ProgressMeter {
     return batch;
   }
   void advance(int64_t images) {
-    progress_.done += images;
-    progress_.images_per_second = static_cast<double>(progress_.done - skipped_) / watch_.seconds();
+    counted_ += images;
+    progress_.done = std::min(progress_.done + images, progress_.total);
+    progress_.images_per_second = static_cast<double>(counted_) / watch_.seconds();
     console_.show(progress_);
   }
   void set_detail(std::string detail) { progress_.detail = std::move(detail); }
@@ -42,7 +42,7 @@ class ProgressMeter {
  private:
   Console& console_;
   Progress progress_;
-  int64_t skipped_;
+  int64_t counted_ = 0;
   Stopwatch watch_;
   double waited_seconds_ = 0;
   int64_t waits_ = 0;

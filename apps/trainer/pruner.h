@@ -10,7 +10,8 @@
 
 namespace coppice::app {
 
-// Throws the InputError that a rank would, for a criterion, a layer or a run that is not there.
+// Throws the InputError that a rank would, for a criterion, a layer or a run that is not there, or
+// for an amount that leaves no model.
 void check_pruning(const Options& options, const Task& task, const Extensions& extensions);
 
 // Changes the masks as the options say. Each call is a collective.
@@ -23,6 +24,8 @@ class Pruner {
   void prune_for(int64_t level);
   // Makes a gradual pruning, if one is due before this step. Returns whether it was the last.
   bool prune_before(const Position& position);
+  // Throws InputError if the masks have cut the output off from the input.
+  void require_connection(int64_t level) const;
   // Lets every weight back in.
   void lift_masks() const;
   // Those of --weights and --masks. It leaves the weights to be rewound or drawn again.
@@ -30,7 +33,8 @@ class Pruner {
 
  private:
   nn::Amount amount_for(int64_t level) const;
-  void prune(const Position& position, const nn::Amount& amount, const nn::PruneOptions& method);
+  std::string masks_of_followed_run(int64_t level) const;
+  void prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method);
   void compute_gradients(RandomKey key);
 
   const Rank& rank_;

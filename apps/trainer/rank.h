@@ -2,6 +2,7 @@
 
 #include "apps/options/options.h"
 #include "apps/output/console.h"
+#include "apps/output/folder_lock.h"
 #include "dist/process_group.h"
 
 namespace coppice::app {
@@ -14,10 +15,14 @@ struct Rank {
     return options.precision == "bf16" ? DType::kBFloat16 : DType::kFloat32;
   }
 
+  // Ask before each write: see FolderLock::folder().
+  std::string run_folder() const { return lock != nullptr ? lock->folder() : options.out; }
+
   const Options& options;
   Runtime& runtime;
   dist::ProcessGroup& group;
   Console& console;
+  const FolderLock* lock = nullptr;  // Only the leader of a run has one.
 };
 
 }  // namespace coppice::app

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "dist/fsdp/whole_tensors.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/zeros.h"
 #include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
@@ -31,13 +32,15 @@ std::string restart_text(const Options& options, const Position& position) {
 
 }  // namespace
 
-RunLog::RunLog(const Rank& rank, std::function<WeightUses()> count_uses)
-    : rank_(rank), count_uses_(std::move(count_uses)) {
-  if (!rank.is_leader()) return;
-  folder_.emplace(rank.options.out);
-  events_.emplace(folder_->path() + "/tensorboard");
-  rank.console.keep_log(folder_->log_path());
+RunLog::RunLog(const Rank& rank, ModelCard card, std::function<WeightUses()> count_uses)
+    : rank_(rank), card_(std::move(card)), count_uses_(std::move(count_uses)) {}
+
+EventFiles& RunLog::events() {
+  events_.follow(folder().path() + "/tensorboard");
+  return events_;
 }
+
+int64_t RunLog::events_bytes() { return rank_.is_leader() ? events().bytes() : 0; }
 
 std::string RunLog::label(const Position& position) const {
   const Options& options = rank_.options;
@@ -46,19 +49,19 @@ std::string RunLog::label(const Position& position) const {
 }
 
 void RunLog::step(const RunState& state, const TrainingFigures& figures) {
-  if (!folder_ || !events_) return;
+  if (!rank_.is_leader()) return;
   JsonObject line = metrics_line("step", state.at);
   figures.add_to(line);
-  folder_->add_metrics(line);
-  events_->add(state.steps, figures.scalars());
+  folder().add_metrics(line);
+  events().add(state.steps, figures.scalars());
 }
 
 void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
-  if (!folder_ || !events_) return;
+  if (!rank_.is_leader()) return;
   JsonObject line = metrics_line("epoch", state.at);
   figures.add_to(line);
-  folder_->add_metrics(line);
-  events_->add(state.steps, figures.scalars());
+  folder().add_metrics(line);
+  events().add(state.steps, figures.scalars());
   rank_.console.print(concat_text(label(state.at), "  ", figures.text()));
 }
 
@@ -68,16 +71,25 @@ LevelResult RunLog::save_level(LevelResult result, const Learner& learner) {
   result.sparsity = density.sparsity();
   result.remaining_weights = density.live;
   // Under FSDP, every rank has a part in each tensor that the leader writes.
-  const auto save = [&](const char* name, const NamedTensors& state) {
-    const LazyTensors tensors = dist::whole_tensors(state, model, rank_.group);
-    if (folder_) return folder_->save_in_level(result.level, name, tensors);
+  const auto whole = [&](const NamedTensors& state) {
+    return dist::whole_tensors(state, model, rank_.group);
+  };
+  const auto save = [&](const char* name, const LazyTensors& tensors,
+                        const SafetensorsMetadata& metadata) {
+    if (rank_.is_leader()) return folder().save_in_level(result.level, name, tensors, metadata);
     write_safetensors(nullptr, tensors);
     return std::string();
   };
-  save("masks", nn::masks_of(model));  // First, so that weights are never found without them.
-  result.weights_sha256 = save("model", model.state_dict());
+  const auto save_model = [&](const char* name) {
+    const nn::SparseState state{whole(model.state_dict()), whole(nn::masks_of(model))};
+    card_.pruned = nn::zero_runs_of(state);
+    return save(name, state.weights, metadata_of(card_));
+  };
+  save("masks", whole(nn::masks_of(model)),
+       {});  // First, so that weights are never found without them.
+  result.weights_sha256 = save_model("model");
   if (const nn::MovingAverage* average = learner.rule().average()) {
-    average->lend_to_model([&] { save("model_ema", model.state_dict()); });
+    average->lend_to_model([&] { result.ema_sha256 = save_model("model_ema"); });
   }
   list_layers(result.level, model);
   return result;
@@ -86,43 +98,44 @@ LevelResult RunLog::save_level(LevelResult result, const Learner& learner) {
 void RunLog::list_layers(int64_t level, const nn::Module& model) {
   const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
   const std::vector<int64_t> live = nn::live_counts(weights);
-  if (!folder_) return;
+  if (!rank_.is_leader()) return;
   if (!uses_) uses_ = count_uses_();
   std::vector<LayerResult> layers;
   for (size_t i = 0; i < weights.size(); ++i) {
     const std::string& name = weights[i].name();
     layers.push_back({name, weights[i].shape().count(), live[i], (*uses_)[name]});
   }
-  folder_->list_layers(level, layers);
+  folder().list_layers(level, layers);
 }
 
 void RunLog::adopt_levels(const RunFolder& parent, int64_t last_level) const {
-  if (!folder_) return;
-  for (int64_t level = 0; level <= last_level; ++level) folder_->copy_level(parent, level);
+  if (!rank_.is_leader()) return;
+  for (int64_t level = 0; level <= last_level; ++level) folder().copy_level(parent, level);
   rank_.console.print(concat_text("Branching after level ", last_level, " of ", parent.path()));
 }
 
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
-  if (folder_) folder_->list_levels(levels);
+  if (rank_.is_leader()) folder().list_levels(levels);
 }
 
 void RunLog::pruned(const RunState& state, const nn::Module& model) {
   const nn::Density density = nn::density_of(model);
-  if (!events_) return;
+  if (!rank_.is_leader()) return;
   const Position& position = state.at;
-  events_->add(state.steps, {{"pruning/sparsity", density.sparsity()}});
+  events().add(state.steps, {{"pruning/sparsity", density.sparsity()}});
   rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
                                   " of ", with_commas(density.total), " weights",
                                   restart_text(rank_.options, position)));
   if (!density.emptied.empty()) {
-    rank_.console.print("warning: no weight is left in " + join(density.emptied, ", "));
+    rank_.console.print(concat_text("No weight is left in ", join(density.emptied, ", "),
+                                    ", but other paths lead to the output."));
   }
 }
 
 void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) const {
-  if (!folder_) return;
+  if (!rank_.is_leader()) return;
   const bool is_level = now.without_caches() == baseline.without_caches();
-  folder_->add_metrics(JsonObject()
+  folder().add_metrics(JsonObject()
                            .set("kind", "ledger")
                            .set("level", level)
                            .set("at_baseline", is_level)
@@ -134,20 +147,8 @@ void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) 
                   "\n  now: ", now.without_caches()));
 }
 
-void RunLog::warn_of_idle_norms(const nn::Module& model) const {
-  if (!folder_) return;
-  constexpr std::string_view kCounter = ".num_batches_tracked";
-  for (const auto& [name, buffer] : model.buffers()) {
-    if (!name.ends_with(kCounter) || buffer.item() > 0) continue;
-    return rank_.console.print(
-        concat_text("warning: ", name.substr(0, name.size() - kCounter.size()),
-                    " has had no batch with two values a channel, so no gradient passes through ",
-                    "it. Use a larger batch for each rank."));
-  }
-}
-
 void RunLog::summary(const RunState& state, const Learner& learner) const {
-  if (!folder_) return;
+  if (!rank_.is_leader()) return;
   std::vector<std::vector<std::string>> rows = {{"level", "sparsity", "weights", "train loss",
                                                  "eval loss", "top-1", "top-5", "time", "sha256"}};
   if (rank_.options.validation) rows[0].emplace_back("validation");
@@ -160,7 +161,7 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   }
   Console& console = rank_.console;
   console.print('\n' + aligned_table(rows) + '\n');
-  folder_->add_metrics(JsonObject()
+  folder().add_metrics(JsonObject()
                            .set("kind", "end")
                            .set("steps", state.steps)
                            .set("replays", learner.replays())
@@ -169,20 +170,22 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
     console.print(concat_text("Replayed ", with_commas(learner.replays()), " of ",
                               with_commas(learner.steps()), " steps."));
   }
-  write_own_report(folder_->path());
+  write_own_report(folder().path());
   if (state.levels.size() > 1 && rank_.options.validation) {
-    console.print(summary_of({folder_->path()}, rank_.options.within));
+    console.print(summary_of({folder().path()}, rank_.options.within));
   }
   console.print(
-      concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder_->path()));
+      concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder().path()));
 }
 
-int64_t RunLog::sync_metrics() const { return folder_ ? sync_file(folder_->metrics_path()) : 0; }
+int64_t RunLog::sync_metrics() const {
+  return rank_.is_leader() ? sync_file(folder().metrics_path()) : 0;
+}
 
 void RunLog::stopped(const Position& position, int signal) const {
   rank_.console.print(concat_text("Stopped by SIG", sigabbrev_np(signal), " in ", label(position),
                                   " at step ", position.step, ", with a checkpoint."));
-  if (folder_) close_quietly([&] { write_own_report(folder_->path()); });
+  if (rank_.is_leader()) close_quietly([&] { write_own_report(folder().path()); });
 }
 
 void RunLog::resuming(const std::string& checkpoint, const RunState& state) const {
@@ -193,10 +196,10 @@ void RunLog::resuming(const std::string& checkpoint, const RunState& state) cons
 }
 
 void RunLog::resume(const RunState& state) {
-  if (!folder_ || !events_) return;
-  events_->roll_back(state.events_bytes, state.steps);
-  folder_->roll_back(state.metrics_bytes);
-  folder_->list_levels(state.levels);
+  if (!rank_.is_leader()) return;
+  events().roll_back(state.events_bytes, state.steps);
+  folder().roll_back(state.metrics_bytes);
+  folder().list_levels(state.levels);
 }
 
 }  // namespace coppice::app

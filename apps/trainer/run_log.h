@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "apps/output/model_card.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/figures.h"
 #include "apps/trainer/learner.h"
@@ -19,8 +20,9 @@ class RunLog {
  public:
   using WeightUses = std::map<std::string, int64_t>;
 
-  // `count_uses` is called once, when the leader first saves a level.
-  RunLog(const Rank& rank, std::function<WeightUses()> count_uses);
+  // `card` goes into the levels' files. `count_uses` is called once, when the leader first saves
+  // one.
+  RunLog(const Rank& rank, ModelCard card, std::function<WeightUses()> count_uses);
 
   // "level 2 epoch 1/3"
   std::string label(const Position& position) const;
@@ -33,13 +35,11 @@ class RunLog {
   void list_levels(const std::vector<LevelResult>& levels) const;
   void pruned(const RunState& state, const nn::Module& model);
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
-  // Batch norm accepts one value a channel, for the sake of short last batches, but learns nothing.
-  void warn_of_idle_norms(const nn::Module& model) const;
   void summary(const RunState& state, const Learner& learner) const;
 
   // Makes the metrics durable, and returns their length for a checkpoint.
   int64_t sync_metrics() const;
-  int64_t events_bytes() const { return events_ ? events_->bytes() : 0; }
+  int64_t events_bytes();
   void stopped(const Position& position, int signal) const;
   void resuming(const std::string& checkpoint, const RunState& state) const;
   // Takes the folder's tables back to what they were in `state`.
@@ -47,12 +47,15 @@ class RunLog {
 
  private:
   void list_layers(int64_t level, const nn::Module& model);
+  // The leader's, wherever the run folder now is.
+  RunFolder folder() const { return RunFolder(rank_.run_folder()); }
+  EventFiles& events();
 
   const Rank& rank_;
+  ModelCard card_;
   std::function<WeightUses()> count_uses_;
   std::optional<WeightUses> uses_;
-  std::optional<RunFolder> folder_;
-  std::optional<EventFiles> events_;
+  EventFiles events_{""};
 };
 
 }  // namespace coppice::app

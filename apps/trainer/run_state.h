@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -34,11 +35,15 @@ struct RunState {
   int64_t events_bytes = 0;         // The length of TensorBoard's files.
 };
 
+// The SHA-256 of files, by the names that digests_of_inputs() gives them.
+using Digests = std::map<std::string, std::string>;
+
 // What a run is made from, to hold against the run that wants to continue it.
 struct RunOrigin {
   std::string recipe;
   std::string data_checksum;
   int64_t rewind_step = -1;  // -1 if it keeps no rewind point.
+  Digests inputs;
 };
 
 }  // namespace coppice::app

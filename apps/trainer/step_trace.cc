@@ -1,6 +1,7 @@
 #include "apps/trainer/step_trace.h"
 
 #include <cstdio>
+#include <filesystem>
 
 #include "base/file.h"
 
@@ -23,7 +24,11 @@ void StepTrace::end_step() {
 void StepTrace::finish() {
   if (!trace_) return;
   const Options& options = rank_.options;
-  const std::string path = options.out.empty() ? "trace.json" : options.out + "/trace.json";
+  const std::string stem = options.out.empty() ? "trace" : rank_.run_folder() + "/trace";
+  std::string path = stem + ".json";
+  std::error_code ignored;
+  for (int number = 2; std::filesystem::exists(path, ignored); ++number)
+    path = concat_text(stem, '-', number, ".json");
   std::string text;
   try {
     const dist::TraceSummary summary = trace_->finish(path);

@@ -1,13 +1,18 @@
 #include "apps/trainer/task.h"
 
+#include "apps/options/training_checks.h"
 #include "apps/trainer/bad_images.h"
 #include "apps/trainer/catalog.h"
+#include "apps/trainer/class_matching.h"
+#include "apps/trainer/identity.h"
 #include "apps/trainer/image_options.h"
 #include "apps/trainer/open_data.h"
 #include "apps/trainer/sharding.h"
+#include "apps/trainer/weights.h"
 #include "autograd/modes.h"
 #include "base/error.h"
 #include "data/formats/arrange.h"
+#include "nn/layers/batch_norm.h"
 #include "nn/prune/weight_uses.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -22,11 +27,29 @@ data::LoaderOptions loader_options(const Rank& rank, data::OnBadSample when_skip
           .report_skipped = bad_image_namer(rank)};
 }
 
+// Why the head of --weights cannot serve these classes, or "".
+std::string fault_of_head(const Options& options, const Task& task, const Extensions& extensions) {
+  const std::vector<std::string>& names = task.splits.class_names;
+  const bool goes_by_name = options.classes.empty();
+  std::string fault = goes_by_name ? sign_of_other_classes(task.first_card, names) : "";
+  if (!fault.empty()) return fault;
+  const auto head =
+      head_in(*declare_model(options, task.spec, extensions), options.weights, task.spec.classes);
+  if (!head) return "";  // Loading says what does not fit.
+  if (head->classes != task.spec.classes) {
+    return concat_text(head->layer, " is for ", head->classes, " classes, and the data has ",
+                       task.spec.classes);
+  }
+  if (goes_by_name && options.earlier_run.empty())
+    require_known_order(task.first_card, names, options);
+  return "";
+}
+
 }  // namespace
 
 Task::Task(Options& options, const Extensions& extensions)
-    : splits(open_data(options, extensions)) {
-  resolve_image_options(options, splits);
+    : first_card(card_of(options)), splits(open_data(options, extensions, first_card)) {
+  resolve_image_options(options, splits, options.earlier_run.empty() ? first_card : ModelCard());
   if (options.validation) {
     const data::ImageSplits parts = data::held_out(splits, *options.validation, "--validation");
     splits.train = parts.train;
@@ -36,6 +59,67 @@ Task::Task(Options& options, const Extensions& extensions)
   test = std::make_shared<data::ImageDataset>(splits.test, evaluation_images(options));
   const data::ImageShape shape = train->shape();
   spec = {shape.channels, shape.height, shape.width, splits.classes};
+  inputs = digests_of_inputs(options);
+
+  if (!options.weights.empty()) new_head = fault_of_head(options, *this, extensions);
+  if (new_head.empty()) return;
+  if (options.command == Command::kEval) {
+    refuse_input(
+        options.weights, ": ", new_head, ". List all of the model's classes, by the data's ",
+        "names for them, in --classes FILE; or for other classes, train a new head first.");
+  }
+  options.has_new_head = true;
+  default_to_fine_tuning(options);
+}
+
+ModelCard card_of_run(const Options& options, const Task& task) {
+  return {.model = options.model,
+          .small_stem = options.small_stem,
+          .channels = task.spec.channels,
+          .height = task.spec.height,
+          .width = task.spec.width,
+          .val_resize_size = options.val_resize_size.value_or(0),
+          .val_crop_size = options.val_crop_size.value_or(0),
+          .squash = options.squash,
+          .interpolation = options.interpolation,
+          .mean = options.mean,
+          .std = options.std,
+          .class_names = task.splits.class_names};
+}
+
+void check_norm_batches(const Options& options, const Task& task, const Extensions& extensions) {
+  const int64_t parts = options.sync_bn
+                            ? options.accumulate
+                            : options.shards.value_or(options.accumulate * *options.ranks);
+  if (std::min(options.batch_size, task.train->size()) >= 2 * parts) return;
+  Runtime runtime(cpu_device());
+  const auto twin = declare_model(options, task.spec, extensions);
+  const auto is_norm = [](const nn::Module& module) {
+    return dynamic_cast<const nn::BatchNorm*>(&module) != nullptr;
+  };
+  if (twin->find_modules(is_norm).empty()) return;
+  twin->initialize(runtime, 0);
+  const NoGrad no_grad(runtime);
+  // A norm counts the batches that it learns from. One that counts neither of these is not in use.
+  const auto counts_after = [&](int64_t images) {
+    Shape shape = task.sample_shape();
+    shape[0] = images;
+    twin->forward(Tensor::zeros(runtime, shape, {.layout = Layout::kChannelsLast}));
+    std::map<std::string, double> counts;
+    for (const auto& [name, buffer] : twin->buffers()) {
+      if (name.ends_with(".num_batches_tracked"))
+        counts[name.substr(0, name.rfind('.'))] = buffer.item();
+    }
+    return counts;
+  };
+  const std::map<std::string, double> of_one = counts_after(1);
+  for (const auto& [name, count] : counts_after(2)) {
+    if (count == 0 || of_one.at(name) > 0) continue;
+    refuse_input("--batch-size ", options.batch_size,
+                 ": leaves a rank or shard with one image, so the batch norm ", name,
+                 " would see one value a channel, and pass no gradient. Give a batch of at least ",
+                 2 * parts, " images, fewer ranks or shards, or larger images.");
+  }
 }
 
 void check_evaluation_size(const Options& options, const Task& task, const Extensions& extensions) {
@@ -74,7 +158,8 @@ data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epo
           .key = RandomKey(options.seed).with("data").with(level),
           .epoch = epoch,
           .first_step = first_step,
-          .repeats = options.ra_sampler ? options.ra_reps : 1};
+          .repeats = options.ra_sampler ? options.ra_reps : 1,
+          .evens_last_steps = true};
 }
 
 data::Loader training_loader(const Rank& rank, const Task& task) {

@@ -18,11 +18,13 @@ Trainer::Trainer(const Rank& rank, const Task& task, const Extensions& extension
       task_(task),
       schedule_(make_schedule(
           options_, data::Sampler(task.train->size(), {options_.batch_size}).step_count())),
-      log_(rank, [&] { return count_weight_uses(options_, task, extensions); }),
+      log_(rank, card_of_run(options_, task),
+           [&] { return count_weight_uses(options_, task, extensions); }),
       checkpointer_(rank,
                     {.recipe = std::move(recipe),
                      .data_checksum = task.splits.checksum,
-                     .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1}),
+                     .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1,
+                     .inputs = task.inputs}),
       learner_(rank, make_model(rank.runtime, options_, task.spec, extensions), task.spec),
       pruner_(rank, task, extensions, learner_, level_steps()),
       finite_check_(learner_.state()),
@@ -45,6 +47,7 @@ int Trainer::run() {
   }
   log_.resume(state_);
   try {
+    if (is_new) pruner_.require_connection(0);
     if (is_new && options_.when == "init" && options_.sparsity > 0) {
       pruner_.prune_for(0);
       learner_.rule().apply_masks();
@@ -105,7 +108,8 @@ void Trainer::train_level() {
   for (; at.epoch < options_.level_epochs(); ++at.epoch) {
     train_epoch();
     report_skipped_count(rank_, train_loader_, "training");
-    if (at.level == 0 && at.epoch == 0) log_.warn_of_idle_norms(learner_.model());
+    // No test image has been read yet, and a bad one must not cost the epoch.
+    if (at.level == 0 && at.epoch == 0 && options_.bad_images == "fail") save_checkpoint();
     last = evaluate_epoch();
     log_.epoch(state_, last);
   }

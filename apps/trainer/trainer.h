@@ -26,6 +26,7 @@ class Trainer {
   // Goes on from the folder's checkpoint, if it has one. Returns 0 when the run is done, or else
   // the signal that stopped it.
   int run();
+  const nn::Module& model() const { return learner_.model(); }
 
  private:
   // The loop: trainer.cc.

@@ -47,11 +47,14 @@ void Trainer::save_checkpoint() {
 }
 
 void Trainer::resume(const Checkpoint& checkpoint) {
-  log_.resuming(checkpoint.path, checkpoint.state);
+  RunState stored = checkpoint.state;
+  // The level has been given more epochs.
+  if (stored.level_is_done() && stored.at.epoch < options_.level_epochs()) stored.levels.pop_back();
+  log_.resuming(checkpoint.path, stored);
   restore_rewind_point(checkpoint);
   restore(checkpoint, lasting_tensors(), learner_.model());
   learner_.model().apply_masks();
-  state_ = checkpoint.state;
+  state_ = std::move(stored);
   earlier_seconds_ = state_.seconds;
 }
 
@@ -124,7 +127,7 @@ void Trainer::fail_as_not_finite(const std::string& what) const {
   Position at = state_.at;
   at.epoch = std::min(at.epoch, options_.level_epochs() - 1);
   fail(log_.label(at), ": ", what, " is not finite by step ", at.step,
-       ". Lower --lr. Finished levels and earlier checkpoints are safe in ", options_.out);
+       ". Lower --lr. Finished levels and earlier checkpoints are safe in ", rank_.run_folder());
 }
 
 }  // namespace coppice::app

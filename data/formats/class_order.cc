@@ -33,6 +33,7 @@ std::vector<std::string> names_in(const ClassList& list, const std::set<std::str
 }  // namespace
 
 std::vector<std::string> listed_classes(const ClassList& list, const std::set<std::string>& found) {
+  if (list.is_verbatim) return list.lines;
   const std::vector<std::string> names = names_in(list, found);
   if (names.empty()) refuse_input(list.file, ": names no class. Put one on each line.");
   const std::set<std::string> listed(names.begin(), names.end());

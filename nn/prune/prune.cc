@@ -136,6 +136,41 @@ void hold_contest(Criterion& criterion, const std::vector<Parameter>& weights, i
   });
 }
 
+void hold_contest_without_starving(Criterion& criterion, const Scoring& scoring, int64_t kept,
+                                   const PruneOptions& options) {
+  const std::vector<Parameter>& weights = scoring.weights;
+  const Parameter head = prunable_parameters(scoring.model).back();
+  std::vector<Shape> shapes;
+  std::vector<Tensor> masks_before;
+  int64_t total = 0;
+  for (const Parameter& weight : weights) {
+    shapes.push_back(weight.shape());
+    masks_before.push_back(weight.mask().clone());
+    total += weight.shape().count();
+  }
+  const Counts fair = erk_counts(shapes, live_counts(weights), kept);
+  const double density = static_cast<double>(kept) / static_cast<double>(total);
+
+  // Each pass takes the starved layers out of the contest, which may starve others.
+  std::vector<Parameter> competing = weights;
+  for (size_t before = 0; competing.size() != before && !competing.empty();) {
+    before = competing.size();
+    hold_contest(criterion, competing, kept, {});
+    const Counts live = live_counts(weights);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const Parameter& weight = weights[i];
+      const double least =
+          density * static_cast<double>(shapes[i].count()) / (weight == head ? 2 : 100);
+      if (static_cast<double>(live[i]) >= least || live[i] >= fair[i]) continue;
+      std::erase(competing, weight);
+      weight.mask().copy_from(masks_before[i]);
+      hold_contest(criterion, {weight}, fair[i], {});
+      kept -= fair[i];
+      options.on_starved_layer(weight);
+    }
+  }
+}
+
 }  // namespace
 
 bool name_matches(const std::string& pattern, const std::string& weight_name) {
@@ -161,6 +196,11 @@ void prune(Criterion& criterion, Scoring scoring, const Amount& amount,
   for (int64_t round = 1; round <= rounds; ++round) {
     criterion.prepare(scoring);
     for (const Contest& contest : contests) {
+      if (options.on_starved_layer && !options.pattern && contest.layers.size() > 1) {
+        hold_contest_without_starving(criterion, scoring, kept_after(contest, round, rounds),
+                                      options);
+        continue;
+      }
       hold_contest(criterion,
                    {weights.begin() + contest.layers.begin, weights.begin() + contest.layers.end},
                    round == rounds && completes_pattern(amount, options)

@@ -42,6 +42,11 @@ struct PruneOptions {
   std::optional<Pattern> pattern = {};
   std::optional<int64_t> rounds = {};  // In place of the criterion's.
   std::function<void()> after_round = {};
+  // Scores of different layers need not be comparable: a new head's weights are far smaller than
+  // trained ones. If this is set, a layer that a global contest would starve keeps what kErk would
+  // give it, at the cost of the others, and is passed to this. Starved means under a hundredth of
+  // the density of all layers together, or for the model's last layer, under half of it.
+  std::function<void(const Parameter&)> on_starved_layer = {};
 };
 
 bool name_matches(const std::string& pattern, const std::string& weight_name);

@@ -227,3 +227,35 @@ coppice_test(
         "//third_party:json",
     ],
 )
+
+coppice_library(
+    name = "small_jobs",
+    testonly = True,
+    hdrs = ["small_jobs.h"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+        "//tests/data/formats:samples",
+    ],
+)
+
+[
+    coppice_test(
+        name = name,
+        data = ["//apps:coppice"],
+        deps = [":small_jobs"],
+    )
+    for name in [
+        "defaults_test",
+        "extending_test",
+        "identity_test",
+        "model_card_test",
+    ]
+]
+
+coppice_test(
+    name = "folder_lock_test",
+    linkopts = ["-Wl,--wrap=fcntl"],
+    deps = ["//apps/output"],
+)

@@ -73,5 +73,11 @@ TEST_F(Bench, RanksSendOnlyTheLiveGradients) {
   }
 }
 
+TEST_F(Bench, EveryImageNetResNetHasAThousandClasses) {
+  // torchvision's 21,797,672 parameters, less 17,024 in the norms and the head's 1,000 biases.
+  EXPECT_THAT(succeed("bench step --model resnet34 --batch-size 2 --steps 1 --warmup 0 --json"),
+              HasSubstr("\"weights\":21779648,"));
+}
+
 }  // namespace
 }  // namespace coppice::test

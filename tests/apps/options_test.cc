@@ -61,6 +61,23 @@ TEST(Flags, RefuseWhatTheyCannotRead) {
   EXPECT_THAT(refusal_of("--batch-size 8 --batch-size-per-rank 4"), HasSubstr("Keep one"));
 }
 
+TEST(Flags, AreSuggestedOnlyIfOneIsClose) {
+  EXPECT_THAT(refusal_of("--gpus 2"), HasSubstr("Did you mean --devices?"));
+  EXPECT_THAT(refusal_of("--BATCH-SIZE 2"), HasSubstr("Did you mean --batch-size?"));
+  EXPECT_THAT(refusal_of("--arch x"), HasSubstr("no such flag. --help lists them."));
+  EXPECT_EQ(suggest("vgg16", {"resnet18", "vit_b_16"}), "");
+}
+
+TEST(Recipe, OfAThousandLevelsIsReadBack) {
+  const Options options = options_of("--sparsity 0.9 --levels 1000");
+  EXPECT_EQ(options_of(recipe_flag(recipe_text(options))).sparsities, options.sparsities);
+  std::string deep_key = "\"=\"";
+  while (deep_key.size() < 9000) deep_key += ".a";
+  EXPECT_THAT(refusal_of(recipe_flag(deep_key + " = 1")), HasSubstr("over 8.0 KiB"));
+}
+
+TEST(Console, ShowsASlowRate) { EXPECT_EQ(image_rate(0.3), "0.30 images/s"); }
+
 TEST(Recipe, OverridesAnAppsDefaultsAndYieldsToFlags) {
   const Options options = options_of("--lr 0.3 " + recipe_flag("lr = 0.2\nepochs = 7\nsteps = 1\n"),
                                      {.defaults = {"--lr=0.1", "--epochs=1", "--seed=9"}});

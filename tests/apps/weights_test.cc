@@ -73,6 +73,10 @@ TEST_F(Weights, ThatDoNotFitAreNamed) {
   EXPECT_THAT(refusal_of(state),
               AllOf(HasSubstr("bn1.bias is missing"), HasSubstr("conv1.weight is [16, 1, 3, 3]"),
                     ::testing::Not(HasSubstr("fc."))));
+  NamedTensors wrapped;
+  for (const auto& [name, tensor] : make(4, 2)->state_dict()) wrapped["encoder." + name] = tensor;
+  EXPECT_THAT(refusal_of(wrapped), AllOf(HasSubstr("encoder.bn1.bias is not in the model"),
+                                         HasSubstr("without 'encoder.'")));
   // A head of another width belongs to another model.
   state = make(7, 2)->state_dict();
   state["fc.weight"] = Tensor::zeros(runtime_, {7, 32});

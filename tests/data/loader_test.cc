@@ -105,6 +105,16 @@ TEST(Sampler, RepeatsSamplesWithinAStepButNotSideBySide) {
   EXPECT_NE(sampler.random_at(0).bits(), sampler.random_at(3).bits());
 }
 
+TEST(Sampler, EvensOutALastStepOfUnderHalfABatch) {
+  const auto last_steps = [](int64_t samples) {
+    Sampler sampler(samples, {.batch_size = 64});
+    sampler.start({.evens_last_steps = true});
+    return std::vector{sampler.step_places(14), sampler.step_places(15), sampler.step_places(16)};
+  };
+  EXPECT_EQ(last_steps(1027), (std::vector<Range>{{896, 960}, {960, 994}, {994, 1027}}));
+  EXPECT_EQ(last_steps(1056), (std::vector<Range>{{896, 960}, {960, 1024}, {1024, 1056}}));
+}
+
 TEST(Sampler, RefusesImpossibleRequests) {
   EXPECT_THAT(error_of([] { Sampler(5, {.batch_size = 0}); }), HasSubstr("must be positive"));
   EXPECT_THAT(error_of([] { Sampler(5, {.ranks = 2, .rank = 2}); }), HasSubstr("no rank 2"));

@@ -14,6 +14,7 @@ struct AugmentArea {
   std::optional<int64_t> train_crop_size;
   std::optional<int64_t> val_resize_size;
   std::optional<int64_t> val_crop_size;
+  bool squash = false;
   std::string interpolation = "bilinear";
 
   std::string augment;

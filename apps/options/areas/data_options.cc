@@ -10,7 +10,7 @@ std::span<const OptionSpec> data_options() {
     {"from", "SRC", &Options::data, kPack, "Anything that --data takes", 0, 0, false},
     {"to", "DST", &Options::pack_file, kPack, "The file to write", 0, 0, false},
     {"classes", "FILE", &Options::classes, kWithData | kBenchLoader | kPack,
-     "A class on each line, in the order of the labels (default: the sorted folders)"},
+     "A class on each line, in the order of the labels (default: the weights' own, or the sorted folders)"},
     {"val-fraction", "X", &Options::val_fraction, kWithData | kBenchLoader | kPack,
      "Evaluate on this share of each class's training images (default: 0.1 if there are no others)",
      0, 1},

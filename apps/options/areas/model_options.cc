@@ -5,11 +5,11 @@ namespace coppice::app {
 std::span<const OptionSpec> model_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"model", "NAME", &Options::model, kWithModel, "One of the models listed below"},
+    {"model", "NAME", &Options::model, kWithModel, "One of the models listed below, unless --weights say which"},
     {"small-stem", "", &Options::small_stem, kWithModel,
      "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
     {"weights", "FILE", &Options::weights, kWithModel,
-     "A safetensors state dict to load: ours, timm's or torchvision's"},
+     "A safetensors state dict to load: ours, timm's or torchvision's; or a level's folder"},
     {"masks", "FILE", &Options::masks, kWithModel,
      "A safetensors file whose masks to start from: ours or torch.nn.utils.prune's"},
     {"seed", "N", &Options::seed, kWithSteps,

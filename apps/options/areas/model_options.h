@@ -11,6 +11,8 @@ struct ModelArea {
   bool small_stem = false;
   std::string weights;
   std::string masks;
+  bool has_new_head =
+      false;  // Whether the weights' last layer is for other classes than the data's.
   int64_t seed = 1;
 };
 

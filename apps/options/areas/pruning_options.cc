@@ -13,6 +13,8 @@ std::span<const OptionSpec> pruning_options() {
     {"sparsities", "X...", &Options::sparsities, kPrune, "The same, for each level in turn", 0, 1},
     {"thresholds", "X...", &Options::thresholds, kPrune,
      "For each level in turn, the magnitude below which weights go"},
+    {"rate-levels", "N", &Options::rate_levels, kPrune,
+     "Levels that go by --rate before either list begins", 0, 1000},
     {"like", "FOLDER", &Options::like, kPrune,
      "At each level, keep as many weights in each layer as that run did"},
     {"masks-of", "FOLDER", &Options::masks_of, kPrune, "At each level, take that run's very masks"},
@@ -21,6 +23,8 @@ std::span<const OptionSpec> pruning_options() {
      "What scores a weight: magnitude, lamp, random, snip, synflow, or the app's own"},
     {"scope", "global|layer|erk", &Options::scope, kRuns,
      "All layers compete; or each loses the same share; or larger ones lose more"},
+    {"spare-layers", "", &Options::spare_layers, kRuns,
+     "Give a layer that --scope global would starve its erk share; on, unless --no-spare-layers"},
     {"exclude", "NAME...", &Options::exclude, kRuns,
      "Layers that stay dense, as patterns between commas: conv1,fc,*.downsample"},
     {"pattern", "N:M", &Options::pattern, kRuns,
@@ -37,7 +41,7 @@ std::span<const OptionSpec> pruning_options() {
 
     {"between", "rewind|lr-rewind|finetune|reinit", &Options::between, kPrune,
      "After pruning: rewind everything; or only the learning rate; or go on at --finetune-lr; "
-     "or draw new weights"},
+     "or draw new weights. To fine-tune --weights on new classes, the default is lr-rewind"},
     {"rewind-step", "K", &Options::rewind_step, kPrune,
      "The step of level 0 that later levels start from (default: a twentieth of its steps)", 0, 1e15},
     {"finetune-lr", "X", &Options::finetune_lr, kPrune,

@@ -24,11 +24,13 @@ struct PruningArea {
   double sparsity = 0;
   std::vector<double> sparsities;
   std::vector<double> thresholds;
+  std::optional<int64_t> rate_levels;
   std::string like;
   std::string masks_of;
 
   std::string criterion = "magnitude";
   std::string scope = "global";
+  bool spare_layers = true;
   std::string exclude;
   std::string pattern;
   std::optional<int64_t> rounds;

@@ -10,7 +10,7 @@ std::span<const OptionSpec> run_options() {
     {"out", "FOLDER", &Options::out, kRuns,
      "The run folder (default: a fresh one under runs/)", 0, 0, false},
     {"resume", "", &Options::resume, kRuns,
-     "Continue the run in --out, or start it if there is none; also --resume FOLDER", 0, 0, false},
+     "Continue the run in --out, or start it if there is none; or continue --resume FOLDER", 0, 0, false},
     {"checkpoint-every", "SECONDS", &Options::checkpoint_every, kRuns,
      "The time between checkpoints, besides the one after each level"},
     {"log-every", "N", &Options::log_every, kRuns, "Steps between logged losses", 1},

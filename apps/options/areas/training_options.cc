@@ -14,7 +14,7 @@ std::span<const OptionSpec> training_options() {
 
     {"optimizer", "sgd|adam|adamw|adadelta", &Options::optimizer, kWithSteps, "The update rule"},
     {"lr", "X", &Options::lr, kWithSteps,
-     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta)"},
+     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta; a tenth of that to fine-tune --weights on new classes)"},
     {"momentum", "X", &Options::momentum, kWithSteps, "SGD's momentum", 0, 1},
     {"nesterov", "", &Options::nesterov, kWithSteps, "Use Nesterov's form of SGD's momentum"},
     {"betas", "X X", &Options::betas, kWithSteps,

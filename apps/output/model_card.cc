@@ -1,0 +1,233 @@
+#include "apps/output/model_card.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include <array>
+#include "apps/options/text_file.h"
+#include "apps/output/run_folder.h"
+#include "base/error.h"
+#include "tensor/safetensors_header.h"
+
+namespace coppice::app {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr const char* kCardKey = "model_card";
+constexpr int kCardFormat = 1;
+constexpr int64_t kLongestSide = 16384;
+
+// Every field and its key, for writing and reading alike.
+template <class Card, class Visit>
+void visit_fields(Card& card, const Visit& visit) {
+  visit("model", card.model);
+  visit("small_stem", card.small_stem);
+  visit("channels", card.channels);
+  visit("height", card.height);
+  visit("width", card.width);
+  visit("val_resize_size", card.val_resize_size);
+  visit("val_crop_size", card.val_crop_size);
+  visit("squash", card.squash);
+  visit("interpolation", card.interpolation);
+  visit("mean", card.mean);
+  visit("std", card.std);
+  visit("class_names", card.class_names);
+  visit("class_names_sha256", card.class_names_sha256);
+  visit("published", card.is_published);
+}
+
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json parsed(const std::string& text, const std::string& source) {
+  constexpr int kDeepest = 16;
+  return Json::parse(text, [&](int depth, Json::parse_event_t, Json&) {
+    if (depth > kDeepest) refuse_input(source, ": is nested over ", kDeepest, " deep. Restore it.");
+    return true;
+  });
+}
+
+// Null if there is no such file.
+Json json_in(const fs::path& file) {
+  std::error_code error;
+  if (!fs::exists(file, error)) return {};
+  return parsed(read_text_file(file, kMaxManifestBytes), file);
+}
+
+template <class Value>
+void take(const Json& object, const char* key, Value& value) {
+  if (object.contains(key) && !object[key].is_null()) object[key].get_to(value);
+}
+
+void read_own(const Json& stored, ModelCard& card) {
+  if (stored.at("format") != kCardFormat) {
+    refuse_input(card.source, ": its model card's format is not ", kCardFormat,
+                 ", the one that this Coppice reads. Use a newer Coppice.");
+  }
+  visit_fields(card, [&](const char* key, auto& value) { take(stored, key, value); });
+  if (stored.contains("pruned")) stored["pruned"].get_to(card.pruned.emplace());
+}
+
+void read_manifest(const Json& manifest, ModelCard& card) {
+  const Json& options = manifest.at("options");
+  visit_fields(card, [&](std::string key, auto& value) {
+    std::ranges::replace(key, '_', '-');
+    take(options, key.c_str(), value);
+  });
+  take(options, "train-crop-size", card.height);
+  card.width = card.height;
+  take(manifest.at("data"), "class_names_sha256", card.class_names_sha256);
+}
+
+std::string vit_named(int64_t width, int64_t patch) {
+  const std::map<int64_t, std::string> sizes = {{192, "ti"}, {384, "s"}, {768, "b"}, {1024, "l"}};
+  return sizes.contains(width) ? concat_text("vit_", sizes.at(width), '_', patch) : "";
+}
+
+void read_timm(const Json& config, ModelCard& card) {
+  const Json& settings = config.at("pretrained_cfg");
+  take(config, "architecture", card.model);
+  for (const auto& [theirs, ours] : std::map<std::string, std::string>{{"tiny_patch16", "ti_16"},
+                                                                       {"small_patch16", "s_16"},
+                                                                       {"base_patch16", "b_16"},
+                                                                       {"base_patch32", "b_32"},
+                                                                       {"large_patch16", "l_16"}}) {
+    const std::string stem = "vit_" + theirs;
+    if (card.model == stem + "_224" || card.model == stem + "_384") card.model = "vit_" + ours;
+  }
+  const Json& size = settings.at("input_size");
+  card.channels = size.at(0);
+  card.height = size.at(1);
+  card.width = size.at(2);
+  card.val_crop_size = std::min(card.height, card.width);
+  const double share = std::clamp(settings.value("crop_pct", 0.875), 0.1, 1.0);
+  card.val_resize_size = static_cast<int64_t>(static_cast<double>(card.val_crop_size) / share);
+  card.squash = settings.value("crop_mode", "center") == "squash";
+  take(settings, "interpolation", card.interpolation);
+  take(settings, "mean", card.mean);
+  take(settings, "std", card.std);
+  take(config, "label_names", card.class_names);
+}
+
+void read_transformers_model(const Json& config, ModelCard& card) {
+  if (config.at("model_type") == "vit") {
+    card.model = vit_named(config.value("hidden_size", 768), config.value("patch_size", 16));
+  }
+  take(config, "num_channels", card.channels);
+  if (!config.contains("id2label")) return;
+  for (size_t label = 0; label < config["id2label"].size(); ++label) {
+    card.class_names.push_back(config["id2label"].at(std::to_string(label)));
+  }
+}
+
+// A size is a number, {"height", "width"} or {"shortest_edge"}.
+int64_t side_of(const Json& size) {
+  if (size.is_number()) return size;
+  return size.contains("shortest_edge") ? size["shortest_edge"] : size.at("height");
+}
+
+void read_transformers_preprocessor(const Json& settings, ModelCard& card) {
+  take(settings, "image_mean", card.mean);
+  take(settings, "image_std", card.std);
+  if (!settings.value("do_normalize", true)) card.mean = {0}, card.std = {1};
+  const int resample = settings.value("resample", 2);  // Pillow's numbers.
+  card.interpolation = resample == 0 ? "nearest" : (resample == 2 ? "bilinear" : "bicubic");
+  if (!settings.contains("size")) return;
+  const Json& size = settings["size"];
+  card.val_resize_size = card.val_crop_size = side_of(size);
+  if (double share = 0; take(settings, "crop_pct", share), share > 0.1 && share <= 1) {
+    card.val_resize_size = static_cast<int64_t>(static_cast<double>(card.val_crop_size) / share);
+  } else {
+    card.squash = !size.contains("shortest_edge");
+    if (settings.value("do_center_crop", false))
+      card.val_crop_size = side_of(settings.at("crop_size"));
+  }
+  card.height = card.width = card.val_crop_size;
+}
+
+// `card.source` follows the file that is being read.
+void read_published(const fs::path& folder, ModelCard& card) {
+  const auto open = [&](const char* name) { return json_in(card.source = folder / name); };
+  const Json config = open("config.json");
+  const std::string config_file = card.source;
+  if (config.contains("pretrained_cfg")) {
+    card.is_published = true;
+    return read_timm(config, card);
+  }
+  card.is_published = config.contains("model_type");
+  if (card.is_published) read_transformers_model(config, card);
+  if (const Json settings = open("preprocessor_config.json"); settings.is_object()) {
+    card.is_published = true;
+    return read_transformers_preprocessor(settings, card);
+  }
+  card.source = card.is_published ? config_file : "";
+}
+
+void require_sense(const ModelCard& card) {
+  const auto is_size = [](int64_t size) { return size >= 0 && size <= kLongestSide; };
+  if (std::ranges::all_of(std::array{card.channels, card.height, card.width, card.val_resize_size},
+                          is_size) &&
+      (card.height > 0) == (card.width > 0) &&
+      (card.val_crop_size > 0) == (card.val_resize_size > 0) &&
+      card.val_crop_size <= card.val_resize_size &&
+      std::ranges::all_of(card.std, [](double value) { return value > 0; })) {
+    return;
+  }
+  refuse_input(card.source,
+               ": gives image sizes or a deviation that no model can have. Restore it.");
+}
+
+}  // namespace
+
+SafetensorsMetadata metadata_of(const ModelCard& card) {
+  Json stored = {{"format", kCardFormat}};
+  visit_fields(card, [&]<class Value>(const char* key, const Value& value) {
+    if (value != Value()) stored[key] = value;
+  });
+  if (card.pruned) stored["pruned"] = *card.pruned;
+  return {{kCardKey, text_of(stored)}};
+}
+
+ModelCard read_model_card(const std::string& weights) {
+  const SafetensorsMetadata metadata =
+      parse_safetensors(weights, open_file(weights, INT64_MAX)).metadata;
+  ModelCard card{.source = weights};
+  try {
+    if (metadata.contains(kCardKey)) {
+      read_own(parsed(metadata.at(kCardKey), weights), card);
+    } else if (const auto level = RunFolder::of_level_file(weights)) {
+      card.source = level->first.manifest_path();
+      if (const Json manifest = json_in(card.source); !manifest.is_null())
+        read_manifest(manifest, card);
+    } else {
+      read_published(fs::path(weights).parent_path(), card);
+    }
+  } catch (const Json::exception& error) {
+    refuse_input(card.source, ": its description of the model cannot be read (", error.what(),
+                 "). ",
+                 card.source == weights ? "Restore the file."
+                                        : "Restore it, or move the weights away from it.");
+  }
+  require_sense(card);
+  return card;
+}
+
+std::vector<std::string> class_names_of_run(const std::string& run_folder) {
+  const std::string file = RunFolder(run_folder).manifest_path();
+  std::vector<std::string> names;
+  try {
+    take(json_in(file), "class_names", names);
+  } catch (const Json::exception&) {
+    refuse_input(file,
+                 ": is damaged. Restore it, or remove it and resume the run to write it anew.");
+  }
+  return names;
+}
+
+std::string as_stored_name(const std::string& name) { return Json::parse(text_of(name)); }
+
+}  // namespace coppice::app

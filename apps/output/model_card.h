@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensor/safetensors.h"
+
+namespace coppice::app {
+
+// What a weights file says of itself. Whatever it does not say is empty, or 0.
+struct ModelCard {
+  bool has_image_size() const { return height > 0; }
+
+  std::string source;  // The file that said it, for messages.
+  std::string model;
+  bool small_stem = false;
+
+  // The images that it was trained on, and how evaluation prepares them.
+  int64_t channels = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t val_resize_size = 0;
+  int64_t val_crop_size = 0;
+  bool squash = false;
+  std::string interpolation;
+  std::vector<double> mean;
+  std::vector<double> std;
+
+  std::vector<std::string> class_names;  // By output.
+  std::string class_names_sha256;        // All that the first release's runs kept of them.
+  // A publisher's names are for people to read, and need not be those of any folders.
+  bool is_published = false;
+
+  // See nn::ZeroRuns.
+  std::optional<std::map<std::string, std::vector<int64_t>>> pruned;
+};
+
+// For a safetensors header. docs/formats.md describes it.
+SafetensorsMetadata metadata_of(const ModelCard& card);
+
+// The card in the file. For a file with none, what its run's manifest says if it is a level, or
+// else a published model's config beside it. Throws InputError if one of those is damaged.
+ModelCard read_model_card(const std::string& weights);
+
+// Those of the run's outputs, from its manifest.
+std::vector<std::string> class_names_of_run(const std::string& run_folder);
+
+// A name as JSON keeps it: bytes that are not UTF-8 are replaced.
+std::string as_stored_name(const std::string& name);
+
+}  // namespace coppice::app

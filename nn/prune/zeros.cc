@@ -1,0 +1,89 @@
+#include "nn/prune/zeros.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace coppice::nn {
+namespace {
+
+// By their bits, so that no mode of the processor counts a tiny number as zero.
+std::vector<uint8_t> nonzeros_of(const Tensor& weight) {
+  const std::vector<float> values = weight.to_vector<float>();
+  std::vector<uint8_t> is_nonzero(values.size());
+  std::ranges::transform(values, is_nonzero.begin(),
+                         [](float value) { return std::bit_cast<uint32_t>(value) << 1 != 0; });
+  return is_nonzero;
+}
+
+Tensor mask_of(const Tensor& weight, const std::vector<int64_t>& runs, const std::string& where) {
+  std::vector<uint8_t> keeps = nonzeros_of(weight);
+  auto zero = keeps.begin();
+  for (size_t run = 0; run < runs.size(); ++run) {
+    for (int64_t left = runs[run]; left > 0; --left) {
+      zero = std::find(zero, keeps.end(), 0);
+      if (zero == keeps.end()) {
+        refuse_input(where, " has fewer zeros than the file says are pruned. Restore the file, or ",
+                     "if you changed its tensors, save them without its metadata.");
+      }
+      *zero++ = run % 2;
+    }
+  }
+  std::fill(zero, keeps.end(), 1);
+  return Tensor::from(weight.runtime(), weight.shape(), keeps).to(DType::kBool);
+}
+
+}  // namespace
+
+ZeroRuns zero_runs_of(const SparseState& state) {
+  ZeroRuns all;
+  for (const auto& [name, mask] : state.masks) {
+    std::vector<int64_t>& runs = all[name];
+    const std::vector<uint8_t> keeps = mask.get().to_vector<uint8_t>();
+    if (std::ranges::count(keeps, 0) == 0) continue;
+    const std::vector<uint8_t> is_nonzero = nonzeros_of(state.weights.at(name).get());
+    runs.push_back(0);
+    for (size_t i = 0; i < keeps.size(); ++i) {
+      if (is_nonzero[i] != 0) continue;
+      if (keeps[i] == runs.size() % 2) runs.push_back(0);
+      ++runs.back();
+    }
+  }
+  return all;
+}
+
+LazyTensors masks_from_runs(const LazyTensors& weights, const ZeroRuns& runs,
+                            const std::string& source) {
+  LazyTensors masks;
+  for (const auto& [name, counts] : runs) {
+    const auto found = weights.find(name);
+    if (found == weights.end()) continue;  // Whoever loads the weights says that it is missing.
+    masks[name] = {
+        DType::kBool, found->second.shape,
+        [get = found->second.get, own = counts, where = concat_text(source, ": ", name)] {
+          return mask_of(get(), own, where);
+        }};
+  }
+  return masks;
+}
+
+LazyTensors masks_from_zeros(const LazyTensors& weights, const std::set<std::string>& layers,
+                             const std::set<std::string>& may_be_new) {
+  // Rounding to 16 bits makes about one zero in a million.
+  constexpr int64_t kFewestZeros = 8;
+  constexpr int64_t kMostWeightsToAZero = 20;
+  ZeroRuns runs;
+  bool is_pruned = false;
+  for (const std::string& name : layers) {
+    const auto found = weights.find(name);
+    if (found == weights.end() || !found->second.get) continue;
+    const int64_t total = found->second.shape.count();
+    const int64_t zeros = std::ranges::count(nonzeros_of(found->second.get()), 0);
+    is_pruned |= zeros < total && zeros >= std::max(kFewestZeros, total / kMostWeightsToAZero);
+    if (zeros < total || !may_be_new.contains(name)) runs[name] = {zeros};
+  }
+  return is_pruned ? masks_from_runs(weights, runs, "") : LazyTensors();
+}
+
+}  // namespace coppice::nn
