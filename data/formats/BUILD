@@ -18,6 +18,7 @@ coppice_library(
         "jpeg_encoder.cc",
         "jpeg_errors.cc",
         "jpeg_errors.h",
+        "orientation.cc",
         "png_decoder.cc",
         "png_decoder.h",
     ],
@@ -25,6 +26,7 @@ coppice_library(
         "image_file.h",
         "jpeg_decoder.h",
         "jpeg_encoder.h",
+        "orientation.h",
     ],
     deps = [
         ":decoding",

@@ -9,6 +9,7 @@
 
 #include "base/descriptor.h"
 #include "data/formats/jpeg_decoder.h"
+#include "data/formats/orientation.h"
 #include "data/formats/png_decoder.h"
 
 namespace coppice::data {
@@ -49,6 +50,19 @@ using namespace std::string_view_literals;
                ". Check its permissions, and its target if it is a link.");
 }
 
+ImageView decode_as_stored(const std::string& name, Bytes file, const ChooseRegion& choose,
+                           std::vector<uint8_t>& pixels) {
+  if (is_jpeg(file)) return decode_jpeg(name, file, 3, choose, pixels);
+  if (is_png(file)) return decode_png(name, file, choose, pixels);
+  refuse_unknown_format(name, file);
+}
+
+ImageSize size_as_stored(const std::string& name, Bytes file) {
+  if (is_jpeg(file)) return read_jpeg_header(name, file).size;
+  if (is_png(file)) return png_size(name, file);
+  refuse_unknown_format(name, file);
+}
+
 }  // namespace
 
 bool is_jpeg(Bytes file) { return text_of(file).starts_with("\xff\xd8\xff"); }
@@ -77,15 +91,15 @@ Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer) {
 
 ImageView decode_image(const std::string& name, Bytes file, const ChooseRegion& choose,
                        std::vector<uint8_t>& pixels) {
-  if (is_jpeg(file)) return decode_jpeg(name, file, 3, choose, pixels);
-  if (is_png(file)) return decode_png(name, file, choose, pixels);
-  refuse_unknown_format(name, file);
+  const Orientation orientation = Orientation::of(file);
+  const auto choose_stored = [&](ImageSize stored) {
+    return orientation.as_stored(choose(orientation.upright(stored)), stored);
+  };
+  return orientation.upright(decode_as_stored(name, file, choose_stored, pixels), pixels);
 }
 
 ImageSize size_of_image(const std::string& name, Bytes file) {
-  if (is_jpeg(file)) return read_jpeg_header(name, file).size;
-  if (is_png(file)) return png_size(name, file);
-  refuse_unknown_format(name, file);
+  return Orientation::of(file).upright(size_as_stored(name, file));
 }
 
 }  // namespace coppice::data

@@ -13,7 +13,7 @@ bool is_png(Bytes file);
 // The result points into `buffer`.
 Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer);
 
-// As RGB.
+// As RGB, and upright: `choose` sees the image as a viewer shows it.
 ImageView decode_image(const std::string& name, Bytes file, const ChooseRegion& choose,
                        std::vector<uint8_t>& pixels);
 

@@ -32,8 +32,9 @@ void JpegErrors::on_message(j_common_ptr codec, int) {
   switch (errors.msg_code) {
     case JWRN_JPEG_EOF: errors.ran_out_of_data_ = true; break;
     case JWRN_HIT_MARKER:
-    case JWRN_HUFF_BAD_CODE:
-    case JWRN_MUST_RESYNC: on_error(codec); break;
+    case JWRN_MUST_RESYNC:
+      if (errors.ran_out_of_data_) on_error(codec);
+      break;
     default: break;
   }
 }

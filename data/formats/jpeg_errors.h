@@ -12,8 +12,8 @@
 namespace coppice::data {
 
 // libjpeg's error handler may not return, and an exception may not pass through C. So the handler
-// jumps back to attempt(). Warnings that mean lost pixels count as errors, and the rest are
-// dropped.
+// jumps back to attempt(). As in Pillow, a file that ends before its pixels do is an error, and
+// libjpeg fills in for any other damage that it only warns of.
 class JpegErrors : public jpeg_error_mgr {
  public:
   JpegErrors();

@@ -6,6 +6,7 @@
 #include "data/formats/image_file.h"
 #include "data/formats/jpeg_decoder.h"
 #include "data/formats/jpeg_encoder.h"
+#include "data/formats/orientation.h"
 
 namespace coppice::data {
 
@@ -37,7 +38,8 @@ PackRecord make_record(const ImageSource& source, int64_t index, bool is_test,
   const Bytes file = size == full ? source.stored_file(index, file_scratch) : Bytes();
   const JpegHeader header =
       is_jpeg(file) ? read_jpeg_header(source.name(index), file) : JpegHeader();
-  const bool can_keep_file = header.size == size;
+  // A record's pixels are upright as they are stored: its reader looks at no tag.
+  const bool can_keep_file = header.size == size && Orientation::of(file).is_upright();
   if (can_keep_file && is_test) return {size, std::string(text_of(file))};
   std::string encoded =
       encode_jpeg(image, {.quality = settings.quality, .halves_colour = !is_test});

@@ -12,6 +12,18 @@ namespace {
 
 constexpr int64_t kChannels = 3;
 
+// In place, from RGBA to RGB. Dropping alpha would show whatever colour the transparent pixels
+// happen to have, which is mostly black, like the drawing on them.
+void lay_over_white(uint8_t* pixels, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int alpha = pixels[4 * i + 3];
+    for (int channel = 0; channel < kChannels; ++channel) {
+      const int ink = ((255 - pixels[4 * i + channel]) * alpha + 127) / 255;
+      pixels[kChannels * i + channel] = static_cast<uint8_t>(255 - ink);
+    }
+  }
+}
+
 class Decoder {
  public:
   Decoder(const std::string& name, Bytes file)
@@ -39,15 +51,17 @@ class Decoder {
 
   // Keeps only the region's rows. It inflates them all, since the checksums come last.
   ImageView read(ImageSize size, const Region& region, std::vector<uint8_t>& pixels) {
-    const int64_t row_bytes = size.width * kChannels;
+    const bool has_alpha = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 ||
+                           png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    const int64_t row_bytes = size.width * (has_alpha ? 4 : kChannels);
     uint8_t* const buffer = room_for(region.height * row_bytes, pixels);
     call([&] {
       png_set_expand(png_);
       png_set_strip_16(png_);
-      png_set_strip_alpha(png_);
       png_set_gray_to_rgb(png_);
       const int passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
+      if (png_get_channels(png_, info_) * size.width != row_bytes) png_error(png_, "invalid tRNS");
       for (int pass = 0; pass < passes; ++pass) {
         for (int64_t y = -region.top; y < size.height - region.top; ++y) {
           const bool is_kept = y >= 0 && y < region.height;
@@ -55,6 +69,7 @@ class Decoder {
         }
       }
     });
+    if (has_alpha) lay_over_white(buffer, region.height * size.width);
     return view_of_region(buffer, {region.height, size.width}, kChannels,
                           {0, region.left, region.height, region.width});
   }

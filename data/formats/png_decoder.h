@@ -6,8 +6,8 @@
 
 namespace coppice::data {
 
-// Any PNG file as 8-bit RGB, at full scale. As in Pillow, alpha is dropped and gamma is ignored.
-// 16-bit samples keep their high byte. Throws BadImage.
+// Any PNG file as 8-bit RGB, at full scale. What is transparent is laid over white. As in Pillow,
+// gamma is ignored. 16-bit samples keep their high byte. Throws BadImage.
 ImageView decode_png(const std::string& name, Bytes file, const ChooseRegion& choose,
                      std::vector<uint8_t>& pixels);
 

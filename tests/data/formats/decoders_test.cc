@@ -38,12 +38,13 @@ std::string refusal_of(const std::string& file, const ChooseRegion& choose = who
 RegionRequest first_pixel(ImageSize) { return {{0, 0, 1, 1}}; }
 
 TEST(Decoders, EveryRegionOfEveryKindHasPillowsPixels) {
-  ASSERT_EQ(image_fixture_names().size(), 16U);
+  ASSERT_EQ(image_fixture_names().size(), 39U);
   Random random{RandomKey(1)};
   std::vector<uint8_t> pixels;
   for (const std::string& name : image_fixture_names()) {
     const std::string file = image_fixture(name);
-    const ImageSize size = name.ends_with(".jpg") ? kJpegSize : kPngSize;
+    ImageSize size = name.ends_with(".jpg") ? kJpegSize : kPngSize;
+    if (name.starts_with("turned") && name[6] >= '5') size = {size.width, size.height};
     ASSERT_EQ(size_of_image(name, bytes_of(file)), size);
     for (int trial = 0; trial < 300; ++trial) {
       const Region region = trial == 0 ? whole_image(size).region : random_region(random, size);
@@ -76,6 +77,49 @@ TEST(Decoders, ReduceAJpegAsFarAsTheRequestAllows) {
             pillows_pixels("colour420.jpg.by8", {6, 7}, {1, 2, 5, 5}));
 }
 
+// 41x53 pixels are 10.25x13.25 at a quarter. The last row and column are only partly the image's,
+// and a mirror brings them to the front.
+TEST(Decoders, ReduceATurnedJpegToPillowsUprightPixels) {
+  struct Case {
+    int orientation;
+    double top;
+    double left;
+  };
+  std::vector<uint8_t> pixels;
+  for (const auto [orientation, top, left] : {Case{1, 0, 0},
+                                              {2, 0, 0.75},
+                                              {3, 0.75, 0.75},
+                                              {4, 0.75, 0},
+                                              {5, 0, 0},
+                                              {6, 0, 0.75},
+                                              {7, 0.75, 0.75},
+                                              {8, 0.75, 0}}) {
+    const std::string name = concat_text("turned", orientation, ".jpg");
+    const std::string file = image_fixture(name);
+    const auto read = [&](ImageSize at_least) {
+      const RegionRequest request{{8, 4, 16, 32}, at_least};
+      return decode_image(name, bytes_of(file), [&](ImageSize) { return request; }, pixels);
+    };
+    const ImageView view = read({4, 8});
+    EXPECT_EQ(view.box, (Box{top, left, 4, 8})) << name;
+    EXPECT_EQ(copy_of_pixels(view),
+              pillows_pixels(name + ".by4", orientation < 5 ? ImageSize{11, 14} : ImageSize{14, 11},
+                             {2, 1, top > 0 ? 5 : 4, left > 0 ? 9 : 8}))
+        << name;
+    EXPECT_EQ(read({8, 4}).box.height, 8) << name;
+  }
+}
+
+TEST(Decoders, TakeADamagedOrientationForUpright) {
+  const std::string file = image_fixture("turned6.jpg");
+  const size_t tiff = file.find("Exif") + 6;
+  const size_t value = file.find("\x12\x01\x03", tiff) + 8;
+  for (const size_t at : {tiff + 7, value}) {
+    const std::string damaged = std::string(file).replace(at, 1, "\x7f");
+    EXPECT_EQ(size_of_image("", bytes_of(damaged)), kJpegSize);
+  }
+}
+
 TEST(Decoders, RefuseATruncatedFileWhateverTheRegion) {
   for (const char* name : {"colour420.jpg", "progressive.jpg", "restarts.jpg", "colour.png"}) {
     const std::string file = image_fixture(name);
@@ -100,7 +144,8 @@ TEST(Decoders, AcceptFlawsThatLoseNoPixel) {
 }
 
 TEST(Decoders, NameTheCause) {
-  const std::string jpeg = image_fixture("colour420.jpg");
+  std::string jpeg = image_fixture("colour420.jpg");
+  jpeg[jpeg.find("\xff\xc0") + 9] = 0;  // No components.
   std::string png = image_fixture("colour.png");
   png[png.size() / 2] ^= 1;
   std::string scans = image_fixture("progressive.jpg");
@@ -112,7 +157,7 @@ TEST(Decoders, NameTheCause) {
   EXPECT_THAT(refusal_of(""), StartsWith("a.JPEG: is empty"));
   EXPECT_THAT(refusal_of("<html>"), StartsWith("a.JPEG: is not a JPEG or PNG"));
   EXPECT_THAT(refusal_of("RIFF1234WEBPVP8"), StartsWith("a.JPEG: is in the WebP format"));
-  EXPECT_THAT(refusal_of(jpeg.substr(0, jpeg.size() - 200) + "\xff\xd9"), HasSubstr("damaged"));
+  EXPECT_THAT(refusal_of(jpeg), StartsWith("a.JPEG: is a damaged"));
   EXPECT_THAT(refusal_of(png, first_pixel), StartsWith("a.JPEG: is a damaged PNG"));
   EXPECT_THAT(refusal_of(scans), HasSubstr("over 256 JPEG scans"));
 }

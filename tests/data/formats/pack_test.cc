@@ -88,6 +88,31 @@ TEST(Pack, JpegRecordsAreShrunkEncodedOrKept) {
   EXPECT_LT(mean_difference(pixels_of(*packed.train, 2), pixels_of(*original.train, 2)), 3);
 }
 
+TEST(Pack, TurnedPhotosArePackedUpright) {
+  const std::string folder =
+      write_files(fresh_folder(), {{"train/a/0.jpg", photo({70, 90})},
+                                   {"train/a/1.jpg", image_fixture("turned3.jpg")},
+                                   {"train/b/0.jpg", image_fixture("turned8.jpg")},
+                                   {"val/a/0.jpg", image_fixture("turned2.jpg")},
+                                   {"val/b/0.jpg", image_fixture("turned6.jpg")}});
+  const ImageSplits raw = open_image_data(pack_of(folder, {.records = {RecordKind::kRaw}}));
+  EXPECT_EQ(text_of(pixels_of(*raw.test, 1)), image_fixture("turned6.jpg.rgb"));
+  const ImageSplits packed = open_image_data(pack_of(folder, {}));
+  for (const auto split : {&ImageSplits::train, &ImageSplits::test}) {
+    for (int64_t i = 0; i < (raw.*split)->size(); ++i) {
+      EXPECT_EQ((packed.*split)->image_size(i), (raw.*split)->image_size(i));
+      EXPECT_LT(mean_difference(pixels_of(*(packed.*split), i), pixels_of(*(raw.*split), i)), 8);
+    }
+  }
+}
+
+// Its test record is turned6.jpg, tag and all. turned1.jpg has the same pixels, and no turn.
+TEST(Pack, ATagInAStoredRecordTurnsNothing) {
+  const ImageSplits splits =
+      open_image_data("tests/data/formats/fixtures/version1_turned.pack", {DataUse::kEvaluation});
+  EXPECT_EQ(text_of(pixels_of(*splits.test, 0)), image_fixture("turned1.jpg.rgb"));
+}
+
 TEST(Pack, GreyImagesStayGreyAsJpeg) {
   const std::string folder =
       write_files(fresh_folder(), {{"train-images-idx3-ubyte", idx({1, 1, 2}, {50, 50})},
