@@ -118,6 +118,7 @@ coppice_library(
         "//data/formats:cifar",
         "//data/formats:class_folders",
         "//data/formats:idx",
+        "//data/formats:image_samples",
         "//data/formats:pack_reader",
     ],
 )

@@ -27,7 +27,8 @@ struct DataRequest {
   std::optional<ClassList> classes;
   // Holds out this share of each class's training images, in place of any stored test images.
   std::optional<double> val_fraction;
-  Ledger ledger;  // Counts the mapping of a pack.
+  Ledger ledger;    // Counts the mapping of a pack.
+  std::string out;  // Where the run will go. If that is inside the data, it is no class.
 };
 
 }  // namespace coppice::data

@@ -10,6 +10,7 @@
 #include "data/formats/cifar.h"
 #include "data/formats/class_folders.h"
 #include "data/formats/idx_folder.h"
+#include "data/formats/image_samples.h"
 #include "data/formats/pack_reader.h"
 
 namespace coppice::data {
@@ -28,10 +29,25 @@ ImageSplits open_as_stored(const std::string& path, const DataRequest& request) 
   return open_class_folders(path, request);
 }
 
+// Statistics of the scored images would hide how those differ from what the model was trained on.
+// Photos have ImageNet's, which no split decides.
+void keep_statistics_off_test_images(ImageSplits& splits, DataUse use) {
+  if (splits.are_photos) return;
+  if (splits.val_fraction > 0) {
+    measure_sample(*splits.train, splits);
+  } else if (use == DataUse::kEvaluation &&
+             (splits.train->size() == 0 || splits.train == splits.test)) {
+    splits.mean.clear();
+    splits.std.clear();
+  }
+}
+
 }  // namespace
 
 ImageSplits open_image_data(const std::string& path, const DataRequest& request) {
-  return arranged(open_as_stored(path, request), request);
+  ImageSplits splits = arranged(open_as_stored(path, request), request);
+  keep_statistics_off_test_images(splits, request.use);
+  return splits;
 }
 
 }  // namespace coppice::data

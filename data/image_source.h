@@ -61,6 +61,8 @@ class ImageSource {
   virtual ImageView read(int64_t index, const ChooseRegion& choose, ImageScratch& scratch) const;
   // The image's JPEG or PNG file, if it is stored as one, so that a copy can lose nothing.
   virtual std::span<const uint8_t> stored_file(int64_t, ImageScratch&) const { return {}; }
+  // A number that copies of an image share and that opens no file, such as the file's size.
+  virtual uint64_t fingerprint(int64_t) const { return 0; }
 };
 
 }  // namespace coppice::data

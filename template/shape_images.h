@@ -47,7 +47,5 @@ inline coppice::data::ImageSplits open_shapes() {
   splits.test = std::make_shared<ShapeImages>(300, coppice::RandomKey(2));
   splits.classes = 3;
   splits.class_names = {"square", "diamond", "cross"};
-  // Change it whenever the images change: --resume refuses a run whose data had another.
-  splits.checksum = "shapes-1";
   return splits;
 }

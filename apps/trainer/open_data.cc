@@ -23,7 +23,8 @@ data::DataUse use_of(Command command) {
 }
 
 data::DataRequest request_of(const Options& options) {
-  data::DataRequest request{.use = use_of(options.command), .val_fraction = options.val_fraction};
+  data::DataRequest request{
+      .use = use_of(options.command), .val_fraction = options.val_fraction, .out = options.out};
   if (!options.classes.empty()) {
     request.classes = {options.classes,
                        split(read_text_file(options.classes, kMaxClassFileBytes), '\n')};

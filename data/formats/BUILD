@@ -55,18 +55,48 @@ coppice_library(
 )
 
 coppice_library(
+    name = "selection",
+    srcs = ["selection.cc"],
+    hdrs = ["selection.h"],
+    deps = ["//data:image_source"],
+)
+
+coppice_library(
+    name = "image_samples",
+    srcs = ["image_samples.cc"],
+    hdrs = ["image_samples.h"],
+    deps = [
+        ":decoding",
+        ":pixel_moments",
+        ":selection",
+        "//base:sha256",
+    ],
+)
+
+coppice_library(
+    name = "test_copies",
+    srcs = ["test_copies.cc"],
+    hdrs = ["test_copies.h"],
+    deps = [
+        ":decoding",
+        "//base:sha256",
+        "//data:image_source",
+    ],
+)
+
+coppice_library(
     name = "arrange",
     srcs = [
         "arrange.cc",
         "class_order.cc",
-        "selection.cc",
     ],
     hdrs = [
         "arrange.h",
         "class_order.h",
-        "selection.h",
     ],
     deps = [
+        ":image_samples",
+        ":selection",
         "//base:sha256",
         "//data:data_request",
         "//data:image_source",
@@ -112,7 +142,7 @@ coppice_library(
         ":arrange",
         ":codecs",
         ":fit_image",
-        ":pixel_moments",
+        ":image_samples",
     ],
 )
 
@@ -153,5 +183,6 @@ coppice_library(
     deps = [
         ":fit_image",
         ":pack_reader",
+        ":test_copies",
     ],
 )

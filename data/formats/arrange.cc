@@ -7,6 +7,7 @@
 
 #include "base/sha256.h"
 #include "data/formats/class_order.h"
+#include "data/formats/image_samples.h"
 #include "data/formats/selection.h"
 #include "tensor/random.h"
 
@@ -15,6 +16,17 @@ namespace {
 
 constexpr double kDefaultValFraction = 0.1;
 constexpr int64_t kLeftOut = -1;
+
+void add_to_checksums(const std::string& choice, ImageSplits& splits) {
+  splits.checksum = sha256(splits.checksum + choice);
+  splits.version1_checksum = sha256(splits.version1_checksum + choice);
+}
+
+void complete_checksums(ImageSplits& splits) {
+  if (splits.version1_checksum.empty()) splits.version1_checksum = splits.checksum;
+  if (!splits.checksum.empty()) return;
+  splits.checksum = sha256(sampled_checksum(*splits.train) + sampled_checksum(*splits.test));
+}
 
 SharedImages relabelled(const SharedImages& source, const std::vector<int64_t>& new_labels) {
   std::vector<int64_t> kept;
@@ -39,7 +51,7 @@ void reorder_classes(const ClassList& list, ImageSplits& splits) {
   }
   splits.train = relabelled(splits.train, new_labels);
   splits.test = relabelled(splits.test, new_labels);
-  splits.checksum = sha256(splits.checksum + join(names, "\n"));
+  add_to_checksums(join(names, "\n"), splits);
   splits.description += ", with the classes in " + list.file;
   splits.class_names = names;
   splits.classes = std::ssize(names);
@@ -77,14 +89,19 @@ ImageSplits held_out(ImageSplits splits, double fraction, const char* flag) {
   splits.description += concat_text(", with ", with_commas(std::ssize(test)), " held out");
   splits.train = select_images(pool, std::move(train));
   splits.test = select_images(pool, std::move(test));
-  splits.checksum = sha256(concat_text(splits.checksum, fraction));
+  add_to_checksums(concat_text(fraction), splits);
   splits.val_fraction = fraction;
   return splits;
 }
 
 ImageSplits arranged(ImageSplits stored, const DataRequest& request) {
   ImageSplits splits = std::move(stored);
+  complete_checksums(splits);
   if (request.classes) reorder_classes(*request.classes, splits);
+  if (request.use != DataUse::kTiming) {
+    require_variety(*splits.train, "the images in " + splits.description);
+    require_variety(*splits.test, "the test images in " + splits.description);
+  }
   const bool is_for_training = request.use == DataUse::kTraining;
   if (request.val_fraction || (is_for_training && splits.test->size() == 0)) {
     splits = held_out(splits, request.val_fraction.value_or(kDefaultValFraction), "--val-fraction");

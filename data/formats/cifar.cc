@@ -1,5 +1,6 @@
 #include "data/formats/cifar.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <sstream>
 #include <utility>
@@ -61,10 +62,7 @@ IdxSplit read_batches(const std::string& home, const std::vector<std::string>& f
   return split;
 }
 
-ImageSplits read_edition(const std::string& home, Edition edition) {
-  // A smaller set may leave out the last batches, but a gap is a loss.
-  while (edition.train.size() > 1 && !is_file(home + edition.train.back()))
-    edition.train.pop_back();
+ImageSplits read_edition(const std::string& home, const Edition& edition) {
   IdxSplit train = read_batches(home, edition.train, edition.classes);
   IdxSplit test = read_batches(home, {edition.test}, edition.classes);
   ImageSplits splits = make_idx_splits(std::move(train), std::move(test), edition.classes);
@@ -81,7 +79,8 @@ std::optional<ImageSplits> open_cifar(const std::string& folder) {
   for (const bool is_below : {false, true}) {
     for (const Edition& edition : editions()) {
       const std::string home = is_below ? root + edition.subfolder : root;
-      if (is_file(home + edition.train[0]) || is_file(home + edition.test)) {
+      const auto is_here = [&](const std::string& file) { return is_file(home + file); };
+      if (std::ranges::any_of(edition.train, is_here) || is_here(edition.test)) {
         return read_edition(home, edition);
       }
     }

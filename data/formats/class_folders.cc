@@ -6,10 +6,11 @@
 
 #include "base/sha256.h"
 #include "data/formats/class_order.h"
+#include "data/formats/folder_checks.h"
 #include "data/formats/folder_images.h"
 #include "data/formats/folder_layout.h"
 #include "data/formats/folder_listing.h"
-#include "data/formats/pixel_moments.h"
+#include "data/formats/image_samples.h"
 #include "data/formats/selection.h"
 
 namespace coppice::data {
@@ -17,7 +18,6 @@ namespace {
 
 constexpr int64_t kMaxSmallSide = 64;
 constexpr int64_t kSizeSamples = 128;
-constexpr int64_t kMomentSamples = 1024;
 
 // One class cannot be learnt or scored. With folders in it, it is most likely the data set itself.
 bool is_mistaken_for_a_class(const SplitFolder& split, DataUse use) {
@@ -34,6 +34,8 @@ std::vector<std::string> class_names(const FolderLayout& layout, const DataReque
     return listed_classes(*request.classes, found);
   }
   const SplitFolder& first = train.exists() ? train : test;
+  require_folders_to_be_classes(first);
+  require_runs_to_be_apart(first);
   if (train.exists() != test.exists() && is_mistaken_for_a_class(first, request.use)) {
     refuse_input(first.path, ": has only one class folder, '", first.classes[0], "'. Give --data ",
                  "the folder that holds train/ or the classes, or list them all with --classes.");
@@ -81,24 +83,16 @@ bool are_small_and_alike(const ImageSource& images, std::optional<ImageSize>& si
   return true;
 }
 
-void measure_sample(const ImageSource& images, ImageSplits& splits) {
-  PixelMoments moments(splits.shape.channels);
-  std::vector<uint8_t> scratch;
-  for (const int64_t index : evenly_spaced(kMomentSamples, images.size())) {
-    try {
-      moments.add(images.pixels(index, scratch));
-    } catch (const BadImage&) {
-      continue;
-    }
-  }
-  moments.set_normalization(splits);
-}
-
 }  // namespace
 
 ImageSplits open_class_folders(const std::string& folder, const DataRequest& request) {
-  const FolderLayout layout = find_folder_layout(folder);
+  const FolderLayout layout = find_folder_layout(folder, request.out);
   const std::vector<std::string> names = class_names(layout, request);
+  if (request.use != DataUse::kTiming) {
+    // Images that are held out take the place of the test folder.
+    require_distinct_folders(
+        request.val_fraction && layout.train.exists() ? FolderLayout{layout.train} : layout, names);
+  }
   std::optional<ImageSize> size;
   const auto test = index_split(layout.test, names, false);
   const bool has_test_photos = !are_small_and_alike(*test, size);
@@ -116,7 +110,9 @@ ImageSplits open_class_folders(const std::string& folder, const DataRequest& req
                      // ImageNet's, which published weights expect.
                      .mean = {0.485, 0.456, 0.406},
                      .std = {0.229, 0.224, 0.225},
-                     .checksum = sha256(train->checksum() + test->checksum() + join(names, "/"))};
+                     .checksum = sha256(train->checksum() + test->checksum() + join(names, "/")),
+                     .version1_checksum = sha256(train->checksum_of_paths() +
+                                                 test->checksum_of_paths() + join(names, "/"))};
   if (!splits.are_photos) {
     train->set_common_size(*size);
     test->set_common_size(*size);

@@ -8,7 +8,7 @@
 
 namespace coppice::data {
 
-// The JPEG and PNG files of one split, as RGB. The index takes 12 bytes and a path for each.
+// The JPEG and PNG files of one split, as RGB. The index takes 16 bytes and a path for each.
 class FolderImages final : public ImageSource {
  public:
   explicit FolderImages(std::string folder) : folder_(std::move(folder)) {}
@@ -17,8 +17,11 @@ class FolderImages final : public ImageSource {
   int64_t add_class(const std::string& name, int64_t label);
   // From now on, an image of another size is resized to this one.
   void set_common_size(ImageSize size) { shape_ = {shape_.channels, size.height, size.width}; }
-  // Of the relative paths, which start with their classes' names.
+  // Of every label and file size, and of the bytes of a fixed sample: all files of a small split,
+  // and some of each class in a large one. No name, place or date counts.
   std::string checksum() const;
+  // Of the relative paths, which start with their classes' names.
+  std::string checksum_of_paths() const;
 
   int64_t size() const override { return std::ssize(labels_); }
   ImageShape shape() const override { return shape_; }
@@ -28,8 +31,10 @@ class FolderImages final : public ImageSource {
   std::string name(int64_t index) const override;
   ImageView read(int64_t index, const ChooseRegion& choose, ImageScratch& scratch) const override;
   std::span<const uint8_t> stored_file(int64_t index, ImageScratch& scratch) const override;
+  uint64_t fingerprint(int64_t index) const override { return file_bytes_[checked(index)]; }
 
  private:
+  std::vector<int64_t> sampled_files() const;
   int64_t checked(int64_t index) const;
 
   std::string folder_;
@@ -37,6 +42,7 @@ class FolderImages final : public ImageSource {
   std::string paths_;  // One after another, each ending in a zero byte.
   std::vector<int64_t> path_starts_;
   std::vector<int32_t> labels_;
+  std::vector<uint32_t> file_bytes_;  // 0 for a file that is missing.
 };
 
 }  // namespace coppice::data

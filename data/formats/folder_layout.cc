@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "data/formats/folder_listing.h"
+#include "data/formats/folder_outputs.h"
 
 namespace coppice::data {
 namespace {
@@ -21,13 +22,13 @@ struct Affixes {
 
 // The first of those names with class folders in it; failing that, the first without.
 SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view> names,
-                       const Affixes& affixes = {}) {
+                       const std::string& out, const Affixes& affixes = {}) {
   SplitFolder flat;
   for (const std::string_view name : names) {
     for (const std::string& folder : root.classes) {
       if (lower_case(folder) != affixes.before + std::string(name) + affixes.after) continue;
       const std::string path = root.path + '/' + folder;
-      SplitFolder split{path, list_subfolders(path)};
+      SplitFolder split{path, list_data_folders(path, out)};
       if (split.exists()) return split;
       if (flat.path.empty()) flat = split;
     }
@@ -36,8 +37,8 @@ SplitFolder find_split(const SplitFolder& root, std::span<const std::string_view
 }
 
 // Longer names count only as a pair: train_station is a class, unless test_station is beside it.
-FolderLayout find_splits(const SplitFolder& root) {
-  FolderLayout layout{find_split(root, kTrainNames), find_split(root, kTestNames)};
+FolderLayout find_splits(const SplitFolder& root, const std::string& out) {
+  FolderLayout layout{find_split(root, kTrainNames, out), find_split(root, kTestNames, out)};
   if (!layout.train.path.empty() || !layout.test.path.empty()) return layout;
   for (const std::string& folder : root.classes) {
     const std::string name = lower_case(folder);
@@ -45,27 +46,27 @@ FolderLayout find_splits(const SplitFolder& root) {
     const size_t at = name.find(word);
     if (at == name.npos) continue;
     const Affixes affixes{name.substr(0, at), name.substr(at + word.size())};
-    const SplitFolder test = find_split(root, kTestNames, affixes);
+    const SplitFolder test = find_split(root, kTestNames, out, affixes);
     if (test.path.empty()) continue;
     if (!layout.train.path.empty()) {
       refuse_input(root.path, ": both ", layout.train.path, " and ", folder, " may be the ",
                    "training images. Rename one pair of folders to train and val.");
     }
-    layout = {find_split(root, kTrainNames, affixes), test};
+    layout = {find_split(root, kTrainNames, out, affixes), test};
   }
   return layout;
 }
 
 }  // namespace
 
-FolderLayout find_folder_layout(std::string root) {
+FolderLayout find_folder_layout(std::string root, const std::string& out) {
   while (root.size() > 1 && root.ends_with('/')) root.pop_back();
-  const SplitFolder top{root, list_subfolders(root)};
+  const SplitFolder top{root, list_data_folders(root, out)};
   if (!top.exists()) {
     refuse_input(root, ": holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay ",
                  "images out as train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
   }
-  const FolderLayout layout = find_splits(top);
+  const FolderLayout layout = find_splits(top, out);
   const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();
   // Alone among other folders, "train" with no folders in it is a class, like "tram".
   if (!layout.train.exists() && !layout.test.exists() && !has_both && top.classes.size() > 1) {

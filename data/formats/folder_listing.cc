@@ -37,17 +37,6 @@ std::string extension_of(std::string_view name) {
   return dot == std::string_view::npos ? "" : lower_case(std::string(name.substr(dot + 1)));
 }
 
-bool is_image(const std::string& folder, const std::string& name) {
-  const std::string extension = extension_of(name);
-  if (is_among(kImageExtensions, extension)) return true;
-  if (is_among(kOtherExtensions, extension)) return false;
-  const Descriptor file(::open((folder + '/' + name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::array<uint8_t, 8> start{};
-  if (!file.is_open()) return errno == ENOENT || errno == ELOOP;  // A broken link.
-  return ::pread(file.get(), start.data(), start.size(), 0) > 0 &&
-         (is_jpeg(start) || is_png(start));
-}
-
 // A broken link whose name tells nothing may have led to a split, a class or an image. Passing over
 // it would change the labels or the data unseen, so it is listed, and is named when it is opened.
 enum class Kind { kFile, kFolder, kBrokenLink };
@@ -85,7 +74,7 @@ Listing list(const std::string& folder, Kind broken_links_as) {
   if (!opened || ::fstat(::dirfd(opened.get()), &status) != 0) refuse();
   Listing listing{{status.st_dev, status.st_ino}};
   for (const dirent* entry = nullptr; errno = 0, (entry = ::readdir(opened.get())) != nullptr;) {
-    if (entry->d_name[0] == '.' || is_among(kSystemFolders, entry->d_name)) continue;
+    if (is_hidden(entry->d_name)) continue;
     Kind kind = kind_of(opened.get(), *entry);
     if (kind == Kind::kBrokenLink) kind = broken_links_as;
     (kind == Kind::kFolder ? listing.folders : listing.files).emplace_back(entry->d_name);
@@ -99,8 +88,33 @@ Listing list(const std::string& folder, Kind broken_links_as) {
 
 }  // namespace
 
+bool is_hidden(std::string_view name) {
+  return name.starts_with('.') || is_among(kSystemFolders, name);
+}
+
+bool is_image(const std::string& folder, const std::string& name) {
+  const std::string extension = extension_of(name);
+  if (is_among(kImageExtensions, extension)) return true;
+  if (is_among(kOtherExtensions, extension)) return false;
+  const Descriptor file(::open((folder + '/' + name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  std::array<uint8_t, 8> start{};
+  if (!file.is_open()) return errno == ENOENT || errno == ELOOP;  // A broken link.
+  return ::pread(file.get(), start.data(), start.size(), 0) > 0 &&
+         (is_jpeg(start) || is_png(start));
+}
+
+bool is_run_folder(const std::string& folder) {
+  const auto has = [&](const char* name) { return ::access((folder + name).c_str(), F_OK) == 0; };
+  return has("/experiment.toml") || (has("/manifest.json") && has("/recipe.toml")) ||
+         (has("/levels/") && has("/logs/") && has("/lock"));
+}
+
 std::vector<std::string> list_subfolders(const std::string& folder) {
   return list(folder, Kind::kFolder).folders;
+}
+
+std::vector<std::string> list_files(const std::string& folder) {
+  return list(folder, Kind::kFolder).files;
 }
 
 std::vector<std::string> list_images(const std::string& folder) {
@@ -113,6 +127,7 @@ std::vector<std::string> list_images(const std::string& folder) {
     const std::string below = waiting.extract(waiting.begin()).value();
     const std::string prefix = below.empty() ? "" : below + '/';
     const std::string path = below.empty() ? folder : folder + '/' + below;
+    if (!below.empty() && is_run_folder(path)) continue;
     const Listing listing = list(path, Kind::kFile);
     if (!visited.insert(listing.identity).second) continue;
     for (const std::string& name : listing.files) {

@@ -30,6 +30,10 @@ class IdxImages final : public ImageSource {
     const int64_t count = shape().count();
     return bytes_of(split_.images).subspan(checked(index) * count, count);
   }
+  uint64_t fingerprint(int64_t index) const override {
+    std::vector<uint8_t> unused;
+    return std::hash<std::string_view>()(text_of(pixels(index, unused)));
+  }
 
  private:
   int64_t checked(int64_t index) const {
@@ -65,7 +69,7 @@ void check_split(const IdxSplit& split) {
   }
 }
 
-std::string fingerprint(const IdxSplit& split) {
+std::string digest_of(const IdxSplit& split) {
   return concat_text(split.images.shape, sha256(split.images.elements),
                      sha256(split.labels.elements));
 }
@@ -88,7 +92,7 @@ ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes
   PixelMoments moments(splits.shape.channels);
   moments.add(bytes_of(train.images));
   moments.set_normalization(splits);
-  splits.checksum = sha256(fingerprint(train) + fingerprint(test));
+  splits.checksum = sha256(digest_of(train) + digest_of(test));
   splits.train = std::make_shared<IdxImages>(std::move(train));
   splits.test = std::make_shared<IdxImages>(std::move(test));
   return splits;

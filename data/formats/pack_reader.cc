@@ -72,6 +72,8 @@ class PackedImages final : public ImageSource {
     return entry(index).kind == RecordKind::kRaw ? Bytes() : record(index);
   }
 
+  uint64_t fingerprint(int64_t index) const override { return entry(index).crc32; }
+
  private:
   PackEntry entry(int64_t index) const {
     if (index < 0 || index >= size()) fail(pack_->path, ": has no image ", index);

@@ -5,6 +5,7 @@
 #include "base/sha256.h"
 #include "data/formats/ordered_work.h"
 #include "data/formats/staged_file.h"
+#include "data/formats/test_copies.h"
 
 namespace coppice::data {
 namespace {
@@ -35,10 +36,15 @@ class Writer {
 
   // Returns how many images it added.
   int64_t add_split(const ImageSource& source, bool is_test) {
+    // A copy of a training image is stored as that is, or a run could no longer tell.
+    const std::vector<int64_t> copies =
+        is_test ? find_test_copies(splits_) : std::vector<int64_t>();
     std::vector<ImageScratch> scratches(options_.threads);
     OrderedWork<PackRecord> records(
         options_.ledger, options_.threads, source.size(), [&](int64_t index, int thread) {
-          return make_record(source, index, is_test, options_.records, scratches[thread]);
+          const bool is_copy = std::ranges::binary_search(copies, index);
+          return make_record(source, index, is_test && !is_copy, options_.records,
+                             scratches[thread]);
         });
     int64_t added = 0;
     for (int64_t index = 0; index < source.size(); ++index) {

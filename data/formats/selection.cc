@@ -31,6 +31,7 @@ class Selection final : public ImageSource {
   std::span<const uint8_t> stored_file(int64_t index, ImageScratch& scratch) const override {
     return source_->stored_file(at(index), scratch);
   }
+  uint64_t fingerprint(int64_t index) const override { return source_->fingerprint(at(index)); }
 
  private:
   int64_t at(int64_t index) const {

@@ -57,11 +57,16 @@ class Patterns : public data::ImageSource {
   int64_t size() const override { return size_; }
   data::ImageShape shape() const override { return {1, kSide, kSide}; }
   int64_t label(int64_t index) const override { return index % kClasses; }
-  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
+  // Only the loaders call it. Opening the data samples pixels().
+  data::ImageView read(int64_t index, const data::ChooseRegion& choose,
+                       data::ImageScratch& scratch) const override {
     const int64_t reads = ++reads_;
     const bool is_last_rank = variable("RANK") + 1 >= variable("WORLD_SIZE");
     if (is_last_rank && reads == variable(is_test_ ? "HOLD_TEST" : "HOLD_TRAIN")) hold();
     if (is_test_ && variable("CENSUS") != 0) take_census();
+    return ImageSource::read(index, choose, scratch);
+  }
+  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
     scratch.resize(kSide * kSide);
     for (int64_t i = 0; i < kSide * kSide; ++i) {
       scratch[i] = static_cast<uint8_t>(i * (label(index) + 1) * 29 + index * i * i);

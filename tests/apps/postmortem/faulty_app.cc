@@ -55,7 +55,9 @@ class FaultyImages : public data::ImageSource {
   int64_t size() const override { return size_; }
   data::ImageShape shape() const override { return {1, 2, 2}; }
   int64_t label(int64_t index) const override { return index % 2; }
-  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
+  // Only the loaders call it. Opening the data samples pixels().
+  data::ImageView read(int64_t index, const data::ChooseRegion& choose,
+                       data::ImageScratch& scratch) const override {
     if (++reads_ == 100) {
       if (fault_ == "loader-crash") use_bad_pointer();
       if (fault_ == "loader-overflow") recurse(0);
@@ -65,6 +67,9 @@ class FaultyImages : public data::ImageSource {
       const auto age = std::chrono::steady_clock::now() - made_at_;
       std::this_thread::sleep_for(age < 4s ? 1ms : 20ms);
     }
+    return ImageSource::read(index, choose, scratch);
+  }
+  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
     scratch.assign(4, static_cast<uint8_t>(index % 2 * 200));
     return scratch;
   }

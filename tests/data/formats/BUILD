@@ -42,3 +42,13 @@ coppice_test(
         "//data/formats:pack_writer",
     ],
 )
+
+coppice_test(
+    name = "contents_test",
+    deps = [
+        ":samples",
+        "//data:images",
+        "//data/formats:pack_writer",
+        "//data/formats:test_copies",
+    ],
+)

@@ -16,7 +16,8 @@ using ::testing::Each;
 using ::testing::StartsWith;
 
 std::string folder_of(const std::vector<std::string>& images, Files others = {}) {
-  for (const std::string& name : images) others[name] = photo({8, 70});
+  int shade = 0;
+  for (const std::string& name : images) others[name] = photo({8, 70}, ++shade);
   return write_files(fresh_folder(), others);
 }
 
@@ -188,6 +189,91 @@ TEST(ClassFolders, ABrokenLinkIsNamedWhereItWouldChangeTheData) {
   }
 }
 
+TEST(ClassFolders, FoldersOfImagesAndAnnotationsAreNoClasses) {
+  const std::string pets =
+      folder_of({"images/pug_1.jpg", "images/manx_1.jpg", "annotations/trimaps/pug_1.png"},
+                {{"annotations/trainval.txt", "pug_1 1"}, {"annotations/test.txt", "manx_1 2"}});
+  for (const DataUse use : {DataUse::kTraining, DataUse::kEvaluation, DataUse::kPacking}) {
+    EXPECT_THAT(refusal_of(pets, {use}),
+                AllOf(StartsWith(pets + "/images: is not a class"),
+                      HasSubstr("/annotations/test.txt"), HasSubstr("/annotations/trainval.txt")));
+  }
+  EXPECT_EQ(open_image_data(pets, with_classes("annotations\nimages")).classes, 2);
+  EXPECT_THAT(refusal_of(folder_of({"Images/0.jpg", "extra/0.jpg"}, {{"labels.csv", ""}})),
+              HasSubstr("/labels.csv, which"));
+  EXPECT_THAT(refusal_of(folder_of({"train/leaf_images/0.jpg", "train/leaf_masks/0.png"})),
+              HasSubstr("/train/leaf_masks, which"));
+}
+
+TEST(ClassFolders, NotesAndAnnotationsBesideRealClassesDoNoHarm) {
+  for (const auto& [first, second] : {std::pair<std::string, std::string>{"cat", "dog"},
+                                      {"mask", "no_mask"},
+                                      {"face_images", "mask_images"}}) {
+    const std::string root =
+        folder_of({first + "/0.jpg", second + "/0.jpg"},
+                  {{"README.txt", ""}, {"labels.csv", "0.jpg,1"}, {first + "/0.xml", ""}});
+    EXPECT_THAT(open_image_data(root, {DataUse::kEvaluation}).class_names,
+                ElementsAre(first, second));
+  }
+  const std::string root = folder_of({"images/0.jpg", "text/0.jpg"}, {{"README.txt", ""}});
+  EXPECT_EQ(open_image_data(root, {DataUse::kEvaluation}).classes, 2);
+}
+
+TEST(ClassFolders, OneFolderIsNeverTwoSplitsOrTwoClasses) {
+  const auto with_link = [](const std::string& link, const std::string& target) {
+    std::string root = folder_of({"train/a/0.jpg", "train/a/1.jpg", "train/b/0.jpg"});
+    fs::create_directories(fs::path(root + link).parent_path());
+    fs::create_directory_symlink(root + target, root + link);
+    return root;
+  };
+  for (const auto& [link, target] : {std::pair<std::string, std::string>{"/val", "/train"},
+                                     {"/val/b", "/train/b"},
+                                     {"/test/b", "/train/a"},
+                                     {"/train/c", "/train/a"}}) {
+    const std::string root = with_link(link, target);
+    for (const DataUse use : {DataUse::kTraining, DataUse::kEvaluation, DataUse::kPacking}) {
+      EXPECT_THAT(refusal_of(root, {use}),
+                  StartsWith(concat_text(root, link, ": is the same folder as ", root, target)));
+    }
+  }
+  EXPECT_EQ(open_image_data(with_link("/val", "/train"), {.val_fraction = 0.5}).test->size(), 1);
+}
+
+const std::vector<std::string> kTwoClasses = {"a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg"};
+
+TEST(ClassFolders, RunsInsideTheDataAreNoPartOfIt) {
+  const ImageSplits clean = open_image_data(folder_of(kTwoClasses));
+  for (const std::string out : {"runs/train-1", "out", "results/x/1", "a/run", "."}) {
+    Files run;
+    for (const char* name : {"manifest.json", "recipe.toml", "levels/00/model", "logs/run.log"}) {
+      run[concat_text(out, '/', name)] = "";
+    }
+    if (out != ".") run[out + "/my_plot.png"] = image_fixture("colour.png");
+    const ImageSplits splits = open_image_data(folder_of(kTwoClasses, run));
+    EXPECT_EQ(std::tie(splits.class_names, splits.checksum, splits.version1_checksum),
+              std::tie(clean.class_names, clean.checksum, clean.version1_checksum))
+        << out;
+  }
+  const std::string root = folder_of(kTwoClasses, {{"all/experiment.toml", ""},
+                                                   {"refused/lock", ""},
+                                                   {"report.html", ""},
+                                                   {"report/time.svg", ""}});
+  fs::create_directories(root + "/runs/reproduce-1");
+  fs::create_directory(root + "/new");
+  EXPECT_EQ(open_image_data(root, {.out = root + "/new/1"}).checksum, clean.checksum);
+  EXPECT_THAT(refusal_of(root), HasSubstr("/new: holds no images"));
+}
+
+TEST(ClassFolders, ImagesAreNeverLostToARun) {
+  const std::string root = folder_of({"a/more/0.jpg", "a/1.jpg", "runs/0.jpg", "runs/1.jpg"});
+  EXPECT_THAT(open_image_data(root).class_names, ElementsAre("a", "runs"));
+  for (const char* out : {"/a", "/a/more"}) {
+    EXPECT_THAT(refusal_of(root, {.out = root + out}), HasSubstr("holds images of the data"));
+  }
+  write_files(root, {{"runs/x/experiment.toml", ""}});
+  EXPECT_THAT(refusal_of(root), HasSubstr("/runs: holds both images and the run x"));
+}
+
 TEST(LimitImages, SpreadsOverSortedClassesAndOtherwiseTakesTheFirst) {
   const std::string root =
       folder_of({"a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "c/0.jpg", "c/1.jpg"});
@@ -201,32 +287,46 @@ TEST(Cifar, ReadsBothEditions) {
   const ImageSplits ten = open_image_data(folder_of(
       {}, {{"cifar-10-batches-bin/data_batch_1.bin", cifar_record({3}) + cifar_record({0})},
            {"cifar-10-batches-bin/data_batch_2.bin", cifar_record({5})},
+           {"cifar-10-batches-bin/data_batch_3.bin", cifar_record({6})},
+           {"cifar-10-batches-bin/data_batch_4.bin", cifar_record({7})},
+           {"cifar-10-batches-bin/data_batch_5.bin", cifar_record({8})},
            {"cifar-10-batches-bin/test_batch.bin", cifar_record({9})},
            {"cifar-10-batches-bin/batches.meta.txt", "a\nb\nc\nd\ne\nf\ng\nh\ni\nj\n\n"}}));
   EXPECT_EQ(ten.shape, (ImageShape{3, 32, 32}));
   EXPECT_EQ(ten.class_names.size(), 10U);
-  EXPECT_THAT(labels_of(*ten.train), ElementsAre(3, 0, 5));
+  EXPECT_THAT(labels_of(*ten.train), ElementsAre(3, 0, 5, 6, 7, 8));
   std::vector<uint8_t> pixels = pixels_of(*ten.train, 2);
   pixels.resize(9);
   EXPECT_THAT(pixels, ElementsAre(1, 2, 3, 9, 2, 3, 1, 2, 3));
 
   const ImageSplits hundred = open_image_data(
-      folder_of({}, {{"train.bin", cifar_record({4, 72})}, {"test.bin", cifar_record({19, 85})}}));
+      folder_of({}, {{"train.bin", cifar_record({4, 72})}, {"test.bin", cifar_record({19, 9})}}));
   EXPECT_EQ(hundred.classes, 100);
-  EXPECT_THAT(labels_of(*hundred.test), ElementsAre(85));
+  EXPECT_THAT(labels_of(*hundred.test), ElementsAre(9));
   EXPECT_EQ(pixels_of(*hundred.test, 0), pixels_of(*ten.test, 0));
+}
+
+TEST(Cifar, RefusesASetThatLacksAnyBatch) {
+  Files whole = {{"test_batch.bin", cifar_record({0})}};
+  for (char i = 1; i <= 5; ++i)
+    whole[concat_text("data_batch_", int{i}, ".bin")] = cifar_record({i});
+  for (const auto& [name, content] : whole) {
+    Files rest = whole;
+    rest.erase(name);
+    EXPECT_THAT(refusal_of(folder_of({}, rest)), HasSubstr(name + ": is missing"));
+  }
 }
 
 TEST(Cifar, NamesTheFileAndTheCause) {
   const std::string good = cifar_record({1});
   const auto refusal = [&](Files files) {
-    files.merge(Files{{"data_batch_1.bin", good}, {"test_batch.bin", good}});
+    files.emplace("test_batch.bin", good);
+    for (int i = 1; i <= 5; ++i) files.emplace(concat_text("data_batch_", i, ".bin"), good);
     return refusal_of(folder_of({}, files));
   };
   EXPECT_THAT(refusal({{"test_batch.bin", good + "x"}}), HasSubstr("test_batch.bin: is truncated"));
   EXPECT_THAT(refusal({{"data_batch_2.bin", good + cifar_record({10})}}),
               HasSubstr("data_batch_2.bin: record 1 has the label 10"));
-  EXPECT_THAT(refusal({{"data_batch_3.bin", good}}), HasSubstr("data_batch_2.bin: is missing"));
   EXPECT_THAT(refusal_of(folder_of({}, {{"cifar-10-batches-py/data_batch_1", "x"}})),
               HasSubstr("Download the binary version"));
 }

@@ -69,6 +69,7 @@ std::string cifar_record(const std::vector<char>& labels) {
   std::string record(labels.begin(), labels.end());
   for (const char value : {'\1', '\2', '\3'}) record.append(1024, value);
   record[labels.size() + 1] = 9;
+  record.back() = labels.back();
   return record;
 }
 

@@ -21,7 +21,8 @@ std::string photo(data::ImageSize size, int shade = 0, int quality = 95);
 
 std::string idx(const std::vector<uint32_t>& shape, const std::vector<uint8_t>& elements);
 std::string gzip(std::string content);
-// Label bytes, and then planes that hold 1, 2 and 3 but for a second red pixel of 9.
+// Label bytes, and then planes that hold 1, 2 and 3 but for a second red pixel of 9, and a last
+// blue one that is the label.
 std::string cifar_record(const std::vector<char>& labels);
 
 // Makes the folders that they need, and returns `folder`.
