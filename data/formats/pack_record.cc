@@ -19,7 +19,7 @@ ImageSize fitted_size(ImageSize size, int64_t max_side) {
   return {shrunk(size.height), shrunk(size.width)};
 }
 
-PackRecord make_record(const ImageSource& source, int64_t index, bool is_test,
+PackRecord make_record(const ImageSource& source, int64_t index, bool may_be_scored,
                        const RecordSettings& settings, ImageScratch& scratch) {
   ImageSize full;
   ImageSize size;
@@ -40,9 +40,9 @@ PackRecord make_record(const ImageSource& source, int64_t index, bool is_test,
       is_jpeg(file) ? read_jpeg_header(source.name(index), file) : JpegHeader();
   // A record's pixels are upright as they are stored: its reader looks at no tag.
   const bool can_keep_file = header.size == size && Orientation::of(file).is_upright();
-  if (can_keep_file && is_test) return {size, std::string(text_of(file))};
+  if (can_keep_file && may_be_scored) return {size, std::string(text_of(file))};
   std::string encoded =
-      encode_jpeg(image, {.quality = settings.quality, .halves_colour = !is_test});
+      encode_jpeg(image, {.quality = settings.quality, .halves_colour = !may_be_scored});
   if (can_keep_file && header.is_baseline && file.size() <= encoded.size()) encoded = text_of(file);
   return {size, std::move(encoded)};
 }

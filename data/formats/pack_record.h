@@ -24,10 +24,10 @@ ImageSize fitted_size(ImageSize size, int64_t max_side);
 
 // Decodes the whole image, so a damaged one throws BadImage here and not in training.
 //
-// A test image is stored for fidelity: a JPEG file that fits is kept as it is. A training image is
-// stored for speed: it is encoded again, unless its file is already as small and as quick to
-// decode.
-PackRecord make_record(const ImageSource& source, int64_t index, bool is_test,
+// An image that may be scored is stored for fidelity: a JPEG file that fits is kept as it is. Any
+// other is stored for speed: it is encoded again, unless its file is already as small and as quick
+// to decode.
+PackRecord make_record(const ImageSource& source, int64_t index, bool may_be_scored,
                        const RecordSettings& settings, ImageScratch& scratch);
 
 }  // namespace coppice::data

@@ -36,6 +36,7 @@ class Writer {
 
   // Returns how many images it added.
   int64_t add_split(const ImageSource& source, bool is_test) {
+    const bool may_be_scored = is_test || splits_.test->size() == 0;
     // A copy of a training image is stored as that is, or a run could no longer tell.
     const std::vector<int64_t> copies =
         is_test ? find_test_copies(splits_) : std::vector<int64_t>();
@@ -43,7 +44,7 @@ class Writer {
     OrderedWork<PackRecord> records(
         options_.ledger, options_.threads, source.size(), [&](int64_t index, int thread) {
           const bool is_copy = std::ranges::binary_search(copies, index);
-          return make_record(source, index, is_test && !is_copy, options_.records,
+          return make_record(source, index, may_be_scored && !is_copy, options_.records,
                              scratches[thread]);
         });
     int64_t added = 0;

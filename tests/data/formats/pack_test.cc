@@ -88,6 +88,13 @@ TEST(Pack, JpegRecordsAreShrunkEncodedOrKept) {
   EXPECT_LT(mean_difference(pixels_of(*packed.train, 2), pixels_of(*original.train, 2)), 3);
 }
 
+TEST(Pack, ASingleFolderIsScoredOnItsOwnPixels) {
+  const std::string folder = photos() + "/train";
+  const ImageSplits packed = open_image_data(pack_of(folder, {}), {DataUse::kEvaluation});
+  ImageScratch scratch;
+  EXPECT_EQ(text_of(packed.test->stored_file(2, scratch)), photo({70, 90}, 1, 100));
+}
+
 TEST(Pack, TurnedPhotosArePackedUpright) {
   const std::string folder =
       write_files(fresh_folder(), {{"train/a/0.jpg", photo({70, 90})},
