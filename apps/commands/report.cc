@@ -11,9 +11,8 @@ int report_command(const std::vector<std::string>& folders, const Options& optio
   if (folders.empty()) refuse_input("report: needs a run's folder, as in: report runs/sweep");
   std::string page = options.report_file;
   if (page.empty()) page = folders.size() == 1 ? folders[0] + "/report.html" : "report.html";
-  write_report(folders, page, options.within);
   Console console(STDOUT_FILENO);
-  console.print(summary_of(folders, options.within));
+  console.print(write_report(folders, page, options.within));
   console.print(
       concat_text("Wrote ", page, ", and each plot's SVG and CSV in ", plots_folder(page)));
   return 0;

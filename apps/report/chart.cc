@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include "apps/output/csv.h"
 #include "apps/report/ruler.h"
@@ -56,18 +57,18 @@ struct Pen {
 
 std::string draw_curve(const Curve& curve, const Pen& pen, const Ruler& across, const Ruler& up) {
   std::vector<std::string> means;
-  std::vector<std::string> band;
+  std::deque<std::string> band;
   std::string markers;
   for (const Point& point : curve.points) {
     if (!across.shows(point.x)) continue;
     const double x = across.place(point.x);
     means.push_back(at(x, up.place(point.y.mean)));
-    band.insert(band.begin(), at(x, up.place(point.y.most)));
+    band.push_front(at(x, up.place(point.y.most)));
     band.push_back(at(x, up.place(point.y.least)));
     if (curve.points.size() <= kMostMarkers) markers += pen.marker(x, up.place(point.y.mean));
   }
   if (means.empty()) return "";
-  return path('M' + join(band, "L") + 'z',
+  return path('M' + join({band.begin(), band.end()}, "L") + 'z',
               concat_text("fill=\"", pen.colour(), "\" opacity=\"0.18\"")) +
          pen.line('M' + join(means, "L")) + markers;
 }

@@ -18,9 +18,16 @@ constexpr auto kInShortName = std::to_array<std::string_view>(
     {"between", "branch", "criterion", "like", "masks-of", "pattern", "scope", "when"});
 
 constexpr std::string_view kOfTicket = "ticket's ";
+constexpr std::string_view kOfParent = "parent's ";
 
 bool is_about_pruning(std::string_view name) {
-  return name.starts_with(kOfTicket) || is_pruning_option(name);
+  return name.starts_with(kOfTicket) || name.starts_with(kOfParent) || is_pruning_option(name);
+}
+
+std::string shortened(const std::string& checksum) {
+  const bool is_sha256 =
+      checksum.size() == 64 && checksum.find_first_not_of("0123456789abcdef") == checksum.npos;
+  return is_sha256 ? checksum.substr(0, 8) : checksum;
 }
 
 // The options that decide the result, apart from the seed. Each seed has its own parent and ticket.
@@ -31,25 +38,78 @@ Facts options_of(const RunRecord& run) {
     const std::string name = fact.substr(fact.find('.') + 1);
     if (name == "like" || name == "masks-of") {
       options[name] = "another run";
+    } else if (name == "branch") {
+      options[name] = concat_text(run.copied_levels());
+    } else if (const std::string file = run.fact("inputs." + name); !file.empty()) {
+      // A file is its contents, wherever it lies.
+      options[name] = concat_text(value.substr(value.rfind('/') + 1), ' ', shortened(file));
     } else if (name != "seed") {
-      options[name] = name == "branch" ? concat_text(run.copied_levels()) : value;
+      options[name] = value;
     }
   }
   return options;
 }
 
-// A control's sparsities are its ticket's. If that is gone, its own must tell controls apart.
+// Which images were scored. An app's own checksum may be any text, or in an old run none.
+void add_data(const RunRecord& run, Facts& identity) {
+  const std::string checksum = run.fact("data.checksum");
+  identity["data"] = checksum.empty() ? run.fact("data.description") : shortened(checksum);
+  // Version 1 knew class folders by their files' names alone, which other images may share.
+  if (run.fact("format") == "1" && run.fact("data.description").starts_with("class folders")) {
+    identity["data"] += " in " + run.fact("options.data");
+  }
+  identity["test images"] = run.fact("data.test_images");
+}
+
+// If the other run is gone, the sparsity that it left must tell these apart.
+void add_pruning_of_other(std::string_view whose, const Facts& other, const RunRecord& run,
+                          int64_t level, Facts& identity) {
+  for (const auto& [name, value] : options_of({.facts = other})) {
+    if (is_pruning_option(name)) identity[concat_text(whose, name)] = value;
+  }
+  if (other.empty() && level >= 0 && level < std::ssize(run.levels)) {
+    identity[concat_text(whose, "last sparsity")] = concat_text(run.levels[level].sparsity);
+  }
+}
+
+// A control's sparsities are its ticket's, and a late branch's first masks are its parent's.
 Facts identity_of(const RunRecord& run) {
   Facts identity = options_of(run);
-  identity["data"] = run.fact("data.checksum").substr(0, 8);
-  if (!identity.contains("like") && !identity.contains("masks-of")) return identity;
-  for (const auto& [name, value] : options_of({.facts = run.ticket_facts})) {
-    if (is_pruning_option(name)) identity[concat_text(kOfTicket, name)] = value;
+  add_data(run, identity);
+  if (identity.contains("like") || identity.contains("masks-of")) {
+    add_pruning_of_other(kOfTicket, run.ticket_facts, run, std::ssize(run.levels) - 1, identity);
   }
-  if (run.ticket_facts.empty() && !run.levels.empty()) {
-    identity[concat_text(kOfTicket, "last sparsity")] = concat_text(run.levels.back().sparsity);
+  if (run.first_own_level() > 0) {
+    add_pruning_of_other(kOfParent, run.parent_facts, run, run.first_own_level() - 1, identity);
   }
   return identity;
+}
+
+// All that is random in a run: its seed, the level that it branched from, and its ticket's seed.
+std::vector<std::string> draw_of(const RunRecord& run) {
+  const int64_t copied = std::min(run.copied_levels(), std::ssize(run.levels));
+  const auto ticket_seed = run.ticket_facts.find("options.seed");
+  return {run.fact("options.seed"), copied > 0 ? run.levels[copied - 1].weights_sha256 : "",
+          ticket_seed != run.ticket_facts.end()
+              ? ticket_seed->second
+              : run.fact("options.like") + run.fact("options.masks-of")};
+}
+
+// A copy of a run, or the same run made again, is no second seed. The furthest one counts.
+Method method_of(std::vector<RunRecord> runs) {
+  std::ranges::stable_sort(runs, std::greater(),
+                           [](const RunRecord& run) { return run.levels.size(); });
+  Method method;
+  std::map<std::vector<std::string>, std::string> paths;
+  for (RunRecord& run : runs) {
+    const auto [first, is_new] = paths.emplace(draw_of(run), run.path);
+    if (is_new) {
+      method.runs.push_back(std::move(run));
+    } else {
+      method.repeats[run.path] = first->second;
+    }
+  }
+  return method;
 }
 
 std::string short_name(const RunRecord& run) {
@@ -73,22 +133,41 @@ std::string short_name(const RunRecord& run) {
   for (const std::string& choice : {option("when"), option("between")}) {
     if (endings.contains(choice)) ending += endings.at(choice);
   }
-  return name + (ending.empty() ? ", rewound" : ending);
+  name += ending.empty() ? ", rewound" : ending;
+  if (run.first_own_level() > 0) name += concat_text(", after level ", run.first_own_level() - 1);
+  return name;
 }
 
-// Options of pruning are named only between methods that would otherwise look alike.
-std::string full_name(const Method& method, const std::vector<Method>& all) {
-  std::string name = short_name(method.runs[0]);
-  std::string details;
-  for (const auto& [option, value] : identity_of(method.runs[0])) {
-    if (std::ranges::count(kInShortName, option) > 0) continue;
-    const auto differs = [&, &key = option, &own = value](const Method& other) {
-      return (!is_about_pruning(key) || short_name(other.runs[0]) == name) &&
-             identity_of(other.runs[0])[key] != own;
-    };
-    if (std::ranges::any_of(all, differs)) details += concat_text(", ", option, ' ', value);
+// A name gives each fact that some rival does not share. For options of pruning the rivals are the
+// methods that would otherwise look alike, and for the rest they are all methods.
+void name_methods(std::vector<Method>& methods) {
+  struct Rivals {
+    int64_t count = 0;
+    std::map<Facts::value_type, int64_t> sharing;
+  };
+  Rivals all;
+  std::map<std::string, Rivals> by_short_name;
+  std::vector<Facts> identities;
+  for (Method& method : methods) {
+    method.name = short_name(method.runs[0]);
+    identities.push_back(identity_of(method.runs[0]));
+    for (Rivals* rivals : {&all, &by_short_name[method.name]}) {
+      ++rivals->count;
+      for (const auto& fact : identities.back()) ++rivals->sharing[fact];
+    }
   }
-  return name + details;
+  std::map<std::string, int> uses;
+  for (size_t i = 0; i < methods.size(); ++i) {
+    std::string& name = methods[i].name;
+    const Rivals& alike = by_short_name[name];
+    for (const auto& fact : identities[i]) {
+      const Rivals& rivals = is_about_pruning(fact.first) ? alike : all;
+      if (std::ranges::count(kInShortName, fact.first) > 0) continue;
+      if (rivals.sharing.at(fact) < rivals.count)
+        name += concat_text(", ", fact.first, ' ', fact.second);
+    }
+    if (const int use = ++uses[name]; use > 1) name += concat_text(" (", use, ')');
+  }
 }
 
 }  // namespace
@@ -134,25 +213,24 @@ std::optional<int64_t> Method::sparsest_match(double within) const {
   const auto column = has_validation() ? &LevelResult::validation_top1 : &LevelResult::top1;
   // The files have six decimals, and a level that is exactly at the bound matches.
   const double bound = spread(0, column).mean - within / 100 - 1e-9;
-  for (int64_t level = level_count() - 1; level > 0; --level) {
+  for (int64_t level = level_count() - 1; level > 0 && level >= first_level(); --level) {
     if (spread(level, column).mean >= bound) return level;
   }
   return {};
 }
 
 std::vector<Method> group_by_method(std::vector<RunRecord> runs) {
-  std::vector<Method> methods;
+  std::vector<std::vector<RunRecord>> groups;
   std::map<Facts, size_t> places;
   for (RunRecord& run : runs) {
-    const auto [place, is_new] = places.emplace(identity_of(run), methods.size());
-    if (is_new) methods.emplace_back();
-    methods[place->second].runs.push_back(std::move(run));
+    const auto [place, is_new] = places.emplace(identity_of(run), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[place->second].push_back(std::move(run));
   }
-  std::map<std::string, int> uses;
-  for (Method& method : methods) {
-    method.name = full_name(method, methods);
-    if (const int use = ++uses[method.name]; use > 1) method.name += concat_text(" (", use, ')');
-  }
+  std::vector<Method> methods;
+  methods.reserve(groups.size());
+  for (std::vector<RunRecord>& group : groups) methods.push_back(method_of(std::move(group)));
+  name_methods(methods);
   return methods;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,12 +20,14 @@ struct Spread {
   int64_t count = 0;
 };
 
-// Runs that differ only in their seeds.
+// Runs that differ in their seeds, and in nothing else.
 struct Method {
   using Figure = std::function<double(const RunRecord&, int64_t level)>;
 
   // Of the run that has got furthest.
   int64_t level_count() const;
+  // The levels before it are those of the run that these branch from.
+  int64_t first_level() const { return runs.at(0).first_own_level(); }
   // Over the runs that have finished the level. A NaN stands for a figure that a run lacks.
   Spread spread(int64_t level, const Figure& figure) const;
   Spread spread(int64_t level, double LevelResult::* column) const;
@@ -37,6 +40,8 @@ struct Method {
 
   std::string name;
   std::vector<RunRecord> runs;
+  // Runs that are left out, each with the one in `runs` whose seed it repeats, by their paths.
+  std::map<std::string, std::string> repeats;
 };
 
 // Each method's name says what sets it apart from the others.

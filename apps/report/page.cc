@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <cstdlib>
+#include <map>
 #include <set>
 
 #include "apps/output/console.h"
@@ -26,6 +27,7 @@ svg { width: 100%; max-width: 640px; height: auto; display: block }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: 2px 12px; text-align: right; border-bottom: 1px solid #eee }
 .facts th, .facts td { text-align: left }
+.leak { background: #fdece4; border-left: 6px solid #d55e00; padding: 10px 14px; font-weight: 600 }
 .match { background: #e6f2fa; font-weight: 600 }
 pre { background: #f6f6f6; padding: 10px; white-space: pre-wrap }
 summary { cursor: pointer }
@@ -74,7 +76,9 @@ std::string level_table(const Method& method, double within) {
                                       "Test top-1", "Time",         "Runs"};
   if (method.has_validation()) heading.emplace_back("Validation top-1");
   std::string html = "<div class=\"wide\"><table>\n" + row("th", heading);
+  const std::optional<int64_t> match = method.sparsest_match(within);
   for (int64_t level = 0; level < method.level_count(); ++level) {
+    if (level > 0 && level < method.first_level()) continue;  // Level 0 is the yardstick.
     const Spread top1 = method.spread(level, &LevelResult::top1);
     const Spread flops = method.spread(level, remaining_flops);
     std::vector<std::string> cells = {concat_text(level),
@@ -86,7 +90,7 @@ std::string level_table(const Method& method, double within) {
     if (method.has_validation()) {
       cells.push_back(percent_text(method.spread(level, &LevelResult::validation_top1)));
     }
-    html += row("td", cells, level == method.sparsest_match(within));
+    html += row("td", cells, level == match);
   }
   return html + "</table></div>\n";
 }
@@ -124,7 +128,7 @@ std::string provenance(const RunRecord& run) {
 }  // namespace
 
 std::string finding_of(const Method& method, double within) {
-  if (method.level_count() == 0) return "no level is finished yet.";
+  if (method.level_count() <= method.first_level()) return "no level is finished yet.";
   const auto top1 = [&](int64_t level) {
     return fixed_point(100 * method.spread(level, &LevelResult::top1).mean, 2) + '%';
   };
@@ -138,6 +142,27 @@ std::string finding_of(const Method& method, double within) {
   if (!level) return concat_text("no pruned level is ", rule, ". Level 0 has ", top1(0), " top-1.");
   return concat_text("level ", *level, ", with ", left(*level), " of the weights, is the sparsest ",
                      rule, ". Its test top-1 is ", top1(*level), ", against ", top1(0), '.');
+}
+
+std::vector<std::string> leaks_of(const std::vector<Method>& methods) {
+  std::map<std::string, std::vector<std::string>> paths;
+  for (const Method& method : methods) {
+    for (const RunRecord& run : method.runs) {
+      const int64_t copies = std::atoll(run.fact("data.test_copies").c_str());
+      const int64_t images = std::atoll(run.fact("data.test_images").c_str());
+      if (copies <= 0) continue;
+      paths[concat_text(with_commas(copies), " of the ", with_commas(images))].push_back(run.path);
+    }
+  }
+  std::vector<std::string> sentences;
+  sentences.reserve(paths.size());
+  for (const auto& [count, runs] : paths) {
+    sentences.push_back(concat_text(
+        "At least ", count, " test images are copies of training images, so the test scores of ",
+        runs[0], runs.size() > 1 ? concat_text(" and ", runs.size() - 1, " more") : "",
+        " are too high."));
+  }
+  return sentences;
 }
 
 std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>& charts,
@@ -157,6 +182,15 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
       warnings += warnings_of(run);
       origins += provenance(run);
     }
+    for (const auto& [repeat, counted] : method.repeats) {
+      warnings += element(
+          "li",
+          concat_text(repeat, " is left out: it has the options and the seed of ", counted, '.'));
+    }
+  }
+  std::string leaks;
+  for (const std::string& leak : leaks_of(methods)) {
+    leaks += concat_text("<p class=\"leak\">", escaped(leak), "</p>\n");
   }
   std::string figures;
   for (const Chart& chart : charts) figures += figure(chart);
@@ -169,7 +203,7 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
       escaped(concat_text("First run: ", first.fact("data.description"), "; ",
                           first.fact("machine.processor"), "; Coppice ", first.fact("version"),
                           '.')),
-      "</p>\n<ul>\n", findings, warnings, "</ul>\n<h2>Plots</h2>\n",
+      "</p>\n", leaks, "<ul>\n", findings, warnings, "</ul>\n<h2>Plots</h2>\n",
       "<p class=\"note\">A line is the mean over the seeds, and its band runs from the least to "
       "the "
       "most. FLOPs are those of the convolution and linear weights, for one image.</p>\n",

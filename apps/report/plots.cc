@@ -23,7 +23,7 @@ Method::Figure percent_of(double LevelResult::* column) {
 Chart by_level(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure) {
   for (const Method& method : methods) {
     Curve& curve = chart.curves.emplace_back(Curve{method.name});
-    for (int64_t level = 0; level < method.level_count(); ++level) {
+    for (int64_t level = method.first_level(); level < method.level_count(); ++level) {
       const bool is_by_weights = chart.x.scale == Scale::kLogFalling;
       curve.points.push_back({is_by_weights ? method.remaining(level) : static_cast<double>(level),
                               method.spread(level, figure)});
@@ -59,15 +59,17 @@ Chart density_by_layer(const std::vector<Method>& methods) {
               {"Layer", "layer", Scale::kNames},
               {"Remaining weights (%)", "remaining_weights_percent", Scale::kFromZero}};
   std::vector<std::string>& names = chart.x.names;
+  std::map<std::string, int64_t> places;
   for (const Method& method : methods) {
     const int64_t last = method.level_count() - 1;
-    for (const int64_t level : some_levels(last > 0 ? 1 : 0, last, curves_for_each(methods))) {
+    const int64_t first = std::max<int64_t>(method.first_level(), last > 0 ? 1 : 0);
+    for (const int64_t level : some_levels(first, last, curves_for_each(methods))) {
       std::map<int64_t, std::vector<double>> densities;
       for (const RunRecord& run : method.runs) {
         if (level >= std::ssize(run.layers)) continue;
         for (const LayerResult& layer : run.layers[level]) {
           const std::string name = layer.name.substr(0, layer.name.rfind(".weight"));
-          const int64_t place = std::ranges::find(names, name) - names.begin();
+          const int64_t place = places.emplace(name, std::ssize(names)).first->second;
           if (place == std::ssize(names)) names.push_back(name);
           densities[place].push_back(100 * static_cast<double>(layer.remaining_weights) /
                                      static_cast<double>(layer.weights));

@@ -35,11 +35,20 @@ void check_destination(const std::string& page) {
                "another --page.");
 }
 
+std::string summary_of_methods(const std::vector<Method>& methods, double within) {
+  std::vector<std::string> lines = leaks_of(methods);
+  for (const Method& method : methods) {
+    lines.push_back(concat_text(method.name, ": ", finding_of(method, within)));
+  }
+  return join(lines, "\n");
+}
+
 }  // namespace
 
 std::string plots_folder(const std::string& page) { return fs::path(page).replace_extension(); }
 
-void write_report(const std::vector<std::string>& folders, const std::string& page, double within) {
+std::string write_report(const std::vector<std::string>& folders, const std::string& page,
+                         double within) {
   const std::vector<Method> methods = group_by_method(read_runs(folders));
   check_destination(page);
   const std::vector<Chart> charts = plots_of(methods);
@@ -50,6 +59,7 @@ void write_report(const std::vector<std::string>& folders, const std::string& pa
     replace_file(concat_text(plots, '/', chart.file, ".csv"), chart.csv());
     replace_file(concat_text(plots, '/', chart.file, ".svg"), chart.svg());
   }
+  return summary_of_methods(methods, within);
 }
 
 void write_own_report(const std::string& folder) {
@@ -62,11 +72,7 @@ void write_own_report(const std::string& folder) {
 }
 
 std::string summary_of(const std::vector<std::string>& folders, double within) {
-  std::vector<std::string> lines;
-  for (const Method& method : group_by_method(read_runs(folders))) {
-    lines.push_back(concat_text(method.name, ": ", finding_of(method, within)));
-  }
-  return join(lines, "\n");
+  return summary_of_methods(group_by_method(read_runs(folders)), within);
 }
 
 }  // namespace coppice::app

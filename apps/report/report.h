@@ -8,14 +8,15 @@
 namespace coppice::app {
 
 // Writes `page`, and each plot's SVG and CSV into plots_folder(page). Only an earlier report is
-// ever replaced.
-void write_report(const std::vector<std::string>& folders, const std::string& page, double within);
+// ever replaced. Returns what summary_of() gives.
+std::string write_report(const std::vector<std::string>& folders, const std::string& page,
+                         double within);
 // FOLDER/report.html
 void write_own_report(const std::string& folder);
 // "a/methods" for "a/methods.html".
 std::string plots_folder(const std::string& page);
 
-// A line for each method.
+// A line for each method, and for test images that were trained on.
 std::string summary_of(const std::vector<std::string>& folders, double within);
 
 }  // namespace coppice::app

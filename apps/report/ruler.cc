@@ -1,7 +1,9 @@
 #include "apps/report/ruler.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdio>
 
 #include "base/text.h"
 
@@ -9,6 +11,12 @@ namespace coppice::app {
 namespace {
 
 std::string label_of(double value, double step) {
+  // The loss of a run that diverged may have 38 digits.
+  if (std::abs(value) >= 1e7) {
+    std::array<char, 16> text{};
+    std::snprintf(text.data(), text.size(), "%.4g", value);
+    return text.data();
+  }
   return fixed_point(value, std::max(0, static_cast<int>(std::ceil(-std::log10(step) - 1e-9))));
 }
 
@@ -29,7 +37,8 @@ Ruler::Ruler(const Axis& axis, const std::vector<double>& values, double first_p
     high_ = std::ranges::max(shown);
   }
   const double span = high_ - low_;
-  const double margin = span > 1e-9 * std::max(1.0, high_) ? span * 0.04 : 0.5;
+  const double size = std::max({1.0, high_, -low_});
+  const double margin = span > 1e-9 * size ? span * 0.04 : std::max(0.5, size * 0.005);
   if (axis.scale != Scale::kFromZero) low_ -= margin;
   high_ += margin;
   if (is_log_) {

@@ -1,6 +1,7 @@
 #include "apps/report/run_record.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -34,8 +35,8 @@ std::vector<LevelResult> read_levels(const std::string& file) {
     levels.push_back({.level = row.count("level"),
                       .sparsity = row.number("sparsity"),
                       .remaining_weights = row.count("remaining_weights"),
-                      .train_loss = row.number("train_loss"),
-                      .eval_loss = row.number("eval_loss"),
+                      .train_loss = row.loss("train_loss"),
+                      .eval_loss = row.loss("eval_loss"),
                       .top1 = row.number("top1"),
                       .top5 = row.number("top5"),
                       .seconds = row.number("seconds"),
@@ -69,10 +70,21 @@ std::vector<EpochRecord> read_epochs(const std::string& file) {
     if (line.find("\"train_loss\"") == line.npos) continue;
     std::map<std::string, std::string> texts = json_texts(line);
     if (texts["kind"] != "epoch") continue;
+    // JSON has null for what is not finite.
+    const auto figure = [&](const char* key) {
+      return texts[key].empty() ? NAN : std::atof(texts[key].c_str());
+    };
     epochs.push_back({std::atoi(texts["level"].c_str()), std::atoi(texts["epoch"].c_str()),
-                      std::atof(texts["train_loss"].c_str()), std::atof(texts["top1"].c_str())});
+                      figure("train_loss"), figure("top1")});
   }
   return epochs;
+}
+
+// Of a run that the one in `path` names. The two may have moved together.
+std::map<std::string, std::string> facts_of_other(const fs::path& other, const fs::path& path) {
+  if (other.empty()) return {};
+  const std::map<std::string, std::string> facts = manifest_texts(other);
+  return facts.empty() ? manifest_texts(path / ".." / other.filename()) : facts;
 }
 
 }  // namespace
@@ -87,12 +99,18 @@ int64_t RunRecord::copied_levels() const {
   return branch.empty() ? 0 : RunFolder::level_named_by(branch) + 1;
 }
 
+int64_t RunRecord::first_own_level() const {
+  const bool has_dense_start = !levels.empty() && levels[0].sparsity == 0;
+  return copied_levels() == 1 && has_dense_start ? 0 : copied_levels();
+}
+
 bool changes_bits(const std::string& fact) {
   if (fact.starts_with("machine.")) {
     return fact == "machine.processor" || fact == "machine.instruction_set" ||
            fact.starts_with("machine.gpu");
   }
-  if (!fact.starts_with("options.")) return fact.starts_with("data.") && fact != "data.description";
+  if (fact.starts_with("data.")) return fact != "data.description" && fact != "data.test_copies";
+  if (!fact.starts_with("options.")) return fact.starts_with("inputs.");
   return !never_changes_bits(fact.substr(fact.find('.') + 1)) && fact != "options.transport" &&
          fact != "options.capture";
 }
@@ -114,11 +132,9 @@ RunRecord read_run(const std::string& path) {
   require_known_format(path);
   const PruningArea pruning{.like = run.fact("options.like"),
                             .masks_of = run.fact("options.masks-of")};
-  if (const fs::path ticket = pruning.followed_run(); !ticket.empty()) {
-    run.ticket_facts = manifest_texts(ticket);
-    // The two may have moved together.
-    if (run.ticket_facts.empty())
-      run.ticket_facts = manifest_texts(path / (".." / ticket.filename()));
+  run.ticket_facts = facts_of_other(pruning.followed_run(), path);
+  if (const fs::path level = run.fact("options.branch"); !level.empty()) {
+    run.parent_facts = facts_of_other((level / "../..").lexically_normal().parent_path(), path);
   }
   if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
   run.levels = read_levels(path + "/levels.csv");

@@ -22,10 +22,13 @@ struct RunRecord {
   std::string fact(const std::string& name) const;
   // How many of its levels a branch took from its parent.
   int64_t copied_levels() const;
+  // Those before it were pruned by a branch's parent. A dense level belongs to every method.
+  int64_t first_own_level() const;
 
   std::string path;
   std::map<std::string, std::string> facts;
   std::map<std::string, std::string> ticket_facts;  // Of the run that --like or --masks-of names.
+  std::map<std::string, std::string> parent_facts;  // Of the run that --branch names.
   std::string recipe;
   std::vector<LevelResult> levels;
   std::vector<std::vector<LayerResult>> layers;  // By level. Empty where there is no layers.csv.

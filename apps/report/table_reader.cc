@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <optional>
 
 #include "apps/options/settings.h"
 #include "apps/options/text_file.h"
@@ -24,6 +25,16 @@ std::vector<std::string> trimmed_cells(const std::string& line, char separator) 
   return cells;
 }
 
+// A comma is taken for a decimal one. count() refuses what could be either.
+std::optional<double> figure_in(std::string digits) {
+  std::ranges::replace(digits, ',', '.');
+  double value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  if (error != std::errc() || stop != end) return {};
+  return value;
+}
+
 }  // namespace
 
 const std::string& TableRow::text(const std::string& column) const {
@@ -31,17 +42,20 @@ const std::string& TableRow::text(const std::string& column) const {
   return cells_.at(column);
 }
 
-// A comma is taken for a decimal one. count() refuses what could be either.
+void TableRow::refuse_figure(const std::string& column) const {
+  refuse_input(where_, ": '", text(column), "' is no figure for ", column, kRemedy);
+}
+
 double TableRow::number(const std::string& column) const {
-  std::string digits = text(column);
-  std::ranges::replace(digits, ',', '.');
-  double value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc() || stop != end || !(value >= 0 && value < 1e15)) {
-    refuse_input(where_, ": '", text(column), "' is no figure for ", column, kRemedy);
-  }
-  return value;
+  const std::optional<double> value = figure_in(text(column));
+  if (!value || !(*value >= 0 && *value < 1e15)) refuse_figure(column);
+  return *value;
+}
+
+double TableRow::loss(const std::string& column) const {
+  const std::optional<double> value = figure_in(text(column));
+  if (!value) refuse_figure(column);
+  return *value;
 }
 
 int64_t TableRow::count(const std::string& column) const {

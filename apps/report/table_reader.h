@@ -18,9 +18,13 @@ class TableRow {
   bool has(const std::string& column) const { return cells_.contains(column); }
   const std::string& text(const std::string& column) const;
   double number(const std::string& column) const;
+  // A diverged run's may be of any size, infinite or NaN.
+  double loss(const std::string& column) const;
   int64_t count(const std::string& column) const;
 
  private:
+  [[noreturn]] void refuse_figure(const std::string& column) const;
+
   std::map<std::string, std::string> cells_;
   std::string where_;
 };

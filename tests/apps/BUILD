@@ -59,6 +59,11 @@ coppice_test(
 )
 
 coppice_test(
+    name = "report_test",
+    deps = ["//apps/report"],
+)
+
+coppice_test(
     name = "tensorboard_test",
     deps = ["//apps/output"],
 )
