@@ -34,7 +34,7 @@ TEST_F(Crash, InTheMainThreadGivesFunctionsLinesAndPlace) {
 TEST_F(Crash, InALoaderThreadGivesThatThreadsStack) {
   EXPECT_THAT(report_of(command("loader-crash", 2), 139),
               AllOf(HasSubstr("rank 1 crashed with SIGSEGV"), HasSubstr("Stack of thread \"loader"),
-                    HasSubstr(crashing_line()), HasSubstr("FaultyImages::pixels at ")));
+                    HasSubstr(crashing_line()), HasSubstr("FaultyImages::read at ")));
 }
 
 TEST_F(Crash, AStackOverflowIsNamedInAnyThread) {

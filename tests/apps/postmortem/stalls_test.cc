@@ -27,7 +27,7 @@ TEST_F(Stall, ARankThatNobodyWaitsForIsEndedByItsWatchdog) {
   EXPECT_THAT(report, AllOf(StartsWith("coppice: rank 0 is stuck: it made no progress for"),
                             HasSubstr("waiting for a batch"),
                             HasSubstr("warnings:\n    rank 0 has made no progress for")));
-  expect_in_stack(report, "thread \"loader[^\n]*\n.*wait_for_ever at .*FaultyImages::pixels");
+  expect_in_stack(report, "thread \"loader[^\n]*\n.*wait_for_ever at .*FaultyImages::read");
 }
 
 TEST_F(Stall, AStoppedRankIsNamedWithItsStack) {
