@@ -41,8 +41,10 @@ def link_photos(source: Path, count: int, folder: Path) -> None:
 
 def prepare(arguments: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
     """Makes the data, and gives each contestant's command."""
-    folder = scratch / "photos"
+    root = scratch / "photos"
+    folder = root / "train"
     link_photos(arguments.data, arguments.images, folder)
+    link_photos(arguments.data, 1, root / "val")  # A lone split would be packed for scoring.
     flags = [
         *("--image-size", str(arguments.image_size), "--batch-size", str(arguments.batch_size)),
         *("--workers", str(arguments.workers), "--epochs", str(arguments.epochs)),
@@ -55,7 +57,7 @@ def prepare(arguments: argparse.Namespace, scratch: Path) -> dict[str, list[str]
     }
     for number, settings in enumerate(arguments.pack or PACKS):
         pack = scratch / f"{number}.pack"
-        command = [arguments.coppice, "pack", str(folder), str(pack), *shlex.split(settings)]
+        command = [arguments.coppice, "pack", str(root), str(pack), *shlex.split(settings)]
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
             raise StepFailed(f"{shlex.join(command)}: failed")
         kib = pack.stat().st_size / arguments.images / 1024
