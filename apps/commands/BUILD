@@ -16,6 +16,7 @@ coppice_library(
         "//apps/trainer",
         "//base:shell_quoted",
         "//data/formats:pack_writer",
+        "//data/formats:test_copies",
         "//dist/launch",
         "//dist/postmortem",
         "//dist/postmortem:notes",

@@ -9,6 +9,7 @@
 #include "apps/version.h"
 #include "base/split.h"
 #include "base/text.h"
+#include "data/formats/test_copies.h"
 
 namespace coppice::app {
 namespace {
@@ -42,6 +43,7 @@ JsonObject manifest_of(const Options& options, const Task& task) {
                        .set("checksum", task.splits.checksum)
                        .set("train_images", task.train->size())
                        .set("test_images", task.test->size())
+                       .set("test_copies", data::count_test_copies(task.splits))
                        .set("classes", task.spec.classes)
                        .set("class_names_sha256", checksum_of_class_names(task.splits.class_names)))
       .set("inputs", inputs)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "apps/output/manifest_reader.h"
 #include "apps/report/report.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -161,6 +162,12 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   }
   Console& console = rank_.console;
   console.print('\n' + aligned_table(rows) + '\n');
+  std::map<std::string, std::string> facts = manifest_texts(folder().path());
+  if (const std::string& copies = facts["data.test_copies"]; !copies.empty() && copies != "0") {
+    console.print(concat_text("These scores are too high: ", copies, " of the ",
+                              facts["data.test_images"],
+                              " test images are copies of training images.\n"));
+  }
   folder().add_metrics(JsonObject()
                            .set("kind", "end")
                            .set("steps", state.steps)

@@ -22,7 +22,7 @@ struct Task {
 
   // The first release's runs knew class folders by their files' names alone.
   bool has_data_of(const RunOrigin& run) const {
-    return run.data_checksum == splits.checksum;  // MERGE
+    return run.data_checksum == splits.checksum || run.data_checksum == splits.version1_checksum;
   }
 
   ModelCard first_card;  // That of --weights.

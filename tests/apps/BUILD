@@ -264,3 +264,15 @@ coppice_test(
     linkopts = ["-Wl,--wrap=fcntl"],
     deps = ["//apps/output"],
 )
+
+coppice_test(
+    name = "released_runs_test",
+    data = [
+        "card_v1.safetensors",
+        "//apps/examples:own_model",
+    ] + glob(["stopped_run_v1/**"]),
+    deps = [
+        ":small_jobs",
+        "//base:sha256",
+    ],
+)

@@ -162,6 +162,14 @@ TEST_F(Identity, NoFileOfTheUsersIsLost) {
               AllOf(HasSubstr("'xb'"), HasSubstr("m.pth.safetensors")));
 }
 
+TEST_F(Identity, CopiesOfTrainingImagesAreCountedInTheTableAndTheReport) {
+  add_data_set("set", {"a", "b"});
+  shell("cp set/train/a/1.jpg set/val/a/3.jpg");
+  EXPECT_THAT(succeed("train --model lenet300 --data set --epochs 1 --lr 0.01 --ranks 1 --out run"),
+              HasSubstr("1 of the 7 test images are copies"));
+  EXPECT_THAT(content("run/report.html"), HasSubstr("copies of training images"));
+}
+
 TEST_F(Identity, AnUnreadableTestImageDoesNotCostTheEpoch) {
   add_data_set("set", {"a", "b"});
   write_files(path("set"), {{"val/a/3.jpg", "damaged"}});
