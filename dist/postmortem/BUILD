@@ -78,6 +78,8 @@ coppice_library(
         "inquest.cc",
         "inquest.h",
         "postmortem.cc",
+        "process_limits.cc",
+        "process_limits.h",
         "signal_stack.cc",
         "stack_capture.cc",
         "stack_capture.h",

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <typeinfo>
@@ -9,6 +10,7 @@
 #include "dist/launch/exit_status.h"
 #include "dist/postmortem/inquest.h"
 #include "dist/postmortem/notes.h"
+#include "dist/postmortem/process_limits.h"
 #include "dist/postmortem/rank_text.h"
 #include "dist/postmortem/report.h"
 #include "dist/postmortem/stack_text.h"
@@ -21,6 +23,10 @@ std::string message_of(const std::exception& error) {
   if (dynamic_cast<const Error*>(&error) != nullptr) return error.what();
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
     return "out of host memory. Use a smaller batch or model, or fewer ranks.";
+  }
+  // That is all that std::thread says.
+  if (error.what() == system_message(EAGAIN)) {
+    return concat_text("cannot start a thread: ", error.what(), '.');
   }
   return concat_text(error.what(), " (", demangled(typeid(error).name()), ')');
 }
@@ -84,8 +90,8 @@ void Postmortem::watch(Runtime& runtime) {
 void Postmortem::record(const std::exception& error) {
   const Outcome outcome = outcome_of(error, recorder_.has_given_up());
   const std::string folder = recorder_.folder();
-  if (recorder_.note_outcome(outcome, message_of(error)) && outcome == Outcome::kGaveUp &&
-      !folder.empty()) {
+  if (recorder_.note_outcome(outcome, with_process_limits(message_of(error))) &&
+      outcome == Outcome::kGaveUp && !folder.empty()) {
     question_stragglers(folder, recorder_.unguarded_state().rank);
   }
 }

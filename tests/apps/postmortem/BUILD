@@ -14,6 +14,7 @@ coppice_test(
     srcs = [
         "crashes_test.cc",
         "faulty_job.h",
+        "limits_test.cc",
         "memory_test.cc",
         "stalls_test.cc",
         "status_test.cc",
