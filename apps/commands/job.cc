@@ -2,10 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
 #include <fstream>
 
 #include "apps/commands/same_options.h"
 #include "apps/trainer/devices.h"
+#include "base/error.h"
 #include "dist/launch/supervisor.h"
 #include "dist/postmortem/notes.h"
 
@@ -17,6 +22,28 @@ bool is_being_debugged() {
   std::string word;
   while (status >> word && word != "TracerPid:") continue;
   return status >> word && word != "0";
+}
+
+// torchrun counts restarts on each node apart, and a node that only followed another's failure, or
+// is new, has counted none. If the ranks differ on whether this is a restart, it is.
+bool differ_on_restart(dist::ProcessGroup& group, const dist::Membership& member) {
+  if (member.launcher != dist::Launcher::kTorchrun &&
+      member.launcher != dist::Launcher::kVariables) {
+    return false;
+  }
+  const std::vector<std::string> views =
+      group.all_gather_text("whether this is a restart", member.restart_count > 0 ? "yes" : "no");
+  return std::ranges::count(views, views.front()) != std::ssize(views);
+}
+
+// A restart reads its options otherwise, from the run's recipe, so the process must begin again.
+[[noreturn]] void begin_again_as_restart(std::vector<std::string> arguments) {
+  setenv("TORCHELASTIC_RESTART_COUNT", "1", 1);
+  std::vector<char*> words = {program_invocation_name};
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), words.data());
+  fail("cannot begin again as a restart: ", system_message(errno));
 }
 
 void work_in_group(const Invocation& invocation, const Rank& rank,
@@ -55,16 +82,21 @@ int run_on_ranks(const Invocation& invocation, const Options& options,
   }
   dist::Membership membership = invocation.membership.value_or(dist::Membership());
   if (!options.interface.empty()) membership.interface = options.interface;
+  membership.shared_folders = {options.out};
   Console console(membership.rank == 0 ? STDOUT_FILENO : -1);
   invocation.postmortem.start_watchdog(limits);
   Runtime runtime(device_for(options, membership));
   invocation.postmortem.watch(runtime);
+  bool must_begin_again = false;
   {
     dist::note_phase(runtime, dist::Phase::kJoining);
     dist::ProcessGroup group(runtime, membership, group_options(options));
-    work_in_group(invocation, {options, runtime, group, console}, work);
+    must_begin_again = differ_on_restart(group, membership);
+    if (!must_begin_again) work_in_group(invocation, {options, runtime, group, console}, work);
+    group.close();
   }
   runtime.close();  // Throws unless the ledger is at zero.
+  if (must_begin_again) begin_again_as_restart(invocation.arguments);
   return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "apps/trainer/devices.h"
 #include "base/error.h"
 #include "dist/launch/cores.h"
+#include "dist/launch/launchers.h"
 #include "dist/launch/variables.h"
 
 namespace coppice::app {
@@ -20,6 +21,27 @@ int count_ranks(const std::string& word) {
   if (!survey.cards.empty()) return static_cast<int>(survey.cards.size());
   if (word == "gpu") refuse_input("--nproc-per-node gpu: ", survey.why_no_cards);
   return count_ranks("cpu");
+}
+
+// With no word on the nodes, each launcher that another has started would run the whole job.
+void require_only_launcher() {
+  const std::optional<dist::Membership> outer = dist::read_placement();
+  if (!outer || outer->size == 1) return;
+  refuse_input("launch: by ", outer->launcher, ", this launcher is one of ", outer->size,
+               ". For one job, give --nnodes ", outer->size, " and --rdzv-endpoint HOST. For a ",
+               "separate job under each, give --standalone.");
+}
+
+// Every machine sees a run's folder, if the program is one of ours and names it.
+std::vector<std::string> run_folders_in(const std::vector<std::string>& command) {
+  std::vector<std::string> folders;
+  for (size_t i = 1; i < command.size(); ++i) {
+    for (const std::string flag : {"--out", "--output-dir", "--resume"}) {
+      if (command[i - 1] == flag && !command[i].starts_with('-')) folders.push_back(command[i]);
+      if (command[i].starts_with(flag + '=')) folders.push_back(command[i].substr(flag.size() + 1));
+    }
+  }
+  return folders;
 }
 
 // Holds the logs for which no folder was given, and goes unless it is kept.
@@ -56,6 +78,9 @@ int launch_command(const std::vector<std::string>& arguments, const std::string&
     std::fputs(launch_help(program).c_str(), stdout);
     return 0;
   }
+  if (!request.is_node_count_given) require_only_launcher();
+  request.options.shared_folders = run_folders_in(request.command);
+  request.options.shared_folders.push_back(request.options.log_folder);
   if (!request.ranks_word.empty()) request.options.ranks = count_ranks(request.ranks_word);
   if (!request.options.log_folder.empty()) return dist::supervise(request.command, request.options);
 

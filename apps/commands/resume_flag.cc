@@ -9,6 +9,7 @@
 #include "apps/output/run_folder.h"
 #include "base/error.h"
 #include "base/shell_quoted.h"
+#include "dist/launch/restarts.h"
 
 namespace coppice::app {
 namespace {
@@ -78,10 +79,7 @@ void resolve_resume(Options& options, const std::string& named_folder) {
   if (is_restart()) options.resume = true;
 }
 
-bool is_restart() {
-  const char* restarts = std::getenv("TORCHELASTIC_RESTART_COUNT");
-  return restarts != nullptr && std::atoi(restarts) > 0;
-}
+bool is_restart() { return dist::read_restart_count() > 0; }
 
 std::string resume_command(const Options& options) {
   std::string program = program_invocation_name;

@@ -14,6 +14,7 @@
 #include "apps/trainer/checkpoint_folder.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "dist/launch/restarts.h"
 
 namespace coppice::app {
 namespace {
@@ -21,11 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // What stays the same while a launcher restarts its ranks, or "" under none that does.
-std::string launcher_identity() {
-  if (std::getenv("TORCHELASTIC_RESTART_COUNT") == nullptr) return "";
-  const char* id = std::getenv("TORCHELASTIC_RUN_ID");
-  return concat_text(id != nullptr ? id : "none", ' ', getppid(), '\n');
-}
+std::string launcher_identity() { return dist::restart_identity(); }
 
 fs::path identity_file(const fs::path& folder) { return folder / "logs/launcher"; }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <map>
+#include <set>
 
 #include "apps/options/help.h"
 #include "apps/options/settings.h"
@@ -50,6 +53,7 @@ void take_nodes(Draft& draft, const Given& given) {
     refuse_input(given.flag, ' ', given.value, ": a job keeps its size. Give one number.");
   }
   draft.options.nodes = given.number_from(bounds[0], 1, dist::kMaxRanks);
+  draft.is_node_count_given = true;
 }
 
 void take_endpoint(dist::LaunchOptions& options, const Given& given) {
@@ -99,7 +103,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"rdzv-conf", "timeout=SECONDS", "How long the nodes wait for each other (default: 900)",
      take_settings},
     {"standalone", "", "One machine, and a free port",
-     [](Draft& d, const Given&) { d.is_standalone = true; }},
+     [](Draft& d, const Given&) { d.is_standalone = d.is_node_count_given = true; }},
     {"max-restarts", "N", "Times to start all ranks again after a failure (default: 0)",
      [](Draft& d, const Given& g) { d.options.max_restarts = g.number(0, 1'000'000); }},
     {"log-dir", "FOLDER", "For each rank's log (default: a temporary one, kept after a failure)",
@@ -110,18 +114,77 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"rdzv-backend", "NAME", "", take_backend},
     {"no-python", "", "", [](Draft&, const Given&) {}},
     {"monitor-interval", "SECONDS", "", [](Draft&, const Given&) {}},
+    {"start-method", "NAME", "", [](Draft&, const Given&) {}},  // Only for Python functions.
+    {"tee", "STREAMS", "", [](Draft&, const Given&) {}},        // All output is shown and logged.
+});
+
+// The rest of torchrun's flags, and what to do without each.
+struct Absent {
+  std::string_view name;
+  std::string_view advice;
+};
+
+constexpr std::string_view kOnOutput =
+    "Every rank's output is both shown and kept in --log-dir. Leave it out, and filter or "
+    "redirect the output in the shell.";
+constexpr auto kAbsentFlags = std::to_array<Absent>({
+    {"redirects", kOnOutput},
+    {"local-ranks-filter", kOnOutput},
+    {"duplicate-stdout-filters", kOnOutput},
+    {"duplicate-stderr-filters", kOnOutput},
+    {"logs-specs", kOnOutput},
+    {"event-log-handler", kOnOutput},
+    {"role", "All ranks have one role, named default. Leave it out."},
+    {"local-addr", "A node offers the address that leads to node 0. Leave it out, or choose "
+                   "another network with --interface NAME."},
+    {"module", "It runs any program. Write `python -m MODULE` as that."},
+    {"run-path", "It runs any program. Write `python SCRIPT` as that."},
+    {"numa-binding", "It binds no rank. Leave it out, or start the program through numactl."},
+    {"signals-to-handle", "SIGINT, SIGTERM, SIGUSR1 and SIGUSR2 are always passed on. Leave it out."},
+    {"shutdown-timeout", "Ranks that are asked to stop may take their time. Leave it out."},
+    {"virtual-local-rank", "Every rank sees all GPUs, and chooses by LOCAL_RANK. Leave it out."},
 });
 // clang-format on
 
+[[noreturn]] void refuse_absent(const std::string& written, const Absent& flag) {
+  refuse_input(written, ": torchrun has this setting, but 'launch' does not. ", flag.advice);
+}
+
 const Flag& find_flag(const std::string& written) {
-  std::string name = written == "-h" ? "--help" : written;
+  const std::map<std::string, std::string> long_forms = {
+      {"-h", "--help"}, {"-m", "--module"}, {"-r", "--redirects"}, {"-t", "--tee"}};
+  std::string name = long_forms.contains(written) ? long_forms.at(written) : written;
   std::ranges::replace(name, '_', '-');
+  for (const Absent& flag : kAbsentFlags) {
+    if (concat_text("--", flag.name) == name) refuse_absent(written, flag);
+  }
   std::vector<std::string> names;
   for (const Flag& flag : kFlags) {
     if (names.emplace_back(concat_text("--", flag.name)) == name) return flag;
   }
   refuse_input(written, ": is not a flag of 'launch'. The program's own flags go after its name.",
                suggest(name, names));
+}
+
+Given variable_for(std::string_view flag) {
+  std::string name = "PET_";
+  for (const char letter : flag)
+    name += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  return {name, dist::variable(name.c_str())};
+}
+
+void take_variables(Draft& draft, std::set<std::string_view> typed) {
+  if (draft.is_standalone) typed.insert({"nnodes", "node-rank"});
+  if (typed.contains("master-addr") || typed.contains("master-port")) typed.insert("rdzv-endpoint");
+  for (const Flag& flag : kFlags) {
+    const Given given = variable_for(flag.name);
+    const bool is_off = given.value.empty() || (flag.value.empty() && given.value == "0");
+    if (!is_off && !typed.contains(flag.name)) flag.take(draft, given);
+  }
+  for (const Absent& flag : kAbsentFlags) {
+    const Given given = variable_for(flag.name);
+    if (!given.value.empty() && given.value != "0") refuse_absent(given.flag, flag);
+  }
 }
 
 LaunchRequest finish(Draft draft) {
@@ -143,6 +206,7 @@ LaunchRequest finish(Draft draft) {
 
 LaunchRequest parse_launch_flags(const std::vector<std::string>& arguments) {
   Draft draft;
+  std::set<std::string_view> typed;
   auto next = arguments.begin();
   while (next != arguments.end() && next->starts_with('-')) {
     const std::string& word = *next++;
@@ -159,7 +223,9 @@ LaunchRequest parse_launch_flags(const std::vector<std::string>& arguments) {
       given.value = *next++;
     }
     flag.take(draft, given);
+    typed.insert(flag.name);
   }
+  if (!draft.asks_for_help) take_variables(draft, std::move(typed));
   draft.command.assign(next, arguments.end());
   return finish(std::move(draft));
 }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/split.h"
 #include "dist/launch/cores.h"
+#include "dist/launch/variables.h"
 #include "dist/transport/choice.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -62,10 +63,35 @@ bool sees_only_own_gpu(const dist::Membership& member, const CudaSurvey& survey)
          (member.launcher == dist::Launcher::kSlurm || member.launcher == dist::Launcher::kLsf);
 }
 
-std::optional<int64_t> gpus_needed(const Options& options, const CudaSurvey& survey) {
+// With torchrun's flags or LOCAL_RANK, the user has counted GPUs. The other launchers count tasks,
+// and one task for each machine is a common way to ask for all of its GPUs.
+bool counts_gpus(const dist::Membership& member) {
+  return member.launcher == dist::Launcher::kCoppice ||
+         member.launcher == dist::Launcher::kTorchrun ||
+         (member.launcher == dist::Launcher::kVariables &&
+          (member.size == 1 || dist::has_variable("LOCAL_RANK")));
+}
+
+// How many of the GPUs on offer this machine's ranks take, one each.
+int64_t gpus_needed(const Options& options, const CudaSurvey& survey, int64_t offered) {
   const std::optional<dist::Membership> member = dist::Membership::from_environment();
-  if (!member) return options.ranks;
-  return sees_only_own_gpu(*member, survey) ? 1 : member->local_size;
+  if (!member) {
+    if (options.ranks <= offered) return options.ranks.value_or(offered);
+    refuse_input("--ranks ", *options.ranks, ": two ranks cannot share a GPU, and --devices ",
+                 options.devices, " gives only ", offered, ". Use --ranks ", offered,
+                 ", or more devices.");
+  }
+  const int ranks = sees_only_own_gpu(*member, survey) ? 1 : member->local_size;
+  if (ranks == offered || (ranks < offered && counts_gpus(*member))) return ranks;
+  refuse_devices(options, "that is ", offered, offered == 1 ? " GPU" : " GPUs", ", but ",
+                 member->launcher, " has started ", ranks, ranks == 1 ? " rank" : " ranks",
+                 " on this machine. A rank drives one GPU, and two ranks cannot share a GPU. ",
+                 "Start one for each",
+                 member->launcher == dist::Launcher::kSlurm
+                     ? concat_text(", with --ntasks-per-node=", offered)
+                 : member->launcher == dist::Launcher::kVariables ? ", with its LOCAL_RANK"
+                                                                  : "",
+                 ", or list as many GPUs as there are ranks in --devices.");
 }
 
 dist::TransportKind transport_named(const std::string& name) {
@@ -96,13 +122,7 @@ std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
                    " visible. They are counted from 0, whatever numbers CUDA_VISIBLE_DEVICES "
                    "holds.");
   }
-  const std::optional<int64_t> needed = gpus_needed(options, survey);
-  if (needed > std::ssize(gpus)) {
-    refuse_input("--ranks ", *needed, ": two ranks cannot share a GPU, and --devices ",
-                 options.devices, " gives only ", gpus.size(), ". Use --ranks ", gpus.size(),
-                 ", or more devices.");
-  }
-  if (needed) gpus.resize(*needed);
+  gpus.resize(gpus_needed(options, survey, std::ssize(gpus)));
   return gpus;
 }
 
@@ -135,8 +155,8 @@ void resolve_devices(Options& options) {
       options.command == Command::kEval || options.command == Command::kBenchStep;
   if (!options.ranks) options.ranks = works_alone || options.shards == 1 ? 1 : 2;
   if (!options.threads) {
-    options.threads = member ? dist::cores_of_rank(member->local_size)
-                             : std::max<int64_t>(dist::usable_cores() / *options.ranks, 1);
+    const int share = std::max(dist::usable_cores() / static_cast<int>(*options.ranks), 1);
+    options.threads = dist::threads_for(member ? dist::cores_of_rank(member->local_size) : share);
   }
 }
 

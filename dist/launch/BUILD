@@ -29,6 +29,7 @@ coppice_library(
         ":rendezvous",
         ":socket",
         "//base",
+        "//base:sha256",
         "//dist/postmortem:report",
     ],
 )
@@ -41,12 +42,16 @@ coppice_library(
         "exit_status.cc",
         "launchers.cc",
         "membership.cc",
+        "restarts.cc",
+        "slurm.cc",
+        "slurm.h",
     ],
     hdrs = [
         "cores.h",
         "exit_status.h",
         "launchers.h",
         "membership.h",
+        "restarts.h",
         "variables.h",
     ],
     copts = UNOPTIMIZED,
@@ -69,9 +74,33 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//dist:__subpackages__"],
     deps = [
+        ":handshake",
         ":membership",
         ":socket",
         "//base",
+    ],
+)
+
+# How ranks tell each other from strangers.
+coppice_library(
+    name = "handshake",
+    srcs = [
+        "handshake.cc",
+        "peer_user.cc",
+        "secret_file.cc",
+    ],
+    hdrs = [
+        "handshake.h",
+        "peer_user.h",
+        "secret_file.h",
+    ],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/dist:__pkg__"],
+    deps = [
+        ":membership",
+        ":socket",
+        "//base",
+        "//third_party:crypto",
     ],
 )
 

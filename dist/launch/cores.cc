@@ -9,6 +9,8 @@
 #include <fstream>
 #include <vector>
 
+#include "dist/launch/variables.h"
+
 namespace coppice::dist {
 namespace {
 
@@ -65,6 +67,27 @@ int64_t within_cpuset(int64_t cores, const std::string& folder) {
   return count > 0 ? std::min(cores, count) : cores;
 }
 
+// Lowers `cores` to a variable's number. OpenMP allows a list, whose first is for the outer level.
+int64_t within_variable(int64_t cores, const char* name) {
+  const std::string text = variable(name);
+  const std::optional<int> most = number_in(text.substr(0, text.find(',')), 1, INT32_MAX);
+  return most ? std::min<int64_t>(cores, *most) : cores;
+}
+
+// Where the user has set none, torchrun sets OMP_NUM_THREADS=1 for want of a count of the cores.
+// The environment that it started with tells the two apart.
+bool is_omp_limit_torchruns_own() {
+  if (!has_variable("TORCHELASTIC_RUN_ID") || has_variable("COPPICE_LAUNCHER") ||
+      variable("OMP_NUM_THREADS") != "1" || variable("LOCAL_WORLD_SIZE") == "1") {
+    return false;
+  }
+  std::ifstream entries(concat_text("/proc/", getppid(), "/environ"));
+  for (std::string entry; std::getline(entries, entry, '\0');) {
+    if (entry.starts_with("OMP_NUM_THREADS=")) return false;
+  }
+  return entries.eof();
+}
+
 }  // namespace
 
 int cores_of_rank(int local_ranks, const std::string& root) {
@@ -72,13 +95,20 @@ int cores_of_rank(int local_ranks, const std::string& root) {
   int64_t job = std::max(own, cores_in_affinity_mask(getppid()));
   for (const std::string& folder : group_folders(root, "cpuset")) job = within_cpuset(job, folder);
   for (const std::string& folder : group_folders(root, "cpu")) job = within_quota(job, folder);
+  job = within_variable(job, "SLURM_CPUS_ON_NODE");  // Not every cluster enforces it.
   return static_cast<int>(std::clamp<int64_t>(job / local_ranks, 1, own));
 }
 
 int usable_cores(const std::string& root) {
-  int64_t cores = cores_in_affinity_mask();
+  int64_t cores = within_variable(cores_in_affinity_mask(), "SLURM_CPUS_ON_NODE");
   for (const std::string& folder : group_folders(root, "cpu")) cores = within_quota(cores, folder);
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int threads_for(int cores) {
+  const int64_t most = within_variable(cores, "SLURM_CPUS_PER_TASK");
+  return static_cast<int>(is_omp_limit_torchruns_own() ? most
+                                                       : within_variable(most, "OMP_NUM_THREADS"));
 }
 
 std::optional<int64_t> memory_quota(const std::string& root) {

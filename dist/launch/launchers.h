@@ -8,16 +8,13 @@
 // How each launcher tells a process its place.
 namespace coppice::dist {
 
-struct Placement {
-  Membership member;     // The ranks and sizes, and rank 0's host if the launcher names it.
-  std::string job_name;  // The same on all ranks of this job and on no other's, or empty.
-};
+// The ranks and sizes, the job's name, and rank 0's host if the launcher names it. Launchers nest,
+// as torchrun does under srun, and the innermost counts. A process that is plainly one of several,
+// but is not told its place, gets an InputError: each would otherwise run the whole job.
+std::optional<Membership> read_placement();
 
-// Launchers nest, as torchrun does under srun, and the innermost counts.
-std::optional<Placement> read_placement();
-
-// The scheduler's job that this process is part of, as a rank or not. Empty if there is none.
-std::string allocation_name();
+// The name of a job whose launcher gives it none: that of the scheduler's job, if there is one.
+std::string default_job_name();
 
 // Takes COPPICE_INTERFACE and COPPICE_LINK_TIMEOUT, where they are set.
 void read_network_variables(Membership& member);

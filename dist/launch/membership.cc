@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "dist/launch/launchers.h"
+#include "dist/launch/restarts.h"
 #include "dist/launch/socket.h"
 #include "dist/launch/variables.h"
 
@@ -16,16 +17,10 @@ namespace coppice::dist {
 namespace {
 
 // Below the ports that the system hands out, and below torchrun's 29400 and 29500.
-int port_for(const std::string& token) {
-  return 20000 + std::stoi(token.substr(0, 6), nullptr, 16) % 9000;
-}
-
-void choose_token(Membership& member, const std::string& job_name) {
-  const std::string given = variable("COPPICE_JOB_TOKEN");
-  member.is_token_guessed = given.empty() && job_name.empty();
-  member.token = token_for(
-      !given.empty() ? given
-                     : concat_text(job_name, ' ', variable("MASTER_PORT"), ' ', member.size));
+int port_for(const Membership& member) {
+  const std::string job =
+      concat_text(member.job_name, ' ', variable("MASTER_PORT"), ' ', member.size);
+  return 20000 + std::stoi(sha256(job).substr(0, 6), nullptr, 16) % 9000;
 }
 
 void choose_port(Membership& member) {
@@ -38,7 +33,7 @@ void choose_port(Membership& member) {
              (has_variable("MASTER_PORT") || member.launcher == Launcher::kVariables)) {
     member.port = number_variable("MASTER_PORT", 1, UINT16_MAX);
   } else {
-    member.port = port_for(token_for(member.token + variable("MASTER_PORT")));
+    member.port = port_for(member);
   }
 }
 
@@ -46,21 +41,19 @@ void choose_port(Membership& member) {
 
 std::string to_string(Launcher launcher) {
   constexpr std::array kNames = {"no launcher", "coppice launch", "torchrun", "WORLD_SIZE",
-                                 "mpirun",      "srun",           "LSF"};
+                                 "mpirun",      "srun",           "LSF",      "mpiexec"};
   return kNames.at(static_cast<size_t>(launcher));
 }
 
 std::optional<Membership> Membership::from_environment() {
-  const std::optional<Placement> placement = read_placement();
+  const std::optional<Membership> placement = read_placement();
   if (!placement) return std::nullopt;
-  Membership member = placement->member;
-  if (has_variable("TORCHELASTIC_RESTART_COUNT")) {
-    member.restart_count = number_variable("TORCHELASTIC_RESTART_COUNT", 0, INT32_MAX);
-  }
+  Membership member = *placement;
+  member.restart_count = read_restart_count();
   if (member.size == 1) return member;
   if (has_variable("MASTER_ADDR")) member.address = variable("MASTER_ADDR");
   if (member.is_on_one_machine()) member.address = kLoopback;
-  choose_token(member, placement->job_name);
+  member.secret = variable("COPPICE_JOB_TOKEN");
   choose_port(member);
   read_network_variables(member);
   return member;
@@ -77,20 +70,18 @@ std::vector<Membership> Membership::new_job(int size) {
                                          .local_size = size,
                                          .address = kLoopback,
                                          .port = local_endpoint(*listener).port,
-                                         .token = random_token()});
+                                         .secret = random_secret()});
   for (int rank = 0; rank < size; ++rank) members[rank].rank = members[rank].local_rank = rank;
   members[0].listener = listener;
   return members;
 }
 
-std::string token_for(const std::string& name) { return sha256(name).substr(0, kTokenLength); }
-
-std::string random_token() {
-  std::string noise(kTokenLength, '\0');
-  if (getrandom(noise.data(), noise.size(), 0) != kTokenLength) {
-    fail("cannot draw a token for the job: ", system_message(errno));
+std::string random_secret() {
+  std::string noise(kSecretLength / 2, '\0');
+  if (getrandom(noise.data(), noise.size(), 0) != std::ssize(noise)) {
+    fail("cannot draw a secret for the job: ", system_message(errno));
   }
-  return token_for(noise);
+  return sha256(noise);
 }
 
 }  // namespace coppice::dist

@@ -11,9 +11,10 @@ namespace coppice::dist {
 
 Nodes::Nodes(const Membership& node, const Offer& offer, std::chrono::milliseconds timeout,
              const std::function<void()>& check)
-    : nodes_(node.size) {
+    : nodes_(node.size), secret_(node.secret) {
   if (count() > 1) {
-    Mesh mesh = meet_nodes(node, timeout, check);
+    auto [mesh, secret] = meet_nodes(node, timeout, check);
+    secret_ = std::move(secret);
     for (int i = 0; i < count(); ++i) {
       if (!mesh[i].is_open()) index_ = i;
       nodes_[i].socket = std::move(mesh[i]);

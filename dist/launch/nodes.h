@@ -28,6 +28,7 @@ class Nodes {
 
   int index() const { return index_; }
   int count() const { return static_cast<int>(nodes_.size()); }
+  const std::string& secret() const { return secret_; }
   int first_rank() const { return ranks_before(index_); }
   int rank_count() const { return ranks_before(count()); }
   // The highest of any node, since one may have been replaced.
@@ -64,6 +65,7 @@ class Nodes {
   void lose(int from, const std::string& why);
 
   std::vector<Node> nodes_;
+  std::string secret_;
   int index_ = 0;
   int stop_signal_ = 0;
 };

@@ -7,6 +7,7 @@
 
 #include "dist/launch/exit_status.h"
 #include "dist/launch/interfaces.h"
+#include "dist/launch/peer_user.h"
 #include "dist/launch/reception.h"
 
 namespace coppice::dist {
@@ -39,13 +40,13 @@ class Meeting {
         role_(role),
         check_(std::move(check)),
         own_{.rank = member.rank, .size = member.size, .mesh_count = mesh_count},
+        credentials_{member.secret, member.job_name},
         endpoints_(member.size),
         meshes_(mesh_count) {
-    std::ranges::copy(member.token, own_.token.begin());
     for (Mesh& mesh : meshes_) mesh.resize(member.size);
   }
 
-  std::vector<Mesh> hold() && {
+  std::vector<Mesh> hold() {
     locate();
     std::shared_ptr<const Descriptor> door = open_door();
     if (door) own_.rank = 0;
@@ -54,6 +55,9 @@ class Meeting {
     accept_higher_ranks(listener);
     return std::move(meshes_);
   }
+
+  // Known to all once they have met.
+  const std::string& secret() const { return credentials_.secret; }
 
  private:
   // A container's name may not be known until it has started.
@@ -93,10 +97,6 @@ class Meeting {
   }
 
   Descriptor host(std::shared_ptr<const Descriptor> door) {
-    if (member_.is_token_guessed && !is_local_) {
-      say(concat_text("nothing tells this job from another of its size at ", place_,
-                      ". Set COPPICE_JOB_TOKEN to the same secret on all of its machines."));
-    }
     Mesh guests = receive_guests(*door);
     door.reset();  // Before anyone can come back for the next meeting.
     uint32_t route = 0;
@@ -114,7 +114,12 @@ class Meeting {
 
   Mesh receive_guests(const Descriptor& door) {
     Mesh guests(own_.size);
-    Reception reception(door, own_, ledger_);
+    std::vector<std::string> folders;
+    if (credentials_.secret.empty()) {
+      credentials_.secret = random_secret();
+      folders = secret_folders(member_, is_local_);
+    }
+    Reception reception = reception_at(door, std::move(folders));
     std::string refused;
     for (std::string missing; !(missing = missing_from(guests)).empty();) {
       await_callers(reception, guests, missing, refused);
@@ -134,6 +139,12 @@ class Meeting {
     return guests;
   }
 
+  Reception reception_at(const Descriptor& listener, std::vector<std::string> folders = {}) const {
+    return {listener,
+            {credentials_, own_.mesh_count * own_.size, is_local_, std::move(folders)},
+            ledger_};
+  }
+
   int32_t rank_for(const Hello& hello, const Mesh& guests) const {
     if (hello.size != own_.size) return kSizeDiffers;
     for (int32_t rank = 1; rank < own_.size; ++rank) {
@@ -149,9 +160,9 @@ class Meeting {
   Descriptor attend() {
     const Descriptor socket = call_host();
     Descriptor listener = open_own_port(local_endpoint(socket).address);
-    send_all(0, socket, bytes_of(own_));
+    introduce(0, socket);
     int32_t given = 0;
-    receive_all(socket, bytes_of(given));
+    receive_all(0, socket, bytes_of(given), "to gather the others");
     if (given == kRankIsTaken || given == kSizeDiffers) {
       refuse_input("rendezvous: the job at ", place_,
                    given == kRankIsTaken
@@ -161,8 +172,44 @@ class Meeting {
     }
     if (given < 1 || given >= own_.size || (own_.rank != kAnyNode && given != own_.rank)) lose(0);
     own_.rank = given;
-    receive_all(socket, std::as_writable_bytes(std::span(endpoints_)));
+    receive_all(0, socket, std::as_writable_bytes(std::span(endpoints_)), "to gather the others");
     return listener;
+  }
+
+  // The caller's half of the handshake.
+  void introduce(int peer, const Descriptor& socket) {
+    const auto refuse_listener = [&](const char* why) {
+      refuse_input("rendezvous: what listens at ", remote_endpoint(socket), " is not this job's ",
+                   name(peer), ": ", why, ". Give the job another port: with --master-port for ",
+                   "`coppice launch`, or COPPICE_PORT under any other launcher.");
+    };
+    Challenge challenge;
+    receive_all(peer, socket, bytes_of(challenge), "to answer");
+    if (is_local_ && is_another_users(socket)) refuse_listener("it is another user's");
+    if (challenge.protocol != kProtocol) refuse_listener("it is another program or version");
+    if (credentials_.secret.empty()) credentials_.secret = fetch_secret(challenge);
+
+    own_.nonce = random_nonce();
+    own_.proof = credentials_.prove(Side::kCaller, challenge, own_);
+    send_all(peer, socket, bytes_of(own_));
+    Proof proof{};
+    receive_all(peer, socket, bytes_of(proof), "to answer");
+    if (!credentials_.verify(proof, Side::kListener, challenge, own_)) {
+      refuse_listener("it does not know the job's secret");
+    }
+  }
+
+  std::string fetch_secret(const Challenge& challenge) const {
+    const std::vector<std::string> folders = secret_folders(member_, is_local_);
+    if (const auto secret = SecretFile::read(challenge.secret_file, folders)) return *secret;
+    refuse_input("rendezvous at ", place_, ": ", name(own_.rank),
+                 " cannot learn the job's secret. ", name(0),
+                 challenge.secret_file == Nonce()
+                     ? " was given one of its own, or belongs to another job. Set"
+                     : concat_text(" has left no private file of this user's in ",
+                                   join(folders, " or "), ". Unless it belongs to another job, ",
+                                   "start in a folder that all machines share, or set"),
+                 " COPPICE_JOB_TOKEN to the same secret on all machines.");
   }
 
   Descriptor call_host() {
@@ -202,13 +249,13 @@ class Meeting {
              "). Unless it has ended, that address is on the wrong ",
              "network or behind a firewall: choose another with --interface.");
       }
-      send_all(peer, socket, bytes_of(own_));
+      introduce(peer, socket);
       keep(own_.mesh, peer, std::move(socket));
     }
   }
 
   void accept_higher_ranks(const Descriptor& listener) {
-    Reception reception(listener, own_, ledger_);
+    Reception reception = reception_at(listener);
     // Everyone has come by now, so a long wait means that somebody cannot get through.
     if (!is_local_) {
       timeout_ = 2 * member_.link_timeout;
@@ -265,12 +312,13 @@ class Meeting {
     }
   }
 
-  void receive_all(const Descriptor& socket, std::span<std::byte> bytes) {
+  void receive_all(int peer, const Descriptor& socket, std::span<std::byte> bytes,
+                   const char* to_do) {
     while (!bytes.empty()) {
       pollfd readable{socket.get(), POLLIN};
-      await({&readable, 1}, concat_text(name(0), " to gather the others"), "");
+      await({&readable, 1}, concat_text(name(peer), ' ', to_do), "");
       const std::optional<size_t> count = receive_some(socket, bytes);
-      if (!count) lose(0);
+      if (!count) lose(peer);
       bytes = bytes.subspan(*count);
     }
   }
@@ -289,9 +337,9 @@ class Meeting {
   }
 
   [[noreturn]] void lose(int peer) const {
-    throw PeerError(
-        concat_text("rendezvous at ", place_, ": ", name(peer), " hung up on ", name(own_.rank),
-                    ". It has ended, or belongs to another job, whose ", "token differs."));
+    throw PeerError(concat_text("rendezvous at ", place_, ": ", name(peer), " hung up on ",
+                                name(own_.rank),
+                                ". It has ended, or belongs to another job or user."));
   }
 
   void complain_once(const std::string& text) {
@@ -315,6 +363,7 @@ class Meeting {
   bool is_local_ = false;  // The job's address leads to no other machine.
   bool has_complained_ = false;
   Hello own_;
+  Credentials credentials_;
   std::vector<Endpoint> endpoints_;
   std::vector<Mesh> meshes_;
 };
@@ -323,22 +372,26 @@ class Meeting {
 
 std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
                              std::chrono::milliseconds timeout, const Ledger& ledger) {
-  if (membership.token.size() != kTokenLength) {
+  if (membership.port == 0) {
     fail("rendezvous: the membership of rank ", membership.rank, " is incomplete. Take it from ",
          "Membership::from_environment() or Membership::new_job().");
   }
   if (membership.address.empty()) {
     refuse_input("rendezvous: ", membership.launcher, " does not say where rank 0 runs. Set ",
-                 "MASTER_ADDR to its host, as in `mpirun -x MASTER_ADDR=HOST`, or build with ",
-                 "--config=mpi.");
+                 "MASTER_ADDR to its host, as in ",
+                 membership.launcher == Launcher::kMpiexec
+                     ? "`MASTER_ADDR=HOST mpiexec ...`."
+                     : "`mpirun -x MASTER_ADDR=HOST`, or build with --config=mpi.");
   }
   return Meeting(membership, mesh_count, timeout, ledger, "rank", [] {}).hold();
 }
 
-Mesh meet_nodes(const Membership& node, std::chrono::milliseconds timeout,
-                const std::function<void()>& check) {
+NodeMeeting meet_nodes(const Membership& node, std::chrono::milliseconds timeout,
+                       const std::function<void()>& check) {
   const Ledger ledger;  // A launcher has no runtime.
-  return std::move(Meeting(node, 1, timeout, ledger, "node", check).hold().front());
+  Meeting meeting(node, 1, timeout, ledger, "node", check);
+  Mesh mesh = std::move(meeting.hold().front());
+  return {std::move(mesh), meeting.secret()};
 }
 
 }  // namespace coppice::dist

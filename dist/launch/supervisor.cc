@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/sha256.h"
 #include "dist/launch/attempt.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/interfaces.h"
@@ -87,18 +88,17 @@ class Supervisor {
     reservation_ = reserve_port(Endpoint::parse(kLoopback, options_.port), Ledger());
     node_.address = kLoopback;
     node_.port = local_endpoint(reservation_).port;
-    node_.token = random_token();
+    node_.secret = random_secret();
   }
 
   void place_on_several_machines() {
     choose_address(list_interfaces(), node_.interface);  // Refuses a wrong name before any wait.
     node_.address = options_.address.empty() ? kLoopback : options_.address;
     node_.port = options_.port != 0 ? options_.port : kUsualPort;
-    const std::string name = has_variable("COPPICE_JOB_TOKEN") ? variable("COPPICE_JOB_TOKEN")
-                             : options_.job_name.empty()       ? allocation_name()
-                                                               : options_.job_name;
-    node_.is_token_guessed = name.empty();
-    node_.token = token_for("launchers of " + name);
+    node_.job_name =
+        "launchers of " + (options_.job_name.empty() ? default_job_name() : options_.job_name);
+    node_.secret = variable("COPPICE_JOB_TOKEN");
+    node_.shared_folders = options_.shared_folders;
   }
 
   int run_attempts() {
@@ -115,7 +115,6 @@ class Supervisor {
         throw Error(error.what());  // No launcher above this one looks for a better cause.
       }
       node_.rank = nodes->index();
-      node_.is_token_guessed = false;  // One warning is enough.
       restarts = nodes->restart_count();
 
       Attempt attempt(rank_starts(*nodes), *nodes, signals_, outlets_);
@@ -194,7 +193,7 @@ class Supervisor {
             unless_set("OMP_NUM_THREADS", text(std::max(usable_cores() / options_.ranks, 1))),
             unless_set("PYTHONUNBUFFERED", "1"),  // Python holds back what it writes to a pipe.
             {"COPPICE_LAUNCHER", text(getpid())},
-            {"COPPICE_JOB_TOKEN", token_for(node_.token + text(nodes.restart_count()))},
+            {"COPPICE_JOB_TOKEN", sha256(nodes.secret() + text(nodes.restart_count()))},
             {"COPPICE_PORT", ""},
             {"COPPICE_INTERFACE", node_.interface},
             {"COPPICE_LOG_DIR", options_.log_folder}};

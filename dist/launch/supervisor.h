@@ -17,11 +17,12 @@ struct LaunchOptions {
 
   // A job on several machines has a launcher on each.
   int nodes = 1;
-  std::optional<int> node;  // By default, in order of arrival.
-  std::string address;      // Of node 0.
-  int port = 0;             // 0: a free one, or 29500 for several nodes.
-  std::string job_name;     // The same on all nodes. The token is made from it.
-  std::string interface;    // For traffic between machines. Empty: choose one.
+  std::optional<int> node;                  // By default, in order of arrival.
+  std::string address;                      // Of node 0.
+  int port = 0;                             // 0: a free one, or 29500 for several nodes.
+  std::string job_name;                     // The same on all nodes.
+  std::string interface;                    // For traffic between machines. Empty: choose one.
+  std::vector<std::string> shared_folders;  // See Membership::secret.
   std::chrono::seconds join_timeout{900};
 };
 

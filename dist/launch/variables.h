@@ -18,6 +18,12 @@ inline std::string variable(const char* name) {
 
 inline bool has_variable(const char* name) { return !variable(name).empty(); }
 
+// A scheduler starts job scripts and shells with its variables too. Those have no peers, and are
+// free to start ranks of their own.
+inline bool is_one_of_several(const char* rank, const char* size) {
+  return has_variable(rank) && has_variable(size) && variable(size) != "1";
+}
+
 inline std::optional<int> number_in(std::string_view text, int least, int most) {
   int value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -79,13 +79,28 @@ coppice_test(
     name = "launch_test",
     srcs = [
         "launch_cluster_test.cc",
+        "launch_secret_test.cc",
         "launch_test.cc",
+        "launcher_variables.h",
     ],
     data = [":sample_job"],
     deps = [
         ":run_ranks",
         "//dist/launch",
+        "//dist/launch:handshake",
         "//dist/launch:socket",
+    ],
+)
+
+coppice_test(
+    name = "launch_devices_test",
+    srcs = [
+        "launch_devices_test.cc",
+        "launcher_variables.h",
+    ],
+    deps = [
+        "//apps/trainer",
+        "//dist/launch:membership",
     ],
 )
 

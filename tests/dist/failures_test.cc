@@ -259,16 +259,17 @@ TEST(Rendezvous, IgnoresStrayConnections) {
   const Descriptor silent = connect_to_job(members[0]);
   const Descriptor talkative = connect_to_job(members[0]);
   const std::string request =
-      "GET /metrics HTTP/1.1\r\nHost: localhost\r\nAccept: text/plain\r\n\r\n";
+      "GET /metrics HTTP/1.1\r\nHost: localhost\r\nAccept: text/plain\r\n"
+      "Accept-Encoding: gzip\r\nConnection: keep-alive\r\n\r\n";
   ASSERT_EQ(send_some(talkative, std::as_bytes(std::span(request))), request.size());
   ASSERT_TRUE(connect_to_job(members[0]).is_open());  // And hangs up at once.
 
   Membership of_another_job = members[1];
-  of_another_job.token = Membership::new_job(1)[0].token;
+  of_another_job.secret = Membership::new_job(1)[0].secret;
   members.push_back(of_another_job);
   std::latch turned_away(1);
   run_members(std::move(members), [&](Runtime& runtime, const Membership& member) {
-    if (member.token == of_another_job.token) {
+    if (member.secret == of_another_job.secret) {
       EXPECT_THAT(error_of([&] { ProcessGroup(runtime, member); }), HasSubstr("another job"));
       return turned_away.count_down();
     }

@@ -1,12 +1,14 @@
 // How a rank finds its place and its peers under other launchers.
 
-#include <cstdlib>
-#include <map>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <tuple>
 
 #include "dist/launch/interfaces.h"
 #include "dist/launch/membership.h"
 #include "dist/launch/socket.h"
+#include "tests/dist/launcher_variables.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 
@@ -15,21 +17,9 @@ namespace {
 
 using namespace coppice::test;
 using namespace std::chrono_literals;
-using Variables = std::map<std::string, std::string>;
-
-Variables operator+(Variables base, const Variables& more) {
-  for (const auto& [name, value] : more) base[name] = value;
-  return base;
-}
 
 std::optional<Membership> read_under(const Variables& variables) {
-  struct Scope {
-    ~Scope() {
-      for (const auto& [name, value] : set) unsetenv(name.c_str());
-    }
-    const Variables& set;
-  } const scope{variables};
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  const ScopedVariables scope(variables);
   return Membership::from_environment();
 }
 
@@ -62,6 +52,10 @@ Variables mpirun() {
           {"OMPI_COMM_WORLD_LOCAL_RANK", "0"},
           {"OMPI_COMM_WORLD_LOCAL_SIZE", "1"},
           {"PMIX_NAMESPACE", "701169665"}};
+}
+
+Variables hydra() {
+  return {{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}, {"MPI_LOCALRANKID", "1"}, {"MPI_LOCALNRANKS", "2"}};
 }
 
 Variables slurm_script() {
@@ -104,15 +98,59 @@ TEST(Membership, ComesFromEachLauncher) {
             "LSF: 2/4, here 0/2, at b");
 }
 
+TEST(Membership, ComesFromEachMpiexec) {
+  EXPECT_EQ(place_under(hydra()), "mpiexec: 1/2, here 1/2, at 127.0.0.1");
+  EXPECT_EQ(place_under(hydra() + Variables{{"PMI_SIZE", "4"}, {"MASTER_ADDR", "first"}}),
+            "mpiexec: 1/4, here 1/2, at first");
+  EXPECT_EQ(place_under({{"MV2_COMM_WORLD_RANK", "2"},
+                         {"MV2_COMM_WORLD_SIZE", "4"},
+                         {"MV2_COMM_WORLD_LOCAL_RANK", "0"},
+                         {"MV2_COMM_WORLD_LOCAL_SIZE", "2"}}),
+            "mpiexec: 2/4, here 0/2, at ");
+  EXPECT_EQ(place_under({{"PMI_RANK", "3"},
+                         {"PMI_SIZE", "4"},
+                         {"PMI_LOCAL_RANK", "1"},
+                         {"PMI_LOCAL_SIZE", "2"},
+                         {"PALS_RANKID", "3"}}),
+            "mpiexec: 3/4, here 1/2, at ");
+  EXPECT_EQ(place_under({{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}), "mpiexec: 1/2, here 0/1, at ");
+}
+
+TEST(Membership, ComesFromAStepThatAnInteractiveShellStarted) {
+  const Variables inherited = srun() + Variables{{"SLURM_PTY_PORT", "40000"}};
+  EXPECT_EQ(member_under(inherited).rank, 9);
+}
+
+TEST(Membership, IsRefusedWhereEachProcessWouldRunTheWholeJob) {
+  const Variables alone = {{"RANK", "0"}, {"WORLD_SIZE", "1"}};
+  for (const auto& [variables, cause] : std::vector<std::pair<Variables, std::string>>{
+           {{{"PMIX_RANK", "0"}}, "PMIX_RANK is 0"},
+           {{{"PALS_RANKID", "0"}}, "PALS_RANKID is 0"},
+           {{{"PBS_VNODENUM", "1"}}, "PBS_VNODENUM is 1"},
+           {{{"PMI_ID", "0"}, {"MPI_LOCALRANKID", "0"}}, "PMI_ID is 0"},
+           {{{"PET_NNODES", "2"}}, "put `coppice launch` before"},
+           {alone + srun(), "WORLD_SIZE is 1, but srun has started 11"},
+           {alone + mpirun(), "WORLD_SIZE is 1, but mpirun has started 3"}}) {
+    EXPECT_THAT(input_error_of([&set = variables] { read_under(set); }),
+                AllOf(HasSubstr(cause), HasSubstr("--standalone")));
+  }
+  EXPECT_EQ(member_under(alone + srun() + Variables{{"COPPICE_LAUNCHER", "1"}}).size, 1);
+}
+
 TEST(Membership, ComesFromTheInnermostLauncher) {
   EXPECT_EQ(member_under(srun() + torchrun()).launcher, Launcher::kTorchrun);
   EXPECT_EQ(member_under(srun() + mpirun()).launcher, Launcher::kMpirun);
+  EXPECT_EQ(member_under(srun() + hydra()).launcher, Launcher::kMpiexec);
+  EXPECT_EQ(member_under(srun() + Variables{{"PMI_RANK", "9"}, {"PMI_SIZE", "11"}}).launcher,
+            Launcher::kSlurm);
 }
 
 TEST(Membership, IsNotGivenToALoneProcessInAnAllocation) {
   EXPECT_FALSE(read_under(slurm_script()));
   EXPECT_FALSE(read_under(slurm_script() + Variables{{"SLURM_STEP_NUM_TASKS", "1"}}));
-  EXPECT_FALSE(read_under(srun() + Variables{{"SLURM_PTY_PORT", "40000"}}));
+  EXPECT_FALSE(read_under({{"SLURM_STEP_NUM_TASKS", "1"}, {"PMIX_RANK", "0"}}));
+  EXPECT_FALSE(read_under(srun() + hydra() + Variables{{"PMI_SIZE", "1"}}));
+  EXPECT_FALSE(read_under({{"PBS_JOBID", "12"}, {"PBS_VNODENUM", "0"}}));
   EXPECT_FALSE(read_under(lsf_script()));
   EXPECT_FALSE(read_under({{"RANK", "16"}}));
   EXPECT_FALSE(read_under({{"COPPICE_JOB_TOKEN", "secret"}}));
@@ -130,7 +168,7 @@ TEST(Membership, LeavesTorchrunItsPortAndTheNextJobItsOwn) {
   EXPECT_EQ(member_under(torchrun() + Variables{{"COPPICE_PORT", "4000"}}).port, 4000);
 }
 
-TEST(Membership, HasATokenThatOnlyItsJobShares) {
+TEST(Membership, HasANameThatOnlyItsJobShares) {
   const std::vector<std::tuple<Variables, Variables, Variables>> cases = {
       {srun(), {{"SLURM_PROCID", "8"}}, {{"SLURM_STEP_ID", "1"}}},
       {mpirun(), {{"OMPI_COMM_WORLD_RANK", "0"}}, {{"PMIX_NAMESPACE", "5"}}},
@@ -140,17 +178,29 @@ TEST(Membership, HasATokenThatOnlyItsJobShares) {
       {lsf_script() + Variables{{"LSF_PM_TASKID", "1"}},
        {{"LSF_PM_TASKID", "2"}},
        {{"LSB_JOBID", "13"}}},
-      {plain() + Variables{{"COPPICE_JOB_TOKEN", "a"}},
-       {{"RANK", "0"}},
-       {{"COPPICE_JOB_TOKEN", "b"}}}};
+      {hydra() + Variables{{"PBS_JOBID", "1"}}, {{"PMI_RANK", "0"}}, {{"PBS_JOBID", "2"}}}};
   for (const auto& [job, other_rank, other_job] : cases) {
     SCOPED_TRACE(place_under(job));
-    EXPECT_FALSE(member_under(job).is_token_guessed);
-    EXPECT_EQ(member_under(job).token, member_under(job + other_rank).token);
+    EXPECT_EQ(member_under(job).secret, "") << "it is left to rank 0 to draw";
+    EXPECT_EQ(member_under(job).job_name, member_under(job + other_rank).job_name);
     EXPECT_EQ(member_under(job).port, member_under(job + other_rank).port);
-    EXPECT_NE(member_under(job).token, member_under(job + other_job).token);
+    EXPECT_NE(member_under(job).job_name, member_under(job + other_job).job_name);
   }
-  EXPECT_TRUE(member_under(plain()).is_token_guessed);
+}
+
+TEST(Membership, IsNamedAfterTheProcessThatServesPmi) {
+  int ends[2];
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+  const Descriptor server(ends[0]);
+  const Descriptor client(ends[1]);
+  EXPECT_THAT(member_under(hydra() + Variables{{"PMI_FD", std::to_string(client.get())}}).job_name,
+              ::testing::EndsWith(concat_text(' ', getpid())));
+}
+
+TEST(Membership, HasAPortThatTellsNothingOfItsSecret) {
+  const Membership member = member_under(srun() + Variables{{"COPPICE_JOB_TOKEN", "given"}});
+  EXPECT_EQ(member.secret, "given");
+  EXPECT_EQ(member.port, member_under(srun()).port);
 }
 
 TEST(Membership, NamesABadVariable) {

@@ -79,6 +79,11 @@ TEST_F(Launch, RefusesBadFlags) {
            {"--nnodes 1:4 true", "keeps its size"},
            {"--nnodes 2 --node-rank 2 true", "counted from 0 to 1"},
            {"--nnodes 2 --interface nothing0 true", "--interface nothing0"},
+           {"-r 3 true", "both shown and kept in --log-dir"},
+           {"--local_ranks_filter=0 true", "both shown and kept in --log-dir"},
+           {"--role trainer true", "one role"},
+           {"--local-addr 10.0.0.1 true", "--interface NAME"},
+           {"-m train", "python -m MODULE"},
            {"--master-port", "needs a value"},
            {"--standalone --", "name a program"},
            {"train.py", "Put `python` before"}}) {
@@ -87,6 +92,87 @@ TEST_F(Launch, RefusesBadFlags) {
     EXPECT_THAT(outcome.output, HasSubstr(message));
   }
   EXPECT_THAT(succeed("launch --help"), HasSubstr("--rdzv-endpoint"));
+  EXPECT_EQ(succeed("launch --tee 3 -t 3 --start-method spawn echo shown"), "shown\n");
+}
+
+TEST_F(Launch, TakesTorchrunsVariablesForFlagsThatAreNotGiven) {
+  const Outcome outcome = script("echo $RANK of $WORLD_SIZE", R"(
+    export PET_NNODES=2 PET_NPROC_PER_NODE=2 PET_MASTER_ADDR=localhost PET_MASTER_PORT=$PORT
+    PET_NODE_RANK=0 $COPPICE launch sh rank.sh > first &
+    PET_NODE_RANK=1 $COPPICE launch --nproc-per-node 1 sh rank.sh && wait $! && sort first
+    PET_NODE_RANK=1 PET_NPROC_PER_NODE=1 $COPPICE launch --standalone sh rank.sh
+    PET_NNODES=1:2 $COPPICE launch true)");
+  EXPECT_EQ(outcome.output,
+            "2 of 3\n0 of 3\n1 of 3\n0 of 1\n"
+            "coppice: PET_NNODES 1:2: a job keeps its size. Give one number.\n");
+}
+
+TEST_F(Launch, AsksWhetherItsCopiesAreOneJob) {
+  const std::string task =
+      "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0 "
+      "SLURM_STEP_TASKS_PER_NODE=1,1 $COPPICE launch ";
+  const Outcome refused = script("", task + "true");
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.output, AllOf(HasSubstr("--nnodes 2"), HasSubstr("--standalone")));
+  EXPECT_EQ(script("", task + "--standalone true").status, 0);
+}
+
+// What these inherit from a step of several tasks does not make them its ranks.
+TEST_F(Launch, TakesNeitherATypedCommandNorAJobScriptForATask) {
+  Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  replace_file(path("slurm_script"), "SLURM_TASK_PID=$$ $COPPICE launch true; exit $?");
+  const Outcome outcome = script("", concat_text(R"sh(
+    export SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_PROCID=0 SLURM_NODEID=0
+    export SLURM_LOCALID=0 SLURM_PTY_PORT=40000 TERMINAL=)sh",
+                                                 ptsname(terminal.get()), R"sh(
+    setsid -wc sh -mc '$COPPICE launch true; exit $?' <> $TERMINAL 2>&0; echo typed $?
+    setsid -wc $COPPICE launch true <> $TERMINAL 2>&0; echo task with the terminal $?
+    setsid -w $COPPICE launch true 2> /dev/null; echo task of a later step $?
+    setsid -w sh ./slurm_script; echo job script $?)sh"));
+  EXPECT_EQ(outcome.output,
+            "typed 0\ntask with the terminal 2\ntask of a later step 2\njob script 0\n");
+}
+
+TEST_F(Launch, GivesEachJobOnSeveralNodesASecretOfItsOwn) {
+  const Outcome outcome = script("echo $COPPICE_JOB_TOKEN", R"(
+    node="$COPPICE launch --nnodes 2 --rdzv-endpoint localhost:$PORT --rdzv-id same sh rank.sh"
+    for job in 1 2; do $node > a$job & $node > b$job; wait; cmp a$job b$job; done
+    cmp -s a1 a2 || echo different)");
+  EXPECT_EQ(outcome.output, "different\n");
+}
+
+TEST_F(Launch, RunsOneJobUnderMpichsVariables) {
+  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob, " --out run"), R"(
+    export PMI_SIZE=2 MPI_LOCALNRANKS=2 COPPICE_PORT=$PORT
+    PMI_RANK=0 MPI_LOCALRANKID=0 sh rank.sh &
+    PMI_RANK=1 MPI_LOCALRANKID=1 sh rank.sh && wait $!)");
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_EQ(checksums("run").at(1), undisturbed());
+}
+
+TEST_F(Launch, ResumesIfAnyNodeHasCountedARestart) {
+  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob), R"(
+    export WORLD_SIZE=2 GROUP_WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=$PORT
+    node() { RANK=$1 GROUP_RANK=$1 TORCHELASTIC_RUN_ID=job TORCHELASTIC_RESTART_COUNT=$2 sh rank.sh; }
+    for counts in 00 01 10; do
+      node 0 ${counts%?} & node 1 ${counts#?} && wait $! || exit
+    done
+    echo folders $(ls runs | wc -l))");
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, HasSubstr("folders 1"));
+  EXPECT_EQ(occurrences(outcome.output, "level 0 epoch 1/1"), 1) << outcome.output;
+}
+
+TEST_F(Launch, ResumesEachRunOfARequeuedSlurmJob) {
+  const Outcome outcome =
+      script(concat_text("for flag in --seed=1 --seed=2 --out=named; do $COPPICE ", kJob,
+                         " --ranks 1 $flag || exit; done"),
+             R"(export SLURM_JOB_ID=12; sh rank.sh && SLURM_RESTART_COUNT=1 sh rank.sh || exit
+         echo folders $(ls runs | wc -l))");
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, HasSubstr("folders 2"));
+  EXPECT_EQ(occurrences(outcome.output, "level 0 epoch 1/1"), 3) << outcome.output;
 }
 
 TEST_F(Launch, NamesAPortInUse) {
