@@ -50,3 +50,9 @@ coppice_library(
     name = "shell_quoted",
     hdrs = ["shell_quoted.h"],
 )
+
+coppice_library(
+    name = "open_folder",
+    hdrs = ["open_folder.h"],
+    deps = [":base"],
+)

@@ -127,8 +127,9 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t 
     refuse_input(options.out, ": holds a run of 'prune'. Resume it with that command.");
   }
   if (options.levels < level) {
-    refuse_input("--levels ", options.levels, ": the run in ", options.out, " has reached level ",
-                 level, ". Give at least that.");
+    refuse_input(options.out, ": has reached level ", level, ", and these options end at level ",
+                 options.levels,
+                 ". Give more --levels or a higher sparsity, or --branch from an earlier level.");
   }
   const auto is_allowed = [&](std::string_view name) {
     if (name == "epochs") return adds_epochs(origin, options) && can_run_longer(before, level);

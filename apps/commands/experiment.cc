@@ -163,8 +163,8 @@ int experiment_command(const Invocation& invocation, const Options& given) {
       !given.weights.empty() && !Task(probe, invocation.extensions).new_head.empty()) {
     default_to_fine_tuning(options);
   }
-  if (options.out.empty()) options.out = RunFolder::fresh("experiment").path();
-  const RunFolder folder(options.out);
+  const RunFolder folder = choose_folder(options, "experiment");
+  options.out = folder.path();
   const FolderLock lock = claim_folder(folder, FolderUse::kExperiment, options.resume);
   const std::string earlier_recipe = record(folder, options, invocation.extensions);
 

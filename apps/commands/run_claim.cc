@@ -23,9 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What stays the same while a launcher restarts its ranks, or "" under none that does.
-std::string launcher_identity() { return dist::restart_identity(); }
-
 fs::path identity_file(const fs::path& folder) { return folder / "logs/launcher"; }
 
 // With no --out, the folder that an earlier attempt chose is known only by its launcher.
@@ -34,29 +31,32 @@ std::string folder_of_earlier_attempt() {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator("runs", error)) {
     const fs::path file = identity_file(entry.path());
-    if (fs::exists(file, error) && read_file(file, kMaxRecipeBytes) == launcher_identity()) {
+    if (fs::exists(file, error) && read_file(file, kMaxRecipeBytes) == dist::restart_identity()) {
       newest = std::max(newest, entry.path().native());
     }
   }
   return newest;
 }
 
-RunFolder choose_folder(const Options& options) {
-  if (!options.out.empty()) return RunFolder(options.out);
-  const std::string earlier = options.resume ? folder_of_earlier_attempt() : "";
-  return earlier.empty() ? RunFolder::fresh(spec_of(options.command).name) : RunFolder(earlier);
-}
-
 }  // namespace
 
+RunFolder choose_folder(const Options& options, std::string_view stem) {
+  if (!options.out.empty()) return RunFolder(options.out);
+  const std::string earlier = options.resume ? folder_of_earlier_attempt() : "";
+  if (!earlier.empty()) return RunFolder(earlier);
+  RunFolder folder = RunFolder::fresh(stem);
+  if (const std::string identity = dist::restart_identity(); !identity.empty()) {
+    make_folder(identity_file(folder.path()).parent_path());
+    replace_file(identity_file(folder.path()), identity);
+  }
+  return folder;
+}
+
 RunClaim::RunClaim(const Options& options, const Task& task, const Extensions& extensions)
-    : folder_(choose_folder(options)),
+    : folder_(choose_folder(options, spec_of(options.command).name)),
       lock_(claim_folder(folder_, FolderUse::kRun, options.resume)),
       is_new_(!folder_.has_run_files()) {
   if (!is_new_) changes_ = check_resume(folder_, options, task, extensions);
-  if (options.out.empty() && !launcher_identity().empty()) {
-    replace_file(identity_file(folder_.path()), launcher_identity());
-  }
 }
 
 RunClaim::~RunClaim() {

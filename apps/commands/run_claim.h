@@ -19,6 +19,10 @@ inline constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
 std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
                                       const Task& task, const Extensions& extensions);
 
+// That of --out; or else the one that this job chose before its launcher restarted it; or else a
+// fresh one, named after `stem`.
+RunFolder choose_folder(const Options& options, std::string_view stem);
+
 // A job's sole use of its run folder, for as long as this lives.
 class RunClaim {
  public:

@@ -73,7 +73,8 @@ void refuse_idle_levels(const Options& options, const std::vector<Setting>& flag
     const bool is_by_size = !options.thresholds.empty();
     std::vector<double> values = is_by_size ? options.thresholds : options.sparsities;
     if (options.sparsity > 0) values = {options.sparsity};
-    double reached = is_by_size ? 0 : first_sparsity;
+    // Counts are whole, so the sparsity that was asked for is reached only nearly.
+    double reached = is_by_size || first_sparsity == 0 ? 0 : first_sparsity + kTableRounding / 10;
     for (const double value : values) {
       if (value <= reached && std::ranges::is_sorted(values)) {
         refuse_input(flag->where, ": ", value, " would prune nothing, since ",

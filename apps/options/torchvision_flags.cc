@@ -92,16 +92,17 @@ bool is_torchvision_line(const std::vector<Setting>& flagged) {
 void require_plain_batch_size(const std::vector<std::string>& words,
                               const std::vector<Setting>& flagged, int64_t ranks) {
   const Setting* size = find_setting(flagged, "batch-size");
-  if (size == nullptr || ranks == 1) return;
+  if (size == nullptr) return;
   for (const std::string& word : words) {
     std::string flag = word.substr(0, word.starts_with("--") ? word.find('=') : 2);
     std::ranges::replace(flag, '_', '-');
     if (our_name_for(flag).empty() && !find_foreign_flag(flag)) continue;
-    refuse_input("--batch-size: is ambiguous beside torchvision's ", flag, ", because torchvision ",
-                 "counts it for each of the ", ranks,
-                 " ranks and Coppice over all. For each, write ", "--batch-size-per-rank ",
-                 join(size->words, " "), "; for all, divide it by ", ranks,
-                 ", or use only the flags that --help lists.");
+    // A whole line of train.py's will meet a launcher sooner or later.
+    if (ranks == 1 && flag != "--data-path") continue;
+    refuse_input("--batch-size: is ambiguous beside torchvision's ", flag,
+                 ", because torchvision counts it for each rank ",
+                 "and Coppice over all. For each, write --batch-size-per-rank ",
+                 join(size->words, " "), "; for all, use only the flags that --help lists.");
   }
 }
 

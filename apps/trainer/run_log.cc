@@ -164,7 +164,7 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   console.print('\n' + aligned_table(rows) + '\n');
   std::map<std::string, std::string> facts = manifest_texts(folder().path());
   if (const std::string& copies = facts["data.test_copies"]; !copies.empty() && copies != "0") {
-    console.print(concat_text("These scores are too high: ", copies, " of the ",
+    console.print(concat_text("These scores are too high: at least ", copies, " of the ",
                               facts["data.test_images"],
                               " test images are copies of training images.\n"));
   }

@@ -116,7 +116,7 @@ double sparsity_in(const nn::SparseState& state, const std::vector<std::string>&
     if (has_mask)
       pruned += static_cast<double>(std::ranges::count(layer.get().to_vector<uint8_t>(), 0));
   }
-  return pruned == 0 ? 0 : std::min(1.0, (pruned + 0.5) / total);
+  return pruned == 0 ? 0 : pruned / total;
 }
 
 std::optional<OtherHead> head_in(const nn::Module& model, const std::string& path,

@@ -26,7 +26,7 @@ nn::SparseState open_weights(Runtime& runtime, const std::string& path);
 // The same, but a plainly pruned file with no masks gets them from its zeros.
 nn::SparseState open_pruned_weights(Runtime& runtime, const std::string& path);
 
-// Of the layers that `excluded` leaves, rounded up by half a weight.
+// Of the layers that `excluded` leaves.
 double sparsity_in(const nn::SparseState& state, const std::vector<std::string>& excluded);
 
 // The file's head, if it would fit a model for its own number of classes. `model` may be only

@@ -29,6 +29,7 @@ coppice_library(
         ":rendezvous",
         ":socket",
         "//base",
+        "//base:open_folder",
         "//base:sha256",
         "//dist/postmortem:report",
     ],

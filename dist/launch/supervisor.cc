@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/open_folder.h"
 #include "base/sha256.h"
 #include "dist/launch/attempt.h"
 #include "dist/launch/cores.h"
@@ -78,10 +79,10 @@ class Supervisor {
   void make_log_folder() {
     if (options_.log_folder.empty()) return;
     std::error_code error;
-    options_.log_folder = std::filesystem::absolute(options_.log_folder, error);
     std::filesystem::create_directories(options_.log_folder, error);
     if (error)
       refuse_input(options_.log_folder, ": cannot create the log folder: ", error.message());
+    logs_ = OpenFolder(options_.log_folder);
   }
 
   void place_on_this_machine() {
@@ -133,14 +134,14 @@ class Supervisor {
   // The one place that tells why an attempt did not succeed.
   void report(const Verdict& verdict, const Attempt& attempt) {
     const LauncherAccount account = account_of(verdict, attempt);
-    if (!verdict.is_failure()) record_forced_stop(options_.log_folder, account);
-    const bool has_logs = verdict.is_failure() && !options_.log_folder.empty();
-    if (const std::string text = has_logs ? explain_job(options_.log_folder, account) : "";
+    if (!verdict.is_failure()) record_forced_stop(logs_.path(), account);
+    const bool has_logs = verdict.is_failure() && !logs_.path().empty();
+    if (const std::string text = has_logs ? explain_job(logs_.path(), account) : "";
         !text.empty()) {
       return outlets_.say(text);
     }
     outlets_.say(concat_text(verdict.cause, " All ranks have ended.",
-                             has_logs ? " Their logs are in " + options_.log_folder : ""));
+                             has_logs ? " Their logs are in " + logs_.path() : ""));
   }
 
   void throw_if_stopped() {
@@ -157,9 +158,9 @@ class Supervisor {
       starts.push_back({.rank = rank,
                         .command = command_,
                         .variables = variables_for(nodes, local_rank),
-                        .log_path = options_.log_folder.empty()
+                        .log_path = logs_.path().empty()
                                         ? ""
-                                        : concat_text(options_.log_folder, "/rank-", rank, ".log"),
+                                        : concat_text(logs_.path(), "/rank-", rank, ".log"),
                         .log_heading = concat_text("== rank ", rank, " of ", nodes.rank_count(),
                                                    " on ", host_name(), ", attempt ",
                                                    nodes.restart_count() + 1, " ==\n"),
@@ -196,11 +197,12 @@ class Supervisor {
             {"COPPICE_JOB_TOKEN", sha256(nodes.secret() + text(nodes.restart_count()))},
             {"COPPICE_PORT", ""},
             {"COPPICE_INTERFACE", node_.interface},
-            {"COPPICE_LOG_DIR", options_.log_folder}};
+            {"COPPICE_LOG_DIR", logs_.path()}};
   }
 
   std::vector<std::string> command_;
   LaunchOptions options_;
+  OpenFolder logs_;
   SignalQueue signals_;  // Before any rank, so that none starts or ends unnoticed.
   Outlets outlets_;
   Membership node_;  // This launcher's place among the launchers.

@@ -23,6 +23,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         "//base",
+        "//base:open_folder",
         "//base:split",
     ],
 )

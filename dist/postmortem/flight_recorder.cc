@@ -52,16 +52,17 @@ void FlightRecorder::keep_in(const std::string& folder) {
   fs::create_directories(folder, ignored);
   try {
     const std::lock_guard lock(mutex_);
-    if (fs::equivalent(folder, folder_, ignored)) return;
+    const std::string earlier = folder_.path();
+    if (fs::equivalent(folder, earlier, ignored)) return;
     const std::string absolute = fs::absolute(folder);
     const std::string path = state_path(absolute, state_->rank);
     state_->alive_at = wall_time();
     move_to_file(state_, path);
-    if (!folder_.empty()) {
-      fs::remove(state_path(folder_, state_->rank), ignored);
-      fs::create_symlink(path, state_path(folder_, state_->rank), ignored);
+    if (!earlier.empty()) {
+      fs::remove(state_path(earlier, state_->rank), ignored);
+      fs::create_symlink(path, state_path(earlier, state_->rank), ignored);
     }
-    folder_ = absolute;
+    folder_ = OpenFolder(absolute);
   } catch (const Error& error) {
     // Under our launcher it is tried twice.
     if (edit([](const RankState& state) { return state.warnings.count; }) > 0) return;
@@ -71,7 +72,7 @@ void FlightRecorder::keep_in(const std::string& folder) {
 
 std::string FlightRecorder::folder() const {
   const std::lock_guard lock(mutex_);
-  return folder_;
+  return folder_.path();
 }
 
 void FlightRecorder::mark_progress(RankState& state) {

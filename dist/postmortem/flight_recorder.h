@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/open_folder.h"
 #include "dist/postmortem/rank_state.h"
 
 namespace coppice::dist {
@@ -24,7 +25,7 @@ class FlightRecorder {
   // Moves the state, which starts in memory only, to its file in `folder`. An earlier file of its
   // own becomes a link to that. If the disk is full, it warns and stays where it is.
   void keep_in(const std::string& folder);
-  // "" until then. It is changed only on the main thread.
+  // "" until then, and once it has been deleted. It is changed only on the main thread.
   std::string folder() const;
 
   // Calls `change` with the state, and returns what it does.
@@ -70,7 +71,7 @@ class FlightRecorder {
 
   mutable std::mutex mutex_;
   RankState* state_;
-  std::string folder_;
+  OpenFolder folder_;
   std::atomic<int64_t> progress_count_ = 0;
   std::atomic<int64_t> peer_progress_count_ = 0;
   std::atomic<int64_t> wait_count_ = 0;

@@ -130,9 +130,10 @@ void Postmortem::end_by_force() {
 void Postmortem::publish(const RankState& own) const {
   if (own.outcome == Outcome::kStopped) return;
   if (own.launcher.pid != 0) {
-    // A script between this process and the launcher may hide its exit status.
-    if (getppid() != own.launcher.pid && own.outcome != Outcome::kLostPeer)
-      say_briefly(program_, own);
+    // A script between this process and the launcher may hide its exit status, and without the
+    // logs the launcher cannot know the cause.
+    const bool is_unheard = getppid() != own.launcher.pid || recorder_.folder().empty();
+    if (is_unheard && own.outcome != Outcome::kLostPeer) say_briefly(program_, own);
     return;
   }
   // A rank that dies leaves its progress bar behind.

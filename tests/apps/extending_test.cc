@@ -34,7 +34,8 @@ TEST_F(Extending, MoreLevelsMayBeGivenAsSparsities) {
   EXPECT_THAT(succeed("reproduce rate"), HasSubstr("Compared 5 of 5 levels. Their bits match"));
   succeed("prune --branch rate/levels/01 --out branch");
   EXPECT_EQ(checksums("branch"), checksums("rate"));
-  EXPECT_THAT(refusal("prune --resume rate --sparsities 0.3"), HasSubstr("cannot resume"));
+  EXPECT_THAT(refusal("prune --resume rate --sparsities 0.3,0.5,0.7,0.9"),
+              HasSubstr("cannot resume"));
 }
 
 TEST_F(Extending, ControlsMayBeAddedToAFinishedRun) {
@@ -44,6 +45,13 @@ TEST_F(Extending, ControlsMayBeAddedToAFinishedRun) {
   EXPECT_EQ(checksums("run-reinit"), checksums("all/seed-1-reinit"));
   EXPECT_EQ(checksums("run-random"), checksums("all/seed-1-random"));
   EXPECT_THAT(content("run/controls.html"), HasSubstr("reinitialised"));
+}
+
+TEST_F(Extending, ARequeuedExperimentFindsItsFolder) {
+  const std::string job = concat_text("SLURM_JOB_ID=7 \"$COPPICE\" train --seeds 1,2", kSmall);
+  EXPECT_EQ(shell(job).status, 0);
+  EXPECT_EQ(occurrences(shell("SLURM_RESTART_COUNT=1 " + job).output, "Resuming from"), 2);
+  EXPECT_EQ(shell("ls runs | wc -l").output, "1\n");
 }
 
 TEST_F(Extending, ALostManifestIsWrittenAnew) {

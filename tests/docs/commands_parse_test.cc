@@ -25,7 +25,7 @@ std::string refusal_of(const std::string& arguments) {
     options.command = take_command(words);
     if (options.command == Command::kLaunch) return static_cast<void>(parse_launch_flags(words));
     if (options.command == Command::kStatus || has_operands(options.command)) take_operands(words);
-    take_resumed_folder(words);
+    take_resumed_path(words);
     apply_settings(parse_flags(options.command, words), options);
     if (!options.recipe.empty() && !options.recipe.ends_with(".toml")) {
       apply_settings(read_recipe(options.recipe, options.command), options);
