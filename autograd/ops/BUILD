@@ -28,6 +28,7 @@ coppice_library(
         "pooled_moments.h",
     ],
     hdrs = [family + ".h" for family in FAMILIES] + [
+        "axis.h",
         "operand.h",
         "ops.h",
         "size2d.h",

@@ -1,5 +1,6 @@
 #include "autograd/ops/activation.h"
 
+#include "autograd/ops/arithmetic.h"
 #include "autograd/ops/internal.h"
 
 namespace coppice {
@@ -9,6 +10,10 @@ using internal::unary_op;
 using kernel::UnaryOp;
 
 Variable softmax_op(const char* op, bool logarithm, const Variable& x, int axis) {
+  if (x.dtype() == DType::kInt64) {
+    const Variable exact = cast(x, internal::exact_enough_for(x.dtype()));
+    return cast(softmax_op(op, logarithm, exact, axis), DType::kFloat32);
+  }
   axis = resolve_axis(op, x.shape(), axis);
   const DType dtype = accumulator_of(internal::at_least_floating(x.dtype()));
   // The kernel works on rows, so the axis goes last and comes back afterwards.
@@ -33,7 +38,9 @@ Variable softmax_op(const char* op, bool logarithm, const Variable& x, int axis)
 
 }  // namespace
 
-Variable relu(const Variable& x) { return unary_op("relu", UnaryOp::kRelu, x); }
+Variable relu(const Variable& x) {
+  return is_floating(x.dtype()) ? unary_op("relu", UnaryOp::kRelu, x) : maximum(x, 0);
+}
 
 Variable leaky_relu(const Variable& x, double negative_slope) {
   return unary_op("leaky_relu", UnaryOp::kLeakyRelu, x, negative_slope);
@@ -45,9 +52,9 @@ Variable sigmoid(const Variable& x) { return unary_op("sigmoid", UnaryOp::kSigmo
 
 Variable tanh(const Variable& x) { return unary_op("tanh", UnaryOp::kTanh, x); }
 
-Variable softmax(const Variable& x, int axis) { return softmax_op("softmax", false, x, axis); }
+Variable softmax(const Variable& x, Axis axis) { return softmax_op("softmax", false, x, axis); }
 
-Variable log_softmax(const Variable& x, int axis) {
+Variable log_softmax(const Variable& x, Axis axis) {
   return softmax_op("log_softmax", true, x, axis);
 }
 

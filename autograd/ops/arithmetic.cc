@@ -110,7 +110,9 @@ Variable minimum(const Operand& a, const Operand& b) {
   return extreme("minimum", BinaryOp::kMinimum, a, b);
 }
 
-Variable abs(const Variable& x) { return unary_op("abs", UnaryOp::kAbs, x); }
+Variable abs(const Variable& x) {
+  return is_floating(x.dtype()) ? unary_op("abs", UnaryOp::kAbs, x) : maximum(x, -x);
+}
 
 Variable exp(const Variable& x) { return unary_op("exp", UnaryOp::kExp, x); }
 
@@ -118,6 +120,14 @@ Variable log(const Variable& x) { return unary_op("log", UnaryOp::kLog, x); }
 
 Variable pow(const Variable& x, double exponent) {
   return unary_op("pow", UnaryOp::kPow, x, exponent);
+}
+
+// By repeated squaring.
+Variable internal::integer_pow(const Variable& x, int64_t exponent) {
+  if (is_floating(x.dtype()) || exponent < 0) return pow(x, static_cast<double>(exponent));
+  if (exponent == 0) return x * 0 + 1;
+  const Variable root = integer_pow(x, exponent / 2);
+  return exponent % 2 == 0 ? root * root : root * root * x;
 }
 
 Variable sqrt(const Variable& x) { return unary_op("sqrt", UnaryOp::kSqrt, x); }

@@ -54,15 +54,12 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   const Tensor input = channels_last_as(x.value(), dtype);
   const Tensor filters = channels_last_as(weight.value(), dtype);
   const Tensor output = Tensor::empty(runtime, shape, {dtype, kLayout});
-  const internal::WeightMasks masks = internal::masks_of(weight);
-  runtime.launch(kernel::ConvForward{.geometry = geometry,
-                                     .input = input,
-                                     .weight = filters,
-                                     .output = output,
-                                     .mask = masks.of_value});
+  const Tensor mask = internal::mask_of(weight);
+  runtime.launch(kernel::ConvForward{
+      .geometry = geometry, .input = input, .weight = filters, .output = output, .mask = mask});
   if (bias.is_defined()) output.add_in_place(bias.value().reshape({shape[1], 1, 1}));
 
-  auto backward = [geometry, dtype, masks, input_shape = x.shape(),
+  auto backward = [geometry, dtype, mask, input_shape = x.shape(),
                    room = internal::GradientRoom(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     Runtime& device = grad.runtime();
@@ -74,12 +71,12 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
                                                .grad_output = grad,
                                                .input = pass.saved(1),
                                                .grad_weight = grad_weight,
-                                               .mask = masks.of_grad},
+                                               .mask = room.mask()},
                                     .input = {.geometry = geometry,
                                               .grad_output = grad,
                                               .weight = pass.saved(0),
                                               .grad_input = grad_input,
-                                              .mask = masks.of_value}};
+                                              .mask = mask}};
     if (pass.needs(0) && pass.needs(1)) {
       device.launch(both);
     } else if (pass.needs(0)) {

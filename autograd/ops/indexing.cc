@@ -44,15 +44,15 @@ Variable internal::gather_middle(const char* op, const Variable& x, const Tensor
   });
 }
 
-Variable slice(const Variable& x, int axis, int64_t begin, int64_t end, int64_t step) {
+Variable slice(const Variable& x, Axis axis, int64_t begin, int64_t end, int64_t step) {
   return view_op("slice", x, [=](const Tensor& all) { return all.slice(axis, begin, end, step); });
 }
 
-Variable select(const Variable& x, int axis, int64_t index) {
+Variable select(const Variable& x, Axis axis, int64_t index) {
   return view_op("select", x, [=](const Tensor& all) { return all.select(axis, index); });
 }
 
-Variable index_select(const Variable& x, int axis, const Variable& indices) {
+Variable index_select(const Variable& x, Axis axis, const Variable& indices) {
   axis = resolve_axis("index_select", x.shape(), axis);
   if (indices.rank() != 1) {
     fail("index_select: the indices into ", x.shape(), " must be a list, not ", indices.shape());
@@ -63,7 +63,7 @@ Variable index_select(const Variable& x, int axis, const Variable& indices) {
   return reshape(take("index_select", x, axis, list), shape);
 }
 
-Variable gather(const Variable& x, int axis, const Variable& indices) {
+Variable gather(const Variable& x, Axis axis, const Variable& indices) {
   axis = resolve_axis("gather", x.shape(), axis);
   Variable source = x;
   for (int i = 0; i < x.rank(); ++i) {

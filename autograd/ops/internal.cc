@@ -6,6 +6,20 @@
 #include "autograd/modes.h"
 
 namespace coppice::internal {
+namespace {
+
+// fill() takes a double, so an integer of over 53 bits comes in two parts.
+Tensor exact_integer(Runtime& runtime, int64_t value) {
+  const auto scalar = [&](int64_t part) {
+    return Tensor::full(runtime, {}, static_cast<double>(part), {DType::kInt64});
+  };
+  const int64_t low = value % (int64_t{1} << 53);
+  Tensor tensor = scalar(low);
+  if (low != value) tensor.add_in_place(scalar(value - low));
+  return tensor;
+}
+
+}  // namespace
 
 Runtime& common_runtime(const char* op, std::initializer_list<const Variable*> operands) {
   Runtime* runtime = nullptr;
@@ -27,6 +41,7 @@ DType promoted_dtype(const Operand& a, const Operand& b) {
 }
 
 Tensor tensor_of(const Operand& operand, Runtime& runtime, DType dtype) {
+  if (operand.is_number && dtype == DType::kInt64) return exact_integer(runtime, operand.integer);
   if (operand.is_number) return Tensor::full(runtime, {}, operand.number, {dtype});
   if (!operand.variable.is_defined()) fail("an undefined tensor was used");
   return operand.variable.value().to(dtype);
@@ -49,10 +64,14 @@ DType product_dtype(const char* op, const Variable& a, const Variable& b) {
   return autocast_dtype(a.runtime(), dtype);
 }
 
-WeightMasks masks_of(const Variable& weight) {
+Tensor mask_of(const Variable& weight) {
   const auto* leaf = dynamic_cast<const Leaf*>(weight.node().get());
-  if (leaf == nullptr) return {};
-  return {leaf->mask, leaf->wants_dense_grad ? Tensor() : leaf->mask};
+  return leaf != nullptr ? leaf->mask : Tensor();
+}
+
+Tensor GradientRoom::mask() const {
+  const auto leaf = std::dynamic_pointer_cast<Leaf>(node_.lock());
+  return leaf && !leaf->wants_dense_grad ? leaf->mask : Tensor();
 }
 
 Tensor GradientRoom::take(Runtime& runtime, const TensorOptions& options) const {

@@ -20,6 +20,12 @@ constexpr DType at_least_floating(DType dtype) {
 // `dtype` if kernels can add and compare it, or else int64.
 constexpr DType at_least_int64(DType dtype) { return is_floating(dtype) ? dtype : DType::kInt64; }
 
+// The dtype in which to sum or compare values of `dtype` for a floating result. fp32 would round
+// integers from 2^24 on, and lose the differences between them.
+constexpr DType exact_enough_for(DType dtype) {
+  return dtype == DType::kInt64 ? DType::kFloat64 : accumulator_of(at_least_floating(dtype));
+}
+
 DType promoted_dtype(const Operand& a, const Operand& b);
 
 // A number becomes a tensor of rank 0.
@@ -36,18 +42,17 @@ inline Tensor saved_for(const Variable& user, const Tensor& tensor) {
   return user.requires_grad() ? tensor : Tensor();
 }
 
-// What a product may skip. Each is undefined unless `weight` is a pruned parameter.
-struct WeightMasks {
-  Tensor of_value;
-  Tensor of_grad;
-};
-WeightMasks masks_of(const Variable& weight);
+// What a product may skip: undefined unless `weight` is a pruned parameter.
+Tensor mask_of(const Variable& weight);
 
 // Room for the gradient of `weight`: where it will be kept, if that saves a copy.
 class GradientRoom {
  public:
   explicit GradientRoom(const Variable& weight) : node_(weight.node()), shape_(weight.shape()) {}
   Tensor take(Runtime& runtime, const TensorOptions& options) const;
+  // Undefined unless some of the gradient may be skipped. Ask during backward: dense gradients may
+  // have been asked for since the forward pass.
+  Tensor mask() const;
 
  private:
   std::weak_ptr<Node> node_;

@@ -64,13 +64,17 @@ Variable mse_loss(const Variable& prediction, const Variable& target, Reduction 
   if (prediction.shape() != target.shape()) {
     fail("mse_loss: prediction ", prediction.shape(), " and target ", target.shape(), " differ");
   }
-  const Variable error = widened(prediction) - widened(target);
+  const bool are_integers = !is_floating(prediction.dtype()) && !is_floating(target.dtype());
+  const Variable error =
+      are_integers ? widened(prediction - target) : widened(prediction) - widened(target);
   return reduce(error * error, reduction);
 }
 
 Variable label_rank(const Variable& scores, const Variable& labels) {
   const Tensor index = labels_for("label_rank", scores, labels);
-  const Tensor input = scores.value().to(internal::at_least_floating(scores.dtype())).contiguous();
+  const DType dtype =
+      is_floating(scores.dtype()) ? scores.dtype() : internal::exact_enough_for(scores.dtype());
+  const Tensor input = scores.value().to(dtype).contiguous();
   const Tensor rank = index.empty_like(DType::kInt64);
   rank.runtime().launch(kernel::LabelRank{.scores = input, .labels = index, .rank = rank});
   return rank;

@@ -109,20 +109,19 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
   const DType dtype = internal::product_dtype("linear", x, weight);
   const Tensor input = x.value().to(dtype);
   const Tensor matrix = weight.value().to(dtype);
-  const internal::WeightMasks masks = internal::masks_of(weight);
+  const Tensor mask = internal::mask_of(weight);
   const Tensor sums =
       multiply(input, transposed(matrix), bias.is_defined() ? accumulator_of(dtype) : dtype,
-               {.b_mask = masks.of_value.is_defined() ? transposed(masks.of_value) : Tensor()});
+               {.b_mask = mask.is_defined() ? transposed(mask) : Tensor()});
   if (bias.is_defined()) sums.add_in_place(bias.value());
 
   const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
-  auto backward = [dtypes, masks, room = internal::GradientRoom(weight)](Backward& pass) {
+  auto backward = [dtypes, mask, room = internal::GradientRoom(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous();
-    if (pass.needs(0))
-      pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b_mask = masks.of_value}));
+    if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b_mask = mask}));
     if (pass.needs(1)) {
       pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1],
-                           {.output_mask = masks.of_grad,
+                           {.output_mask = room.mask(),
                             .room = room.take(grad.runtime(), {dtypes[1]})}));
     }
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 
 #include "autograd/variable.h"
@@ -20,11 +21,13 @@ struct Operand {
   Operand(T value)
       : is_number(true),
         number(static_cast<double>(value)),
+        integer(std::is_integral_v<T> ? static_cast<int64_t>(value) : 0),
         dtype(std::is_integral_v<T> ? DType::kInt64 : DType::kFloat32) {}
 
   Variable variable;
   bool is_number = false;
   double number = 0;
+  int64_t integer = 0;  // The same number, if it is an integer: a double holds only 53 bits.
   DType dtype;
 };
 

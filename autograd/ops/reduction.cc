@@ -117,14 +117,16 @@ Variable sum(const Variable& x, const Axes& axes, bool keepdim) {
 Variable mean(const Variable& x, const Axes& axes, bool keepdim) {
   const AxisSet reduced = resolve_axes("mean", x.shape(), axes);
   const double scale = 1 / static_cast<double>(count_over(x.shape(), reduced));
-  return sum_op("mean", cast(x, internal::at_least_floating(x.dtype())), reduced, keepdim, scale);
+  if (is_floating(x.dtype())) return sum_op("mean", x, reduced, keepdim, scale);
+  const Variable wide = cast(x, internal::exact_enough_for(x.dtype()));
+  return cast(sum_op("mean", wide, reduced, keepdim, scale), DType::kFloat32);
 }
 
 Variable variance(const Variable& x, const Axes& axes, bool keepdim, int64_t correction) {
   const AxisSet reduced = resolve_axes("variance", x.shape(), axes);
   const int64_t divisor = std::max<int64_t>(count_over(x.shape(), reduced) - correction, 0);
   const DType dtype = internal::at_least_floating(x.dtype());
-  const Variable wide = cast(x, accumulator_of(dtype));
+  const Variable wide = cast(x, internal::exact_enough_for(x.dtype()));
   const Variable deviation = wide - mean(wide, axes, true);
   const double scale = 1 / static_cast<double>(divisor);
   return cast(sum_op("variance", deviation * deviation, reduced, keepdim, scale), dtype);

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <optional>
 
+#include "autograd/ops/axis.h"
 #include "autograd/variable.h"
 
 namespace coppice {
@@ -11,6 +12,7 @@ namespace coppice {
 struct Axes {
   Axes() = default;
   Axes(int axis) : listed(Shape{axis}) {}
+  Axes(NotAnAxis auto) = delete;  // For the larger of x and a number, call maximum().
   Axes(std::initializer_list<int64_t> axes) : listed(Shape(axes)) {}
 
   std::optional<Shape> listed;

@@ -12,7 +12,7 @@ Variable reshape(const Variable& x, const Shape& shape) {
                    [from = x.shape()](Backward& pass) { pass.set(0, pass.grad().reshape(from)); });
 }
 
-Variable flatten(const Variable& x, int first, int last) {
+Variable flatten(const Variable& x, Axis first, Axis last) {
   if (x.rank() == 0) return flatten(unsqueeze(x, 0), first, last);
   first = resolve_axis("flatten", x.shape(), first);
   last = resolve_axis("flatten", x.shape(), last);
@@ -33,19 +33,19 @@ Variable permute(const Variable& x, const Shape& axes) {
                    [inverse](Backward& pass) { pass.set(0, pass.grad().permute(inverse)); });
 }
 
-Variable transpose(const Variable& x, int first, int second) {
+Variable transpose(const Variable& x, Axis first, Axis second) {
   return record_op("transpose", x.value().transpose(first, second), {x}, {},
                    [=](Backward& pass) { pass.set(0, pass.grad().transpose(first, second)); });
 }
 
-Variable squeeze(const Variable& x, int axis) {
+Variable squeeze(const Variable& x, Axis axis) {
   axis = resolve_axis("squeeze", x.shape(), axis);
   if (x.size(axis) != 1) fail("squeeze: axis ", axis, " of shape ", x.shape(), " is not of size 1");
   return record_op("squeeze", x.value().select(axis, 0), {x}, {},
                    [axis](Backward& pass) { pass.set(0, pass.grad().unsqueeze(axis)); });
 }
 
-Variable unsqueeze(const Variable& x, int axis) {
+Variable unsqueeze(const Variable& x, Axis axis) {
   return record_op("unsqueeze", x.value().unsqueeze(axis), {x}, {},
                    [axis](Backward& pass) { pass.set(0, pass.grad().select(axis, 0)); });
 }
@@ -56,7 +56,7 @@ Variable expand(const Variable& x, const Shape& shape) {
   });
 }
 
-Variable cat(const std::vector<Variable>& parts, int axis) {
+Variable cat(const std::vector<Variable>& parts, Axis axis) {
   if (parts.empty()) fail("cat: there is nothing to join");
   const Variable& first = parts.front();
   axis = resolve_axis("cat", first.shape(), axis);
@@ -84,7 +84,7 @@ Variable cat(const std::vector<Variable>& parts, int axis) {
   });
 }
 
-Variable stack(const std::vector<Variable>& parts, int axis) {
+Variable stack(const std::vector<Variable>& parts, Axis axis) {
   if (parts.empty()) fail("stack: there is nothing to join");
   const Shape& shape = parts.front().shape();
   if (axis < -shape.rank() - 1 || axis > shape.rank()) {

@@ -1,4 +1,17 @@
-load("//tools:defs.bzl", "coppice_test")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
+
+coppice_library(
+    name = "exact_numbers",
+    testonly = True,
+    srcs = ["exact_numbers.cc"],
+    hdrs = ["exact_numbers.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/tensor/cuda:__pkg__"],
+    deps = [
+        "//autograd/ops",
+        "//tests/support",
+    ],
+)
 
 coppice_test(
     name = "op_table_test",
@@ -18,6 +31,7 @@ coppice_test(
 coppice_test(
     name = "ops_test",
     deps = [
+        ":exact_numbers",
         "//autograd/ops",
         "//tensor/cpu",
     ],

@@ -6,6 +6,7 @@
 
 #include "autograd/random_state.h"
 #include "tensor/cpu/cpu_device.h"
+#include "tests/autograd/exact_numbers.h"
 #include "tests/support/support.h"
 
 namespace coppice::test {
@@ -48,6 +49,44 @@ TEST_F(Ops, PromoteDtypes) {
   EXPECT_THAT(values(integers({2}, {1, 7}) / 2), ElementsAre(0.5, 3.5));
   EXPECT_THAT(values(-integers({2}, {1, 7})), ElementsAre(-1, -7));
   EXPECT_EQ(mean(integers({2}, {1, 2})).item(), 1.5);
+}
+
+TEST_F(Ops, LoseNoDigitOfInt64OrFp64) { expect_exact_numbers(runtime_); }
+
+// How many of the ops that take an axis compile when it is a T.
+template <class T>
+constexpr int kOpsThatTake = []() {
+  int count = 0;
+#define COUNT(call) count += requires(const Variable& x, T axis) { call; }
+  COUNT(sum(x, axis));
+  COUNT(mean(x, axis));
+  COUNT(variance(x, axis));
+  COUNT(max(x, axis));
+  COUNT(min(x, axis));
+  COUNT(argmax(x, axis));
+  COUNT(argmin(x, axis));
+  COUNT(softmax(x, axis));
+  COUNT(log_softmax(x, axis));
+  COUNT(slice(x, axis, 0, 1));
+  COUNT(select(x, axis, 0));
+  COUNT(index_select(x, axis, x));
+  COUNT(gather(x, axis, x));
+  COUNT(flatten(x, axis));
+  COUNT(flatten(x, 0, axis));
+  COUNT(transpose(x, axis, 0));
+  COUNT(transpose(x, 0, axis));
+  COUNT(squeeze(x, axis));
+  COUNT(unsqueeze(x, axis));
+  COUNT(cat({x, x}, axis));
+  COUNT(stack({x, x}, axis));
+#undef COUNT
+  return count;
+}();
+
+TEST_F(Ops, TakeOnlyIntegersAsAxes) {
+  EXPECT_THAT((std::array{kOpsThatTake<int>, kOpsThatTake<int64_t>, kOpsThatTake<size_t>}),
+              Each(21));
+  EXPECT_THAT((std::array{kOpsThatTake<double>, kOpsThatTake<float>, kOpsThatTake<bool>}), Each(0));
 }
 
 TEST_F(Ops, GiveEachGradientItsInputsDtype) {
