@@ -8,6 +8,7 @@ coppice_library(
         "checkpoint.cc",
         "engine.cc",
         "engine.h",
+        "generator.cc",
         "leaf.cc",
         "modes.cc",
         "node.cc",
@@ -18,6 +19,7 @@ coppice_library(
     ],
     hdrs = [
         "checkpoint.h",
+        "generator.h",
         "hook.h",
         "leaf.h",
         "modes.h",

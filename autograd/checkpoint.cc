@@ -12,38 +12,37 @@
 namespace coppice {
 namespace {
 
-// The modes and the random state of the first run, for the length of the second.
+// The modes of the first run, for the length of the second.
 class RecomputeScope : ModeScope {
  public:
-  RecomputeScope(Runtime& runtime, const AutogradModes& modes, const RandomState& random)
-      : ModeScope(runtime),
-        random_(runtime.state<RandomState>()),
-        outer_random_(std::exchange(random_, random)) {
+  RecomputeScope(Runtime& runtime, const AutogradModes& modes) : ModeScope(runtime) {
     runtime.state<AutogradModes>() = modes;
   }
-  ~RecomputeScope() { random_ = std::move(outer_random_); }
-
- private:
-  RandomState& random_;
-  RandomState outer_random_;
 };
 
 // One call of the function. The tape's nodes own it, and know their tensors by number.
 class Frame {
  public:
   Frame(Runtime& runtime, Checkpointed function, const std::vector<Variable>& inputs)
-      : runtime_(runtime),
-        function_(std::move(function)),
-        modes_(runtime.state<AutogradModes>()),
-        random_(runtime.state<RandomState>().snapshot(runtime)) {
+      : runtime_(runtime), function_(std::move(function)), modes_(runtime.state<AutogradModes>()) {
     for (const Variable& input : inputs) {
       inputs_.push_back({SavedTensor(input.value(), modes_.pack), input.requires_grad()});
     }
     modes_.pack = nullptr;
+    modes_.draw = nullptr;
     modes_.is_recomputing = true;
+    modes_.is_in_backward = true;
   }
 
-  Variable run(const std::vector<Variable>& inputs) const { return function_(inputs); }
+  // The first run, which notes its draws of random numbers. The caller restores the modes.
+  Variable run(const std::vector<Variable>& inputs) {
+    DrawHook& hook = runtime_.state<AutogradModes>().draw;
+    hook = [this, outer = hook](std::string_view layer) {
+      return draws_.emplace_back(outer ? outer(layer)
+                                       : runtime_.state<RandomState>().draw(runtime_, layer));
+    };
+    return function_(inputs);
+  }
 
   size_t forget(const Tensor& tensor) {
     slots_.push_back({tensor.shape(), tensor.dtype()});
@@ -79,7 +78,12 @@ class Frame {
       inputs.push_back(input.requires_grad ? Variable::leaf(std::move(value)) : std::move(value));
     }
     size_t next = 0;
-    const RecomputeScope scope(runtime_, modes_, random_);
+    size_t drawn = 0;
+    const RecomputeScope scope(runtime_, modes_);
+    runtime_.state<AutogradModes>().draw = [&](std::string_view) {
+      if (drawn == draws_.size()) refuse(next);
+      return draws_[drawn++];
+    };
     const SavedTensorHook keep(runtime_, [&](const Tensor& tensor) {
       if (next == slots_.size()) refuse(next);
       Slot& slot = slots_[next];
@@ -88,14 +92,14 @@ class Frame {
       ++next;
       return [] { return Tensor(); };  // This run's own tape is thrown away.
     });
-    run(inputs);
+    function_(inputs);
     if (next != slots_.size()) refuse(next);
   }
 
   Runtime& runtime_;
   Checkpointed function_;
   AutogradModes modes_;
-  RandomState random_;
+  std::vector<Draw> draws_;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;
 };

@@ -65,6 +65,7 @@ std::vector<Tensor> run_node(Node& node, Tensor grad) {
 void run_backward(const std::shared_ptr<Node>& root, const Tensor& seed) {
   const NoGrad no_grad(seed.runtime());
   const Autocast no_autocast(seed.runtime(), DType::kFloat32);
+  seed.runtime().state<AutogradModes>().is_in_backward = true;  // Until those two scopes end.
   Inboxes inboxes = count_uses(*root);
   inboxes[root.get()].sum = fit_to(*root, seed, "backward");
 

@@ -1,5 +1,8 @@
 #include "autograd/leaf.h"
 
+#include "base/error.h"
+#include "tensor/captured_step.h"
+
 namespace coppice {
 
 Tensor Leaf::lend_buffer(const TensorOptions& options) {
@@ -19,10 +22,31 @@ std::vector<Tensor> Leaf::backward(Tensor grad) {
   } else if (!is_lent_ || !grad.shares_memory_with(buffer) || grad.offset() != buffer.offset()) {
     buffer.copy_from(grad);
   }
-  has_grad = true;
+  note_gradient();
   is_lent_ = false;
   for (const auto& hook : accumulated_hooks.live()) (*hook)();
   return {};
+}
+
+void Leaf::note_gradient() {
+  if (wants_dense_grad && has_grad && pruned_grad != PrunedGrad::kTrue) {
+    fail(
+        "backward: set_dense_grad(true) cannot add to a gradient that skipped the pruned weights. ",
+        "Call zero_grad() first.");
+  }
+  has_grad = true;
+  pruned_grad = mask.is_defined() && !wants_dense_grad ? PrunedGrad::kPartial : PrunedGrad::kTrue;
+  if (!buffer.runtime().is_capturing()) return;
+  CapturedStep::before_each_replay(buffer.runtime(), [self = weak_from_this(), made = pruned_grad] {
+    const std::shared_ptr<Leaf> leaf = self.lock();
+    if (!leaf) return;
+    if (leaf->wants_dense_grad && made != PrunedGrad::kTrue) {
+      fail(
+          "CapturedStep::replay: the step was captured before set_dense_grad(true), and skips the ",
+          "gradients of pruned weights. Run this step eagerly, or capture it again.");
+    }
+    leaf->pruned_grad = made;
+  });
 }
 
 }  // namespace coppice

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
+
 #include "autograd/node.h"
 
 namespace coppice {
 
 // Where the tape ends and gradients accumulate.
-class Leaf final : public Node {
+class Leaf final : public Node, public std::enable_shared_from_this<Leaf> {
  public:
   Leaf(const Shape& value_shape, DType value_dtype, Layout layout)
       : Node("leaf", value_shape, value_dtype), layout_(layout) {}
@@ -14,6 +16,9 @@ class Leaf final : public Node {
 
   // The buffer, if an op may compute its gradient right there; or else undefined. Only one op may.
   Tensor lend_buffer(const TensorOptions& options);
+
+  // Declares that a gradient has been written or added to the buffer.
+  void note_gradient();
 
   // Undefined until a gradient arrives.
   Tensor grad() const { return has_grad ? buffer : Tensor(); }
@@ -24,9 +29,13 @@ class Leaf final : public Node {
   bool has_grad = false;
   HookList<void()> accumulated_hooks;
   // Optional: bool, laid out like the value, which is 0 wherever this is false. Products skip those
-  // places, and unless `wants_dense_grad`, they may leave the gradient there 0.
+  // places, and unless `wants_dense_grad`, they may leave their part of the gradient there out.
   Tensor mask;
   bool wants_dense_grad = false;
+
+  // What the buffer holds where the mask is false.
+  enum class PrunedGrad { kTrue, kPartial, kZero };
+  PrunedGrad pruned_grad = PrunedGrad::kTrue;
 
  private:
   Layout layout_;

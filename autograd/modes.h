@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
+#include "autograd/generator.h"
 #include "tensor/tensor.h"
 
 // Scopes that change how ops run on one runtime. They nest.
@@ -12,11 +14,16 @@ namespace coppice {
 // keep it, move it elsewhere, or recompute it.
 using PackHook = std::function<std::function<Tensor()>(const Tensor&)>;
 
+// Stands between random ops and the RandomState, for checkpoint().
+using DrawHook = std::function<Draw(std::string_view layer)>;
+
 struct AutogradModes {
   bool records = true;
   bool casts_to_bf16 = false;
   bool is_recomputing = false;  // See checkpoint().
+  bool is_in_backward = false;
   PackHook pack;
+  DrawHook draw;
 };
 
 // Restores the modes that it found.

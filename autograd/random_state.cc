@@ -1,6 +1,26 @@
 #include "autograd/random_state.h"
 
+#include <utility>
+
+#include "autograd/modes.h"
+
 namespace coppice {
+
+Draw RandomState::draw(Runtime& runtime, std::string_view layer) {
+  if (position_.is_defined()) {
+    return {RandomKey(uses_[std::string(layer)]++).with(layer).bits(), position_.clone()};
+  }
+  if (const std::shared_ptr<Generator> generator = generator_.lock()) return generator->draw(layer);
+  if (!without_a_model_) {
+    runtime.forbid_in_capture("is the first to draw random numbers");
+    without_a_model_.emplace(runtime);
+  }
+  return without_a_model_->draw(layer);
+}
+
+std::weak_ptr<Generator> RandomState::use(std::weak_ptr<Generator> generator) {
+  return std::exchange(generator_, std::move(generator));
+}
 
 void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
   // fill() takes a double, which holds 53 bits exactly, and unlike an upload it does not wait.
@@ -10,18 +30,17 @@ void RandomState::seek(Runtime& runtime, RandomKey key, int64_t first_sample) {
   restart_draws();
 }
 
-RandomState RandomState::snapshot(Runtime& runtime) {
-  RandomState copy = *this;
-  copy.position_ = position(runtime).clone();
-  return copy;
-}
-
 const Tensor& RandomState::position(Runtime& runtime) {
   if (!position_.is_defined()) {
     runtime.forbid_in_capture("is the first to draw random numbers");
     position_ = Tensor::zeros(runtime, {2}, {.dtype = DType::kInt64});
   }
   return position_;
+}
+
+Draw next_draw(Runtime& runtime, std::string_view layer) {
+  const DrawHook& hook = runtime.state<AutogradModes>().draw;
+  return hook ? hook(layer) : runtime.state<RandomState>().draw(runtime, layer);
 }
 
 }  // namespace coppice

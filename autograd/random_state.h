@@ -2,37 +2,46 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "autograd/generator.h"
 #include "tensor/random.h"
 #include "tensor/tensor.h"
 
 namespace coppice {
 
 // Where random ops such as dropout take their numbers from: runtime.state<RandomState>().
-// A sample's numbers depend on its place in the epoch, and not on the rank that holds it.
+//
+// By default that is the Generator of the model that is running. A loop that knows each sample's
+// place in the epoch, as the trainer does, calls seek() instead. From then on a sample's numbers
+// depend on that place, and not on how the batch is split.
 class RandomState {
  public:
+  Draw draw(Runtime& runtime, std::string_view layer);
+
+  // Makes later draws come from `generator`, for as long as it lives. Returns the one before.
+  std::weak_ptr<Generator> use(std::weak_ptr<Generator> generator);
+  bool has_generator() const { return !generator_.expired(); }
+
   // Call before each forward pass. `key` stands for the seed, level and epoch, and `first_sample`
   // is the place of the batch's first row in the epoch's global order.
   void seek(Runtime& runtime, RandomKey key, int64_t first_sample);
-
   // int64 [2], for kernel::Dropout. It is on the device, so that a replayed step sees a new seek().
   const Tensor& position(Runtime& runtime);
-
-  // Differs by layer, and for each use of that layer since the last seek().
-  uint64_t next_key(std::string_view layer) {
-    return RandomKey(draws_[std::string(layer)]++).with(layer).bits();
-  }
   // For running the same pass again, with the same numbers.
-  void restart_draws() { draws_.clear(); }
-  // A copy that gives the numbers that come next now, whatever this one does later.
-  RandomState snapshot(Runtime& runtime);
+  void restart_draws() { uses_.clear(); }
 
  private:
-  Tensor position_;
-  std::map<std::string, uint64_t> draws_;
+  std::weak_ptr<Generator> generator_;
+  std::optional<Generator> without_a_model_;
+  Tensor position_;                       // Undefined until the first seek() or position().
+  std::map<std::string, uint64_t> uses_;  // Of each layer, since the last seek().
 };
+
+// What a random op calls. In a checkpoint's second run, it repeats the draws of the first.
+Draw next_draw(Runtime& runtime, std::string_view layer);
 
 }  // namespace coppice

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autograd/checkpoint.h"
+#include "autograd/random_state.h"
 #include "base/error.h"
 #include "nn/slices.h"
 
@@ -15,6 +16,25 @@ bool note_first_sight(std::vector<Parameter>& seen, const Parameter& parameter) 
   seen.push_back(parameter);
   return true;
 }
+
+// Random ops draw from `generator` while this lives. A null one changes nothing.
+class GeneratorScope {
+ public:
+  explicit GeneratorScope(const std::shared_ptr<Generator>& generator) {
+    if (!generator) return;
+    random_ = &generator->state().runtime().state<RandomState>();
+    outer_ = random_->use(generator);
+  }
+  GeneratorScope(const GeneratorScope&) = delete;
+  GeneratorScope& operator=(const GeneratorScope&) = delete;
+  ~GeneratorScope() {
+    if (random_ != nullptr) random_->use(outer_);
+  }
+
+ private:
+  RandomState* random_ = nullptr;
+  std::weak_ptr<Generator> outer_;
+};
 
 }  // namespace
 
@@ -30,9 +50,17 @@ Variable Module::forward(const Variable&) {
 Variable Module::operator()(const Variable& input) {
   const auto inner = [this](const Variable& x) {
     if (!is_checkpointed_) return forward(x);
-    return checkpoint([this](const std::vector<Variable>& again) { return forward(again[0]); },
-                      {x});
+    const auto run = [self = std::weak_ptr(self_)](const std::vector<Variable>& inputs) {
+      const std::shared_ptr<Module> module = self.lock();
+      if (!module) {
+        fail("backward: a module with checkpointed activations must run again, but has been ",
+             "destroyed. Keep it until backward() is done.");
+      }
+      return module->forward(inputs[0]);
+    };
+    return checkpoint(run, {x});
   };
+  const GeneratorScope scope(generator_);
   const std::shared_ptr<Wrapper> wrapper = wrapper_.lock();
   return wrapper ? (*wrapper)(input, inner) : inner(input);
 }
@@ -58,7 +86,14 @@ void Module::initialize(Runtime& runtime, uint64_t seed, DType dtype) {
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
     fail("initialize: parameters are fp32 or fp64, not ", dtype, ". For bf16, use Autocast.");
   }
-  assign_paths("");
+  // Seeded in place if there is one, so that captured steps stay valid.
+  const bool has_own = generator_ && &generator_->state().runtime() == &runtime;
+  const auto generator = has_own ? generator_ : std::make_shared<Generator>(runtime);
+  generator->seed(seed);
+  join_model("", generator);
+  // A second model, made for evaluation say, must not restart the numbers of the first.
+  if (auto& random = runtime.state<RandomState>(); !random.has_generator()) random.use(generator);
+
   std::vector<Parameter> seen;
   visit("", [&](const std::string& prefix, const Module& module) {
     for (const auto& [name, parameter] : module.parameters_) {
@@ -104,8 +139,16 @@ std::map<std::string, Parameter> Module::named_parameters() const {
 
 NamedTensors Module::state_dict() const {
   NamedTensors state = buffers();
-  for (const auto& [name, parameter] : named_parameters()) state[name] = parameter.value();
+  for (const auto& [name, parameter] : named_parameters()) {
+    parameter.apply_mask();  // What is saved must be what the model computes with.
+    state[name] = parameter.value();
+  }
   return state;
+}
+
+const Tensor& Module::random_state() const {
+  if (!generator_) fail("random_state: there is none yet. Call initialize() on the model.");
+  return generator_->state();
 }
 
 void Module::load_state_dict(const NamedTensors& state, const std::string& source) {
@@ -162,9 +205,10 @@ void Module::visit(const std::string& prefix,
   for (const auto& [name, child] : children_) child->visit(prefix + name + '.', visitor);
 }
 
-void Module::assign_paths(const std::string& prefix) {
+void Module::join_model(const std::string& prefix, const std::shared_ptr<Generator>& generator) {
   path_ = prefix;
-  for (const auto& [name, child] : children_) child->assign_paths(prefix + name + '.');
+  generator_ = generator;
+  for (const auto& [name, child] : children_) child->join_model(prefix + name + '.', generator);
 }
 
 }  // namespace coppice::nn

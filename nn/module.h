@@ -11,6 +11,10 @@
 #include "nn/parameter.h"
 #include "tensor/named_tensors.h"
 
+namespace coppice {
+class Generator;
+}  // namespace coppice
+
 namespace coppice::nn {
 
 // State that is saved with a model but not trained, such as running statistics. Like a Parameter it
@@ -43,6 +47,7 @@ class Module {
   // Makes operator() keep only its input for backward: see checkpoint().
   void checkpoint_activations(bool enabled = true) { is_checkpointed_ = enabled; }
 
+  // `seed` decides the first values, and the numbers of random ops such as dropout.
   // Calling it again draws new values in place. `dtype` is fp32, or fp64 for checks.
   void initialize(Runtime& runtime, uint64_t seed, DType dtype = DType::kFloat32);
 
@@ -57,6 +62,10 @@ class Module {
   // throws an InputError that starts with `source`. The tensors are whole, even if the model is
   // sharded.
   void load_state_dict(const NamedTensors& state, const std::string& source = "state dict");
+
+  // The live counters of dropout's random numbers. To resume with the same bits, save this tensor
+  // between steps, and copy into it. Under DDP or FSDP it is then the same on all ranks.
+  const Tensor& random_state() const;
 
   // Zeroes the pruned weights again, after their values or masks were changed in place.
   void apply_masks() const;
@@ -75,6 +84,8 @@ class Module {
   using Forward = std::function<Variable(const Variable&)>;
   using Wrapper = std::function<Variable(const Variable& input, const Forward& inner)>;
   [[nodiscard]] Hook wrap(Wrapper wrapper);
+  // For FSDP and DDP: shared by all the modules of a model. Null until initialize().
+  const std::shared_ptr<Generator>& generator() const { return generator_; }
 
  protected:
   // Builds a child that this module owns.
@@ -104,14 +115,16 @@ class Module {
   };
 
   void claim(const std::string& name);
-  void assign_paths(const std::string& prefix);
+  void join_model(const std::string& prefix, const std::shared_ptr<Generator>& generator);
 
   std::vector<std::string> names_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::vector<std::pair<std::string, Parameter>> parameters_;
   std::vector<BufferEntry> buffers_;
   std::optional<std::string> path_;
+  std::shared_ptr<Generator> generator_;
   std::weak_ptr<Wrapper> wrapper_;
+  std::shared_ptr<Module> self_{this, [](Module*) {}};  // Owns nothing: the tape may outlive this.
   bool is_checkpointed_ = false;
   bool training_ = true;
 };

@@ -1,24 +1,36 @@
 #include "nn/parameter.h"
 
+#include <optional>
 #include <utility>
 
 #include "autograd/leaf.h"
+#include "autograd/modes.h"
 #include "base/error.h"
+#include "tensor/captured_step.h"
 
 namespace coppice::nn {
 namespace {
 
 constexpr Layout kLayout = Layout::kChannelsLast;
 
+void copy_live(const Tensor& mask, const Tensor& from, const Tensor& to) {
+  const Tensor zero = Tensor::zeros(from.runtime(), {}, {from.dtype()}).expand(from.shape());
+  from.runtime().launch(kernel::Select{.condition = mask, .a = from, .b = zero, .output = to});
+}
+
 }  // namespace
 
 struct Parameter::State {
+  std::pair<int64_t, int64_t> versions() const { return {value.version(), mask.version()}; }
+
   Shape shape;
   Initializer initializer;
   Prunable prunable;
   std::string name;
   Tensor value;
   Tensor mask;
+  // The versions of those two when the pruned weights were last known to be zero.
+  std::optional<std::pair<int64_t, int64_t>> applied_at;
   std::shared_ptr<Leaf> leaf;
   // If it is sharded:
   Range kept;
@@ -49,14 +61,42 @@ const Tensor& Parameter::value() const {
 }
 
 Parameter::operator Variable() const {
-  return is_sharded() ? state_->whole() : Variable(value(), initialized().leaf);
+  return is_sharded() ? state_->whole() : Variable(masked_value(), initialized().leaf);
 }
 
-Tensor Parameter::grad() const { return initialized().leaf->grad(); }
+// Some kernels skip the pruned places and others do not, so a sum of their gradients means nothing
+// there. Optimisers ignore those places, and so only a step that looks pays for zeroing them.
+Tensor Parameter::grad() const {
+  Leaf& leaf = *initialized().leaf;
+  if (!leaf.has_grad || !mask().is_defined()) return leaf.grad();
+  Runtime& runtime = leaf.buffer.runtime();
+  // During backward, DDP may be summing it on another stream.
+  if (leaf.pruned_grad == Leaf::PrunedGrad::kPartial &&
+      !runtime.state<AutogradModes>().is_in_backward) {
+    copy_live(mask(), leaf.buffer, leaf.buffer);
+    if (!runtime.is_capturing()) leaf.pruned_grad = Leaf::PrunedGrad::kZero;
+  }
+  return leaf.buffer;
+}
+
+Tensor Parameter::unmasked_grad() const { return initialized().leaf->grad(); }
+
+bool Parameter::has_grad() const { return initialized().leaf->has_grad; }
 
 void Parameter::zero_grad() const { initialized().leaf->has_grad = false; }
 
-const Tensor& Parameter::mask() const { return state_->mask; }
+const Tensor& Parameter::mask() const {
+  // A captured step that found no mask has recorded work that ignores one.
+  if (!state_->mask.is_defined()) {
+    before_each_replay([](const Parameter& self) {
+      if (!self.state_->mask.is_defined()) return;
+      fail("CapturedStep::replay: ", self.name(), " had no mask when the step was captured, so a ",
+           "replay would train its pruned weights. Capture the step again, or call attach_masks() ",
+           "before capturing it.");
+    });
+  }
+  return state_->mask;
+}
 
 void Parameter::set_mask(const Tensor& mask) const {
   const Tensor& weights = value();
@@ -65,13 +105,53 @@ void Parameter::set_mask(const Tensor& mask) const {
          mask.shape());
   }
   Runtime& runtime = weights.runtime();
+  if (state_->mask.is_defined()) grad();  // Zeroes what backward skipped, while that is known.
   if (!state_->mask.is_defined()) {
+    runtime.forbid_in_capture("gives a weight its first mask");
     state_->mask =
         Tensor::empty(runtime, weights.shape(), {DType::kBool, kLayout, Purpose::kMasks});
   }
   state_->mask.copy_from(mask);
   state_->leaf->mask = state_->mask;
-  zero_pruned(weights);
+  apply_mask();
+}
+
+Tensor Parameter::masked_value() const {
+  const Tensor& weights = value();
+  if (is_mask_applied()) {
+    before_each_replay([](const Parameter& self) { self.apply_mask(); });
+    return weights;
+  }
+  // A copy, so that whoever added noise, say, can take it off again.
+  Tensor masked = Tensor::empty(weights.runtime(), weights.shape(), {weights.dtype(), kLayout});
+  copy_live(state_->mask, weights, masked);
+  return masked;
+}
+
+void Parameter::apply_mask() const {
+  if (is_mask_applied()) return;
+  zero_pruned(value());
+  if (!value().runtime().is_capturing()) state_->applied_at = state_->versions();
+}
+
+void Parameter::note_masked_update() const {
+  // Capturing does no work, so it zeroes nothing, and revives nothing either.
+  const bool ends_applied = is_mask_applied() || !value().runtime().is_capturing();
+  value().mark_changed();
+  if (ends_applied && state_->mask.is_defined()) state_->applied_at = state_->versions();
+}
+
+bool Parameter::is_mask_applied() const {
+  return !state_->mask.is_defined() || state_->applied_at == state_->versions();
+}
+
+void Parameter::before_each_replay(void (*action)(const Parameter&)) const {
+  if (!state_->value.is_defined() || !state_->value.runtime().is_capturing()) return;
+  CapturedStep::before_each_replay(state_->value.runtime(),
+                                   [state = std::weak_ptr(state_), action] {
+                                     if (const std::shared_ptr<State> alive = state.lock())
+                                       action(Parameter(alive));
+                                   });
 }
 
 void Parameter::set_dense_grad(bool is_wanted) const {
@@ -85,9 +165,7 @@ void Parameter::zero_pruned(const Tensor& tensor) const {
     fail("zero_pruned: ", name(), " is ", held_shape(), ", not ", tensor.shape());
   }
   if (!mask().is_defined()) return;
-  const Tensor zero = Tensor::zeros(tensor.runtime(), {}, {tensor.dtype()}).expand(tensor.shape());
-  tensor.runtime().launch(
-      kernel::Select{.condition = mask(), .a = tensor, .b = zero, .output = tensor});
+  copy_live(mask(), tensor, tensor);
   tensor.mark_changed();
 }
 
@@ -123,7 +201,11 @@ void Parameter::shard(Range kept, std::function<Variable()> whole,
   };
   state.value = part_of(value(), Purpose::kParameters);
   if (state.mask.is_defined()) state.mask = part_of(state.mask, Purpose::kMasks);
+  state.applied_at.reset();
+  const bool wants_dense = wants_dense_grad();
   state.leaf = std::make_shared<Leaf>(held_shape(), state.value.dtype(), kLayout);
+  state.leaf->mask = state.mask;
+  state.leaf->wants_dense_grad = wants_dense;
 }
 
 bool Parameter::is_sharded() const { return state_->whole != nullptr; }
@@ -147,6 +229,7 @@ void Parameter::bind_value(const Tensor& slice) const {
   const Tensor home = shaped("bind_value", slice);
   if (state_->value.is_defined()) home.copy_from(state_->value);
   state_->value = home;
+  state_->applied_at.reset();
 }
 
 void Parameter::release() const { initialized().value = {}; }
@@ -159,7 +242,7 @@ void Parameter::bind_grad(const Tensor& slice) const {
 void Parameter::mark_grad_present() const {
   Leaf& leaf = *initialized().leaf;
   if (!leaf.buffer.is_defined()) fail("mark_grad_present: ", name(), " has no gradient buffer");
-  leaf.has_grad = true;
+  leaf.note_gradient();
 }
 
 Hook Parameter::on_grad_ready(std::function<void()> hook) const {

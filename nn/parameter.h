@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "autograd/variable.h"
 #include "base/range.h"
@@ -29,27 +30,37 @@ class Parameter {
   bool operator==(const Parameter&) const = default;
 
   const Tensor& value() const;
-  // So that a parameter can be passed to any op.
+  // So that a parameter can be passed to any op. Pruned weights count as zero there, whatever has
+  // been written to value().
   operator Variable() const;
 
   // Undefined if backward has not reached this parameter since zero_grad(). Later passes write to
-  // the same memory, so clone() it to keep it.
+  // the same memory, so clone() it to keep it. It is zero for the weights that were pruned when
+  // backward ran, unless that was under set_dense_grad(true).
   Tensor grad() const;
-  bool has_grad() const { return grad().is_defined(); }
+  bool has_grad() const;
   void zero_grad() const;
 
   // A bool tensor, false where the weight is pruned; undefined until the first set_mask().
   const Tensor& mask() const;
   // Copies the mask, and zeroes the weights that it prunes. Optimisers keep them at zero.
   void set_mask(const Tensor& mask) const;
-  // Backward skips pruned weights where that is faster, so grad() there is either 0 or the true
-  // value. Turn this on to get the true value everywhere, as regrowth needs.
+  // While this is on, backward also computes the gradients of pruned weights, as regrowth needs.
   void set_dense_grad(bool is_wanted) const;
   bool wants_dense_grad() const;
   // Zeroes the pruned places of a tensor shaped like value(), such as a moment or an average.
   void zero_pruned(const Tensor& tensor) const;
 
   // The rest is for DDP and its like.
+
+  // value(), or if a change in place may have revived pruned weights, a copy with zeros there.
+  Tensor masked_value() const;
+  // Zeroes the pruned weights, if a change in place may have revived them.
+  void apply_mask() const;
+  // Call it before launching an update that leaves the pruned weights at zero.
+  void note_masked_update() const;
+  // grad() without its pass over the pruned places, which may hold anything.
+  Tensor unmasked_grad() const;
 
   // Names the parameter and draws its values, from the seed and the name alone.
   void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
@@ -76,6 +87,9 @@ class Parameter {
 
  private:
   struct State;
+  explicit Parameter(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  void before_each_replay(void (*action)(const Parameter&)) const;
+  bool is_mask_applied() const;
   State& initialized() const;
   Shape held_shape() const;
   Tensor shaped(const char* op, const Tensor& slice) const;

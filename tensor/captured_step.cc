@@ -1,5 +1,7 @@
 #include "tensor/captured_step.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "tensor/storage.h"
 
@@ -31,7 +33,12 @@ CapturedStep::~CapturedStep() {
 void CapturedStep::replay() {
   link_->get("a captured step").forbid_in_capture("replays another");
   if (!recording_) fail("CapturedStep::replay: the step is closed");
+  for (const auto& action : scope_->before_replay) action();
   recording_->replay();
+}
+
+void CapturedStep::before_each_replay(Runtime& runtime, std::function<void()> action) {
+  if (runtime.is_capturing()) runtime.capture_->before_replay.push_back(std::move(action));
 }
 
 void CapturedStep::close() {

@@ -21,9 +21,16 @@ class CapturedStep {
   CapturedStep& operator=(const CapturedStep&) = delete;
   ~CapturedStep();
 
+  // Throws, before any work, if the recording is out of date: a weight has had its first mask, say.
   void replay();
   // Gives up the recording and its memory. May be called twice.
   void close();
+
+  // The rest is for those who write ops.
+
+  // If a step is being captured, has `action` run on the host before each of its replays. It keeps
+  // host state in line with the replay, or throws if what the step relied on has changed.
+  static void before_each_replay(Runtime& runtime, std::function<void()> action);
 
  private:
   std::shared_ptr<const Runtime::Link> link_;

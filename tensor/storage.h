@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <unordered_set>
+#include <vector>
 
 #include "tensor/allocator.h"
 #include "tensor/runtime.h"
@@ -16,6 +18,7 @@ struct CaptureScope {
   Allocator::Pool pool;
   // Tensors from before the capture that it uses. They must live for as long as it may replay.
   std::unordered_set<std::shared_ptr<Storage>> borrowed;
+  std::vector<std::function<void()>> before_replay;
 };
 
 // A block of device memory, shared by a tensor and its views.

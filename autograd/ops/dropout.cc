@@ -32,12 +32,10 @@ Variable dropout(const Variable& x, double probability, std::string_view layer) 
   if (probability == 0) return x;
   if (probability == 1) return x * 0;
 
-  auto& random = x.runtime().state<RandomState>();
-  const uint64_t layer_key = random.next_key(layer);
-  // Backward draws the same numbers again instead of keeping a mask, even after another seek().
-  const Tensor position = random.position(x.runtime()).clone();
-  return record_op("dropout", drop(x.value(), probability, layer_key, position), {x}, {position},
-                   [probability, layer_key](Backward& pass) {
+  // Backward draws the same numbers again instead of keeping a mask.
+  const Draw draw = next_draw(x.runtime(), layer);
+  return record_op("dropout", drop(x.value(), probability, draw.layer_key, draw.position), {x},
+                   {draw.position}, [probability, layer_key = draw.layer_key](Backward& pass) {
                      pass.set(0, drop(pass.grad(), probability, layer_key, pass.saved(0)));
                    });
 }

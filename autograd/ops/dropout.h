@@ -6,9 +6,10 @@
 
 namespace coppice {
 
-// Zeroes each element with the given probability, and scales the rest to keep the mean. Axis 0
-// counts samples. A sample's draw depends on `layer` and on the runtime's RandomState, and so not
-// on how the batch is split across ranks. It always drops: leave the call out to evaluate.
+// Zeroes each element with the given probability, and scales the rest to keep the mean. It always
+// drops: leave the call out to evaluate. The numbers follow the seed of the model that is being
+// called, or outside any, of the first model that was initialised and still lives. They are new at
+// each call and each replay, and differ between the shards of a data-parallel step.
 Variable dropout(const Variable& x, double probability, std::string_view layer = "");
 
 }  // namespace coppice

@@ -5,7 +5,7 @@
 
 namespace coppice::nn {
 
-// Does nothing in eval mode. Each layer draws its own numbers, keyed by its place in the model.
+// Does nothing in eval mode. Its numbers follow the seed given to initialize().
 class Dropout : public Module {
  public:
   explicit Dropout(double probability = 0.5) : probability_(probability) {}

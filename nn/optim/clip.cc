@@ -33,7 +33,8 @@ Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm)
   for (const Parameter& parameter : parameters) {
     if (!parameter.has_grad()) continue;
     const Tensor& mask = parameter.mask();
-    slices.push_back({parameter.grad().flat(), mask.is_defined() ? mask.flat() : Tensor()});
+    slices.push_back(
+        {parameter.unmasked_grad().flat(), mask.is_defined() ? mask.flat() : Tensor()});
   }
   return clip_grad_norm(parameters.front().value().runtime(), slices, max_norm,
                         *ranks_sharing(parameters));
@@ -48,7 +49,7 @@ Tensor clip_grad_norm(Runtime& runtime, const std::vector<GradientSlice>& slices
   for (const GradientSlice& slice : slices) {
     check_slice(slice);
     measure.gradients.push_back({slice.grad, slice.mask});
-    shrink.updates.push_back({.weight = slice.grad, .mask = slice.mask});
+    shrink.updates.push_back({.weight = slice.grad});
     slice.grad.mark_changed();
   }
   runtime.launch(std::move(measure));

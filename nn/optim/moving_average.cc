@@ -54,6 +54,11 @@ void MovingAverage::apply_masks() const {
   }
 }
 
+const NamedTensors& MovingAverage::state_dict() const {
+  apply_masks();
+  return averages_;
+}
+
 void MovingAverage::lend_to_model(const std::function<void()>& use) const {
   swap_with_model();
   try {
@@ -72,6 +77,8 @@ void MovingAverage::swap_with_model() const {
     tensor.copy_from(averages_.at(name));
     averages_.at(name).copy_from(spare);
   }
+  // A mask may be newer than the last update.
+  for (const Parameter& parameter : model_.parameters()) parameter.apply_mask();
 }
 
 }  // namespace coppice::nn

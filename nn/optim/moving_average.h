@@ -22,7 +22,7 @@ class MovingAverage {
   void lend_to_model(const std::function<void()>& use) const;
 
   // Under the model's names. The tensors are the live ones: to restore a state, copy into them.
-  const NamedTensors& state_dict() const { return averages_; }
+  const NamedTensors& state_dict() const;
 
  private:
   void swap_with_model() const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "tensor/captured_step.h"
 
 namespace coppice::nn {
 
@@ -13,7 +14,7 @@ Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double
                      double weight_decay)
     : name_(name),
       parameters_(std::move(parameters)),
-      weight_decays_(parameters_.size(), weight_decay) {
+      weight_decays_(std::make_shared<std::vector<double>>(parameters_.size(), weight_decay)) {
   require_non_negative("weight decay", weight_decay);
   if (parameters_.empty()) fail(name_, ": there are no parameters to train");
   Runtime& runtime = parameters_.front().value().runtime();
@@ -39,6 +40,7 @@ void Optimizer::zero_grad() {
 
 void Optimizer::set_learning_rate(double rate) {
   require_non_negative("learning rate", rate);
+  learning_rate_.runtime().forbid_in_capture("sets the learning rate");
   learning_rate_.fill(rate);
 }
 
@@ -46,7 +48,7 @@ void Optimizer::set_weight_decay(const Parameter& parameter, double weight_decay
   require_non_negative("weight decay", weight_decay);
   const auto found = std::ranges::find(parameters_, parameter);
   if (found == parameters_.end()) fail(name_, ": ", parameter.name(), " is not one that it trains");
-  weight_decays_[found - parameters_.begin()] = weight_decay;
+  (*weight_decays_)[found - parameters_.begin()] = weight_decay;
 }
 
 void Optimizer::apply_masks() const {
@@ -79,10 +81,19 @@ std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
 
 kernel::ParameterUpdate Optimizer::begin_update(size_t index) const {
   const Parameter& parameter = parameters_[index];
-  parameter.value().mark_changed();
-  return {.weight_decay = weight_decays_[index],
+  parameter.note_masked_update();
+  const double weight_decay = (*weight_decays_)[index];
+  if (Runtime& runtime = learning_rate_.runtime(); runtime.is_capturing()) {
+    CapturedStep::before_each_replay(
+        runtime, [decays = weight_decays_, index, weight_decay, name = parameter.name()] {
+          if ((*decays)[index] == weight_decay) return;
+          fail("CapturedStep::replay: the weight decay of ", name,
+               " has changed since the step was captured. Capture it again.");
+        });
+  }
+  return {.weight_decay = weight_decay,
           .weight = parameter.value().flat(),
-          .grad = parameter.grad().flat(),
+          .grad = parameter.unmasked_grad().flat(),
           .mask = parameter.mask().is_defined() ? parameter.mask().flat() : Tensor()};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,9 +24,9 @@ class Optimizer {
   virtual void step() = 0;
   void zero_grad();
 
-  // Call it outside a captured step: each replay then sees the latest rate.
+  // Each replay of a captured step sees the latest rate. Within the step, the call is refused.
   void set_learning_rate(double rate);
-  // Gives one parameter a weight decay of its own. A step that is already captured keeps the old.
+  // Gives one parameter a weight decay of its own. A step must then be captured again.
   void set_weight_decay(const Parameter& parameter, double weight_decay);
   // Zeroes the moments of pruned weights at once, after the masks or the state were changed.
   void apply_masks() const;
@@ -53,7 +54,7 @@ class Optimizer {
  private:
   const char* name_;
   std::vector<Parameter> parameters_;
-  std::vector<double> weight_decays_;
+  std::shared_ptr<std::vector<double>> weight_decays_;  // Shared with captured steps.
   std::vector<std::pair<Parameter, Tensor>> moments_;
   Tensor learning_rate_;
   NamedTensors state_;

@@ -85,3 +85,13 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "own_loop_test",
+    deps = [
+        "//nn/layers",
+        "//nn/optim",
+        "//nn/prune",
+        "//tensor/cpu",
+    ],
+)
