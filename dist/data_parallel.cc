@@ -7,6 +7,8 @@
 #include "dist/bucket_set.h"
 #include "dist/buffer_mean.h"
 #include "dist/replica.h"
+#include "dist/shard_generators.h"
+#include "dist/step_check.h"
 #include "dist/sync_batch_norm.h"
 
 namespace coppice::dist {
@@ -27,6 +29,10 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
     options_.hook = nullptr;
     options_.live_only = false;
   }
+  generators_ = std::make_unique<ShardGenerators>(model, group, own_shards_.begin);
+  check_ = std::make_shared<StepCheck>(
+      "DataParallel", group, group.size() > 1 ? model.parameters() : std::vector<nn::Parameter>(),
+      options_.live_only);
   for (int64_t i = 0; i < std::ssize(buckets_->parameters()); ++i) {
     hooks_.push_back(buckets_->parameters()[i].on_grad_ready([this, i] { on_gradient_ready(i); }));
   }
@@ -38,6 +44,7 @@ DataParallel::~DataParallel() {
 
 void DataParallel::backward(const Variable& loss, double share) {
   require_one_shard_each("backward");
+  refuse_sync_norms_with_shards();
   run_guarded({{loss, share}, own_shards_.begin, true});
 }
 
@@ -51,15 +58,14 @@ void DataParallel::backward_no_sync(const Variable& loss, double share) {
 
 void DataParallel::backward_shards(const std::function<ShardLoss(int64_t shard)>& forward) {
   require_idle("backward_shards");
-  if (options_.shards > 0 && has_sync_norms()) {
-    refuse_input("DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ",
-                 "ranks. Leave out either it or `shards`.");
-  }
+  refuse_sync_norms_with_shards();
   if (own_shards_.size() > 1) {
     unsummed_share_.reset();  // What is left of a step whose forward threw.
+    if (check_) check_->reset();
     if (buffers_) buffers_->note_start();
   }
   for (int64_t shard = own_shards_.begin; shard < own_shards_.end; ++shard) {
+    if (own_shards_.size() > 1) generators_->begin_shard(shard);
     const Pass pass{forward(shard), shard, shard + 1 == own_shards_.end};
     run_guarded(pass);
     if (pass.is_last || !buffers_) continue;
@@ -87,8 +93,14 @@ void DataParallel::run_guarded(const Pass& pass) {
     // Sums that really began have left this rank out of step with the others.
     state_ = has_sent_ && !group_->runtime().is_capturing() ? State::kFailed : State::kIdle;
     unsummed_share_.reset();
+    if (check_) check_->reset();
     throw;
   }
+  if (check_) check_->add(pass.input);
+  if (!pass.is_last) return;
+  generators_->next_step();
+  // Last, when the sums have brought the ranks together anyway.
+  if (check_) check_->finish_step(has_joined_);
 }
 
 void DataParallel::run(const Pass& pass) {
@@ -221,6 +233,8 @@ void DataParallel::close() {
   state_ = State::kClosed;
   hooks_.clear();
   options_.hook = nullptr;
+  check_.reset();
+  generators_.reset();
   buffers_.reset();
   buckets_.reset();
 }
@@ -230,6 +244,13 @@ void DataParallel::require_idle(const char* op) const {
   if (state_ == State::kInBackward) fail("DataParallel::", op, ": backward is still running");
   if (state_ == State::kFailed) {
     fail("DataParallel::", op, ": an earlier backward failed halfway through its collectives");
+  }
+}
+
+void DataParallel::refuse_sync_norms_with_shards() const {
+  if (options_.shards > 0 && has_sync_norms()) {
+    refuse_input("DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ",
+                 "ranks. Leave out either it or `shards`.");
   }
 }
 

@@ -19,6 +19,8 @@ namespace coppice::dist {
 
 class BucketSet;
 class BufferMean;
+class ShardGenerators;
+class StepCheck;
 
 inline constexpr int64_t kMaxShards = 65536;
 
@@ -41,8 +43,8 @@ struct DataParallelOptions {
   int64_t accumulate = 1;
   BufferSync buffers = BufferSync::kMean;
   CommunicationHook hook;  // Not with `shards`.
-  // Sends no gradient of a pruned weight: among several ranks, those become zero. All ranks set the
-  // same masks between the same steps. A captured step is for the masks that it was recorded with.
+  // Sends no gradient of a pruned weight. A captured step is then for the masks that it was
+  // recorded with, and refuses to replay under others.
   bool live_only = false;
 };
 
@@ -67,7 +69,8 @@ class DataParallel {
   using Options = DataParallelOptions;
 
   // `model` is initialised. Checks that it is the same model on all ranks, gives them rank 0's
-  // parameters and buffers, and drops any gradients.
+  // parameters, buffers, masks and seed for dropout, and drops any gradients. From then on, all
+  // ranks set the same masks between the same steps, or the next step fails.
   DataParallel(nn::Module& model, ProcessGroup& group, const Options& options = {});
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
@@ -75,7 +78,8 @@ class DataParallel {
 
   // Takes the place of loss.backward(), and adds the gradient of the whole batch's mean loss.
   // `loss` is the mean over this rank's samples, and `share` is their fraction of the whole batch.
-  // A rank with no samples passes an undefined loss or a share of 0.
+  // A rank with no samples passes an undefined loss or a share of 0. If a step's shares add up to
+  // more than 1, or are all 0 though there is a loss, every rank throws.
   //
   // Ranks may use different parameters. One that no rank used gets no gradient. A step in which
   // this rank leaves a parameter unused reads back from the device, and so cannot be captured.
@@ -114,6 +118,11 @@ class DataParallel {
   // Removes the hooks and frees the gradients, which leaves a plain model. May be called twice.
   void close();
 
+  // The rest is for the trainer.
+
+  // Saves each step the comparison of shares and masks. All ranks call it, or none.
+  void skip_step_checks() { check_.reset(); }
+
  private:
   enum class State { kIdle, kInBackward, kFailed, kClosed };
   struct Pass {
@@ -124,6 +133,7 @@ class DataParallel {
 
   void require_idle(const char* op) const;
   void require_one_shard_each(const char* op) const;
+  void refuse_sync_norms_with_shards() const;
   void run_guarded(const Pass& pass);
   void run(const Pass& pass);
   void propagate(const ShardLoss& input) const;
@@ -140,6 +150,8 @@ class DataParallel {
   Range own_shards_;
   std::unique_ptr<BucketSet> buckets_;
   std::unique_ptr<BufferMean> buffers_;  // Null if there is nothing to do.
+  std::unique_ptr<ShardGenerators> generators_;
+  std::shared_ptr<StepCheck> check_;  // Null if it is skipped.
   std::vector<Hook> hooks_;
 
   State state_ = State::kIdle;

@@ -48,7 +48,7 @@ GradientBucket::GradientBucket(int index, std::vector<nn::Parameter> parameters,
                         {.dtype = sample.dtype(), .purpose = Purpose::kGradients});
   int64_t offset = 0;
   for (const nn::Parameter& parameter : parameters_) {
-    const Tensor present = parameter.grad();
+    const Tensor present = parameter.unmasked_grad();
     gradients_.push_back(flat_.slice(0, offset, offset + parameter.shape().count()));
     parameter.bind_grad(gradients_.back());
     offset += padded_count(parameter);
@@ -145,14 +145,14 @@ void GradientBucket::finish_sum() {
   std::vector<double> votes;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const nn::Parameter& parameter = parameters_[i];
-    if (parameter.has_grad()) continue;
-    if (!is_set_aside_[i] && votes.empty()) {
+    const bool is_known = parameter.has_grad() || is_set_aside_[i];
+    if (!is_known && votes.empty()) {
       flat_.runtime().forbid_in_capture(
           concat_text("gives ", parameter.name(), " no gradient, and so must ask other ranks")
               .c_str());
       votes = votes_.to_vector<double>();
     }
-    if (is_set_aside_[i] || votes[i] > 0) parameter.mark_grad_present();
+    if (is_known || votes[i] > 0) parameter.mark_grad_present();
   }
 }
 

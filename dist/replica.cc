@@ -41,6 +41,23 @@ void check_options(const DataParallelOptions& options, int ranks) {
   if (options.buffers == BufferSync::kNone) refuse("BufferSync::kNone");
 }
 
+// A weight that has a mask on any rank gets rank 0's, which keeps everything if it had none.
+void broadcast_masks(const nn::Module& model, ProcessGroup& group) {
+  const std::vector<nn::Parameter> parameters = model.parameters();
+  std::string own;
+  for (const nn::Parameter& parameter : parameters)
+    own += parameter.mask().is_defined() ? 'y' : 'n';
+  const std::vector<std::string> all = group.all_gather_text("which weights have masks", own);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (std::ranges::none_of(all, [i](const std::string& has) { return has[i] == 'y'; })) continue;
+    const nn::Parameter& parameter = parameters[i];
+    if (!parameter.mask().is_defined()) {
+      parameter.set_mask(Tensor::full(group.runtime(), parameter.shape(), 1, {DType::kBool}));
+    }
+    group.broadcast(parameter.mask());
+  }
+}
+
 }  // namespace
 
 void replicate(const nn::Module& model, ProcessGroup& group) {
@@ -53,6 +70,8 @@ void replicate(const nn::Module& model, ProcessGroup& group) {
   for (const auto& [name, buffer] : model.buffers()) outline += line_about(name, buffer);
   require_same_on_all_ranks(group, "the model", outline);
   for (const auto& [name, tensor] : model.state_dict()) group.broadcast(tensor);
+  broadcast_masks(model, group);
+  model.apply_masks();
 }
 
 DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module& model,

@@ -19,6 +19,22 @@ int64_t sum_of_mask_versions(const std::vector<nn::Parameter>& weights) {
   return sum;
 }
 
+// While it lives, backward computes the gradients of pruned weights too.
+class DenseGradients {
+ public:
+  explicit DenseGradients(const std::vector<nn::Parameter>& weights) : weights_(weights) {
+    for (const nn::Parameter& weight : weights_) weight.set_dense_grad(true);
+  }
+  DenseGradients(const DenseGradients&) = delete;
+  DenseGradients& operator=(const DenseGradients&) = delete;
+  ~DenseGradients() {
+    for (const nn::Parameter& weight : weights_) weight.set_dense_grad(false);
+  }
+
+ private:
+  const std::vector<nn::Parameter>& weights_;
+};
+
 }  // namespace
 
 Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::ModelSpec& spec)
@@ -34,6 +50,8 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
     options.live_only = true;
     ddp_.emplace(*model_, rank.group, options);
   }
+  // Shares follow from the batch's size, and the ranks prune together.
+  fsdp_ ? fsdp_->skip_step_checks() : ddp_->skip_step_checks();
   if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(*model_, rank.group);
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
@@ -77,9 +95,8 @@ void Learner::compute_gradients(const Shard& own, RandomKey key, int64_t first_p
   for (auto& [name, buffer] : statistics) buffer = buffer.clone();
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
   Tally unreported(rank_.runtime);
-  for (const nn::Parameter& weight : weights_) weight.set_dense_grad(true);
+  const DenseGradients dense(weights_);
   pass_backward(own, unreported);
-  for (const nn::Parameter& weight : weights_) weight.set_dense_grad(false);
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
 }
 

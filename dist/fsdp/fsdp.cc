@@ -8,6 +8,9 @@
 #include "dist/fsdp/passes.h"
 #include "dist/fsdp/wrapping.h"
 #include "dist/group_sum.h"
+#include "dist/replica.h"
+#include "dist/shard_generators.h"
+#include "dist/step_check.h"
 
 namespace coppice::dist {
 namespace {
@@ -71,16 +74,20 @@ FullyShardedDataParallel::FullyShardedDataParallel(nn::Module& model, ProcessGro
           return passes("forward").call(unit, input, inner);
         }));
   }
+  const bool is_initialized = !parameters.front().name().empty();
+  if (is_initialized) replicate(model, group);
   passes_ = std::make_shared<Passes>(std::move(units), group, options);
   const auto ranks = std::make_shared<GroupSum>(group);
   for (const auto& unit : passes_->units()) shard(*unit, passes_, ranks);
-  if (parameters.front().name().empty()) model.initialize(group.runtime(), options.seed);
+  if (!is_initialized) model.initialize(group.runtime(), options.seed);
   for (const auto& unit : passes_->units()) unit->allocate_gradients();
 
   for (const auto& [name, buffer] : model.buffers()) group.broadcast(buffer);
   if (shard_count() > 1 && !model.buffers().empty()) {
     buffers_ = std::make_unique<BufferMean>(model, accumulate_ > 1 ? shard_count() : 0, group);
   }
+  generators_ = std::make_unique<ShardGenerators>(model, group, own_shards().begin);
+  check_ = std::make_shared<StepCheck>("FSDP", group, std::vector<nn::Parameter>(), false);
 }
 
 FullyShardedDataParallel::~FullyShardedDataParallel() { close(); }
@@ -96,11 +103,15 @@ void FullyShardedDataParallel::backward(const Variable& loss, double share) {
 
 void FullyShardedDataParallel::backward_shards(
     const std::function<ShardLoss(int64_t shard)>& forward) {
-  const Range own = Range{0, shard_count()}.part(group_->rank(), group_->size());
+  passes("backward");
+  const Range own = own_shards();
+  if (check_) check_->reset();
   if (buffers_ && own.size() > 1) buffers_->note_start();
   for (int64_t shard = own.begin; shard < own.end; ++shard) {
+    if (own.size() > 1) generators_->begin_shard(shard);
     const ShardLoss input = forward(shard);
     propagate(input);
+    if (check_) check_->add(input);
     if (!buffers_) continue;
     if (shard + 1 < own.end) {
       buffers_->set_aside(shard, input.share);
@@ -109,6 +120,12 @@ void FullyShardedDataParallel::backward_shards(
       buffers_->finish();
     }
   }
+  generators_->next_step();
+  if (check_) check_->finish_step(/*has_joined=*/false);
+}
+
+Range FullyShardedDataParallel::own_shards() const {
+  return Range{0, shard_count()}.part(group_->rank(), group_->size());
 }
 
 void FullyShardedDataParallel::propagate(const ShardLoss& input) {
@@ -160,6 +177,8 @@ void FullyShardedDataParallel::mark_used_parameters() const {
 
 void FullyShardedDataParallel::close() {
   hooks_.clear();
+  check_.reset();
+  generators_.reset();
   buffers_.reset();
   passes_.reset();
 }

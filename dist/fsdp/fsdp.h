@@ -30,7 +30,7 @@ class FullyShardedDataParallel {
   using Options = FsdpOptions;
 
   // Shards `model` for good, so make optimisers afterwards. If it is not initialised, each rank
-  // draws only its own slices, from `options.seed`. If it is, each keeps those of its own copy.
+  // draws only its own slices, from `options.seed`. If it is, all keep slices of rank 0's copy.
   FullyShardedDataParallel(nn::Module& model, ProcessGroup& group, const Options& options = {});
   FullyShardedDataParallel(const FullyShardedDataParallel&) = delete;
   FullyShardedDataParallel& operator=(const FullyShardedDataParallel&) = delete;
@@ -50,8 +50,14 @@ class FullyShardedDataParallel {
   // The model keeps its slices, but can no longer run. May be called twice.
   void close();
 
+  // The rest is for the trainer.
+
+  // Saves each step the comparison of shares. All ranks call it, or none.
+  void skip_step_checks() { check_.reset(); }
+
  private:
   Passes& passes(const char* op) const;
+  Range own_shards() const;
   void propagate(const ShardLoss& input);
   void mark_used_parameters() const;
 
@@ -59,6 +65,8 @@ class FullyShardedDataParallel {
   int64_t accumulate_;
   std::shared_ptr<Passes> passes_;
   std::unique_ptr<BufferMean> buffers_;  // Null if there is nothing to do.
+  std::unique_ptr<ShardGenerators> generators_;
+  std::shared_ptr<StepCheck> check_;  // Null if it is skipped.
   std::vector<Hook> hooks_;
   bool has_failed_ = false;
 };

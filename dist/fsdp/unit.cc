@@ -71,7 +71,8 @@ Tensor Unit::slice_in(const Tensor& row, size_t parameter) const {
 void Unit::start_gather(DType precision, const std::string& purpose) {
   gathered_ = flat_buffer(precision);
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (held(i).size() > 0) slice_in(own_row(gathered_), i).copy_from(parameters_[i].value());
+    if (held(i).size() == 0) continue;
+    slice_in(own_row(gathered_), i).copy_from(parameters_[i].masked_value());
   }
   gather_ = group_->start_own(concat_text("FSDP's gather of ", name_, ' ', purpose), {gathered_},
                               [&](const Wire& wire) { wire.collectives.all_gather(gathered_); });

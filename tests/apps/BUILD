@@ -78,6 +78,15 @@ coppice_test(
 )
 
 coppice_test(
+    name = "learner_test",
+    deps = [
+        "//apps/trainer",
+        "//base:split",
+        "//nn/layers",
+    ],
+)
+
+coppice_test(
     name = "update_rule_test",
     deps = [
         "//apps/trainer",

@@ -171,3 +171,16 @@ coppice_test(
         "//tensor/cpu",
     ],
 )
+
+coppice_test(
+    name = "own_loop_test",
+    deps = [
+        ":run_ranks",
+        "//dist:data_parallel",
+        "//dist:sync_batch_norm",
+        "//dist/fsdp",
+        "//nn/layers",
+        "//nn/optim",
+        "//nn/prune",
+    ],
+)

@@ -37,13 +37,13 @@ TEST(DataParallel, RebuildsOnceInRankZerosOrderOfArrival) {
     std::vector<double> seen;
     DataParallel ddp(model, group, {.bucket_bytes = 1, .hook = spy(seen)});
     const bool leads = group.rank() == 0;
-    ddp.backward(leads ? chain(model.b, model.a, model.c) : chain(model.c, model.a, model.b), 1);
+    ddp.backward(2 * (leads ? chain(model.b, model.a, model.c) : chain(model.c, model.a, model.b)));
     EXPECT_THAT(ddp.bucket_order().to_vector<int64_t>(), ElementsAre(1, 0, 2));
     EXPECT_THAT(seen, leads ? ElementsAre(1, 2, 3) : ElementsAre(3, 2, 1));
     for (const nn::Parameter& p : model.parameters()) EXPECT_THAT(grad_of(p), Each(4));
 
     model.zero_grad();
-    ddp.backward(chain(model.a, model.b, model.c), 1);
+    ddp.backward(2 * chain(model.a, model.b, model.c));
     EXPECT_THAT(seen, ElementsAre(2, 1, 3));
   });
 }
@@ -55,7 +55,7 @@ TEST(DataParallel, KeepsABucketOrderThatItIsGiven) {
     const auto resume_with = [&](const std::vector<int64_t>& order) {
       DataParallel ddp(model, group, {.bucket_bytes = 1, .hook = spy(seen)});
       ddp.bucket_order().copy_from(Tensor::from(group.runtime(), {3}, order));
-      ddp.backward(chain(model.a, model.b, model.c), 1);
+      ddp.backward(2 * chain(model.a, model.b, model.c));
     };
     resume_with({2, 0, 1});
     EXPECT_THAT(seen, ElementsAre(3, 1, 2));

@@ -218,7 +218,7 @@ TEST(Fsdp, SendsBf16GradientsAndSumsThemInFp32) {
       Scale model(512);
       Fsdp fsdp(model, group, {.reduction_precision = precision});
       const Tensor x = Tensor::full(group.runtime(), {512}, group.rank() == 0 ? 257 : 1);
-      fsdp.backward(sum(model(x)), 1);
+      fsdp.backward(4 * sum(model(x)));
       EXPECT_THAT(model.weight.grad().to_vector<float>(),
                   Each(precision == DType::kFloat32 ? 260 : 259));
     }

@@ -88,7 +88,9 @@ void expect_live_traffic(dist::ProcessGroup& group, dist::DataParallelOptions op
       const auto term = [&](const nn::Parameter& parameter) {
         return sum(Variable(parameter) * inputs.at({parameter.name(), shard}));
       };
-      return dist::ShardLoss{term(model.filter) + term(model.bias) + term(model.matrix), 1};
+      // A power of two keeps the sums exact.
+      return dist::ShardLoss{8 * (term(model.filter) + term(model.bias) + term(model.matrix)),
+                             0.125};
     });
   };
 

@@ -49,8 +49,8 @@ TEST(LiveTraffic, KeepsVotesUnsummedPassesAndTheSignOfZero) {
     keep_only(model.b, 0);
     for (int step = 0; step < 2; ++step) {
       model.zero_grad();
-      if (group.rank() == 1) ddp.backward_no_sync(line(model.a, 3), 1);
-      ddp.backward(line(model.b, -0.0), 1);
+      if (group.rank() == 1) ddp.backward_no_sync(line(model.a, 12), 0.25);
+      ddp.backward(line(model.b, -0.0), 0.25);
       EXPECT_THAT(model.a.grad().to_vector<float>(), ElementsAre(0, 3));
       EXPECT_TRUE(std::signbit(model.b.grad().select(0, 0).item()));
       EXPECT_FALSE(model.c.has_grad());
