@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <span>
 
@@ -57,6 +58,19 @@ std::string build_id_in(std::string_view notes) {
   return "";
 }
 
+// Those with which cuBLAS, cuDNN or NCCL choose other algorithms, and so may give other bits.
+std::string cuda_variables() {
+  std::vector<std::string> settings;
+  for (const char* name :
+       {"CUBLAS_EMULATE_DOUBLE_PRECISION", "CUBLAS_EMULATE_SINGLE_PRECISION",
+        "CUBLAS_EMULATION_STRATEGY", "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT",
+        "CUBLAS_WORKSPACE_CONFIG", "CUDNN_CONV_WSCAP_DBG", "CUDNN_ERRATA_JSON_FILE", "NCCL_ALGO",
+        "NCCL_PROTO"}) {
+    if (const char* value = std::getenv(name)) settings.push_back(concat_text(name, '=', value));
+  }
+  return settings.empty() ? "none" : join(settings, " ");
+}
+
 void add_gpus(Facts& facts) {
   const CudaSurvey& survey = survey_gpus();
   facts.emplace_back("nvidia_driver",
@@ -94,7 +108,8 @@ Facts library_facts(const Options& options) {
   facts.insert(facts.end(), {{"cuda_runtime", survey.runtime_version},
                              {"cublas", survey.cublas_version},
                              {"cudnn", survey.cudnn_version},
-                             {"nccl", dist::nccl_version()}});
+                             {"nccl", dist::nccl_version()},
+                             {"cuda_variables", cuda_variables()}});
   std::erase_if(facts, [](const auto& fact) { return fact.second.empty(); });
   return facts;
 }

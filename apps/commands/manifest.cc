@@ -52,8 +52,9 @@ JsonObject manifest_of(const Options& options, const Task& task) {
 }
 
 std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {
-  const std::set<std::string> deciding_bits = {"processor", "instruction_set", "compiler", "onednn",
-                                               "cublas",    "cudnn",           "nccl"};
+  const std::set<std::string> deciding_bits = {"processor", "instruction_set", "compiler",
+                                               "onednn",    "cublas",          "cudnn",
+                                               "nccl",      "cuda_variables"};
   const auto recorded = manifest_texts(run_folder);
   std::vector<std::string> changes;
   const auto compare = [&](const char* section, const Facts& facts) {

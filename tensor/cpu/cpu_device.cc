@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "tensor/backend/host_device.h"
 #include "tensor/cpu/families.h"
+#include "tensor/cpu/onednn.h"
 
 namespace coppice {
 namespace {
@@ -58,6 +59,7 @@ DeviceFactory cpu_device(const CpuOptions& options) {
   const InstructionSet set = options.instruction_set.value_or(best_instruction_set());
   if (set > best_instruction_set()) fail("cpu_device: this processor lacks ", set);
   if (options.threads < 1) fail("cpu_device: threads must be at least 1, not ", options.threads);
+  cpu::onednn::ignore_environment();
   return [threads = options.threads, set](const Ledger& ledger) {
     return make_host_device(ledger, concat_text("cpu (", set, ')'), [=](StreamRole role) {
       // The pool belongs to the compute stream; a ring's sums are small, and run where they are.

@@ -39,6 +39,8 @@ typename Op::primitive_desc describe(const dnnl::engine& engine,
                                      const Arguments&... arguments) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // Or ONEDNN_DEFAULT_FPMATH_MODE could round the operands to bf16.
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
 #if DNNL_VERSION_MAJOR >= 3
   if constexpr (std::is_same_v<Op, dnnl::convolution_forward>) {
     return {engine, arguments..., attributes};
@@ -81,6 +83,13 @@ int64_t floats_in(const Memory::desc& layout) {
 }
 
 }  // namespace
+
+void ignore_environment() {
+  // The setters take precedence over the variables, and 0 is no limit in every version. They work
+  // once in a process, before oneDNN's first use, so later calls fail and change nothing.
+  dnnl_set_max_cpu_isa(dnnl_cpu_isa_t{});
+  dnnl_set_cpu_isa_hints(dnnl_cpu_isa_no_hints);
+}
 
 void gemm(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, float* c,
           int64_t c_leading) {

@@ -11,6 +11,10 @@
 // the bits depend on the number of threads.
 namespace coppice::cpu::onednn {
 
+// Keeps ONEDNN_MAX_CPU_ISA and ONEDNN_CPU_ISA_HINTS from choosing other kernels, which would give
+// other bits. Call it before anything else here.
+void ignore_environment();
+
 struct Matrix {
   const float* data;
   bool is_transposed;

@@ -1,5 +1,8 @@
 #include "tensor/cuda/cuda_device.h"
 
+#include <cstdlib>
+#include <string_view>
+
 #include "base/error.h"
 #include "tensor/cuda/capture.h"
 #include "tensor/cuda/families.h"
@@ -188,6 +191,14 @@ DeviceFactory cuda_device(const CudaOptions& options) {
       refuse_input("there is no GPU ", options.ordinal, ": ", count, count == 1 ? " is" : " are",
                    " visible. --devices counts the visible GPUs from 0, whatever numbers "
                    "CUDA_VISIBLE_DEVICES holds.");
+    }
+    // NVIDIA's libraries obey this variable over anything that we ask of them.
+    if (const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
+        tf32 != nullptr && *tf32 != 0 && (std::string_view(tf32) != "0") != options.allow_tf32) {
+      refuse_input("NVIDIA_TF32_OVERRIDE=", tf32,
+                   options.allow_tf32 ? " turns off the TF32 that was asked for"
+                                      : " may round fp32 products to TF32",
+                   ". Unset it: --tf32, or CudaOptions::allow_tf32, decides that.");
     }
     return std::make_unique<cuda::CudaDevice>(options, survey.cards[options.ordinal], ledger);
   };

@@ -233,6 +233,17 @@ TEST_F(GpuCommand, Tf32ReachesTheDevice) {
   EXPECT_NE(checksums("exact"), checksums("rounded"));
 }
 
+TEST_F(GpuCommand, VariablesThatChooseAlgorithmsAreRecordedAndComparedOnResume) {
+  const Outcome first =
+      run_with("NCCL_ALGO=Tree",
+               "prune --devices 0 --levels 0 --epochs 1 --train-limit 8 --eval-limit 1 --out run");
+  ASSERT_EQ(first.status, 0) << first.output;
+  EXPECT_EQ(json::parse(content("run/manifest.json"))["libraries"]["cuda_variables"],
+            "NCCL_ALGO=Tree");
+  EXPECT_THAT(succeed("prune --resume run --levels 1"),
+              HasSubstr("cuda_variables was NCCL_ALGO=Tree, and is none"));
+}
+
 TEST_F(GpuCommand, ANetworkFaultEndsTheJobWithItsCause) {
   const Outcome outcome =
       run_with("CUDA_STAND_IN_NCCL_FAILS_AFTER=45", "prune --devices 0,1 --capture");

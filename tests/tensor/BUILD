@@ -54,6 +54,11 @@ coppice_test(
 )
 
 coppice_test(
+    name = "onednn_variables_test",
+    deps = ["//tensor/cpu"],
+)
+
+coppice_test(
     name = "fast_convolution_test",
     deps = ["//tensor/cpu"],
 )

@@ -55,6 +55,7 @@ coppice_test(
     name = "device_test",
     srcs = [
         "device_test.cc",
+        "own_loop_test.cc",
         "streams_test.cc",
         "training_test.cc",
     ],
@@ -63,5 +64,6 @@ coppice_test(
         "//nn/models",
         "//nn/optim",
         "//tensor/reference",
+        "//tests/autograd:exact_numbers",
     ],
 )
