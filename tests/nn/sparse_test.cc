@@ -33,7 +33,7 @@ struct PrunedNet : Sequential {
 
 TEST(SparseLayers, SkipPrunedGradientsUnlessAskedAndAgreeWithFp64) {
   Runtime runtime(cpu_device({.threads = 2}));
-  const PrunedNet exact(runtime, DType::kFloat64, false);
+  const PrunedNet exact(runtime, DType::kFloat64, true);
   for (const bool wants_dense_grads : {false, true}) {
     const PrunedNet net(runtime, DType::kFloat32, wants_dense_grads);
     EXPECT_TRUE(is_close(net.output.value(), exact.output.value(), 1e-5));
@@ -42,7 +42,7 @@ TEST(SparseLayers, SkipPrunedGradientsUnlessAskedAndAgreeWithFp64) {
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Tensor expected = exact.parameters()[i].grad().clone();
       if (!wants_dense_grads) parameters[i].zero_pruned(expected);
-      EXPECT_TRUE(is_close(parameters[i].grad(), expected, 1e-4)) << parameters[i].name();
+      EXPECT_TRUE(is_close(parameters[i].unmasked_grad(), expected, 1e-4)) << parameters[i].name();
     }
   }
 }
