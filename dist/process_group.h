@@ -93,6 +93,7 @@ class ProcessGroup {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  bool is_open() const { return is_open_; }
   Runtime& runtime() const { return link_->get("a ProcessGroup"); }
 
   // Replaces a contiguous tensor by its sum over the ranks. It is floating or int64; bf16 is summed

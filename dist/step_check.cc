@@ -35,7 +35,8 @@ void StepCheck::finish_step(bool has_joined) {
   const std::string packed_for = live_only_ ? masks_.text() : "";
   CapturedStep::before_each_replay(runtime, [self = weak_from_this(), own, packed_for] {
     const std::shared_ptr<StepCheck> check = self.lock();
-    if (!check) return;
+    // After the group has closed, the step's own collectives say so.
+    if (!check || !check->group_->is_open()) return;
     check->compare(own);
     if (!check->live_only_ || check->masks_.text() == packed_for) return;
     fail(
