@@ -18,12 +18,12 @@ struct PixelOptions {
   Framing framing = Framing::kWhole;
   ImageSize size;           // Of either crop.
   int64_t resize_size = 0;  // The shorter side before a centre crop.
-  bool squashes = false;    // The longer side too.
   Interpolation interpolation = Interpolation::kBilinear;
   // Pads each side with this many black pixels, then crops to the first size at a random place.
   int64_t crop_padding = 0;
   bool flip = false;  // Left to right, half of the time.
   bool trivial_augment = false;
+  bool squashes = false;  // Before a centre crop, the longer side becomes `resize_size` too.
 };
 
 // Reads images and transforms them, in memory that it reuses. Each thread needs its own.

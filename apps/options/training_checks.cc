@@ -1,5 +1,7 @@
 #include "apps/options/training_checks.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -35,7 +37,16 @@ void resolve_training(Options& options) {
 
 void default_to_fine_tuning(Options& options) {
   const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
-  if (is_open("lr")) options.lr = usual_rate(options) / 10;
+  // Published weights come at very different scales, and no one rate of SGD suits them all.
+  const bool may_be_for_sgd =
+      !std::ranges::all_of(std::array{"optimizer", "lr", "momentum", "nesterov"}, is_open);
+  if (!options.follows_torchvision) {
+    if (!may_be_for_sgd) options.optimizer = "adamw";
+    if (is_open("batch-size") && is_open("batch-size-per-rank")) options.batch_size = 64;
+  }
+  const bool bears_usual_rate =
+      options.optimizer.starts_with("adam") && !options.model.starts_with("vit_");
+  if (is_open("lr")) options.lr = usual_rate(options) / (bears_usual_rate ? 1 : 10);
   // Rewinding the weights would take the new head back to where it knew nothing.
   if (is_open("between") && is_open("rewind-step") && options.when == "end") {
     options.between = "lr-rewind";

@@ -25,12 +25,14 @@ TEST_F(Defaults, WithNewClassesAreThoseOfFineTuningAndTheNewHeadSurvives) {
   const std::string job =
       "prune --model lenet300 --weights big.safetensors --data new --epochs 1 --sparsities 0.8 ";
   EXPECT_THAT(succeed(job + "--out tuned"),
-              AllOf(HasSubstr("lr 0.01,"), HasSubstr("with lr-rewind between")));
+              AllOf(HasSubstr("adamw, lr 0.001,"), HasSubstr("batch 64"),
+                    HasSubstr("with lr-rewind between")));
   succeed(job + "--seeds 1 --out seeds");
   EXPECT_EQ(checksums("seeds/seed-1"), checksums("tuned"));
 
-  EXPECT_THAT(succeed(job + "--lr 1e-6 --between rewind --out chosen"),
-              AllOf(HasSubstr("lr 1e-06,"), HasSubstr("with rewind between"), HasSubstr("Spared")));
+  EXPECT_THAT(
+      succeed(job + "--lr 1e-6 --between rewind --out chosen"),
+      AllOf(HasSubstr("sgd, lr 1e-06,"), HasSubstr("with rewind between"), HasSubstr("Spared")));
   EXPECT_THAT(content("chosen/levels/01/layers.csv"), HasSubstr("fc3.weight,200,200,"));
   EXPECT_EQ(remaining("chosen", 1), "31960");  // A fifth of 432 * 300 + 300 * 100 + 100 * 2.
 

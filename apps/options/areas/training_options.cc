@@ -6,15 +6,15 @@ std::span<const OptionSpec> training_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
     {"epochs", "N", &Options::epochs, kRuns | kBenchLoader, "Passes over the data in a level", 1, 1e6},
-    {"batch-size", "N", &Options::batch_size, kWithModel | kBenchLoader, "Images in a step, over all ranks", 1, 1e7},
+    {"batch-size", "N", &Options::batch_size, kWithModel | kBenchLoader, "Images in a step, over all ranks; 64 to fine-tune", 1, 1e7},
     {"batch-size-per-rank", "N", &Options::batch_size_per_rank, kWithModel,
      "The same, for each rank", 1, 1e7},
     {"label-smoothing", "X", &Options::label_smoothing, kWithSteps,
      "The share of each training label that is spread over all classes", 0, 1},
 
-    {"optimizer", "sgd|adam|adamw|adadelta", &Options::optimizer, kWithSteps, "The update rule"},
+    {"optimizer", "sgd|adam|adamw|adadelta", &Options::optimizer, kWithSteps, "The update rule; adamw to fine-tune --weights on new classes, unless --lr is given"},
     {"lr", "X", &Options::lr, kWithSteps,
-     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta; a tenth of that to fine-tune --weights on new classes)"},
+     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta; to fine-tune --weights on new classes, a tenth of that, but for Adam only on a ViT)"},
     {"momentum", "X", &Options::momentum, kWithSteps, "SGD's momentum", 0, 1},
     {"nesterov", "", &Options::nesterov, kWithSteps, "Use Nesterov's form of SGD's momentum"},
     {"betas", "X X", &Options::betas, kWithSteps,
