@@ -80,8 +80,7 @@ void print_weights(const Rank& rank, const Task& task, const nn::Module& model, 
                        : (source == options.weights ? ", as its card describes it"
                                                     : ", as " + source + " describes it")));
   }
-  if (options.has_new_head)
-    rank.console.print("Fine-tuning with a new last layer, since " + task.new_head);
+  if (options.has_new_head) rank.console.print("Fine-tuning: " + task.new_head);
   if (density.live == density.total) return;
   rank.console.print(concat_text(with_commas(density.total - density.live), " of ",
                                  with_commas(density.total), " weights are pruned, and stay so"));

@@ -211,8 +211,11 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.resume = given.resume;
   options.named_checkpoint = given.named_checkpoint;
   options.weights = weights_file(options.weights);
-  if (!history.resumed && options.earlier_run.empty() && !options.weights.empty())
+  // A file that is missing is reported with the data's faults, after those of the flags.
+  if (std::error_code error; !history.resumed && options.earlier_run.empty() &&
+                             std::filesystem::exists(options.weights, error)) {
     default_to_card(card_of(options), options);
+  }
   resolve_training(options);
   options.branch_level = RunFolder::level_named_by(options.branch);
   if (is_run) {

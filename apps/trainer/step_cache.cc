@@ -5,8 +5,8 @@
 namespace coppice::app {
 namespace {
 
-// Each holds a step's activations. An epoch needs two: the full batch and the last.
-constexpr size_t kMostCaptures = 2;
+// Each holds a step's activations. An epoch needs three at most: the full batch, and its last two.
+constexpr size_t kMostCaptures = 3;
 
 }  // namespace
 

@@ -28,16 +28,13 @@ data::LoaderOptions loader_options(const Rank& rank, data::OnBadSample when_skip
 }
 
 // Why the head of --weights cannot serve these classes, or "".
-std::string fault_of_head(const Options& options, const Task& task, const Extensions& extensions) {
+std::string fault_of_head(const Options& options, const Task& task, const OtherHead& head) {
   const std::vector<std::string>& names = task.splits.class_names;
   const bool goes_by_name = options.classes.empty();
   std::string fault = goes_by_name ? sign_of_other_classes(task.first_card, names) : "";
   if (!fault.empty()) return fault;
-  const auto head =
-      head_in(*declare_model(options, task.spec, extensions), options.weights, task.spec.classes);
-  if (!head) return "";  // Loading says what does not fit.
-  if (head->classes != task.spec.classes) {
-    return concat_text(head->layer, " is for ", head->classes, " classes, and the data has ",
+  if (head.classes != task.spec.classes) {
+    return concat_text(head.layer, " is for ", head.classes, " classes, and the data has ",
                        task.spec.classes);
   }
   if (goes_by_name && options.earlier_run.empty())
@@ -61,13 +58,19 @@ Task::Task(Options& options, const Extensions& extensions)
   spec = {shape.channels, shape.height, shape.width, splits.classes};
   inputs = digests_of_inputs(options);
 
-  if (!options.weights.empty()) new_head = fault_of_head(options, *this, extensions);
-  if (new_head.empty()) return;
+  if (options.weights.empty()) return;
+  // If the file has no such layer, loading it will say what does not fit.
+  const OtherHead head =
+      head_in(*declare_model(options, spec, extensions), options.weights, spec.classes)
+          .value_or(OtherHead{"last layer", spec.classes});
+  const std::string fault = fault_of_head(options, *this, head);
+  if (fault.empty()) return;
   if (options.command == Command::kEval) {
     refuse_input(
-        options.weights, ": ", new_head, ". List all of the model's classes, by the data's ",
+        options.weights, ": ", fault, ". List all of the model's classes, by the data's ",
         "names for them, in --classes FILE; or for other classes, train a new head first.");
   }
+  new_head = concat_text(fault, ", so a new ", head.layer, " is trained");
   options.has_new_head = true;
   default_to_fine_tuning(options);
 }

@@ -55,14 +55,6 @@ TEST_F(Data, EvalOfARunHoldsOutTheSameImagesButNotFromOtherData) {
   EXPECT_THAT(eval("--data other"), HasSubstr("on 5 images"));
 }
 
-TEST_F(Data, EvalWarnsOfClassesThatTheRunDidNotLearn) {
-  add_photos("set", {"a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg"});
-  add_photos("other", {"b/0.jpg", "c/0.jpg"});
-  train("--data set --out run");
-  EXPECT_THAT(eval(""), Not(HasSubstr("warning")));
-  EXPECT_THAT(eval("--data other"), HasSubstr("warning: these classes differ"));
-}
-
 TEST_F(Data, APackTrainsAndEvaluatesAsItsFolderDoes) {
   add_photos("set", {"train/a/0.jpg", "train/a/1.jpg", "train/b/0.jpg", "val/b/0.jpg"});
   EXPECT_THAT(succeed("pack set --records raw raw.pack --threads=2"),

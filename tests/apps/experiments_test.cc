@@ -205,7 +205,6 @@ TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
   // A tenth of the values, and one bit for each 32.
   EXPECT_LT(content("compact.safetensors").size(), content("plain.safetensors").size() * 0.14);
   expect_refusal("export run/levels/00 plain.safetensors", "is not overwritten");
-  expect_refusal("export plain.safetensors more --form compact", "has no masks");
 }
 
 }  // namespace

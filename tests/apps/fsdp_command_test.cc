@@ -8,7 +8,7 @@
 namespace coppice::test {
 namespace {
 
-// An epoch's last batch has one image, in training and in evaluation, so some ranks have none.
+// An epoch's last batch has two images in training and one in evaluation, so some ranks have none.
 constexpr const char* kShort = " --epochs 1 --train-limit 9 --batch-size 4 --eval-limit 5";
 
 class FsdpCommand : public ProgramTest {

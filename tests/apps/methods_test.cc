@@ -74,8 +74,8 @@ TEST_F(Methods, SchedulesGiveTheirCounts) {
   EXPECT_THAT(counts("steps"), ElementsAre(266200, 133100, 66550));
   prune("none", "--sparsity 0.0");
   EXPECT_THAT(counts("none"), ElementsAre(266200));
-  prune("masked", "--masks list/levels/02/masks.safetensors --when init --sparsities 0.5,0.95");
-  EXPECT_THAT(counts("masked"), ElementsAre(53240, 53240, 13310));
+  prune("masked", "--masks list/levels/02/masks.safetensors --when init --sparsities 0.9,0.95");
+  EXPECT_THAT(counts("masked"), ElementsAre(53240, 26620, 13310));
   prune("like", "--like list --criterion random");
   EXPECT_EQ(content("like/levels/02/layers.csv"), content("list/levels/02/layers.csv"));
   EXPECT_NE(values("like", 2, "masks"), values("list", 2, "masks"));
@@ -105,7 +105,9 @@ TEST_F(Methods, ScopesExclusionsAndPatternsShapeTheLayers) {
       ASSERT_LE(keeps[i] + keeps[i + 1] + keeps[i + 2] + keeps[i + 3], 2) << run;
     }
   }
-  EXPECT_THAT(prune("empty", "--thresholds 10"), HasSubstr("no weight is left in fc1.weight"));
+  const Outcome empty = run(concat_text("prune", kSmall, " --thresholds 10"));
+  EXPECT_EQ(empty.status, 2);
+  EXPECT_THAT(empty.output, HasSubstr("none in fc1.weight"));
 }
 
 // At a learning rate of 0, a level ends on the weights that it began with.

@@ -41,7 +41,7 @@ TEST_F(Card, CarriesTheModelAndItsNormalisationToOtherImages) {
                     HasSubstr("mean 0.1 0.2 0.3, std 0.4")));
   EXPECT_THAT(succeed("train --weights m.safetensors --data other --epochs 1 --ranks 1"),
               AllOf(HasSubstr("lenet300 on"), HasSubstr("mean 0.1 0.2 0.3, std 0.4"),
-                    Not(HasSubstr("new last layer"))));
+                    Not(HasSubstr("Fine-tuning"))));
 }
 
 TEST_F(Card, AFileWithNoneTakesTheTrainingImagesStatisticsAndNeverTheScoredOnes) {
@@ -94,7 +94,7 @@ TEST_F(Card, ClassesAreMatchedByName) {
   EXPECT_EQ(levels("same").at(0).at("eval_loss"), levels("run").at(0).at("eval_loss"));
   EXPECT_THAT(succeed("train --resume same"), HasSubstr("Classes: c, a, b"));
   EXPECT_THAT(succeed(train + "renamed --lr 0 --resume --out new"),
-              HasSubstr("new last layer, since it has no class 'z'"));
+              HasSubstr("it has no class 'z', so a new fc3"));
   EXPECT_NE(load("new/levels/00/model.safetensors").at("fc3.bias").to_vector<float>(),
             load("m.safetensors").at("fc3.bias").to_vector<float>());
 }
@@ -188,6 +188,8 @@ TEST_F(Card, ExportWritesNoFileUnderAnotherFormatsName) {
     EXPECT_THAT(refusal("export run/levels/00 " + name), HasSubstr("only safetensors"));
     EXPECT_FALSE(std::filesystem::exists(path(name)));
   }
+  save_without_card("run/levels/00/model.safetensors", "dense.safetensors");
+  EXPECT_THAT(refusal("export dense.safetensors more --form compact"), HasSubstr("has no masks"));
   EXPECT_THAT(refusal("eval --weights run/levels/00 --predictions all.json"),
               HasSubstr("would hold CSV"));
 }

@@ -6,8 +6,8 @@
 namespace coppice::test {
 namespace {
 
-// An epoch's last batch has one image, so with several ranks some have none.
-constexpr const char* kShortEpoch = " --train-limit 33 --batch-size 16 --eval-limit 21";
+// An epoch's batches have four, three and two images, so with three ranks or more some have none.
+constexpr const char* kShortEpoch = " --train-limit 9 --batch-size 4 --eval-limit 21";
 
 class Prune : public ProgramTest {
  protected:
@@ -46,8 +46,8 @@ TEST_F(Prune, CapturedBf16AdamReplaysAllButALevelsFirstStepsWithTheEagerBits) {
       concat_text("prune --model lenet300 --levels 3 --epochs 2 --precision bf16",
                   " --optimizer adam --lr 0.001", kShortEpoch);
   succeed(job + " --out eager");
-  // Each of the four levels captures its full batch and its last.
-  EXPECT_THAT(succeed(job + " --out captured --capture"), HasSubstr("Replayed 16 of 24 steps"));
+  // Each of the four levels captures its three sizes of batch.
+  EXPECT_THAT(succeed(job + " --out captured --capture"), HasSubstr("Replayed 12 of 24 steps"));
   EXPECT_EQ(checksums("captured"), checksums("eager"));
 }
 

@@ -8,7 +8,7 @@ namespace {
 // The model has batch norm and dropout. An epoch's last batch has three images, so some shards are
 // empty, and with them whole ranks.
 constexpr const char* kJob =
-    "prune --levels 1 --epochs 2 --rewind-step 1 --train-limit 29 --batch-size 13 --eval-limit 17 "
+    "prune --levels 1 --epochs 2 --rewind-step 1 --train-limit 13 --batch-size 5 --eval-limit 17 "
     "--augment crop-flip --threads 1 --bucket-mb 0.01 ";
 
 class Shards : public ProgramTest {

@@ -51,8 +51,7 @@ TEST_F(Resume, ARunStoppedAfterEveryStepEndsAsAnUndisturbedOne) {
       is_done = attempt.wait() == 0;
       ASSERT_TRUE(is_done || attempt.wait() == 128 + SIGTERM) << content("output");
     }
-    // The last of three ranks has no image in an epoch's last step, so is not held there.
-    EXPECT_EQ(stops - 1, ranks == "1" ? 11 : 8);
+    EXPECT_EQ(stops - 1, 11);
     EXPECT_EQ(results(ranks), results("whole" + ranks));
   }
 }
@@ -123,7 +122,7 @@ TEST_F(Resume, ChangedOptionsAreNamedAndThoseThatChangeTheBitsAreRefused) {
 TEST_F(Resume, TheRunIsNamedByItsFolderOrByAFileInIt) {
   // A requeued job repeats its command line, so these start a run the first time.
   succeed("train --ranks 1 --resume --out run");
-  succeed("train --ranks 1 --resume new/checkpoint.pth");
+  succeed("train --ranks 1 --model tiny --resume new/checkpoint.pth");
   succeed("train --ranks 1 --resume '' --out blank");
   EXPECT_EQ(results("new"), results("run"));
   for (const std::string& how : std::vector<std::string>{"=run", " run/", " run/checkpoint",

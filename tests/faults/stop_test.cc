@@ -17,7 +17,7 @@ TEST_F(Stop, ASignalToARankTheLauncherOrAllStopsEveryRankAtOneStep) {
     for (const std::string target : {"rank", "launcher", "all"}) {
       SCOPED_TRACE(concat_text("signal ", signal, " to ", target));
       remove("run");
-      // Rank 1 reads 12 images an epoch, four in each step but the last.
+      // Rank 1 reads 12 images an epoch: four, four, two and two.
       Job job = start("prune --ranks 2 --workers 0 --out run", "HOLD_TRAIN=13");
       const pid_t held = held_rank();
       if (target == "all") {
@@ -28,7 +28,8 @@ TEST_F(Stop, ASignalToARankTheLauncherOrAllStopsEveryRankAtOneStep) {
       EXPECT_FALSE(has_children());
       EXPECT_THAT(content("output"), AllOf(HasSubstr("level 0 epoch 2/2 at step 5, with a check"),
                                            ::testing::Not(HasSubstr("fail"))));
-      EXPECT_THAT(files("run/checkpoint"), ElementsAre("000001.safetensors"));
+      // The first is from before the first evaluation.
+      EXPECT_THAT(files("run/checkpoint"), ElementsAre("000001.safetensors", "000002.safetensors"));
       succeed("prune --resume run");
       EXPECT_EQ(results("run"), results("whole"));
     }

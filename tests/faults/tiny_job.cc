@@ -103,7 +103,7 @@ class TinyNet : public nn::Sequential {
   int64_t passes_ = 0;
 };
 
-// In batches of 8, an epoch has four steps, and the last has one image.
+// In batches of 8, an epoch has four steps, and the last two have five and four images.
 data::ImageSplits patterns(const char* checksum) {
   return {.train = std::make_shared<Patterns>(25, false),
           .test = std::make_shared<Patterns>(19, true),

@@ -5,7 +5,7 @@ namespace coppice::app {
 std::span<const OptionSpec> model_options() {
   // clang-format off
   static constexpr auto kOptions = std::to_array<OptionSpec>({
-    {"model", "NAME", &Options::model, kWithModel, "One of the models listed below, unless --weights say which"},
+    {"model", "NAME", &Options::model, kWithModel, "One of those below, or that of --weights"},
     {"small-stem", "", &Options::small_stem, kWithModel,
      "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
     {"weights", "FILE", &Options::weights, kWithModel,

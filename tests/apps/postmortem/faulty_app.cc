@@ -143,7 +143,8 @@ data::ImageSplits faulty_images() {
   return {.train = std::make_shared<FaultyImages>(size),
           .test = std::make_shared<FaultyImages>(8),
           .shape = {1, 2, 2},
-          .classes = 2};
+          .classes = 2,
+          .checksum = "the same on every rank, as the app wrongly says"};
 }
 
 }  // namespace
