@@ -16,7 +16,6 @@
 #include "apps/options/training_checks.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/devices.h"
-#include "apps/trainer/full_sharding.h"
 #include "apps/trainer/identity.h"
 #include "apps/trainer/sharding.h"
 #include "apps/trainer/weights.h"
@@ -166,7 +165,6 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
   const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
   resolve_devices(options);
   if (most_threads) options.threads = std::min(options.threads, most_threads);
-  check_full_sharding(options);
   check_sharding(options);
   if (options.batch_size_per_rank)
     options.batch_size = *options.batch_size_per_rank * *options.ranks;

@@ -38,8 +38,8 @@ coppice_library(
     deps = [
         ":example_main",
         "//data",
-        "//dist:data_parallel",
         "//dist:sync_batch_norm",
+        "//dist/ddp",
         "//nn/layers",
         "//nn/optim",
         "//tensor:safetensors",
@@ -89,7 +89,7 @@ coppice_library(
     srcs = ["tree.cc"],
     deps = [
         ":example_main",
-        "//dist:data_parallel",
+        "//dist/ddp",
         "//nn/layers",
         "//nn/optim",
         "//tensor:safetensors",

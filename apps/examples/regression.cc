@@ -10,7 +10,7 @@
 #include "apps/examples/example_main.h"
 #include "autograd/ops/ops.h"
 #include "data/loader.h"
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "dist/sync_batch_norm.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/adam.h"

@@ -14,7 +14,7 @@
 
 #include "apps/examples/example_main.h"
 #include "autograd/ops/ops.h"
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/adam.h"
 #include "tensor/allocator.h"

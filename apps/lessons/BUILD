@@ -15,8 +15,8 @@ coppice_library(
     deps = [
         "//autograd/ops",
         "//data:loader",
-        "//dist:data_parallel",
         "//dist:process_group",
+        "//dist/ddp",
         "//nn/layers",
         "//nn/optim",
         "//tensor/cpu",

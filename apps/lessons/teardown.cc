@@ -5,7 +5,7 @@
 
 #include "apps/lessons/lesson.h"
 #include "data/loader.h"
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "tensor/captured_step.h"
 
 using namespace coppice;

@@ -16,7 +16,7 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
   const Autocast autocast(rank.runtime, rank.precision());
   const bool was_training = model.is_training();
   model.eval();
-  Tally tally(rank.runtime);
+  Metrics metrics(rank.runtime);
   dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
   loader.start();
   while (const data::Batch* batch = loader.next()) {
@@ -28,13 +28,13 @@ Scores evaluate(const Rank& rank, nn::Module& model, data::Loader& loader,
       if (rows.size() == 0 && !rank.options.uses_fsdp()) continue;
       const Tensor labels = rows_of_shard(batch->tensors.at("label"), rows);
       logits.push_back(model(rows_of_shard(batch->tensors.at("image"), rows)));
-      tally.add(logits.back(), labels, cross_entropy(logits.back(), labels, Reduction::kNone));
+      metrics.add(logits.back(), labels, cross_entropy(logits.back(), labels, Reduction::kNone));
     }
     observe(*batch, logits.empty() ? Variable() : cat(logits));
   }
   model.train(was_training);
   report_skipped_count(rank, loader, "test");
-  const Scores scores = tally.collect(rank.group);
+  const Scores scores = metrics.collect(rank.group);
   if (scores.samples == 0) refuse_input("--data: every test image is bad. Replace them.");
   return scores;
 }

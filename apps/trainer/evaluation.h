@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "apps/trainer/metrics.h"
 #include "apps/trainer/rank.h"
-#include "apps/trainer/tally.h"
 #include "data/loader.h"
 #include "nn/module.h"
 

@@ -5,8 +5,8 @@
 
 #include "apps/output/json_object.h"
 #include "apps/output/tensorboard.h"
+#include "apps/trainer/metrics.h"
 #include "apps/trainer/rank.h"
-#include "apps/trainer/tally.h"
 
 // What a run reports of itself, in the three forms that it takes: for the console, for
 // metrics.jsonl and for TensorBoard.

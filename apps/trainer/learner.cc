@@ -1,12 +1,10 @@
 #include "apps/trainer/learner.h"
 
-#include "apps/trainer/full_sharding.h"
 #include "apps/trainer/sharding.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "autograd/random_state.h"
 #include "dist/postmortem/notes.h"
-#include "dist/sync_batch_norm.h"
 #include "nn/prune/masks.h"
 
 namespace coppice::app {
@@ -41,18 +39,10 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const nn::
     : rank_(rank),
       spec_(spec),
       model_(std::move(model)),
-      fsdp_(shard_model(rank, *model_, spec.classes)),
+      parallel_(make_parallelism(rank, *model_, spec.classes)),
       weights_(nn::prunable_parameters(*model_)),
       rule_(rank.options, *model_),
-      tally_(rank.runtime) {
-  if (!fsdp_) {
-    dist::DataParallelOptions options = data_parallel_options(rank.options);
-    options.live_only = true;
-    ddp_.emplace(*model_, rank.group, options);
-  }
-  // Shares follow from the batch's size, and the ranks prune together.
-  fsdp_ ? fsdp_->skip_step_checks() : ddp_->skip_step_checks();
-  if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(*model_, rank.group);
+      metrics_(rank.runtime) {
   // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
   nn::attach_masks(*model_);
   rank.runtime.state<RandomState>().position(rank.runtime);
@@ -76,7 +66,7 @@ void Learner::drop_stale_captures() {
 
 void Learner::forget_masks() {
   if (captures_) start_captures();
-  if (ddp_) ddp_->forget_masks();
+  parallel_->forget_masks();
 }
 
 void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_t first_place) {
@@ -86,7 +76,8 @@ void Learner::step(const Shard& own, double learning_rate, RandomKey key, int64_
   ++steps_;
   drop_stale_captures();
   trace_.begin_step();
-  captures_ ? captures_->run(own, [&](const Shard& fixed) { compute(fixed); }) : compute(own);
+  const auto train_on = [&](const Shard& batch) { run_step(batch, metrics_, /*updates=*/true); };
+  captures_ ? captures_->run(own, train_on) : train_on(own);
   trace_.end_step();
 }
 
@@ -94,59 +85,54 @@ void Learner::compute_gradients(const Shard& own, RandomKey key, int64_t first_p
   NamedTensors statistics = model_->buffers();
   for (auto& [name, buffer] : statistics) buffer = buffer.clone();
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, first_place);
-  Tally unreported(rank_.runtime);
+  Metrics unreported(rank_.runtime);
   const DenseGradients dense(weights_);
-  pass_backward(own, unreported);
+  run_step(own, unreported, /*updates=*/false);
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
 }
 
-void Learner::compute(const Shard& own) {
-  pass_backward(own, tally_);
+// The training step. A rank usually has one shard of the batch.
+void Learner::run_step(const Shard& own, Metrics& metrics, bool updates) {
+  rule_.zero_grad();
+  Range rows;
+  for (int64_t shard = parallel_->own_shards().begin; shard < parallel_->own_shards().end;
+       ++shard) {
+    parallel_->begin_shard(shard);
+    skip_random_numbers(rows.size());
+    rows = {rows.end,
+            rows.end + Range{0, own.global_size}.part(shard, parallel_->shard_count()).size()};
+    const double share = static_cast<double>(rows.size()) / static_cast<double>(own.global_size);
+    dist::note_phase(rank_.runtime, dist::Phase::kForward);
+    const Variable loss =
+        loss_of({rows_of_shard(own.images, rows), rows_of_shard(own.labels, rows), own.global_size},
+                metrics);
+    dist::note_phase(rank_.runtime, dist::Phase::kBackward);
+    parallel_->backward_shard(shard, {loss, share});
+  }
+  if (!updates) return;
   dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
   rule_.step();
 }
 
-void Learner::pass_backward(const Shard& own, Tally& tally) {
-  rule_.zero_grad();
-  Range rows;
-  const int64_t shard_count = fsdp_ ? fsdp_->shard_count() : ddp_->shard_count();
-  const auto forward = [&](int64_t shard) {
-    // Each shard draws the random numbers that it would on a rank of its own.
-    RandomState& random = rank_.runtime.state<RandomState>();
-    random.restart_draws();
-    if (rows.size() > 0) {
-      const Tensor passed =
-          Tensor::full(rank_.runtime, {}, static_cast<double>(rows.size()), {DType::kInt64});
-      random.position(rank_.runtime).select(0, 1).add_in_place(passed);
-    }
-    const int64_t samples = Range{0, own.global_size}.part(shard, shard_count).size();
-    rows = {rows.end, rows.end + samples};
-    dist::note_phase(rank_.runtime, dist::Phase::kForward);
-    const Variable loss = loss_of(
-        {rows_of_shard(own.images, rows), rows_of_shard(own.labels, rows), own.global_size}, tally);
-    dist::note_phase(rank_.runtime, dist::Phase::kBackward);
-    return dist::ShardLoss{loss,
-                           static_cast<double>(samples) / static_cast<double>(own.global_size)};
-  };
-  fsdp_ ? fsdp_->backward_shards(forward) : ddp_->backward_shards(forward);
+// Past the rows of the shard before, so that each draws what it would on a rank of its own.
+void Learner::skip_random_numbers(int64_t rows) const {
+  RandomState& random = rank_.runtime.state<RandomState>();
+  random.restart_draws();
+  if (rows == 0) return;
+  const Tensor passed = Tensor::full(rank_.runtime, {}, static_cast<double>(rows), {DType::kInt64});
+  random.position(rank_.runtime).select(0, 1).add_in_place(passed);
 }
 
-Variable Learner::loss_of(const Shard& shard, Tally& tally) {
-  // An empty shard still joins in the sums. It skips the model, unless FSDP or norms need it for
-  // their collectives, or it is captured: a capture cannot ask the other ranks which parameters
-  // they used.
-  if (shard.labels.size(0) == 0 && !fsdp_ && !captures_ && !rank_.options.sync_bn) return {};
+Variable Learner::loss_of(const Shard& shard, Metrics& metrics) {
+  // An empty shard still joins in the sums, but may skip the model. A capture may not, since it
+  // cannot ask the other ranks which parameters they used.
+  if (shard.labels.size(0) == 0 && !parallel_->needs_every_forward() && !captures_) return {};
   const Autocast autocast(rank_.runtime, rank_.precision());
   const Variable logits = (*model_)(shard.images);
   const Variable losses =
       cross_entropy(logits, shard.labels, Reduction::kNone, rank_.options.label_smoothing);
-  tally.add(logits, shard.labels, losses);
+  metrics.add(logits, shard.labels, losses);
   return mean(losses);
-}
-
-NamedTensors Learner::lasting_state() const {
-  if (!ddp_) return {};
-  return {{"bucket_order", ddp_->bucket_order()}};
 }
 
 NamedTensors Learner::state() const {

@@ -4,13 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "apps/trainer/metrics.h"
 #include "apps/trainer/rank.h"
 #include "apps/trainer/step_cache.h"
 #include "apps/trainer/step_trace.h"
-#include "apps/trainer/tally.h"
 #include "apps/trainer/update_rule.h"
-#include "dist/data_parallel.h"
-#include "dist/fsdp/fsdp.h"
+#include "dist/parallelism/parallelism.h"
 #include "nn/models/model_spec.h"
 #include "tensor/random.h"
 
@@ -33,7 +32,7 @@ class Learner {
   void forget_masks();
 
   // Collectives.
-  Scores collect_scores() { return tally_.collect(rank_.group); }
+  Scores collect_scores() { return metrics_.collect(rank_.group); }
   void finish_trace() { trace_.finish(); }
 
   nn::Module& model() const { return *model_; }
@@ -43,16 +42,16 @@ class Learner {
   // are slices instead.
   NamedTensors state() const;
   // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
-  NamedTensors lasting_state() const;
+  NamedTensors lasting_state() const { return parallel_->lasting_state(); }
   int64_t steps() const { return steps_; }
   int64_t replays() const { return earlier_replays_ + (captures_ ? captures_->replays() : 0); }
 
  private:
   void start_captures();
   void drop_stale_captures();
-  void compute(const Shard& own);
-  void pass_backward(const Shard& own, Tally& tally);
-  Variable loss_of(const Shard& shard, Tally& tally);
+  void run_step(const Shard& own, Metrics& metrics, bool updates);
+  void skip_random_numbers(int64_t rows) const;
+  Variable loss_of(const Shard& shard, Metrics& metrics);
 
   const Rank& rank_;
   nn::ModelSpec spec_;
@@ -60,13 +59,12 @@ class Learner {
   int64_t earlier_replays_ = 0;  // Of captures that have been dropped.
   int64_t captured_masks_ = 0;   // The sum of the masks' versions when `captures_` began.
   StepTrace trace_{rank_};
-  // Destroyed from the bottom up: captured steps, then DDP's hooks, then tensors.
+  // Destroyed from the bottom up: captured steps first, and the model last.
   std::unique_ptr<nn::Module> model_;
-  std::unique_ptr<dist::Fsdp> fsdp_;    // Null under DDP.
+  std::unique_ptr<dist::Parallelism> parallel_;
   std::vector<nn::Parameter> weights_;  // Those with masks.
   UpdateRule rule_;
-  Tally tally_;
-  std::optional<dist::DataParallel> ddp_;
+  Metrics metrics_;
   std::optional<StepCache> captures_;
 };
 

@@ -2,11 +2,55 @@
 
 #include <algorithm>
 
+#include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "dist/ddp/data_parallel.h"
+#include "dist/fsdp/fsdp.h"
+#include "dist/sync_batch_norm.h"
 
 namespace coppice::app {
+namespace {
+
+DType precision_named(const std::string& name) {
+  return name == "bf16" ? DType::kBFloat16 : DType::kFloat32;
+}
+
+void check_full_sharding(const Options& options) {
+  if (options.command == Command::kEval) return;  // Its recipe may be that of either kind of run.
+  const auto refuse_if = [&](bool is_given, const char* flag, const char* remedy) {
+    if (!is_given) return;
+    refuse_input(flag, ": does not apply to --parallel ", options.parallel, ". ", remedy, '.');
+  };
+  if (!options.uses_fsdp()) {
+    constexpr const char* kRemedy = "Give --parallel fsdp, or leave it out";
+    refuse_if(options.fsdp_unit_size.has_value(), "--fsdp-unit-size", kRemedy);
+    refuse_if(options.fsdp_parameters != "auto", "--fsdp-parameters", kRemedy);
+    refuse_if(options.fsdp_reduction != "fp32", "--fsdp-reduction", kRemedy);
+    return;
+  }
+  refuse_if(options.shards.has_value(), "--shards",
+            "Leave it out: FSDP resumes on any number of ranks, though not with the same bits");
+  refuse_if(options.compress != "none", "--compress", "Give --fsdp-reduction bf16 instead");
+  refuse_if(options.bucket_mb.has_value(), "--bucket-mb", "Give --fsdp-unit-size instead");
+  refuse_if(options.buffers != "mean", "--buffers", "Leave it out: FSDP takes their mean");
+}
+
+dist::DataParallelOptions data_parallel_options(const Options& options) {
+  dist::DataParallelOptions result{
+      .shards = options.shards.value_or(0), .accumulate = options.accumulate, .live_only = true};
+  if (options.bucket_mb) {
+    result.bucket_bytes =
+        std::max<int64_t>(static_cast<int64_t>(*options.bucket_mb * (1 << 20)), 1);
+  }
+  if (options.buffers == "broadcast") result.buffers = dist::BufferSync::kBroadcast;
+  if (options.compress == "bf16") result.hook = dist::bf16_compression_hook;
+  return result;
+}
+
+}  // namespace
 
 void check_sharding(const Options& options) {
+  check_full_sharding(options);
   if (!options.shards || options.command == Command::kEval) return;
   if (*options.ranks > *options.shards) {
     refuse_input("--shards ", *options.shards, ": each of the ", *options.ranks,
@@ -42,16 +86,36 @@ data::Batching batching_of(const Rank& rank) {
   return {options.batch_size, ranks, rank.group.rank(), std::max(shards, ranks)};
 }
 
-dist::DataParallelOptions data_parallel_options(const Options& options) {
-  dist::DataParallelOptions result{.shards = options.shards.value_or(0),
-                                   .accumulate = options.accumulate};
-  if (options.bucket_mb) {
-    result.bucket_bytes =
-        std::max<int64_t>(static_cast<int64_t>(*options.bucket_mb * (1 << 20)), 1);
+std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& model,
+                                               int64_t classes) {
+  const Options& options = rank.options;
+  if (!options.uses_fsdp()) return nullptr;
+  dist::FsdpOptions settings{.seed = static_cast<uint64_t>(options.seed),
+                             .parameter_precision = options.fsdp_parameters == "auto"
+                                                        ? rank.precision()
+                                                        : precision_named(options.fsdp_parameters),
+                             .reduction_precision = precision_named(options.fsdp_reduction),
+                             .accumulate = options.accumulate};
+  if (options.fsdp_unit_size) {
+    settings.units = [size = *options.fsdp_unit_size](const nn::Module& whole) {
+      return nn::modules_of_size(whole, size);
+    };
   }
-  if (options.buffers == "broadcast") result.buffers = dist::BufferSync::kBroadcast;
-  if (options.compress == "bf16") result.hook = dist::bf16_compression_hook;
-  return result;
+  auto fsdp = std::make_unique<dist::Fsdp>(model, rank.group, settings);
+  load_starting_point(model, options, classes);
+  return fsdp;
+}
+
+std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model,
+                                                    int64_t classes) {
+  std::unique_ptr<dist::Parallelism> parallel = shard_model(rank, model, classes);
+  if (!parallel)
+    parallel = std::make_unique<dist::DataParallel>(model, rank.group,
+                                                    data_parallel_options(rank.options));
+  parallel
+      ->skip_step_checks();  // Shares follow from the batch's size, and the ranks prune together.
+  if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(model, rank.group);
+  return parallel;
 }
 
 Tensor rows_of_shard(const Tensor& own_rows, const Range& rows) {

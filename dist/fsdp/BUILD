@@ -30,9 +30,8 @@ coppice_library(
     ],
     deps = [
         ":flat_layout",
-        "//dist:buffer_mean",
-        "//dist:data_parallel",
         "//dist:process_group",
+        "//dist/parallelism",
         "//nn:module",
         "//tensor:safetensors",
     ],

@@ -4,13 +4,9 @@
 
 #include "base/error.h"
 #include "dist/agreement.h"
-#include "dist/buffer_mean.h"
 #include "dist/fsdp/passes.h"
 #include "dist/fsdp/wrapping.h"
 #include "dist/group_sum.h"
-#include "dist/replica.h"
-#include "dist/shard_generators.h"
-#include "dist/step_check.h"
 
 namespace coppice::dist {
 namespace {
@@ -56,7 +52,7 @@ void shard(Unit& unit, const std::weak_ptr<Passes>& passes,
 
 FullyShardedDataParallel::FullyShardedDataParallel(nn::Module& model, ProcessGroup& group,
                                                    const Options& options)
-    : group_(group), accumulate_(options.accumulate) {
+    : Parallelism("FSDP", group) {
   check_options(options, group.size());
   const std::vector<nn::Parameter> parameters = model.parameters();
   if (parameters.empty()) fail("FSDP: the model has no parameters");
@@ -83,71 +79,24 @@ FullyShardedDataParallel::FullyShardedDataParallel(nn::Module& model, ProcessGro
   for (const auto& unit : passes_->units()) unit->allocate_gradients();
 
   for (const auto& [name, buffer] : model.buffers()) group.broadcast(buffer);
-  if (shard_count() > 1 && !model.buffers().empty()) {
-    buffers_ = std::make_unique<BufferMean>(model, accumulate_ > 1 ? shard_count() : 0, group);
-  }
-  generators_ = std::make_unique<ShardGenerators>(model, group, own_shards().begin);
-  check_ = std::make_shared<StepCheck>("FSDP", group, std::vector<nn::Parameter>(), false);
+  set_up(model, {.shard_count = options.accumulate * group.size()});
 }
 
-FullyShardedDataParallel::~FullyShardedDataParallel() { close(); }
+FullyShardedDataParallel::~FullyShardedDataParallel() = default;
 
 Variable FullyShardedDataParallel::forward(const std::function<Variable()>& run) {
   return passes("forward").call(nullptr, {}, [&](const Variable&) { return run(); });
 }
 
-void FullyShardedDataParallel::backward(const Variable& loss, double share) {
-  if (accumulate_ > 1) fail("FSDP: with `accumulate`, call backward_shards() and not backward()");
-  backward_shards([&](int64_t) { return ShardLoss{loss, share}; });
-}
-
-void FullyShardedDataParallel::backward_shards(
-    const std::function<ShardLoss(int64_t shard)>& forward) {
-  passes("backward");
-  const Range own = own_shards();
-  if (check_) check_->reset();
-  if (buffers_ && own.size() > 1) buffers_->note_start();
-  for (int64_t shard = own.begin; shard < own.end; ++shard) {
-    if (own.size() > 1) generators_->begin_shard(shard);
-    const ShardLoss input = forward(shard);
-    propagate(input);
-    if (check_) check_->add(input);
-    if (!buffers_) continue;
-    if (shard + 1 < own.end) {
-      buffers_->set_aside(shard, input.share);
-    } else {
-      buffers_->start(*group_, shard, input.share);
-      buffers_->finish();
-    }
-  }
-  generators_->next_step();
-  if (check_) check_->finish_step(/*has_joined=*/false);
-}
-
-Range FullyShardedDataParallel::own_shards() const {
-  return Range{0, shard_count()}.part(group_->rank(), group_->size());
-}
-
-void FullyShardedDataParallel::propagate(const ShardLoss& input) {
-  Passes& open = passes("backward");
-  const Variable& loss = input.loss;
-  if (!loss.requires_grad() || loss.shape().count() != 1) {
+// Every pass sums its gradients, since no rank has room to keep them whole.
+void FullyShardedDataParallel::backward_pass(const ShardLoss& input, const Pass&) {
+  if (!input.loss.requires_grad()) {
     fail("FSDP: backward needs a mean loss that was computed from the model. A rank with no ",
          "samples runs the model on an empty batch, and passes a share of 0.");
   }
-  if (!(input.share >= 0 && input.share <= 1)) {
-    fail("FSDP: a share of the batch is from 0 to 1, not ", input.share);
-  }
-  try {
-    open.backward([&] {
-      loss.backward(Tensor::full(loss.runtime(), loss.shape(), input.share, {loss.dtype()}));
-    });
-    mark_used_parameters();
-  } catch (...) {
-    // This rank is out of step with the others now, unless nothing was really sent.
-    has_failed_ = group_->size() > 1 && !group_->runtime().is_capturing();
-    throw;
-  }
+  has_sent_ = group_->size() > 1;
+  passes_->backward([&] { run_backward(input); });
+  mark_used_parameters();
 }
 
 // A parameter that no rank used gets no gradient, so that weight decay and momentum pass it over.
@@ -176,16 +125,13 @@ void FullyShardedDataParallel::mark_used_parameters() const {
 }
 
 void FullyShardedDataParallel::close() {
+  Parallelism::close();
   hooks_.clear();
-  check_.reset();
-  generators_.reset();
-  buffers_.reset();
   passes_.reset();
 }
 
 Passes& FullyShardedDataParallel::passes(const char* op) const {
-  if (!passes_) fail("FSDP: cannot run ", op, ": it is closed");
-  if (has_failed_) fail("FSDP: cannot run ", op, ": an earlier backward failed halfway");
+  require_open(op);
   return *passes_;
 }
 

@@ -249,6 +249,7 @@ using coppice::dist::FsdpOptions;
 using coppice::dist::FullyShardedDataParallel;
 using coppice::dist::LaunchOptions;
 using coppice::dist::Membership;
+using coppice::dist::Parallelism;
 using coppice::dist::PeerError;
 using coppice::dist::Postmortem;
 using coppice::dist::ProcessGroup;

@@ -1,6 +1,6 @@
 // DataParallel past the plain step: rebuilding, no_sync, shards, join, hooks and buffers.
 
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "nn/layers/batch_norm.h"
 #include "nn/optim/sgd.h"
 #include "tests/dist/heads.h"

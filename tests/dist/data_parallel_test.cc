@@ -1,4 +1,4 @@
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 
 #include "autograd/ops/ops.h"
 #include "nn/layers/layers.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 
 namespace coppice::test {
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "autograd/ops/ops.h"
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "dist/fsdp/fsdp.h"
 #include "dist/sync_batch_norm.h"
 #include "nn/layers/layers.h"

@@ -1,7 +1,7 @@
 // A real model on the tuned back end, from end to end.
 
 #include "autograd/ops/loss.h"
-#include "dist/data_parallel.h"
+#include "dist/ddp/data_parallel.h"
 #include "nn/models/resnet.h"
 #include "nn/optim/sgd.h"
 #include "tensor/cpu/cpu_device.h"

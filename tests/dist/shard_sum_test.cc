@@ -1,7 +1,7 @@
-#include "dist/shard_sum.h"
+#include "dist/parallelism/shard_sum.h"
 
-#include "dist/communication_hook.h"
-#include "dist/shard_tree.h"
+#include "dist/ddp/communication_hook.h"
+#include "dist/parallelism/shard_sum.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/random.h"
 #include "tests/dist/run_ranks.h"

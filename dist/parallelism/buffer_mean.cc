@@ -1,4 +1,4 @@
-#include "dist/buffer_mean.h"
+#include "dist/parallelism/buffer_mean.h"
 
 #include "autograd/ops/arithmetic.h"
 #include "autograd/ops/comparison.h"
@@ -75,23 +75,22 @@ void BufferMean::set_aside(int64_t shard, double weight) const {
   counters_.scatter();
 }
 
-void BufferMean::start(ProcessGroup& group, int64_t shard, double weight) {
+void BufferMean::average(ProcessGroup& group, int64_t shard, double weight) const {
   take(shard, weight);
+  Work statistics_sum;
+  Work counters_sum;
   if (!statistics_.is_empty()) {
-    statistics_sum_ = shard_sum_ ? shard_sum_->start(group) : group.start_all_reduce(weighted_);
+    statistics_sum = shard_sum_ ? shard_sum_->start(group) : group.start_all_reduce(weighted_);
   }
-  if (counters_.is_empty()) return;
-  // A sum with zeros is a broadcast that backward need not wait for.
-  if (group.rank() != 0) first_counters_.fill(0);
-  counters_sum_ = group.start_all_reduce(first_counters_);
-}
-
-void BufferMean::finish() {
-  statistics_sum_.wait();
-  counters_sum_.wait();
+  if (!counters_.is_empty()) {
+    if (group.rank() != 0) first_counters_.fill(0);  // A sum with zeros is a broadcast.
+    counters_sum = group.start_all_reduce(first_counters_);
+  }
+  statistics_sum.wait();
+  counters_sum.wait();
   const Variable sums = weighted_.slice(0, 0, statistics_.flat.count());
-  const Variable weight = weighted_.select(0, -1);
-  statistics_.flat.copy_from(where(weight > 0, sums / weight, statistics_.flat).value());
+  const Variable total = weighted_.select(0, -1);
+  statistics_.flat.copy_from(where(total > 0, sums / total, statistics_.flat).value());
   counters_.flat.copy_from(first_counters_);
   statistics_.scatter();
   counters_.scatter();

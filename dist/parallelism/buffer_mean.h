@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "dist/shard_sum.h"
+#include "dist/parallelism/shard_sum.h"
 #include "nn/module.h"
 
 namespace coppice::dist {
@@ -15,17 +15,15 @@ namespace coppice::dist {
 // The mean is taken in fp64, where that of equal fp32 values is exact.
 class BufferMean {
  public:
-  // Unless `shards` is 0, which means one for each rank, the sum follows the order of shard_tree.h.
+  // Unless `shards` is 0, which means one for each rank, the sum follows the order of shard_sum.h.
   BufferMean(const nn::Module& model, int64_t shards, const ProcessGroup& group);
 
   // Before the first of several shards on this rank.
   void note_start() const;
   // After a shard other than this rank's last. Puts the buffers back as they were at the start.
   void set_aside(int64_t shard, double weight) const;
-  // After the last. Until finish(), the buffers must not change.
-  void start(ProcessGroup& group, int64_t shard, double weight);
-  // If no shard had any weight, the floating buffers stay.
-  void finish();
+  // After the last: a collective. If no shard had any weight, the floating buffers stay.
+  void average(ProcessGroup& group, int64_t shard, double weight) const;
 
  private:
   // Tensors, and room to lay them end to end in one dtype.
@@ -52,8 +50,6 @@ class BufferMean {
   Tensor weighted_;        // The statistics times the weight, and then the weight.
   Tensor first_counters_;  // Shard 0's, or zeros on a rank that lacks it.
   std::optional<ShardSum> shard_sum_;
-  Work statistics_sum_;
-  Work counters_sum_;
 };
 
 }  // namespace coppice::dist

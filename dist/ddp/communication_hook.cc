@@ -1,6 +1,6 @@
-#include "dist/communication_hook.h"
+#include "dist/ddp/communication_hook.h"
 
-#include "dist/tree_sum.h"
+#include "dist/parallelism/shard_sum.h"
 
 namespace coppice::dist {
 

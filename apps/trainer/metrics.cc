@@ -1,4 +1,4 @@
-#include "apps/trainer/tally.h"
+#include "apps/trainer/metrics.h"
 
 #include "autograd/ops/ops.h"
 
@@ -13,9 +13,9 @@ Scores& Scores::operator+=(const Scores& more) {
 }
 
 // fp64 counts exactly, however many samples there are.
-Tally::Tally(Runtime& runtime) : sums_(Tensor::zeros(runtime, {4}, {DType::kFloat64})) {}
+Metrics::Metrics(Runtime& runtime) : sums_(Tensor::zeros(runtime, {4}, {DType::kFloat64})) {}
 
-void Tally::add(const Variable& logits, const Variable& labels, const Variable& losses) {
+void Metrics::add(const Variable& logits, const Variable& labels, const Variable& losses) {
   const Variable places = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
   const Tensor batch = sums_.empty_like(sums_.dtype());
   batch.select(0, 0).fill(static_cast<double>(labels.size(0)));
@@ -31,7 +31,7 @@ void Tally::add(const Variable& logits, const Variable& labels, const Variable& 
   sums_.add_in_place(batch);
 }
 
-Scores Tally::collect(dist::ProcessGroup& group) {
+Scores Metrics::collect(dist::ProcessGroup& group) {
   group.all_reduce(sums_);
   const std::vector<double> sums = sums_.to_vector<double>();
   sums_.fill(0);

@@ -1,4 +1,4 @@
-#include "dist/step_check.h"
+#include "dist/parallelism/step_check.h"
 
 #include <functional>
 #include <sstream>

@@ -7,9 +7,9 @@
 namespace coppice::app {
 
 // Adds up scores on the device, so that no step waits to read them.
-class Tally {
+class Metrics {
  public:
-  explicit Tally(Runtime& runtime);
+  explicit Metrics(Runtime& runtime);
 
   // `losses` has one for each sample. Of mixed labels [rows, classes], the largest share counts.
   void add(const Variable& logits, const Variable& labels, const Variable& losses);

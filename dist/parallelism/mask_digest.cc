@@ -1,4 +1,4 @@
-#include "dist/mask_digest.h"
+#include "dist/parallelism/mask_digest.h"
 
 #include <algorithm>
 #include <functional>

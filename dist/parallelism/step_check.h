@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "dist/data_parallel.h"
-#include "dist/mask_digest.h"
+#include "dist/parallelism/mask_digest.h"
+#include "dist/parallelism/parallelism.h"
 
 namespace coppice::dist {
 

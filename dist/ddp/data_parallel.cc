@@ -1,0 +1,226 @@
+#include "dist/ddp/data_parallel.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "dist/agreement.h"
+#include "dist/ddp/reducer.h"
+#include "dist/ddp/reductions.h"
+#include "dist/parallelism/buffer_mean.h"
+#include "dist/parallelism/mask_digest.h"
+#include "dist/sync_batch_norm.h"
+
+namespace coppice::dist {
+namespace {
+
+// The last bucket's sum cannot overlap backward, so even a small model should have several.
+int64_t default_bucket_bytes(const nn::Module& model) {
+  int64_t bytes = 0;
+  for (const nn::Parameter& parameter : model.parameters()) bytes += parameter.value().bytes();
+  return std::clamp(bytes / 4, int64_t{64} << 10, int64_t{25} << 20);
+}
+
+void check_options(const DataParallelOptions& options, int ranks) {
+  if (options.bucket_bytes < 0) {
+    refuse_input("DataParallel: a bucket cannot hold ", options.bucket_bytes, " bytes");
+  }
+  if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
+    refuse_input("DataParallel: `accumulate` must be from 1 to ", kMaxShards / ranks, ", not ",
+                 options.accumulate);
+  }
+  if (options.shards == 0) return;
+  if (options.shards < ranks || options.shards > kMaxShards) {
+    refuse_input("DataParallel: each rank needs a shard, so `shards` must be from ", ranks, " to ",
+                 kMaxShards, ", not ", options.shards);
+  }
+  const auto refuse = [](const char* option) {
+    refuse_input("DataParallel: ", option, " cannot keep the bits the same on any number of ",
+                 "ranks. Leave out either it or `shards`.");
+  };
+  if (options.accumulate > 1) refuse("`accumulate`");
+  if (options.hook) refuse("a communication hook");
+  if (options.buffers == BufferSync::kNone) refuse("BufferSync::kNone");
+}
+
+// Checks the options, here and against the other ranks', and fills in the bucket size.
+DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module& model,
+                                   ProcessGroup& group) {
+  check_options(options, group.size());
+  if (options.bucket_bytes == 0) options.bucket_bytes = default_bucket_bytes(model);
+  require_same_on_all_ranks(group, "the bucket size", std::to_string(options.bucket_bytes));
+  require_same_on_all_ranks(
+      group, "DataParallel's options",
+      concat_text("shards ", options.shards, "\naccumulate ", options.accumulate, "\nbuffers ",
+                  static_cast<int>(options.buffers), options.hook ? "\na hook" : "\nno hook",
+                  "\nlive_only ", options.live_only));
+  return options;
+}
+
+}  // namespace
+
+DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options& options)
+    : Parallelism("DataParallel", group), model_(model), norms_(batch_norms_of(model)) {
+  replicate(model, group);
+  options_ = agreed_options(options, model, group);
+  const bool is_alone = group.size() == 1;
+  if (is_alone) options_.hook = nullptr;
+  if (options.live_only && !is_alone) masks_ = std::make_unique<MaskDigest>(model.parameters());
+  reducer_ = std::make_unique<Reducer>(
+      model.parameters(), options_.bucket_bytes, group,
+      [this](const Bucket& bucket) { return make_reduction(bucket, options_, *group_); });
+  set_up(model,
+         {.shard_count = options.shards > 0 ? options.shards : options.accumulate * group.size(),
+          .buffers = options.buffers,
+          .has_fixed_order = options.shards > 0,
+          .replicated = is_alone ? std::vector<nn::Parameter>() : model.parameters(),
+          .captures_depend_on_masks = masks_ != nullptr});
+}
+
+DataParallel::~DataParallel() = default;
+
+void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
+  if (has_joined_ && input.share > 0)
+    fail("DataParallel::join: the empty step must pass a share of 0");
+  const bool has_fixed_order = options_.shards > 0;
+  if (has_fixed_order && needs_every_forward()) {
+    refuse_input("DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ",
+                 "ranks. Leave out either it or `shards`.");
+  }
+  largest_share_ = std::max(largest_share_.value_or(0), input.share);
+  // Gradients kept from an earlier step are already sums, so only one rank may bring them in.
+  if (pass.is_first && group_->rank() != 0) {
+    for (const nn::Parameter& parameter : reducer_->parameters()) parameter.zero_grad();
+  }
+  if (group_->runtime().is_capturing()) reducer_->keep_buckets();
+
+  // Accumulating is backward with no sum: the gradients add up in their buckets.
+  if (shard_count() == 1 || (!pass.is_last && !has_fixed_order))
+    return fill_buckets(input, /*overlaps=*/false);
+
+  if (reducer_->has_final_buckets()) {
+    if (pass.is_first || !has_fixed_order) follow_masks();
+    // SyncBatchNorm's backward has collectives. A bucket started among those would fall between
+    // different ones on ranks whose graphs differ, and the very next would wait for it anyway.
+    fill_buckets(input, /*overlaps=*/pass.is_last && !has_joined_ && !needs_every_forward());
+  } else {
+    fill_buckets(input, /*overlaps=*/false);
+    has_sent_ = true;
+    reducer_->rebuild_buckets();
+    follow_masks();
+  }
+  if (!pass.is_last) return set_gradients_aside(pass);
+  has_sent_ = group_->size() > 1;
+  reducer_->finalize(/*has_data=*/!has_joined_);
+  if (has_joined_) others_have_data_ = reducer_->buckets().front().votes.select(0, -1).item() > 0;
+}
+
+void DataParallel::fill_buckets(const ShardLoss& input, bool overlaps) {
+  // A joined rank may run the model for its collectives, but those zeros count as no gradient.
+  std::vector<nn::Parameter> to_drop;
+  if (has_joined_) {
+    to_drop = reducer_->parameters();
+    std::erase_if(to_drop, [](const nn::Parameter& parameter) { return parameter.has_grad(); });
+  }
+  has_sent_ = overlaps && group_->size() > 1;
+  reducer_->prepare(overlaps);
+  try {
+    if (input.loss.is_defined() && (input.share > 0 || input.loss.requires_grad()))
+      run_backward(input);
+  } catch (...) {
+    reducer_->pause();
+    throw;
+  }
+  reducer_->pause();
+  for (const nn::Parameter& parameter : to_drop) parameter.zero_grad();
+}
+
+// In a fixed order, each shard's gradients are a term of their own.
+void DataParallel::set_gradients_aside(const Pass& pass) {
+  for (Bucket& bucket : reducer_->buckets()) {
+    bucket.vote();
+    bucket.reduction->set_aside(pass.shard);
+    for (size_t i = 0; i < bucket.parameters.size(); ++i) {
+      bucket.is_set_aside[i] =
+          bucket.parameters[i].has_grad() || (!pass.is_first && bucket.is_set_aside[i]);
+      bucket.parameters[i].zero_grad();
+    }
+  }
+}
+
+// A collective if a mask has changed, and otherwise free.
+void DataParallel::follow_masks() {
+  if (!masks_ || masks_->text() == packed_masks_) return;
+  group_->runtime().forbid_in_capture("is the first since a mask changed, and so reads the masks");
+  // With as many live weights in other places, the sums would be wrong and nothing would show it.
+  require_same_on_all_ranks(*group_, "the masks", masks_->text());
+  for (Bucket& bucket : reducer_->buckets()) {
+    bucket.reduction.reset();  // Its memory may serve the next.
+    bucket.reduction = make_live_only_reduction(bucket, options_, *group_);
+  }
+  packed_masks_ = masks_->text();
+}
+
+void DataParallel::forget_masks() {
+  require_idle("forget_masks");
+  if (std::exchange(packed_masks_, "").empty()) return;
+  for (Bucket& bucket : reducer_->buckets()) {
+    bucket.reduction.reset();
+    bucket.reduction = make_reduction(bucket, options_, *group_);
+  }
+}
+
+void DataParallel::backward_no_sync(const Variable& loss, double share) {
+  require_one_shard_each("backward_no_sync");
+  if (options_.shards > 0) {
+    fail("DataParallel::backward_no_sync: with `shards`, accumulate by giving more of them");
+  }
+  run_pass(group_->rank(), {loss, share}, /*is_last=*/false);
+}
+
+void DataParallel::join(const std::function<void()>& empty_step) {
+  require_idle("join");
+  group_->runtime().forbid_in_capture("joins the other ranks");
+  if (group_->size() == 1) return;
+  if (bucket_count() == 0) fail("DataParallel::join: the model has no parameters");
+  has_joined_ = true;
+  try {
+    do {
+      others_have_data_.reset();
+      empty_step();
+      if (!others_have_data_) fail("DataParallel::join: the empty step must call backward()");
+    } while (*others_have_data_);
+  } catch (...) {
+    has_joined_ = false;
+    throw;
+  }
+  has_joined_ = false;
+}
+
+void DataParallel::sync_buffers() {
+  require_idle("sync_buffers");
+  if (group_->size() == 1) return;
+  BufferMean(model_, 0, *group_).average(*group_, group_->rank(), largest_share_ != 0 ? 1 : 0);
+}
+
+bool DataParallel::needs_every_forward() const {
+  return std::ranges::any_of(norms_, &nn::BatchNorm::is_synchronous);
+}
+
+const Tensor& DataParallel::bucket_order() const {
+  if (!reducer_) fail("DataParallel::bucket_order: it is closed");
+  return reducer_->order();
+}
+
+int DataParallel::bucket_count() const {
+  return reducer_ ? static_cast<int>(reducer_->buckets().size()) : 0;
+}
+
+void DataParallel::close() {
+  Parallelism::close();
+  masks_.reset();
+  reducer_.reset();
+  options_.hook = nullptr;
+}
+
+}  // namespace coppice::dist

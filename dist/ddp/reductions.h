@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "dist/ddp/data_parallel.h"
+#include "dist/ddp/reducer.h"
+
+namespace coppice::dist {
+
+// A plain all-reduce of the bucket, or what the options ask for in its place: a communication hook,
+// or a sum in fixed order.
+std::unique_ptr<Reduction> make_reduction(const Bucket& bucket, const DataParallelOptions& options,
+                                          const ProcessGroup& group);
+
+// The same, but only the live gradients and the votes travel, side by side. All ranks have the same
+// masks, so no index goes with them. It reads the masks back, and holds until one changes.
+std::unique_ptr<Reduction> make_live_only_reduction(const Bucket& bucket,
+                                                    const DataParallelOptions& options,
+                                                    const ProcessGroup& group);
+
+}  // namespace coppice::dist
