@@ -64,7 +64,10 @@ genrule(
 
 filegroup(
     name = "manual",
-    srcs = ["README.md"] + glob(["docs/**"]),
+    srcs = [
+        "CHANGELOG.md",
+        "README.md",
+    ] + glob(["docs/**"]),
     visibility = ["//tests:__subpackages__"],
 )
 

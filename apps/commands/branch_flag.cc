@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "apps/commands/changed_options.h"
+#include "apps/commands/manifest.h"
 #include "apps/commands/read_options.h"
 #include "apps/options/recipe.h"
 #include "apps/output/manifest_reader.h"
@@ -27,7 +28,7 @@ bool inherit_options(const std::string& branch, Options& options) {
   options.branch_level = RunFolder::level_named_by(options.branch);
   const int64_t done = options.place_in_list(RunFolder::level_named_by(branch)) + 1;
   options.rate_levels = done < 0 && options.rate_levels ? std::optional(-done) : std::nullopt;
-  const bool had_list = options.has_list();
+  const bool had_list = options.has_list() || options.sparsity > 0;
   for (std::vector<double>* list : {&options.sparsities, &options.thresholds}) {
     list->erase(list->begin(), list->begin() + std::clamp<int64_t>(done, 0, std::ssize(*list)));
   }
@@ -56,6 +57,7 @@ void check_branch(const Options& options, const Task& task, const Extensions& ex
   require_same_inputs(first_weights, task.inputs, parent.path());
   const std::vector<LevelResult>& levels = found->state.levels;
   require_intact_levels(parent, {levels.begin(), levels.begin() + options.branch_level + 1});
+  require_same_test_images(parent.path(), task);
   if (options.levels <= options.branch_level) {
     refuse_input("--branch ", options.branch, ": the run would end at level ", options.levels,
                  ". Give --levels above ", options.branch_level, ", or --sparsities.");

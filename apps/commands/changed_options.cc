@@ -54,8 +54,8 @@ std::string amount_at(int64_t level, Values& values) {
   return "rate";
 }
 
-// Whether the steps so far would have been the same in a longer level.
-bool can_run_longer(Values& before, int64_t level) {
+// Whether the steps so far would have been the same in a level of another length.
+bool can_change_epochs(Values& before, int64_t level) {
   const std::string& schedule = before["lr-scheduler"];
   const bool ignores_the_end = schedule.find("step") != schedule.npos ||
                                schedule == "\"constant\"" || schedule == "\"exponentiallr\"";
@@ -72,6 +72,7 @@ bool has_moved(std::string_view name, const RunOrigin& origin, Values& now) {
 }
 
 bool keeps_bits(std::string_view name, Values& before, Values& now) {
+  if (name == "bare-weights") return before["bare-weights"].empty();  // See read_recipe().
   const bool has_shards = !now["shards"].empty();
   const bool was_on_cpu = before["devices"] == "\"cpu\"";
   // FSDP has no --shards, and a large job must go on with the ranks that it can get.
@@ -119,8 +120,9 @@ Changes sort_changes(Values before, Values now, const Options& defaults,
 
 }  // namespace
 
-std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t level,
+std::vector<std::string> check_changed_options(const RunOrigin& origin, const Position& at,
                                                const Options& options, const Options& defaults) {
+  const int64_t level = at.level;
   Values before = values_in(origin.recipe);
   Values now = values_in(recipe_text(options));
   if (options.command != Command::kPrune && !before["levels"].empty()) {
@@ -132,7 +134,7 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t 
                  ". Give more --levels or a higher sparsity, or --branch from an earlier level.");
   }
   const auto is_allowed = [&](std::string_view name) {
-    if (name == "epochs") return adds_epochs(origin, options) && can_run_longer(before, level);
+    if (name == "epochs") return options.epochs > at.epoch && can_change_epochs(before, level);
     if (name != "sparsities" && name != "thresholds" && name != "rate-levels") {
       return has_moved(name, origin, now) || keeps_bits(name, before, now);
     }

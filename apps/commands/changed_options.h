@@ -9,10 +9,10 @@
 // A file that has moved is no change, if the origin has its digest: the caller compares those.
 namespace coppice::app {
 
-// Holds `options` against the run that they are to continue, which has reached `level`. Returns the
+// Holds `options` against the run that they are to continue, which has come to `at`. Returns the
 // changes, as "--levels from 5 to 8". Throws an InputError that names those that would change the
 // run's bits.
-std::vector<std::string> check_changed_options(const RunOrigin& origin, int64_t level,
+std::vector<std::string> check_changed_options(const RunOrigin& origin, const Position& at,
                                                const Options& options, const Options& defaults);
 
 // Whether the options give the run's levels more epochs.

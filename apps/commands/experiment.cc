@@ -125,7 +125,7 @@ std::string record(const RunFolder& folder, const Options& options, const Extens
   std::string earlier;
   if (folder.holds_experiment()) {
     earlier = read_file(folder.experiment_path(), kMaxRecipeBytes);
-    check_changed_options({earlier}, 0, recorded, default_options(options.command, extensions));
+    check_changed_options({earlier}, {}, recorded, default_options(options.command, extensions));
   }
   replace_file(folder.experiment_path(), recipe_text(recorded));
   return earlier;

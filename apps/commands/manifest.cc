@@ -7,6 +7,7 @@
 #include "apps/output/run_folder.h"
 #include "apps/trainer/class_matching.h"
 #include "apps/version.h"
+#include "base/error.h"
 #include "base/split.h"
 #include "base/text.h"
 #include "data/formats/test_copies.h"
@@ -50,6 +51,14 @@ JsonObject manifest_of(const Options& options, const Task& task) {
       .set("options", settings)
       .set_texts("class_names", task.splits.class_names);
   return manifest;
+}
+
+void require_same_test_images(const std::string& run_folder, const Task& task) {
+  const std::string before = manifest_texts(run_folder)["data.test_images"];
+  if (before.empty() || before == std::to_string(task.test->size())) return;
+  refuse_input("--eval-limit: the levels of ", run_folder, " were scored on ", before,
+               " images, and the next would be on ", task.test->size(),
+               ". Leave it out, and score any level on other images with 'eval'.");
 }
 
 std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {

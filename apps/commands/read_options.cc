@@ -1,6 +1,7 @@
 #include "apps/commands/read_options.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
@@ -21,10 +22,14 @@
 #include "apps/trainer/weights.h"
 #include "base/error.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
 namespace {
+
+// The options that a model card has a say in.
+constexpr auto kOnCard = std::to_array<std::string_view>(
+    {"model", "small-stem", "mean", "std", "train-crop-size", "val-resize-size", "val-crop-size",
+     "squash", "interpolation"});
 
 // Only what decides the figures: the run's devices and threads may not exist here.
 std::vector<Setting> settings_of_run(const std::string& recipe, const std::string& data,
@@ -38,6 +43,8 @@ std::vector<Setting> settings_of_run(const std::string& recipe, const std::strin
       });
   std::erase_if(settings, [&](const Setting& setting) {
     const std::string_view name = setting.option->name;
+    // A branch's recipe is not that of the levels that it copied.
+    if (card.pruned && std::ranges::count(kOnCard, name) > 0) return true;
     return name == "devices" || name == "ranks" || name == "threads" || name == "transport" ||
            (has_other_data && (name == "eval-limit" || name == "val-fraction")) ||
            (has_other_data && name == "classes" && !card.class_names.empty());
@@ -78,9 +85,9 @@ double first_sparsity(const Options& options) {
     require_intact(level);
     state = open_pruned_weights(runtime, level);
   } else if (!options.masks.empty()) {
-    state.masks = nn::masks_in(open_safetensors(runtime, options.masks), options.masks);
+    state.masks = open_masks(runtime, options.masks);
   } else if (!options.weights.empty()) {
-    state = open_pruned_weights(runtime, options.weights);
+    state = (options.bare_weights ? open_weights : open_pruned_weights)(runtime, options.weights);
   }
   return sparsity_in(state, names_in(options.exclude));
 }
@@ -97,7 +104,8 @@ Options defaults_for(Command command, const std::vector<Setting>& flagged,
     options.chosen.clear();
   }
   apply_defaults(extensions.defaults, options);
-  options.chosen.erase("model");  // An app's usual model need not be that of the weights.
+  // The weights know these better than an app's defaults do.
+  for (const std::string_view name : kOnCard) options.chosen.erase(name);
   return options;
 }
 
@@ -106,7 +114,7 @@ std::string weights_file(const std::string& path) {
   std::error_code error;
   if (!std::filesystem::is_directory(path, error)) return path;
   if (RunFolder(path).holds_run()) {
-    refuse_input("--weights ", path, ": is a whole run. Name one of its levels, such as ",
+    refuse_input(path, ": is a whole run. Name one of its levels, such as ",
                  RunFolder(path).level_path(0), '.');
   }
   return std::filesystem::path(path) / "model.safetensors";
@@ -117,7 +125,20 @@ void default_to_card(const ModelCard& card, Options& options) {
   const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
   if (is_open("model") && !card.model.empty()) options.model = card.model;
   if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
-  if (is_open("squash")) options.squash = card.squash;
+  if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
+    refuse_input(options.weights, ": its config has ", card.unsupported, ", which ", options.model,
+                 " here does not follow, so its ",
+                 "outputs would not be the published model's. To start from its tensors all the "
+                 "same, give --bare-weights.");
+  }
+  if (is_open("mean") && !card.mean.empty()) options.mean.clear();
+  if (is_open("std") && !card.std.empty()) options.std.clear();
+  if (card.has_image_size()) {
+    if (is_open("train-crop-size")) options.train_crop_size.reset();
+    if (is_open("val-resize-size")) options.val_resize_size.reset();
+    if (is_open("val-crop-size")) options.val_crop_size.reset();
+  }
+  if (is_open("squash") && card.has_image_size()) options.squash = card.squash;
   if (is_open("interpolation") && !card.interpolation.empty()) {
     find_option("interpolation")
         ->set(options, {card.interpolation}, card.source + ": interpolation");
@@ -145,7 +166,8 @@ std::optional<PruningArea> take_earlier_options(const Options& given, Options& o
   }
   if (!given.branch.empty()) {
     const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
-                              !given.recipe.empty() || given.chosen.contains("rate");
+                              !given.recipe.empty() || given.chosen.contains("rate") ||
+                              given.chosen.contains("when");
     if (!inherit_options(given.branch, options) && !gives_amount) {
       refuse_input("--branch ", given.branch,
                    ": is the last level in its run's list. Say how much ",
@@ -209,6 +231,9 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.resume = given.resume;
   options.named_checkpoint = given.named_checkpoint;
   options.weights = weights_file(options.weights);
+  options.masks = weights_file(options.masks);
+  if (!history.resumed && given.branch.empty() && !given.weights.empty())
+    options.bare_weights = given.bare_weights;
   // A file that is missing is reported with the data's faults, after those of the flags.
   if (std::error_code error; !history.resumed && options.earlier_run.empty() &&
                              std::filesystem::exists(options.weights, error)) {

@@ -7,6 +7,7 @@
 
 #include "apps/commands/changed_options.h"
 #include "apps/commands/claim_folder.h"
+#include "apps/commands/manifest.h"
 #include "apps/commands/read_options.h"
 #include "apps/commands/resume_flag.h"
 #include "apps/options/option_table.h"
@@ -89,7 +90,7 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
   Options named = options;
   named.out = path;
   std::vector<std::string> changes =
-      check_changed_options(origin, found ? found->state.at.level : 0, named,
+      check_changed_options(origin, found ? found->state.at : Position(), named,
                             default_options(options.command, extensions));
   if (!found) return changes;
   const std::string newest = fs::path(found->path).filename();
@@ -100,7 +101,9 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
                  ", or start a new run from a level with --branch.");
   }
   // A level that gets more epochs is saved anew.
-  if (!adds_epochs(origin, options)) require_intact_levels(folder, found->state.levels);
+  if (found->state.levels.empty() || adds_epochs(origin, options)) return changes;
+  require_intact_levels(folder, found->state.levels);
+  require_same_test_images(path, task);
   return changes;
 }
 

@@ -82,6 +82,7 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
        options.when != "end" && has("rewind-step") &&
            find_setting(flagged, "rewind-step")->words[0] != "0",
        "each level starts from step 0", "Give --when end"},
+      {"bare-weights", options.weights.empty(), "there are no weights", "Add --weights"},
       {"seed", has("seeds"), "--seeds is given too", "Keep one of the two"},
       {"trace-steps", !options.trace, "nothing is traced", "Add --trace"},
       {"tf32 time-convolutions", options.devices == "cpu", "it is for GPUs", "Add --devices all"},

@@ -15,16 +15,17 @@ constexpr double kTableRounding = 1e-4;  // A run prints its sparsities as 59.04
 // The levels that lead to --sparsity: as many as were asked for, or as --rate takes.
 std::vector<double> steps_to_sparsity(const Options& options, double first_sparsity) {
   const bool is_counted = options.levels != Options::kLevelsOfList;
-  if (!options.branch.empty() ||
-      (!is_counted && (options.when != "end" || !options.pattern.empty()))) {
+  const int64_t count = options.levels - options.branch_level;
+  if (is_counted ? count <= 1
+                 : !options.branch.empty() || options.when != "end" || !options.pattern.empty()) {
     return {options.sparsity};
   }
   const double first_density = 1 - first_sparsity;
-  const double kept = is_counted ? std::pow((1 - options.sparsity) / first_density,
-                                            1 / static_cast<double>(options.levels))
-                                 : 1 - options.rate;
+  const double kept =
+      is_counted ? std::pow((1 - options.sparsity) / first_density, 1 / static_cast<double>(count))
+                 : 1 - options.rate;
   std::vector<double> steps;
-  for (double density = first_density * kept; !is_counted || std::ssize(steps) + 1 < options.levels;
+  for (double density = first_density * kept; !is_counted || std::ssize(steps) + 1 < count;
        density *= kept) {
     // Six digits, so that the recipe is easy to read.
     const double sparsity = std::round((1 - density) * 1e6) / 1e6;
@@ -112,7 +113,7 @@ void count_levels(Options& options, const PruningHistory& history) {
   if (options.levels == Options::kLevelsOfList) options.levels = most;
   if (options.levels <= most) return;
   refuse_input("--levels ", options.levels, ": the list or the run that says how much to prune ",
-               "reaches only level ", most, ". Leave --levels out, or give --rate instead.");
+               "reaches only level ", most, ". Leave --levels out, or give more --sparsities.");
 }
 
 void check_method(const Options& options) {

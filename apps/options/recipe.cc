@@ -140,6 +140,11 @@ std::vector<Setting> read_recipe(const std::string& path, Command command) {
     }
     if (option->applies_to(command)) settings.push_back({option, words_of(node, where), where});
   }
+  // A run writes every switch. Before there was this one, all weights were bare.
+  if (table.contains("weights") && table.contains("time-convolutions") &&
+      !table.contains("bare-weights")) {
+    settings.push_back({find_option("bare-weights"), {"true"}, path});
+  }
   return settings;
 }
 

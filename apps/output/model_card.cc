@@ -1,6 +1,7 @@
 #include "apps/output/model_card.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -34,9 +35,13 @@ void visit_fields(Card& card, const Visit& visit) {
   visit("interpolation", card.interpolation);
   visit("mean", card.mean);
   visit("std", card.std);
+  visit("classes", card.classes);
   visit("class_names", card.class_names);
   visit("class_names_sha256", card.class_names_sha256);
   visit("published", card.is_published);
+  visit("unsupported", card.unsupported);
+  visit("val_fraction", card.val_fraction);
+  visit("data_checksum", card.data_checksum);
 }
 
 std::string text_of(const Json& json) {
@@ -74,13 +79,29 @@ void read_own(const Json& stored, ModelCard& card) {
 
 void read_manifest(const Json& manifest, ModelCard& card) {
   const Json& options = manifest.at("options");
-  visit_fields(card, [&](std::string key, auto& value) {
-    std::ranges::replace(key, '_', '-');
-    take(options, key.c_str(), value);
-  });
+  take(options, "model", card.model);
+  take(options, "small-stem", card.small_stem);
+  take(options, "val-resize-size", card.val_resize_size);
+  take(options, "val-crop-size", card.val_crop_size);
+  take(options, "interpolation", card.interpolation);
+  take(options, "mean", card.mean);
+  take(options, "std", card.std);
   take(options, "train-crop-size", card.height);
   card.width = card.height;
   take(manifest.at("data"), "class_names_sha256", card.class_names_sha256);
+}
+
+// A level's own card leaves this out, so that its checksum is the same from a folder and its pack.
+void read_hold_out(const Json& manifest, ModelCard& card) {
+  take(manifest.at("options"), "val-fraction", card.val_fraction);
+  if (card.val_fraction > 0) take(manifest.at("data"), "checksum", card.data_checksum);
+}
+
+// Notes the key if its value is none of the `usual`.
+void expect(const Json& object, const char* key, const Json& usual, ModelCard& card) {
+  if (!object.contains(key) || std::find(usual.begin(), usual.end(), object[key]) != usual.end())
+    return;
+  card.unsupported = concat_text(key, ' ', text_of(object[key]));
 }
 
 std::string vit_named(int64_t width, int64_t patch) {
@@ -111,14 +132,36 @@ void read_timm(const Json& config, ModelCard& card) {
   take(settings, "mean", card.mean);
   take(settings, "std", card.std);
   take(config, "label_names", card.class_names);
+  take(config, "num_classes", card.classes);
+
+  const Json pooling = Json::array({card.model.starts_with("vit_") ? "token" : "avg"});
+  expect(config, "global_pool", pooling, card);
+  expect(settings, "crop_mode", Json::array({"center", "squash"}), card);
+  if (card.height != card.width) card.unsupported = "input_size " + text_of(size);
+  const Json arguments = config.value("model_args", Json::object());
+  expect(arguments, "global_pool", pooling, card);
+  for (const auto& [name, value] : arguments.items()) {
+    const bool is_harmless = name == "num_classes" || name == "global_pool" || name == "img_size" ||
+                             name == "in_chans" || name.find("drop") != name.npos;
+    if (!is_harmless) card.unsupported = concat_text("model_args.", name, ' ', text_of(value));
+  }
 }
 
 void read_transformers_model(const Json& config, ModelCard& card) {
   if (config.at("model_type") == "vit") {
-    card.model = vit_named(config.value("hidden_size", 768), config.value("patch_size", 16));
+    const int64_t width = config.value("hidden_size", 768);
+    card.model = vit_named(width, config.value("patch_size", 16));
+    expect(config, "hidden_act", Json::array({"gelu"}), card);
+    if (!card.model.empty()) expect(config, "num_attention_heads", Json::array({width / 64}), card);
+    // What its image processor does unless it is told otherwise.
+    card.mean = card.std = {0.5};
+    card.height = card.width = card.val_resize_size = card.val_crop_size =
+        config.value("image_size", 224);
+    card.squash = true;
   }
   take(config, "num_channels", card.channels);
   if (!config.contains("id2label")) return;
+  card.classes = std::ssize(config["id2label"]);
   for (size_t label = 0; label < config["id2label"].size(); ++label) {
     card.class_names.push_back(config["id2label"].at(std::to_string(label)));
   }
@@ -134,6 +177,12 @@ void read_transformers_preprocessor(const Json& settings, ModelCard& card) {
   take(settings, "image_mean", card.mean);
   take(settings, "image_std", card.std);
   if (!settings.value("do_normalize", true)) card.mean = {0}, card.std = {1};
+  // Our pixels are always divided by 255.
+  const double scale =
+      255 * (settings.value("do_rescale", true) ? settings.value("rescale_factor", 1.0 / 255) : 1);
+  for (std::vector<double>* values : {&card.mean, &card.std}) {
+    for (double& value : *values) value /= std::abs(scale - 1) < 1e-6 ? 1 : scale;
+  }
   const int resample = settings.value("resample", 2);  // Pillow's numbers.
   card.interpolation = resample == 0 ? "nearest" : (resample == 2 ? "bilinear" : "bicubic");
   if (!settings.contains("size")) return;
@@ -141,11 +190,14 @@ void read_transformers_preprocessor(const Json& settings, ModelCard& card) {
   card.val_resize_size = card.val_crop_size = side_of(size);
   if (double share = 0; take(settings, "crop_pct", share), share > 0.1 && share <= 1) {
     card.val_resize_size = static_cast<int64_t>(static_cast<double>(card.val_crop_size) / share);
+    card.squash = false;
   } else {
     card.squash = !size.contains("shortest_edge");
     if (settings.value("do_center_crop", false))
       card.val_crop_size = side_of(settings.at("crop_size"));
   }
+  if (size.contains("width") && size["width"] != size.at("height"))
+    card.unsupported = "size " + text_of(size);
   card.height = card.width = card.val_crop_size;
 }
 
@@ -192,26 +244,39 @@ SafetensorsMetadata metadata_of(const ModelCard& card) {
   return {{kCardKey, text_of(stored)}};
 }
 
-ModelCard read_model_card(const std::string& weights) {
+ModelCard read_own_card(const std::string& weights) {
   const SafetensorsMetadata metadata =
       parse_safetensors(weights, open_file(weights, INT64_MAX)).metadata;
+  if (!metadata.contains(kCardKey)) return {};
   ModelCard card{.source = weights};
   try {
-    if (metadata.contains(kCardKey)) {
-      read_own(parsed(metadata.at(kCardKey), weights), card);
-    } else if (const auto level = RunFolder::of_level_file(weights)) {
+    read_own(parsed(metadata.at(kCardKey), weights), card);
+  } catch (const Json::exception& error) {
+    refuse_input(weights, ": its model card cannot be read (", error.what(),
+                 "). Restore the file.");
+  }
+  require_sense(card);
+  return card;
+}
+
+ModelCard read_model_card(const std::string& weights) {
+  ModelCard card = read_own_card(weights);
+  const bool has_own = !card.source.empty();
+  const auto level = RunFolder::of_level_file(weights);
+  try {
+    if (level) {
       card.source = level->first.manifest_path();
-      if (const Json manifest = json_in(card.source); !manifest.is_null())
-        read_manifest(manifest, card);
-    } else {
+      const Json manifest = json_in(card.source);
+      if (!manifest.is_null() && !has_own) read_manifest(manifest, card);
+      if (!manifest.is_null()) read_hold_out(manifest, card);
+    } else if (!has_own) {
       read_published(fs::path(weights).parent_path(), card);
     }
   } catch (const Json::exception& error) {
     refuse_input(card.source, ": its description of the model cannot be read (", error.what(),
-                 "). ",
-                 card.source == weights ? "Restore the file."
-                                        : "Restore it, or move the weights away from it.");
+                 "). Restore it, or give --bare-weights.");
   }
+  if (has_own) card.source = weights;
   require_sense(card);
   return card;
 }

@@ -29,10 +29,19 @@ struct ModelCard {
   std::vector<double> mean;
   std::vector<double> std;
 
+  int64_t classes = 0;
   std::vector<std::string> class_names;  // By output.
   std::string class_names_sha256;        // All that the first release's runs kept of them.
   // A publisher's names are for people to read, and need not be those of any folders.
   bool is_published = false;
+
+  // What a published config asks for that Coppice's model of that name does not do.
+  std::string unsupported;
+
+  // If the run held its test images out of the training images: their share, and the data's
+  // checksum.
+  double val_fraction = 0;
+  std::string data_checksum;
 
   // See nn::ZeroRuns.
   std::optional<std::map<std::string, std::vector<int64_t>>> pruned;
@@ -44,6 +53,8 @@ SafetensorsMetadata metadata_of(const ModelCard& card);
 // The card in the file. For a file with none, what its run's manifest says if it is a level, or
 // else a published model's config beside it. Throws InputError if one of those is damaged.
 ModelCard read_model_card(const std::string& weights);
+// Only that in the file.
+ModelCard read_own_card(const std::string& weights);
 
 // Those of the run's outputs, from its manifest.
 std::vector<std::string> class_names_of_run(const std::string& run_folder);

@@ -47,27 +47,49 @@ std::vector<int64_t> outputs_of(const Names& names, const ModelCard& card) {
   return found;
 }
 
-// Published names that match none, such as ImageNet's beside its n01440764, say nothing.
-bool names_apply(const ModelCard& card, const Names& names) {
-  if (card.class_names.empty() || names.empty()) return false;
-  return !card.is_published || std::ranges::max(outputs_of(names, card)) != kNoOutput;
+bool is_number(std::string_view name) {
+  return !name.empty() && name.find_first_not_of("0123456789") == name.npos;
 }
 
-Names sorted_by_value(Names names) {
-  const auto is_number = [](const std::string& name) {
-    return !name.empty() && name.size() < 18 && name.find_first_not_of("0123456789") == name.npos;
+// A publisher's names say nothing of folders that are only numbered, as ImageNet's n01440764 is.
+// Nor does its LABEL_0 of any.
+bool names_apply(const ModelCard& card, const Names& names) {
+  if (card.class_names.empty() || names.empty()) return false;
+  if (!card.is_published || std::ranges::max(outputs_of(names, card)) != kNoOutput) return true;
+  const auto is_code = [](std::string_view name) {
+    return is_number(name.substr(name.starts_with('n') ? 1 : 0));
   };
-  if (std::ranges::all_of(names, is_number)) {
-    std::ranges::stable_sort(names, {}, [](const std::string& name) { return std::stoll(name); });
-  }
+  return !std::ranges::all_of(names, is_code) && !card.class_names.front().starts_with("LABEL_");
+}
+
+// timm's order: whatever the case, and with numbers by value.
+Names sorted_naturally(Names names) {
+  std::ranges::stable_sort(names, [](const std::string& a, const std::string& b) {
+    const auto padded = [](const std::string& name) {
+      constexpr size_t kWidth = 24;
+      std::string key;
+      for (size_t at = 0; at < name.size();) {
+        const size_t digits = std::min(name.find_first_not_of("0123456789", at), name.size()) - at;
+        if (digits > 0) key += '\1' + std::string(kWidth - std::min(kWidth, digits), '0');
+        key += name.substr(at, std::max<size_t>(digits, 1));
+        at += std::max<size_t>(digits, 1);
+      }
+      return lower_case(key);
+    };
+    return padded(a) < padded(b);
+  });
   return names;
 }
 
 }  // namespace
 
 Names classes_in_order_of(const ModelCard& card, const Names& names, const Options& options) {
-  // timm sorts numbered folders by value, and transformers numbers its labels so.
-  if (!names_apply(card, names)) return card.is_published ? sorted_by_value(names) : names;
+  if (!names_apply(card, names)) {
+    // Of the publishers, only timm leaves the names out. The others number their labels by value.
+    const bool keeps_head = card.classes == 0 || card.classes == std::ssize(names);
+    const bool is_natural = card.class_names.empty() || std::ranges::all_of(names, is_number);
+    return card.is_published && keeps_head && is_natural ? sorted_naturally(names) : names;
+  }
   const std::vector<int64_t> outputs = outputs_of(names, card);
   // A few folders that happen to bear a publisher's names are still a new task.
   const bool is_new_task = card.is_published && options.command != Command::kEval &&
@@ -89,12 +111,13 @@ std::string sign_of_other_classes(const ModelCard& card, const Names& names) {
   const auto lacking = std::ranges::find(outputs, kNoOutput);
   return lacking == outputs.end()
              ? ""
-             : concat_text("it has no class '", names[lacking - outputs.begin()], '\'');
+             : concat_text("it has no class '", names[lacking - outputs.begin()],
+                           card.is_published ? "', or has several" : "'");
 }
 
 void require_known_order(const ModelCard& card, const Names& names, const Options& options) {
-  if (names == sorted_by_value(names) || names_apply(card, names) ||
-      !card.class_names_sha256.empty())
+  if (!std::ranges::all_of(names, is_number) || names == sorted_naturally(names) ||
+      names_apply(card, names) || !card.class_names_sha256.empty())
     return;
   refuse_input(
       "--data: its classes are numbers, and it is ambiguous which output of ", options.weights,

@@ -28,8 +28,7 @@ std::map<std::string, std::string> input_files(const Options& options) {
   if (!options.weights.empty()) {
     files["weights"] = options.weights;
     const std::string beside = RunFolder::masks_beside(options.weights);
-    if (!beside.empty() && !read_model_card(options.weights).pruned)
-      files["weights.masks"] = beside;
+    if (!beside.empty() && !read_own_card(options.weights).pruned) files["weights.masks"] = beside;
   }
   const std::string& other = options.followed_run();
   for (int64_t level = options.branch_level + 1; !other.empty() && level <= options.levels;
@@ -103,7 +102,7 @@ std::string damage_to_level(const RunFolder& run, const LevelResult& level) {
   if (!level.ema_sha256.empty() && is_there(average) && digest_of(average) != level.ema_sha256)
     return average + kChanged;
   if (!is_there(masks))
-    return level.sparsity == 0 || read_model_card(model).pruned ? "" : masks + ": is missing";
+    return level.sparsity == 0 || read_own_card(model).pruned ? "" : masks + ": is missing";
   try {
     if (are_masks_of(masks, model, level.remaining_weights)) return "";
   } catch (const InputError&) {

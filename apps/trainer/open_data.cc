@@ -69,6 +69,8 @@ data::ClassList wanted_classes(const Options& options, ModelCard card,
 }  // namespace
 
 data::ImageSplits open_data(Options& options, const Extensions& extensions, const ModelCard& card) {
+  const bool scores_all = options.command == Command::kEval && options.val_fraction == 0;
+  if (scores_all) options.val_fraction.reset();
   data::DataRequest request = request_of(options);
   const auto own = extensions.datasets.find(options.data);
   const auto open = [&] {
@@ -79,7 +81,18 @@ data::ImageSplits open_data(Options& options, const Extensions& extensions, cons
   data::ImageSplits splits = open();
   if (!request.classes) {
     request.classes = wanted_classes(options, card, splits.class_names);
-    if (!request.classes->lines.empty()) splits = open();
+    if (request.classes->lines.empty()) request.classes.reset();
+    if (request.classes) splits = open();
+  }
+  // The very images that the weights learnt from, wherever they now lie, are scored as in their
+  // run.
+  if (options.command == Command::kEval && card.val_fraction > 0 && !scores_all &&
+      splits.test == splits.train && splits.test->size() > splits.classes) {
+    request.val_fraction = card.val_fraction;
+    data::ImageSplits as_in_run = open();
+    if (card.data_checksum == as_in_run.checksum ||
+        card.data_checksum == as_in_run.version1_checksum)
+      splits = std::move(as_in_run);
   }
   if (splits.val_fraction > 0) options.val_fraction = splits.val_fraction;
   if (options.train_limit) splits.train = data::limit_images(splits.train, *options.train_limit);

@@ -30,7 +30,7 @@ data::LoaderOptions loader_options(const Rank& rank, data::OnBadSample when_skip
 // Why the head of --weights cannot serve these classes, or "".
 std::string fault_of_head(const Options& options, const Task& task, const OtherHead& head) {
   const std::vector<std::string>& names = task.splits.class_names;
-  const bool goes_by_name = options.classes.empty();
+  const bool goes_by_name = options.classes.empty() && !options.bare_weights;
   std::string fault = goes_by_name ? sign_of_other_classes(task.first_card, names) : "";
   if (!fault.empty()) return fault;
   if (head.classes != task.spec.classes) {
@@ -87,6 +87,7 @@ ModelCard card_of_run(const Options& options, const Task& task) {
           .interpolation = options.interpolation,
           .mean = options.mean,
           .std = options.std,
+          .classes = task.spec.classes,
           .class_names = task.splits.class_names};
 }
 

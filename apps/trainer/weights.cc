@@ -77,7 +77,7 @@ std::set<std::string> layers_in(const LazyTensors& weights) {
 }  // namespace
 
 ModelCard card_of(const Options& options) {
-  if (options.weights.empty()) return {};
+  if (options.weights.empty() || options.bare_weights) return {};
   refuse_torchvision_name(options.weights);
   return read_model_card(options.weights);
 }
@@ -85,12 +85,17 @@ ModelCard card_of(const Options& options) {
 nn::SparseState open_weights(Runtime& runtime, const std::string& path) {
   refuse_torchvision_name(path);
   nn::SparseState state = nn::sparse_state_of(open_safetensors(runtime, path), path);
-  if (const ModelCard card = read_model_card(path); card.pruned) {
+  if (const ModelCard card = read_own_card(path); card.pruned) {
     state.masks = nn::masks_from_runs(state.weights, *card.pruned, path);
   } else if (const std::string beside = RunFolder::masks_beside(path); !beside.empty()) {
     state.masks = open_safetensors(runtime, beside);
   }
   return state;
+}
+
+LazyTensors open_masks(Runtime& runtime, const std::string& path) {
+  LazyTensors masks = open_weights(runtime, path).masks;
+  return masks.empty() ? nn::masks_in(open_safetensors(runtime, path), path) : masks;
 }
 
 nn::SparseState open_pruned_weights(Runtime& runtime, const std::string& path) {
@@ -161,8 +166,7 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
 void load_mask_file(const nn::Module& model, const std::string& path) {
   const NamedTensors own = model.state_dict();
   if (own.empty()) refuse_input(path, ": the model has no weights to mask.");
-  const LazyTensors masks =
-      nn::masks_in(open_safetensors(own.begin()->second.runtime(), path), path);
+  const LazyTensors masks = open_masks(own.begin()->second.runtime(), path);
   nn::load_masks(model, without_wrappers(masks, model), path);
 }
 
@@ -171,7 +175,7 @@ std::optional<OtherHead> load_starting_point(nn::Module& model, const Options& o
   std::optional<OtherHead> head;
   if (!options.weights.empty()) {
     head = load_weights(model, options.weights, classes,
-                        {options.has_new_head, options.masks.empty()});
+                        {options.has_new_head, options.masks.empty() && !options.bare_weights});
   }
   if (!options.masks.empty()) load_mask_file(model, options.masks);
   return head;

@@ -23,7 +23,10 @@ ModelCard card_of(const Options& options);
 // those beside it.
 nn::SparseState open_weights(Runtime& runtime, const std::string& path);
 
-// The same, but a plainly pruned file with no masks gets them from its zeros.
+// Those of a file of masks, or of weights that have some.
+LazyTensors open_masks(Runtime& runtime, const std::string& path);
+
+// As open_weights(), but a plainly pruned file with no masks gets them from its zeros.
 nn::SparseState open_pruned_weights(Runtime& runtime, const std::string& path);
 
 // Of the layers that `excluded` leaves.

@@ -34,8 +34,10 @@ void load_masks(const Module& model, const LazyTensors& masks, const std::string
   for (const auto& [name, mask] : masks) {
     const auto weight = std::ranges::find(weights, name, &Parameter::name);
     if (weight == weights.end() || weight->shape() != mask.shape) {
-      refuse_input(source, ": the mask ", name, ' ', mask.shape,
-                   " fits no weight of the model. Use the model that it was made with.");
+      refuse_input(
+          source, ": the mask ", name, ' ', mask.shape,
+          " fits no weight of the model. Use the model that it was made with. Only convolution and "
+          "linear weights have masks: call prune.remove() on any other tensor.");
     }
     weight->set_mask(held_part(*weight, mask.get()).to(DType::kBool));
   }

@@ -17,6 +17,12 @@ std::vector<uint8_t> nonzeros_of(const Tensor& weight) {
   return is_nonzero;
 }
 
+bool fits_in_16_bits(const Tensor& weight) {
+  return std::ranges::all_of(weight.to_vector<float>(), [](float value) {
+    return std::bit_cast<uint32_t>(value) % (1 << 13) == 0;
+  });
+}
+
 Tensor mask_of(const Tensor& weight, const std::vector<int64_t>& runs, const std::string& where) {
   std::vector<uint8_t> keeps = nonzeros_of(weight);
   auto zero = keeps.begin();
@@ -70,19 +76,28 @@ LazyTensors masks_from_runs(const LazyTensors& weights, const ZeroRuns& runs,
 
 LazyTensors masks_from_zeros(const LazyTensors& weights, const std::set<std::string>& layers,
                              const std::set<std::string>& may_be_new) {
-  // Rounding to 16 bits makes about one zero in a million.
   constexpr int64_t kFewestZeros = 8;
   constexpr int64_t kMostWeightsToAZero = 20;
+  // Rounding to fp16 turns a dead filter into zeros, so there the whole model must have many.
+  constexpr int64_t kMostRoundedWeightsToAZero = 100;
+  int64_t all_weights = 0;
+  int64_t all_zeros = 0;
+  bool is_rounded = true;
   ZeroRuns runs;
   bool is_pruned = false;
   for (const std::string& name : layers) {
     const auto found = weights.find(name);
     if (found == weights.end() || !found->second.get) continue;
     const int64_t total = found->second.shape.count();
-    const int64_t zeros = std::ranges::count(nonzeros_of(found->second.get()), 0);
+    const Tensor weight = found->second.get();
+    const int64_t zeros = std::ranges::count(nonzeros_of(weight), 0);
+    is_rounded = is_rounded && fits_in_16_bits(weight);
+    all_weights += total;
+    all_zeros += zeros < total ? zeros : 0;
     is_pruned |= zeros < total && zeros >= std::max(kFewestZeros, total / kMostWeightsToAZero);
     if (zeros < total || !may_be_new.contains(name)) runs[name] = {zeros};
   }
+  if (is_rounded && all_zeros * kMostRoundedWeightsToAZero < all_weights) return {};
   return is_pruned ? masks_from_runs(weights, runs, "") : LazyTensors();
 }
 

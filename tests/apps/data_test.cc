@@ -44,15 +44,19 @@ TEST_F(Data, PredictionsGivePathsAsText) {
 }
 
 TEST_F(Data, EvalOfARunHoldsOutTheSameImagesButNotFromOtherData) {
-  for (const char* folder : {"set", "other"})
-    add_photos(folder, {"a/0.jpg", "a/1.jpg", "a/2.jpg", "b/0.jpg", "b/1.jpg"});
+  add_photos("set", {"a/0.jpg", "a/1.jpg", "a/2.jpg", "b/0.jpg", "b/1.jpg"});
+  add_photos("other", {"b/0.jpg", "b/1.jpg", "a/0.jpg", "a/1.jpg", "a/2.jpg"});
   train("--data set --out run");
   EXPECT_THAT(content("run/recipe.toml"), HasSubstr("val-fraction = 0.1"));
   const std::string loss = "loss " + fixed_point(std::stod(levels("run")[0].at("eval_loss")), 4);
-  for (const char* flags : {"", "--data ./set/"}) {
+  shell("cp -r set copy");
+  succeed("export run/levels/00 m.safetensors");
+  for (const char* flags :
+       {"", "--data ./set/", "--data copy", "--data copy --weights m.safetensors"}) {
     EXPECT_THAT(eval(flags), AllOf(HasSubstr(loss), HasSubstr("on 2 images")));
   }
   EXPECT_THAT(eval("--data other"), HasSubstr("on 5 images"));
+  EXPECT_THAT(eval("--val-fraction 0"), HasSubstr("on 5 images"));
 }
 
 TEST_F(Data, APackTrainsAndEvaluatesAsItsFolderDoes) {

@@ -38,6 +38,17 @@ TEST_F(Extending, MoreLevelsMayBeGivenAsSparsities) {
               HasSubstr("cannot resume"));
 }
 
+TEST_F(Extending, ABranchTakesEqualRatesToASparsityButNoOtherTestImages) {
+  prune("run", "--sparsities 0.6");
+  succeed("prune --branch run/levels/01 --sparsity 0.9 --levels 3 --out branch");
+  EXPECT_EQ(remaining("branch", 2), "53240");
+  EXPECT_EQ(remaining("branch", 3), "26620");
+  for (const std::string how : {"--resume run", "--branch run/levels/01"}) {
+    EXPECT_THAT(refusal("prune --sparsities 0.7 --eval-limit 8 " + how),
+                HasSubstr("scored on 16 images"));
+  }
+}
+
 TEST_F(Extending, ControlsMayBeAddedToAFinishedRun) {
   prune("run", "--levels 1");
   prune("all", "--levels 1 --controls reinit,random");

@@ -105,8 +105,8 @@ TEST_F(Card, APublishedModelsConfigServesAsOne) {
   const std::string told =
       "--model lenet300 --data photos --weights bare.safetensors --train-crop-size 12 ";
   const std::string found = "--model lenet300 --data photos --weights hub";
-  publish(
-      {{"config.json", R"({"architecture": "lenet300", "pretrained_cfg": {"input_size": [3, 12, 12],
+  publish({{"config.json", R"({"architecture": "lenet300", "model_args": {"global_pool": "avg"},
+      "pretrained_cfg": {"input_size": [3, 12, 12],
       "interpolation": "bicubic", "crop_pct": 0.75, "mean": [0.1, 0.2, 0.3], "std": [0.5, 0.5, 0.5]}})"}});
   EXPECT_EQ(score("--data photos --weights hub"),
             score(told + "--val-resize-size 16 --val-crop-size 12 --interpolation bicubic --mean "
@@ -123,8 +123,47 @@ TEST_F(Card, APublishedModelsConfigServesAsOne) {
   add_images("named", {"great_dane", "hen", "tench"});
   EXPECT_EQ(labels(found + " --data named"), "great_dane=2 hen=0 tench=1\n");
 
+  add_images("plurals", {"danes", "hens", "tenches"});
+  EXPECT_THAT(refusal("eval " + found + " --data plurals"), HasSubstr("has no class 'danes'"));
+
+  publish({{"preprocessor_config.json",
+            R"({"image_mean": [127.5], "image_std": [127.5], "size": 12, "do_rescale": false})"}});
+  EXPECT_EQ(score(found), score(as_published + " --squash"));
   publish({{"preprocessor_config.json", R"({"image_mean": "half"})"}});
   EXPECT_THAT(refusal("eval " + found), HasSubstr("hub/preprocessor_config.json: "));
+}
+
+TEST_F(Card, AConfigForAnotherNetworkIsRefused) {
+  train_and_export({"a", "b", "c"});
+  for (const std::string key :
+       {R"("global_pool": "max")", R"("model_args": {"output_stride": 8})"}) {
+    publish(
+        {{"config.json",
+          "{" + key +
+              R"(, "architecture": "lenet300", "pretrained_cfg": {"input_size": [3, 12, 12]}})"}});
+    EXPECT_THAT(refusal("eval --weights hub --data set"), HasSubstr("does not follow"));
+  }
+  EXPECT_EQ(score("--weights hub --bare-weights --model lenet300 --data set"),
+            score("--weights run/levels/00"));
+}
+
+TEST_F(Card, OfALevelThatABranchCopiedOutweighsTheBranchsRecipe) {
+  prune("run", "--levels 0");
+  succeed("prune --branch run/levels/00 --levels 1 --between finetune --mean 0.9 --out branch");
+  EXPECT_EQ(score("--weights branch/levels/00"), score("--weights run/levels/00"));
+}
+
+TEST_F(Card, ZerosThatRoundingLeftAreNoMask) {
+  prune("run", "--levels 0");
+  NamedTensors state = load("run/levels/00/model.safetensors");
+  state.at("fc3.weight").select(0, 0).fill(0);  // A tenth of the layer, and little of the model.
+  const std::string job = concat_text("train", kSmall, " --weights w.safetensors");
+  save_safetensors(path("w.safetensors"), state);
+  EXPECT_THAT(succeed(job), HasSubstr("100 of 266,200 weights are pruned"));
+  EXPECT_THAT(succeed(job + " --bare-weights"), Not(HasSubstr("are pruned")));
+  for (auto& [name, tensor] : state) tensor = tensor.to(DType::kBFloat16);
+  save_safetensors(path("w.safetensors"), state);
+  EXPECT_THAT(succeed(job), Not(HasSubstr("are pruned")));
 }
 
 TEST_F(Card, NumberedClassesAreRefusedUnlessTheWeightsSettleTheirOrder) {
@@ -136,6 +175,9 @@ TEST_F(Card, NumberedClassesAreRefusedUnlessTheWeightsSettleTheirOrder) {
   }
   publish({{"config.json", R"({"pretrained_cfg": {"input_size": [3, 12, 12]}})"}});
   EXPECT_EQ(labels("--model lenet300 --weights hub --data set"), "1=0 10=2 2=1\n");
+  add_images("mixed", {"a2", "a10", "B"});
+  EXPECT_EQ(labels("--model lenet300 --weights hub --data mixed --mean 0.5 --std 0.5"),
+            "B=2 a10=1 a2=0\n");
 }
 
 TEST_F(Card, PlainlyPrunedWeightsStayPruned) {

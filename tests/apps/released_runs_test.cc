@@ -46,6 +46,13 @@ TEST_F(ReleasedRuns, LevelsWithNoCardAreReproduced) {
   EXPECT_THAT(succeed("reproduce new"), HasSubstr("Their bits match"));
 }
 
+TEST_F(ReleasedRuns, TheirFirstWeightsStayBare) {
+  save_without_card("card_v1.safetensors", "half.safetensors");
+  shell("echo 'weights = \"half.safetensors\"' >> run/recipe.toml");
+  succeed("train --recipe run/recipe.toml --data set --out again");
+  EXPECT_EQ(remaining("again", 0), "5104");
+}
+
 TEST_F(ReleasedRuns, VersionOneOfTheCardIsRead) {
   EXPECT_THAT(succeed("eval --weights card_v1.safetensors --data set/val"),
               AllOf(HasSubstr("Classes: dark, light"),

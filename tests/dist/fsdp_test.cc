@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "dist/ddp/data_parallel.h"
 #include "dist/fsdp/flat_layout.h"
 #include "dist/fsdp/whole_tensors.h"
 #include "nn/layers/layers.h"

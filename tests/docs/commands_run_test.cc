@@ -29,9 +29,13 @@ TEST_F(Manual, TheReadmesCommandsRun) {
         photo({40, 48}, i);
   }
   write_files(path("my-photos"), photos);
-  follow("README.md", concat_text(kTiny, " --levels 1 --train-crop-size 16 --val-crop-size 16 ",
-                                  "--val-resize-size 16"));
-  EXPECT_EQ(levels("runs/lamp").size(), 2);
+  shell("cp -r my-photos/train other; mv other/cat other/fox");
+  // A small model of other classes stands in for the published one.
+  succeed(
+      "train --model lenet300 --epochs 1 --data other --train-crop-size 4 --lr 0.01 --out first");
+  shell("cp -r first/levels/00 resnet18");
+  follow("README.md", concat_text(kTiny, " --ranks 1"));
+  EXPECT_EQ(levels("runs/lamp").size(), 9);
   EXPECT_EQ(checksums("runs/lamp")[0], checksums("runs/mine")[0]);
 }
 

@@ -12,7 +12,7 @@ std::span<const OptionSpec> data_options() {
     {"classes", "FILE", &Options::classes, kWithData | kBenchLoader | kPack,
      "A class on each line, in the order of the labels (default: the weights' own, or the sorted folders)"},
     {"val-fraction", "X", &Options::val_fraction, kWithData | kBenchLoader | kPack,
-     "Evaluate on this share of each class's training images (default: 0.1 if there are no others)",
+     "Evaluate on this share of each class's training images (default: 0.1 if there are no others); 0 has eval score them all",
      0, 1},
     {"train-limit", "N", &Options::train_limit, kRuns | kBenchLoader, "Train on N images only", 1},
     {"eval-limit", "N", &Options::eval_limit, kWithData, "Evaluate on N images only", 1},

@@ -10,6 +10,8 @@ std::span<const OptionSpec> model_options() {
      "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
     {"weights", "FILE", &Options::weights, kWithModel,
      "A safetensors state dict to load: ours, timm's or torchvision's; or a level's folder"},
+    {"bare-weights", "", &Options::bare_weights, kWithModel,
+     "Take only their tensors and masks: no card or config counts, and zeros are not masks"},
     {"masks", "FILE", &Options::masks, kWithModel,
      "A safetensors file whose masks to start from: ours or torch.nn.utils.prune's"},
     {"seed", "N", &Options::seed, kWithSteps,

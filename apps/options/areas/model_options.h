@@ -10,6 +10,7 @@ struct ModelArea {
   std::string model = "resnet20";
   bool small_stem = false;
   std::string weights;
+  bool bare_weights = false;
   std::string masks;
   bool has_new_head =
       false;  // Whether the weights' last layer is for other classes than the data's.
