@@ -71,7 +71,7 @@ toml::table parse_table(const std::string& path) {
                  ". Check that this is a recipe.");
   }
   try {
-    return toml::parse(without_paste_marks(text));
+    return toml::parse(text);
   } catch (const toml::parse_error& error) {
     refuse_input(path, ':', error.source().begin.line, ": ", error.description(),
                  ". A recipe is TOML, with lines such as: lr = 0.1 or model = \"resnet20\"");

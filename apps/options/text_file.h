@@ -5,14 +5,10 @@
 
 namespace coppice::app {
 
-// A text file as UTF-8 with plain newlines. It may be saved as UTF-8 or UTF-16, with or without a
-// byte order mark, or as Windows-1252, and with any system's line ends.
+// A UTF-8 file, with or without a byte order mark, and with any system's line ends made plain.
+// Throws an InputError that names the first line in another encoding: a guess could misread it.
 std::string read_text_file(const std::string& path, int64_t max_bytes);
 
 bool is_utf8(const std::string& bytes);
-
-// Blanks what comes with text that is copied from a web page: Markdown's fences, and no-break
-// spaces outside quotes. Lines keep their numbers.
-std::string without_paste_marks(const std::string& text);
 
 }  // namespace coppice::app

@@ -103,18 +103,15 @@ TEST(Recipe, KeepsAwkwardTextAndExactNumbers) {
   EXPECT_THAT(back.mean, ElementsAre(1e-7));
 }
 
-TEST(Recipe, OpensAsWindowsSavesIt) {
+TEST(Recipe, IsUtf8WithAnyLineEnds) {
   using namespace std::string_literals;
-  for (const std::string& saved :
-       {"\xef\xbb\xbflr=2\r\n"s, "\xff\xfel\0r\0=\0002\0\r\0\n\0"s, "# caf\xe9\rlr=2\r"s}) {
+  for (const std::string& saved : {"\xef\xbb\xbflr=2\r\n"s, "# café\rlr=2\r"s}) {
     EXPECT_EQ(options_of(recipe_flag(saved)).lr, 2);
   }
-}
-
-TEST(Recipe, OpensAsItIsCopiedFromAWebPage) {
-  const Options options =
-      options_of(recipe_flag("```toml\n\u00a0data\u00a0= \"a\\\"\u00a0b\"\u00a0\n```\n"));
-  EXPECT_EQ(options.data, "a\"\u00a0b");
+  EXPECT_THAT(refusal_of(recipe_flag("lr=2\r\n# caf\xe9\r\n")), HasSubstr(":2: is not UTF-8"));
+  for (const std::string& utf16 : {"\xff\xfel\0r\0=\0002\0"s, "l\0r\0=\0002\0"s}) {
+    EXPECT_THAT(refusal_of(recipe_flag(utf16)), HasSubstr(":1: is not UTF-8"));
+  }
 }
 
 TEST(Recipe, RefusalsGiveTheLine) {
