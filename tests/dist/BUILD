@@ -147,6 +147,7 @@ coppice_test(
     deps = [
         ":fsdp_cases",
         ":run_ranks",
+        "//dist/ddp",
         "//dist/fsdp:flat_layout",
     ],
 )

@@ -189,7 +189,8 @@ TYPED_TEST(OwnLoop, SharesThatAreNoFractionsOfABatchAreRefusedOnEveryRank) {
     TypeParam parallel(model, group);
     const auto pass = [&](double share) { parallel.backward(sum(model.run()), share); };
     EXPECT_THAT(error_of([&] { pass(1); }), HasSubstr("add up to 2 over all ranks"));
-    EXPECT_THAT(error_of([&] { pass(1 / group.size()); }), HasSubstr("integer division"));
+    const int truncated = 1 / group.size();
+    EXPECT_THAT(error_of([&] { pass(truncated); }), HasSubstr("integer division"));
     CapturedStep captured(group.runtime(), [&] { pass(0.75); });
     EXPECT_THAT(error_of([&] { captured.replay(); }), HasSubstr("add up to 1.5"));
 
