@@ -12,7 +12,6 @@
 #include "apps/commands/run_claim.h"
 #include "apps/options/pruning_checks.h"
 #include "apps/options/recipe.h"
-#include "apps/options/training_checks.h"
 #include "apps/report/report.h"
 #include "apps/report/run_record.h"
 #include "apps/trainer/task.h"
@@ -158,10 +157,11 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   if (given.resume && RunFolder(given.out).holds_run())
     return add_controls_to_run(invocation, given);
   Options options = given;
-  // Each run takes its rate from the experiment's recipe, so that must know of fine-tuning.
-  if (Options probe = given;
-      !given.weights.empty() && !Task(probe, invocation.extensions).new_head.empty()) {
-    default_to_fine_tuning(options);
+  // Each run takes its options from the experiment's recipe, which must so know what follows from
+  // the weights, or from the command line being torchvision's.
+  const bool is_new = !RunFolder(given.out).holds_experiment();
+  if (is_new && (!given.weights.empty() || given.follows_torchvision)) {
+    const Task resolving(options, invocation.extensions);
   }
   const RunFolder folder = choose_folder(options, "experiment");
   options.out = folder.path();

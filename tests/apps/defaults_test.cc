@@ -117,9 +117,9 @@ TEST_F(Defaults, OfATorchvisionLineAreTorchvisions) {
               "--val-crop-size 8"),
       AllOf(HasSubstr("evaluated at 8x8 from 256, bilinear; mean 0.485 0.456 0.406, std 0.229"),
             HasSubstr("\n1 rank ")));
-  EXPECT_THAT(
-      succeed("train --data-path set --model resnet20 --epochs 1 --train-limit 2 --eval-limit 1"),
-      HasSubstr("trained at 224x224"));
+  EXPECT_THAT(succeed("train --data-path set --model resnet20 --epochs 1 --train-limit 2 "
+                      "--eval-limit 1 --seeds 1"),
+              HasSubstr("trained at 224x224"));
   for (const std::string theirs : {"--wd 0.1", "--output-dir here", "-j2", "--amp", "--use-v2"}) {
     EXPECT_THAT(refusal("train --batch-size 32 --ranks 4 " + theirs), HasSubstr("is ambiguous"));
   }
