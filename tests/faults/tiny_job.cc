@@ -9,6 +9,7 @@
 //
 // disk_faults.cc has more.
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -43,6 +44,7 @@ void take_census() {
   const auto count = [](const char* folder) {
     return std::distance(std::filesystem::directory_iterator(folder), {});
   };
+  malloc_trim(0);  // Freed memory that the C library keeps comes and goes by a megabyte.
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
   append_to_file(
