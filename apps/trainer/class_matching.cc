@@ -63,21 +63,20 @@ bool names_apply(const ModelCard& card, const Names& names) {
 }
 
 // timm's order: whatever the case, and with numbers by value.
+std::string natural_key(const std::string& name) {
+  constexpr size_t kWidth = 24;
+  std::string key;
+  for (size_t at = 0; at < name.size();) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789", at), name.size()) - at;
+    if (digits > 0) key += '\1' + std::string(kWidth - std::min(kWidth, digits), '0');
+    key += name.substr(at, std::max<size_t>(digits, 1));
+    at += std::max<size_t>(digits, 1);
+  }
+  return lower_case(key);
+}
+
 Names sorted_naturally(Names names) {
-  std::ranges::stable_sort(names, [](const std::string& a, const std::string& b) {
-    const auto padded = [](const std::string& name) {
-      constexpr size_t kWidth = 24;
-      std::string key;
-      for (size_t at = 0; at < name.size();) {
-        const size_t digits = std::min(name.find_first_not_of("0123456789", at), name.size()) - at;
-        if (digits > 0) key += '\1' + std::string(kWidth - std::min(kWidth, digits), '0');
-        key += name.substr(at, std::max<size_t>(digits, 1));
-        at += std::max<size_t>(digits, 1);
-      }
-      return lower_case(key);
-    };
-    return padded(a) < padded(b);
-  });
+  std::ranges::stable_sort(names, {}, natural_key);
   return names;
 }
 

@@ -13,8 +13,8 @@
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
-#include "base/sha256.h"
 #include "dist/agreement.h"
+#include "dist/parallelism/mask_digest.h"
 #include "dist/postmortem/notes.h"
 #include "nn/prune/allocation.h"
 #include "nn/prune/connection.h"
@@ -243,13 +243,8 @@ void Pruner::prune(const Position& position, const nn::Amount& amount, nn::Prune
   }
   require_connection(position.level);
   if (options_.uses_fsdp()) return;  // There, no two ranks hold the same part of a mask.
-  std::string digests;
-  for (const auto& [name, mask] : nn::masks_of(model)) {
-    std::string keeps(mask.count(), '\0');
-    mask.flat().read_bytes(keeps.data(), std::ssize(keeps));
-    digests += sha256(keeps);
-  }
-  dist::require_same_on_all_ranks(rank_.group, "the masks", sha256(digests));
+  dist::require_same_on_all_ranks(rank_.group, "the masks",
+                                  dist::MaskDigest(model.parameters()).text());
 }
 
 // With a loader of its own, since training's may be in the middle of an epoch.

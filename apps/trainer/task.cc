@@ -12,7 +12,7 @@
 #include "autograd/modes.h"
 #include "base/error.h"
 #include "data/formats/arrange.h"
-#include "nn/layers/batch_norm.h"
+#include "dist/sync_batch_norm.h"
 #include "nn/prune/weight_uses.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -98,10 +98,7 @@ void check_norm_batches(const Options& options, const Task& task, const Extensio
   if (std::min(options.batch_size, task.train->size()) >= 2 * parts) return;
   Runtime runtime(cpu_device());
   const auto twin = declare_model(options, task.spec, extensions);
-  const auto is_norm = [](const nn::Module& module) {
-    return dynamic_cast<const nn::BatchNorm*>(&module) != nullptr;
-  };
-  if (twin->find_modules(is_norm).empty()) return;
+  if (dist::batch_norms_of(*twin).empty()) return;
   twin->initialize(runtime, 0);
   const NoGrad no_grad(runtime);
   // A norm counts the batches that it learns from. One that counts neither of these is not in use.
