@@ -18,6 +18,7 @@
 #include "apps/version_text.h"
 #include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 
 namespace coppice {
@@ -28,7 +29,7 @@ namespace {
 void enter_users_folder() {
   const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
   if (folder != nullptr && chdir(folder) != 0) {
-    refuse_input(folder, ": cannot enter the working folder: ", system_message(errno));
+    refuse_fmt("{}: cannot enter the working folder: {}", folder, system_message(errno));
   }
 }
 
@@ -96,8 +97,9 @@ int run_app(int argc, const char* const* argv, const Extensions& extensions) {
         std::ranges::none_of(std::array{"launch", "status", "report", "export"}, is_command)) {
       invocation.membership = dist::Membership::from_environment();
     }
-    if (const auto& member = invocation.membership)
+    if (const auto& member = invocation.membership) {
       postmortem.become_rank(member->rank, member->size);
+    }
     return postmortem.finish(app::dispatch(invocation, program));
   } catch (const std::exception& error) {
     return postmortem.report(error);

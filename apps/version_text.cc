@@ -13,22 +13,22 @@ namespace {
 
 // `libraries` is empty for a part that this build lacks.
 std::string optional_part(const char* name, const std::string& libraries) {
-  return libraries.empty() ? "" : concat_text(", ", name, " (", libraries, ')');
+  return libraries.empty() ? "" : fmt::format(", {} ({})", name, libraries);
 }
 
 std::string cuda_libraries() {
   const CudaSurvey& survey = survey_gpus();
   if (survey.runtime_version.empty()) return "";
-  return concat_text("CUDA ", survey.runtime_version, ", cuDNN ", survey.cudnn_version);
+  return fmt::format("CUDA {}, cuDNN {}", survey.runtime_version, survey.cudnn_version);
 }
 
 }  // namespace
 
 std::string version_text() {
-  return concat_text("Coppice ", kVersion, "\ncommit      ", kCommit, "\nback ends   cpu (oneDNN ",
-                     onednn_version(), ')', optional_part("cuda", cuda_libraries()),
-                     "\ntransports  shm, tcp", optional_part("mpi", dist::mpi_version()),
-                     optional_part("nccl", dist::nccl_version()), '\n');
+  return fmt::format(
+      "Coppice {}\ncommit      {}\nback ends   cpu (oneDNN {}){}\ntransports  shm, tcp{}{}\n",
+      kVersion, kCommit, onednn_version(), optional_part("cuda", cuda_libraries()),
+      optional_part("mpi", dist::mpi_version()), optional_part("nccl", dist::nccl_version()));
 }
 
 }  // namespace coppice::app

@@ -8,6 +8,7 @@
 #include "autograd/random_state.h"
 #include "autograd/saved_tensor.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -66,8 +67,10 @@ class Frame {
   };
 
   [[noreturn]] static void refuse(size_t number) {
-    fail("checkpoint: run again, the function did other work, from saved tensor ", number,
-         " on. Keep its control flow, and the model's train() or eval(), the same until backward.");
+    fail_fmt(
+        "checkpoint: run again, the function did other work, from saved tensor {} on. Keep its "
+        "control flow, and the model's train() or eval(), the same until backward.",
+        number);
   }
 
   void recompute() {

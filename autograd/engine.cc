@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "autograd/modes.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -32,7 +32,8 @@ Inboxes count_uses(const Node& root) {
 
 Tensor fit_to(const Node& node, const Tensor& grad, const char* sender) {
   if (grad.shape() != node.shape) {
-    fail(sender, ": gave a gradient of shape ", grad.shape(), " for a value of shape ", node.shape);
+    fail_fmt("{}: gave a gradient of shape {} for a value of shape {}", sender, grad.shape(),
+             node.shape);
   }
   return grad.to(node.dtype);
 }

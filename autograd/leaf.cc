@@ -31,7 +31,7 @@ std::vector<Tensor> Leaf::backward(Tensor grad) {
 void Leaf::note_gradient() {
   if (wants_dense_grad && has_grad && pruned_grad != PrunedGrad::kTrue) {
     fail(
-        "backward: set_dense_grad(true) cannot add to a gradient that skipped the pruned weights. ",
+        "backward: set_dense_grad(true) cannot add to a gradient that skipped the pruned weights. "
         "Call zero_grad() first.");
   }
   has_grad = true;
@@ -42,7 +42,7 @@ void Leaf::note_gradient() {
     if (!leaf) return;
     if (leaf->wants_dense_grad && made != PrunedGrad::kTrue) {
       fail(
-          "CapturedStep::replay: the step was captured before set_dense_grad(true), and skips the ",
+          "CapturedStep::replay: the step was captured before set_dense_grad(true), and skips the "
           "gradients of pruned weights. Run this step eagerly, or capture it again.");
     }
     leaf->pruned_grad = made;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -19,7 +19,7 @@ NoGrad::NoGrad(Runtime& runtime) : ModeScope(runtime) {
 
 Autocast::Autocast(Runtime& runtime, DType precision) : ModeScope(runtime) {
   if (precision != DType::kFloat32 && precision != DType::kBFloat16) {
-    fail("Autocast: the precision must be fp32 or bf16, not ", precision);
+    fail_fmt("Autocast: the precision must be fp32 or bf16, not {}", precision);
   }
   runtime.state<AutogradModes>().casts_to_bf16 = precision == DType::kBFloat16;
 }

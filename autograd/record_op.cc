@@ -7,7 +7,7 @@
 #include "autograd/node.h"
 #include "autograd/remake.h"
 #include "autograd/saved_tensor.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -21,8 +21,10 @@ class OpNode final : public Node {
 
   std::vector<Tensor> backward(Tensor grad) override {
     if (!formula_) {
-      fail(name, ": backward has already passed here and freed what was saved. ",
-           "Run the forward pass again, or add the losses and call backward() once.");
+      fail_fmt(
+          "{}: backward has already passed here and freed what was saved. Run the forward pass "
+          "again, or add the losses and call backward() once.",
+          name);
     }
     const auto formula = std::exchange(formula_, nullptr);
     std::vector<Tensor> saved;
@@ -44,12 +46,12 @@ Backward::Backward(const Node& node, Tensor grad, std::vector<Tensor> saved)
       input_grads_(node.inputs.size()) {}
 
 const Tensor& Backward::saved(size_t index) const {
-  if (index >= saved_.size()) fail(node_.name, ": it saved no tensor number ", index);
+  if (index >= saved_.size()) fail_fmt("{}: it saved no tensor number {}", node_.name, index);
   return saved_[index];
 }
 
 bool Backward::needs(size_t input) const {
-  if (input >= node_.inputs.size()) fail(node_.name, ": it has no input number ", input);
+  if (input >= node_.inputs.size()) fail_fmt("{}: it has no input number {}", node_.name, input);
   return node_.inputs[input] != nullptr;
 }
 

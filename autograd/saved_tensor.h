@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "autograd/modes.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -24,8 +24,10 @@ class SavedTensor {
 
   Tensor unpack(const char* op) const {
     if (const auto version = watch_.lock(); version && *version != version_) {
-      fail(op, ": a tensor that it saved for backward has since been changed in place. ",
-           "Call backward() first, or change a clone().");
+      fail_fmt(
+          "{}: a tensor that it saved for backward has since been changed in place. Call "
+          "backward() first, or change a clone().",
+          op);
     }
     return unpack_ ? unpack_() : tensor_;
   }

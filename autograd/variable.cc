@@ -3,6 +3,7 @@
 #include "autograd/engine.h"
 #include "autograd/leaf.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -16,7 +17,7 @@ Leaf& leaf_of(const Variable& variable) {
 }  // namespace
 
 Variable Variable::leaf(Tensor value) {
-  if (!is_floating(value.dtype())) fail("leaf: a ", value.dtype(), " tensor has no gradient");
+  if (!is_floating(value.dtype())) fail_fmt("leaf: a {} tensor has no gradient", value.dtype());
   auto node = std::make_shared<Leaf>(value.shape(), value.dtype(), value.preferred_layout());
   return {std::move(value), std::move(node)};
 }
@@ -30,7 +31,7 @@ void Variable::backward(const Tensor& seed) const {
     fail("backward: this variable depends on no parameter or leaf, or was computed under NoGrad");
   }
   if (!seed.is_defined() && value_.count() != 1) {
-    fail("backward: shape ", shape(), " has more than one element. Reduce it, or pass a seed.");
+    fail_fmt("backward: shape {} has more than one element. Reduce it, or pass a seed.", shape());
   }
   run_backward(node_, seed.is_defined() ? seed : Tensor::full(runtime(), shape(), 1, {dtype()}));
 }

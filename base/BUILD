@@ -21,6 +21,7 @@ coppice_library(
         "thread.h",
     ],
     linkopts = ["-pthread"],
+    deps = ["//third_party:fmt"],
 )
 
 coppice_library(

@@ -3,7 +3,11 @@
 #include <cstdio>
 #include <system_error>
 
+#include "base/text.h"
+
 namespace coppice {
+
+std::string internal::decimal(double value) { return shortest_decimal(value); }
 
 std::string system_message(int error_number) {
   return std::generic_category().message(error_number);

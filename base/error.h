@@ -3,8 +3,8 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
-
-#include "base/text.h"
+#include <string_view>
+#include <type_traits>
 
 namespace coppice {
 
@@ -21,14 +21,37 @@ class InputError : public Error {
   using Error::Error;
 };
 
+namespace internal {
+
+std::string decimal(double value);
+
+template <class Part>
+std::string text_of(const Part& part) {
+  if constexpr (std::is_same_v<Part, char> || std::is_convertible_v<Part, std::string_view>) {
+    return std::string() += part;
+  } else if constexpr (std::is_integral_v<Part>) {
+    return std::to_string(part);
+  } else if constexpr (std::is_floating_point_v<Part>) {
+    return decimal(part);
+  } else if constexpr (requires { part.native(); }) {
+    return part.native();
+  } else {
+    return to_string(part);
+  }
+}
+
+}  // namespace internal
+
+// These join strings, numbers, paths and anything that has a to_string(), so that an app needs no
+// formatting library.
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  throw Error(concat_text(parts...));
+  throw Error((std::string() + ... + internal::text_of(parts)));
 }
 
 template <class... Parts>
 [[noreturn]] void refuse_input(const Parts&... parts) {
-  throw InputError(concat_text(parts...));
+  throw InputError((std::string() + ... + internal::text_of(parts)));
 }
 
 // The system's words for an errno value.

@@ -12,13 +12,14 @@
 #include "base/byte_stream.h"
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
 
 [[noreturn]] void fail_to_write(const std::string& path, int error_number) {
   const bool full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
-  throw WriteError(concat_text(path, ": cannot write: ", system_message(error_number),
+  throw WriteError(fmt::format("{}: cannot write: {}{}", path, system_message(error_number),
                                full ? ". Free some space, or choose another disk."
                                     : ". Check that its folder exists and is writable."));
 }
@@ -47,7 +48,7 @@ class PartialFile final : public ByteSink {
  public:
   explicit PartialFile(const std::string& path)
       : path_(path),
-        partial_(concat_text(path, ".partial-", ::getpid())),
+        partial_(fmt::format("{}.partial-{}", path, ::getpid())),
         file_(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
     require(file_.is_open());
   }
@@ -106,7 +107,7 @@ std::string read_at(const Descriptor& file, const std::string& path, int64_t off
     const ssize_t got =
         ::pread(file.get(), content.data() + filled, count - filled, offset + filled);
     if (got == 0) break;
-    if (got < 0 && errno != EINTR) refuse_input(path, ": cannot read: ", system_message(errno));
+    if (got < 0 && errno != EINTR) refuse_fmt("{}: cannot read: {}", path, system_message(errno));
     if (got > 0) filled += got;
   }
   content.resize(filled);
@@ -118,15 +119,15 @@ std::pair<Descriptor, int64_t> open_with_size(const std::string& path, int64_t m
   Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
-    refuse_input(path, ": cannot read: ", system_message(errno), ". Check the path.");
+    refuse_fmt("{}: cannot read: {}. Check the path.", path, system_message(errno));
   }
   if (!S_ISREG(status.st_mode)) {
-    refuse_input(path, S_ISDIR(status.st_mode) ? ": is a folder" : ": is not a regular file",
-                 ". Give the path of a file.");
+    refuse_fmt("{}{}. Give the path of a file.", path,
+               S_ISDIR(status.st_mode) ? ": is a folder" : ": is not a regular file");
   }
   if (status.st_size > max_bytes) {
-    refuse_input(path, ": is ", readable_bytes(status.st_size), ", over the limit of ",
-                 readable_bytes(max_bytes), " for this kind of file. Check the path.");
+    refuse_fmt("{}: is {}, over the limit of {} for this kind of file. Check the path.", path,
+               readable_bytes(status.st_size), readable_bytes(max_bytes));
   }
   return {std::move(file), status.st_size};
 }
@@ -143,7 +144,7 @@ ByteSource open_file(const std::string& path, int64_t max_bytes) {
   const auto file = std::make_shared<Descriptor>(std::move(opened));
   return {size, [file, path](int64_t offset, int64_t count) {
             std::string bytes = read_at(*file, path, offset, count);
-            if (std::ssize(bytes) < count) refuse_input(path, ": was cut short while it was read.");
+            if (std::ssize(bytes) < count) refuse_fmt("{}: was cut short while it was read.", path);
             return bytes;
           }};
 }

@@ -23,14 +23,14 @@ std::string to_string(const Balance& balance) {
   std::vector<std::string> parts;
   for (int i = 0; i < kPurposeCount; ++i) {
     if (balance.bytes[i] == 0) continue;
-    parts.push_back(concat_text(kPurposes[i], ' ', readable_bytes(balance.bytes[i])));
+    parts.push_back(fmt::format("{} {}", kPurposes[i], readable_bytes(balance.bytes[i])));
   }
   for (int i = 0; i < kResourceCount; ++i) {
     const int64_t count = balance.counts[i];
     if (count == 0) continue;
     const bool is_bytes = i == static_cast<int>(Resource::kReservedBytes);
-    parts.push_back(
-        concat_text(kResources[i], ' ', is_bytes ? readable_bytes(count) : std::to_string(count)));
+    parts.push_back(fmt::format("{} {}", kResources[i],
+                                is_bytes ? readable_bytes(count) : std::to_string(count)));
   }
   return parts.empty() ? "nothing" : join(parts, ", ");
 }

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "base/descriptor.h"
-#include "base/text.h"
 
 namespace coppice {
 
@@ -24,7 +23,7 @@ class OpenFolder {
     if (!folder_.is_open() || is_at(path_)) return path_;
     std::error_code ignored;
     const std::string moved =
-        std::filesystem::read_symlink(concat_text("/proc/self/fd/", folder_.get()), ignored);
+        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(folder_.get()), ignored);
     return is_at(moved) ? moved : "";
   }
 

@@ -1,8 +1,9 @@
 #include "base/text.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <charconv>
-#include <cstdio>
 
 namespace coppice {
 
@@ -12,34 +13,22 @@ std::string shortest_decimal(double value) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) text += separator;
-    text += parts[i];
-  }
-  return text;
-}
-
-std::string fixed_point(double value, int decimals) {
-  std::array<char, 400> buffer{};  // The largest double has 309 digits.
-  std::snprintf(buffer.data(), buffer.size(), "%.*f", decimals, value);
-  return buffer.data();
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string with_commas(int64_t value) {
-  std::string text = std::to_string(value);
-  const int first_digit = value < 0 ? 1 : 0;
-  for (int at = static_cast<int>(text.size()) - 3; at > first_digit; at -= 3) text.insert(at, ",");
-  return text;
+  // fmt 9 groups only unsigned numbers.
+  const auto bits = static_cast<uint64_t>(value);
+  return fmt::format("{}{}", value < 0 ? "-" : "", fmt::group_digits(value < 0 ? -bits : bits));
 }
 
 std::string readable_bytes(int64_t bytes) {
-  if (bytes < 1024) return concat_text(bytes, " bytes");
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
   double amount = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return concat_text(fixed_point(amount, 1), ' ', kUnits[unit]);
+  return fmt::format("{:.1f} {}", amount, kUnits[unit]);
 }
 
 }  // namespace coppice

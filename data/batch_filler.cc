@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -30,7 +31,7 @@ BatchFiller::BatchFiller(const Dataset& dataset, std::span<const Field> fields,
       workers_.emplace_back(runtime.ledger(), "loader", [this, i] { work(i); });
   } catch (const std::exception& error) {
     stop();
-    fail("Loader: cannot start ", worker_count_, " workers: ", error.what(), ". Ask for fewer.");
+    fail_fmt("Loader: cannot start {} workers: {}. Ask for fewer.", worker_count_, error.what());
   }
 }
 
@@ -113,7 +114,7 @@ void BatchFiller::fill_some(Request& request, int worker, std::any& workspace,
     failure = fill_row(request, place, workspace);
   }
   if (trace_.is_on()) {
-    trace_.add({concat_text("loader ", worker), Activity::kLoading, "fill rows"}, began);
+    trace_.add({fmt::format("loader {}", worker), Activity::kLoading, "fill rows"}, began);
   }
   lock.lock();
 
@@ -132,7 +133,7 @@ std::optional<BatchFiller::Failure> BatchFiller::fill_row(Request& request, int6
   Random random = sampler_.random_at(place);
   for (int64_t index = sampler_.index_at(place);; index = random.below(sampler_.size())) {
     const auto failure = [&](const std::string& cause, bool is_input_error) {
-      return Failure{place, concat_text("sample ", index, ": ", cause), is_input_error};
+      return Failure{place, fmt::format("sample {}: {}", index, cause), is_input_error};
     };
     try {
       Sample sample(fields_, request.columns, position, workspace);
@@ -145,9 +146,10 @@ std::optional<BatchFiller::Failure> BatchFiller::fill_row(Request& request, int6
       row.skipped.push_back({index, error.what()});
       if (on_bad_sample_ == OnBadSample::kDrop) return std::nullopt;
       if (row.skipped.size() == kMaxBadInARow) {
-        return failure(concat_text(error.what(), " That makes ", kMaxBadInARow,
-                                   " bad samples in a row, so hardly any can be good."),
-                       true);
+        return failure(
+            fmt::format("{} That makes {} bad samples in a row, so hardly any can be good.",
+                        error.what(), kMaxBadInARow),
+            true);
       }
     } catch (const std::exception& error) {
       return failure(error.what(), false);

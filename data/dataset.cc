@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
 
 size_t column_of(std::span<const Field> fields, std::string_view name, DType dtype) {
   const auto field = std::ranges::find(fields, name, &Field::name);
-  if (field == fields.end()) fail("there is no field '", name, "'. Declare it in fields().");
-  if (field->dtype != dtype) fail("field '", name, "' is ", field->dtype, ", not ", dtype);
+  if (field == fields.end()) fail_fmt("there is no field '{}'. Declare it in fields().", name);
+  if (field->dtype != dtype) fail_fmt("field '{}' is {}, not {}", name, field->dtype, dtype);
   return field - fields.begin();
 }
 
@@ -36,7 +36,7 @@ std::span<std::byte> Sample::bytes_of(std::string_view name, DType dtype) {
 
 void Sample::check_complete() const {
   for (size_t i = 0; i < fields_.size(); ++i) {
-    if ((written_ >> i & 1) == 0) fail("get() did not write field '", fields_[i].name, "'");
+    if ((written_ >> i & 1) == 0) fail_fmt("get() did not write field '{}'", fields_[i].name);
   }
 }
 
@@ -49,14 +49,14 @@ std::span<const std::byte> FilledRows::bytes_of(std::string_view name, DType dty
 
 void check_fields(std::span<const Field> fields) {
   if (fields.empty() || fields.size() > kMaxFields) {
-    fail("Dataset: declare 1 to ", kMaxFields, " fields, not ", fields.size());
+    fail_fmt("Dataset: declare 1 to {} fields, not {}", kMaxFields, fields.size());
   }
   for (const Field& field : fields) {
     if (std::ranges::count(fields, field.name, &Field::name) > 1) {
-      fail("Dataset: two fields are named '", field.name, "'");
+      fail_fmt("Dataset: two fields are named '{}'", field.name);
     }
     if (std::ranges::any_of(field.shape, [](int64_t size) { return size < 0; })) {
-      fail("Dataset: field '", field.name, "' has a negative size: ", field.shape);
+      fail_fmt("Dataset: field '{}' has a negative size: {}", field.name, field.shape);
     }
   }
 }

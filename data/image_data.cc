@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "data/embedded_sample.h"
 #include "data/formats/arrange.h"
 #include "data/formats/cifar.h"
@@ -20,8 +21,7 @@ ImageSplits open_as_stored(const std::string& path, const DataRequest& request) 
   if (path.empty()) return open_embedded_sample();
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
-    refuse_input(path, ": cannot read: ", system_message(errno),
-                 ". Check the path given to --data.");
+    refuse_fmt("{}: cannot read: {}. Check the path given to --data.", path, system_message(errno));
   }
   if (!S_ISDIR(status.st_mode)) return open_pack(path, request.ledger);
   if (is_idx_folder(path)) return open_idx_folder(path);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "data/batch.h"
 #include "data/transforms/regions.h"
 
@@ -21,11 +22,11 @@ ImageShape shape_after(const PixelOptions& options, ImageShape stored) {
   }
   const auto [height, width] = options.size;
   if (height < 1 || width < 1) {
-    refuse_input("crop size: must be positive, not ", height, 'x', width);
+    refuse_fmt("crop size: must be positive, not {}x{}", height, width);
   }
   if (options.framing == Framing::kCentreCrop && std::max(height, width) > options.resize_size) {
-    refuse_input("centre crop: ", height, 'x', width, " does not fit in images resized to ",
-                 options.resize_size);
+    refuse_fmt("centre crop: {}x{} does not fit in images resized to {}", height, width,
+               options.resize_size);
   }
   return {stored.channels, height, width};
 }
@@ -38,12 +39,12 @@ ImageDataset::ImageDataset(std::shared_ptr<const ImageSource> source, const Imag
       shape_(shape_after(options.pixels, source_->shape())),
       size_(options.limit == 0 ? source_->size() : std::min(options.limit, source_->size())),
       normalizer_(options.mean, options.std, shape_.channels) {
-  if (options.limit < 0) refuse_input("image limit: must be 0 or more, not ", options.limit);
+  if (options.limit < 0) refuse_fmt("image limit: must be 0 or more, not {}", options.limit);
   const int64_t padding = options.pixels.crop_padding;
   const int64_t max_padding = std::max(shape_.height, shape_.width);
   if (padding < 0 || padding > max_padding) {
-    refuse_input("crop padding: must be from 0 to the images' size, ", max_padding, ", not ",
-                 padding);
+    refuse_fmt("crop padding: must be from 0 to the images' size, {}, not {}", max_padding,
+               padding);
   }
   for (const double alpha : {options.mix.mixup_alpha, options.mix.cutmix_alpha}) {
     if (!(alpha >= 0 && alpha <= 1e9)) refuse_input("mixing: alpha must be from 0 to 1e9");
@@ -76,8 +77,8 @@ void ImageDataset::get(int64_t index, Random& random, Sample& sample) const {
 void ImageDataset::write_image(const ImageView& image, Random& random, Sample& sample) const {
   const auto [channels, height, width] = shape_;
   if (ImageShape{image.channels, image.height, image.width} != shape_) {
-    fail("ImageDataset: the source gave an image of ", image.channels, 'x', image.height, 'x',
-         image.width, " and not ", channels, 'x', height, 'x', width);
+    fail_fmt("ImageDataset: the source gave an image of {}x{}x{} and not {}x{}x{}", image.channels,
+             image.height, image.width, channels, height, width);
   }
   const Region erased = random.uniform() < options_.erase_probability
                             ? draw_erasure({height, width}, random)
@@ -100,7 +101,7 @@ void ImageDataset::write_image(const ImageView& image, Random& random, Sample& s
 void ImageDataset::write_label(int64_t label, Sample& sample) const {
   if (!options_.mix.is_on()) return sample.set("label", label);
   if (label < 0 || label >= options_.classes) {
-    fail("ImageDataset: the label ", label, " is not one of ", options_.classes, " classes");
+    fail_fmt("ImageDataset: the label {} is not one of {} classes", label, options_.classes);
   }
   sample.values<float>("label")[label] = 1;
 }

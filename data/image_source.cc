@@ -1,5 +1,7 @@
 #include "data/image_source.h"
 
+#include "base/text.h"
+
 namespace coppice::data {
 
 ImageSize ImageSource::image_size(int64_t) const {
@@ -16,7 +18,7 @@ ImageView ImageSource::read(int64_t index, const ChooseRegion& choose,
   const int64_t channels = shape().channels;
   const std::span<const uint8_t> image = pixels(index, scratch.pixels);
   if (const int64_t count = size.height * size.width * channels; std::ssize(image) != count) {
-    fail("ImageSource: the source gave ", image.size(), " bytes for an image of ", count);
+    fail_fmt("ImageSource: the source gave {} bytes for an image of {}", image.size(), count);
   }
   return view_of_region(image.data(), size, channels, choose(size).region);
 }

@@ -1,6 +1,6 @@
 #include "data/image_view.h"
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
@@ -17,8 +17,9 @@ void check_region(const Region& region, ImageSize size) {
   const auto [top, left, height, width] = region;
   if (top < 0 || left < 0 || height < 1 || width < 1 || height > size.height - top ||
       width > size.width - left) {
-    fail("ImageSource: a region of ", width, 'x', height, " at column ", left, " and row ", top,
-         " does not fit an image of ", size.width, 'x', size.height);
+    fail_fmt(
+        "ImageSource: a region of {}x{} at column {} and row {} does not fit an image of {}x{}",
+        width, height, left, top, size.width, size.height);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "data/loader_options.h"
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
@@ -8,10 +8,10 @@ void check_loader_options(const LoaderOptions& options) {
   constexpr int kMaxWorkers = 1024;
   constexpr int kMaxPrefetch = 1024;
   if (options.workers < 0 || options.workers > kMaxWorkers) {
-    fail("Loader: workers must be from 0 to ", kMaxWorkers, ", not ", options.workers);
+    fail_fmt("Loader: workers must be from 0 to {}, not {}", kMaxWorkers, options.workers);
   }
   if (options.prefetch < 1 || options.prefetch > kMaxPrefetch) {
-    fail("Loader: prefetch must be from 1 to ", kMaxPrefetch, ", not ", options.prefetch);
+    fail_fmt("Loader: prefetch must be from 1 to {}, not {}", kMaxPrefetch, options.prefetch);
   }
 }
 

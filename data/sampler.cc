@@ -4,20 +4,21 @@
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
 Sampler::Sampler(int64_t sample_count, const Batching& batching)
     : batch_size_(batching.batch_size),
       shard_count_(batching.shards == 0 ? batching.ranks : batching.shards) {
-  if (sample_count < 0) fail("Sampler: a data set cannot have ", sample_count, " samples");
-  if (batch_size_ < 1) fail("Sampler: the batch size must be positive, not ", batch_size_);
+  if (sample_count < 0) fail_fmt("Sampler: a data set cannot have {} samples", sample_count);
+  if (batch_size_ < 1) fail_fmt("Sampler: the batch size must be positive, not {}", batch_size_);
   if (batching.rank < 0 || batching.rank >= batching.ranks) {
-    fail("Sampler: there is no rank ", batching.rank, " among ", batching.ranks);
+    fail_fmt("Sampler: there is no rank {} among {}", batching.rank, batching.ranks);
   }
   if (shard_count_ < batching.ranks) {
-    fail("Sampler: ", batching.ranks, " ranks need at least as many shards, not ", shard_count_);
+    fail_fmt("Sampler: {} ranks need at least as many shards, not {}", batching.ranks,
+             shard_count_);
   }
   own_shards_ = Range{0, shard_count_}.part(batching.rank, batching.ranks);
   order_.resize(sample_count);
@@ -26,9 +27,9 @@ Sampler::Sampler(int64_t sample_count, const Batching& batching)
 
 void Sampler::start(const EpochPlan& plan) {
   if (plan.first_step < 0 || plan.first_step > step_count()) {
-    fail("Sampler: cannot start at step ", plan.first_step, " of an epoch of ", step_count());
+    fail_fmt("Sampler: cannot start at step {} of an epoch of {}", plan.first_step, step_count());
   }
-  if (plan.repeats < 1) fail("Sampler: repeats must be positive, not ", plan.repeats);
+  if (plan.repeats < 1) fail_fmt("Sampler: repeats must be positive, not {}", plan.repeats);
   sample_key_ = plan.key.with("sample").with(plan.epoch);
   evens_last_steps_ = plan.evens_last_steps;
   std::iota(order_.begin(), order_.end(), 0);

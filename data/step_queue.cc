@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
@@ -18,7 +18,7 @@ StepQueue::StepQueue(const Ledger& ledger, const LoaderOptions& options,
     }
   } catch (const std::exception& error) {
     stop();
-    fail("CollatingLoader: cannot start ", options.workers, " workers: ", error.what());
+    fail_fmt("CollatingLoader: cannot start {} workers: {}", options.workers, error.what());
   }
 }
 

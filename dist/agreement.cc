@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -13,7 +13,7 @@ constexpr size_t kLongestQuote = 200;
 std::string quote_line(std::string_view text, size_t start) {
   if (start == text.size()) return start == 0 ? "nothing" : "nothing more";
   const std::string_view line = text.substr(start, text.find('\n', start) - start);
-  return concat_text('\'', line.substr(0, kLongestQuote),
+  return fmt::format("'{}{}", line.substr(0, kLongestQuote),
                      line.size() > kLongestQuote ? "...'" : "'");
 }
 
@@ -27,8 +27,8 @@ void require_same_on_all_ranks(ProcessGroup& group, const std::string& what,
     if (values[rank] == first) continue;
     const std::string_view common(first.begin(), std::ranges::mismatch(first, values[rank]).in1);
     const size_t line_start = common.rfind('\n') + 1;  // 0 if there is none.
-    fail(what, ": the ranks differ. Rank 0 has ", quote_line(first, line_start), ", but rank ",
-         rank, " has ", quote_line(values[rank], line_start), '.');
+    fail_fmt("{}: the ranks differ. Rank 0 has {}, but rank {} has {}.", what,
+             quote_line(first, line_start), rank, quote_line(values[rank], line_start));
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/postmortem/notes.h"
 #include "dist/transport/choice.h"
 
@@ -37,7 +37,7 @@ ProcessGroup::Connection::Connection(Runtime& runtime, int rank, std::vector<Mes
   const std::vector<std::string> kinds = control_.gather(native_ != nullptr ? own : "the ring");
   for (int peer = 1; peer < control_.size(); ++peer) {
     if (kinds[peer] == kinds[0]) continue;
-    fail("ProcessGroup: rank 0 uses ", kinds[0], ", but rank ", peer, " uses ", kinds[peer]);
+    fail_fmt("ProcessGroup: rank 0 uses {}, but rank {} uses {}", kinds[0], peer, kinds[peer]);
   }
 }
 
@@ -101,7 +101,7 @@ void ProcessGroup::Connection::announce(Stream& stream, Announcement what) {
   // A task, so that replays are checked too. If it throws, the stream skips the transfers.
   stream.submit([self = weak_from_this(), what = std::move(what)](Backend&) {
     const std::shared_ptr<Connection> connection = self.lock();
-    if (!connection) fail(what.label, ": replayed after its ProcessGroup closed");
+    if (!connection) fail_fmt("{}: replayed after its ProcessGroup closed", what.label);
     ControlChannel& control = connection->control_;
     what.transfers.empty() ? control.agree_on(what.label) : control.agree_on(what.transfers);
   });

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/connection.h"
 #include "dist/transport/choice.h"
 
@@ -13,20 +14,20 @@ constexpr std::chrono::hours kLongestTimeout{24 * 365};
 
 // What the ranks must agree on. Elements pair up in memory order, so the layout is part of it.
 std::string describe(const char* op, const Tensor& tensor) {
-  return concat_text(op, " of ", tensor.is_contiguous() ? "" : "channels-last ", tensor.dtype(),
-                     ' ', tensor.shape());
+  return fmt::format("{} of {}{} {}", op, tensor.is_contiguous() ? "" : "channels-last ",
+                     tensor.dtype(), tensor.shape());
 }
 
 void require_contiguous(const char* op, const Tensor& tensor) {
   if (!tensor.is_contiguous() && !tensor.is_contiguous(Layout::kChannelsLast)) {
-    fail(op, ": shape ", tensor.shape(), " with strides ", tensor.strides(),
-         " is not contiguous. Pass a clone() of it.");
+    fail_fmt("{}: shape {} with strides {} is not contiguous. Pass a clone() of it.", op,
+             tensor.shape(), tensor.strides());
   }
 }
 
 void require_summable(const char* op, const Tensor& tensor) {
   if (tensor.dtype() < DType::kInt64) {
-    fail(op, ": cannot sum ", tensor.dtype(), ' ', tensor.shape(), ". Convert it to int64.");
+    fail_fmt("{}: cannot sum {} {}. Convert it to int64.", op, tensor.dtype(), tensor.shape());
   }
 }
 
@@ -50,7 +51,7 @@ struct AllReduce {
 };
 
 std::string describe_transfer(const Tensor& tensor, int from, int to) {
-  return concat_text(describe("the transfer", tensor), " from rank ", from, " to rank ", to);
+  return fmt::format("{} from rank {} to rank {}", describe("the transfer", tensor), from, to);
 }
 
 }  // namespace
@@ -72,12 +73,12 @@ ProcessGroup& ProcessGroup::Link::operator*() const {
 ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const Options& options)
     : link_(runtime.link()), rank_(membership.rank), size_(membership.size) {
   if (size_ > kMaxRanks || rank_ < 0 || rank_ >= size_) {
-    fail("ProcessGroup: cannot be rank ", rank_, " of ", size_, ". A job has from 1 to ", kMaxRanks,
-         " ranks, counted from 0.");
+    fail_fmt("ProcessGroup: cannot be rank {} of {}. A job has from 1 to {} ranks, counted from 0.",
+             rank_, size_, kMaxRanks);
   }
   if (options.timeout.count() <= 0 || options.timeout > kLongestTimeout) {
-    refuse_input("ProcessGroup: the timeout must be positive and at most a year, not ",
-                 in_seconds(options.timeout));
+    refuse_fmt("ProcessGroup: the timeout must be positive and at most a year, not {}",
+               in_seconds(options.timeout));
   }
   if (size_ == 1) return;
   runtime.forbid_in_capture("makes a ProcessGroup");
@@ -125,14 +126,14 @@ Tensor ProcessGroup::reduce_scatter(const Tensor& tensor) {
   require_usable("reduce_scatter", tensor);
   require_summable("reduce_scatter", tensor);
   if (tensor.rank() == 0 || tensor.size(0) != size_) {
-    fail("reduce_scatter: shape ", tensor.shape(), " does not have a row for each of ", size_,
-         " ranks");
+    fail_fmt("reduce_scatter: shape {} does not have a row for each of {} ranks", tensor.shape(),
+             size_);
   }
   const Tensor sums =
       communication_buffer(runtime(), tensor.shape(), accumulator_of(tensor.dtype()));
   sums.copy_from(tensor);
   if (size_ > 1) {
-    connection_->run({concat_text("reduce_scatter of ", tensor.dtype(), ' ', tensor.shape())},
+    connection_->run({fmt::format("reduce_scatter of {} {}", tensor.dtype(), tensor.shape())},
                      {sums}, [&](const Wire& wire) { wire.collectives.reduce_scatter(sums); });
   }
   const Tensor row = sums.select(0, rank_);
@@ -158,10 +159,10 @@ Tensor ProcessGroup::all_gather(const Tensor& tensor) {
 void ProcessGroup::broadcast(const Tensor& tensor, int root) {
   require_usable("broadcast", tensor);
   require_contiguous("broadcast", tensor);
-  if (root < 0 || root >= size_) fail("broadcast: there is no rank ", root, " among ", size_);
+  if (root < 0 || root >= size_) fail_fmt("broadcast: there is no rank {} among {}", root, size_);
   tensor.mark_changed();
   if (size_ == 1) return;
-  connection_->run({concat_text(describe("broadcast", tensor), " from rank ", root)}, {tensor},
+  connection_->run({fmt::format("{} from rank {}", describe("broadcast", tensor), root)}, {tensor},
                    [&](const Wire& wire) { wire.collectives.broadcast(tensor, root); });
 }
 
@@ -194,7 +195,7 @@ void ProcessGroup::transfer(const Tensor& outgoing, int to, const Tensor& incomi
   }
   if (transfers.size() == 2 && to == from) {  // One text, which both must word alike.
     if (rank_ > to) std::swap(transfers[0], transfers[1]);
-    transfers = {{to, concat_text(transfers[0].text, " with ", transfers[1].text)}};
+    transfers = {{to, fmt::format("{} with {}", transfers[0].text, transfers[1].text)}};
   }
   const auto flat = [](const Tensor& tensor) {
     return tensor.is_defined() ? View(tensor.flat()) : View{.shape = {0}, .strides = {1}};
@@ -217,8 +218,9 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
   require_open("all_gather_text");
   runtime().forbid_in_capture("exchanges text with other ranks");
   if (what.size() + text.size() > ControlChannel::kMaxMessageBytes) {
-    fail("all_gather_text: ", with_commas(std::ssize(what) + std::ssize(text)),
-         " bytes are over the limit of ", readable_bytes(ControlChannel::kMaxMessageBytes));
+    fail_fmt("all_gather_text: {} bytes are over the limit of {}",
+             with_commas(std::ssize(what) + std::ssize(text)),
+             readable_bytes(ControlChannel::kMaxMessageBytes));
   }
   if (size_ == 1) return {text};
   return connection_->gather_text(what, text);
@@ -242,18 +244,18 @@ void ProcessGroup::require_peer(const char* op, const Tensor& tensor, int peer) 
   require_usable(op, tensor);
   require_contiguous(op, tensor);
   if (peer < 0 || peer >= size_ || peer == rank_) {
-    fail(op, ": rank ", rank_, " of ", size_, " has no peer ", peer, ". Name another rank.");
+    fail_fmt("{}: rank {} of {} has no peer {}. Name another rank.", op, rank_, size_, peer);
   }
 }
 
 void ProcessGroup::require_open(const char* op) const {
-  if (!is_open_) fail(op, ": the ProcessGroup is closed");
+  if (!is_open_) fail_fmt("{}: the ProcessGroup is closed", op);
 }
 
 void ProcessGroup::require_usable(const char* op, const Tensor& tensor) const {
   require_open(op);
-  if (!tensor.is_defined()) fail(op, ": the tensor is undefined");
-  if (&tensor.runtime() != &runtime()) fail(op, ": the tensor belongs to another runtime");
+  if (!tensor.is_defined()) fail_fmt("{}: the tensor is undefined", op);
+  if (&tensor.runtime() != &runtime()) fail_fmt("{}: the tensor belongs to another runtime", op);
 }
 
 }  // namespace coppice::dist

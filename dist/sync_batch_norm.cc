@@ -25,7 +25,8 @@ class GroupPeers final : public NormPeers {
   void run(const std::string& what, const Tensor& tensor,
            void (Collectives::*collective)(const View&)) {
     const auto queue = [&](const Wire& wire) { (wire.collectives.*collective)(tensor); };
-    group_->start_own(concat_text(what, ", ", tensor.dtype(), ' ', tensor.shape()), {tensor}, queue)
+    group_
+        ->start_own(fmt::format("{}, {} {}", what, tensor.dtype(), tensor.shape()), {tensor}, queue)
         .wait();
   }
 

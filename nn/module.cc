@@ -5,6 +5,7 @@
 #include "autograd/checkpoint.h"
 #include "autograd/random_state.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {
@@ -53,8 +54,9 @@ Variable Module::operator()(const Variable& input) {
     const auto run = [self = std::weak_ptr(self_)](const std::vector<Variable>& inputs) {
       const std::shared_ptr<Module> module = self.lock();
       if (!module) {
-        fail("backward: a module with checkpointed activations must run again, but has been ",
-             "destroyed. Keep it until backward() is done.");
+        fail(
+            "backward: a module with checkpointed activations must run again, but has been "
+            "destroyed. Keep it until backward() is done.");
       }
       return module->forward(inputs[0]);
     };
@@ -84,7 +86,7 @@ std::vector<Module*> Module::find_modules(const std::function<bool(const Module&
 
 void Module::initialize(Runtime& runtime, uint64_t seed, DType dtype) {
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
-    fail("initialize: parameters are fp32 or fp64, not ", dtype, ". For bf16, use Autocast.");
+    fail_fmt("initialize: parameters are fp32 or fp64, not {}. For bf16, use Autocast.", dtype);
   }
   // Seeded in place if there is one, so that captured steps stay valid.
   const bool has_own = generator_ && &generator_->state().runtime() == &runtime;
@@ -167,7 +169,7 @@ void Module::train(bool training) {
 }
 
 Module& Module::add_child(std::string name, std::unique_ptr<Module> child) {
-  if (!child) fail("add_child: '", name, "' is null");
+  if (!child) fail_fmt("add_child: '{}' is null", name);
   claim(name);
   return *children_.emplace_back(std::move(name), std::move(child)).second;
 }
@@ -185,17 +187,20 @@ Buffer Module::add_buffer(std::string name, const Shape& shape, double value, DT
 
 const std::string& Module::path() const {
   if (!path_) {
-    fail("a layer is not part of an initialised model, so eval() would not reach it. Register it ",
-         "with add(), and call initialize() on the model.");
+    fail(
+        "a layer is not part of an initialised model, so eval() would not reach it. Register it "
+        "with add(), and call initialize() on the model.");
   }
   return *path_;
 }
 
 void Module::claim(const std::string& name) {
   if (name.empty() || name.find('.') != std::string::npos) {
-    fail("Module: '", name, "' cannot be a name: it must not be empty or hold a dot");
+    fail_fmt("Module: '{}' cannot be a name: it must not be empty or hold a dot", name);
   }
-  if (std::ranges::find(names_, name) != names_.end()) fail("Module: '", name, "' is added twice");
+  if (std::ranges::find(names_, name) != names_.end()) {
+    fail_fmt("Module: '{}' is added twice", name);
+  }
   names_.push_back(name);
 }
 

@@ -5,7 +5,7 @@
 
 #include "autograd/leaf.h"
 #include "autograd/modes.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/captured_step.h"
 
 namespace coppice::nn {
@@ -49,14 +49,16 @@ bool Parameter::is_prunable() const { return state_->prunable == Prunable::kYes;
 
 Parameter::State& Parameter::initialized() const {
   if (!state_->leaf) {
-    fail("a parameter of shape ", shape(), " has no values yet. Register it and its module with ",
-         "add_parameter() and add(), and call initialize() on the model.");
+    fail_fmt(
+        "a parameter of shape {} has no values yet. Register it and its module with "
+        "add_parameter() and add(), and call initialize() on the model.",
+        shape());
   }
   return *state_;
 }
 
 const Tensor& Parameter::value() const {
-  if (!initialized().value.is_defined()) fail(name(), ": its value is released");
+  if (!initialized().value.is_defined()) fail_fmt("{}: its value is released", name());
   return state_->value;
 }
 
@@ -90,9 +92,11 @@ const Tensor& Parameter::mask() const {
   if (!state_->mask.is_defined()) {
     before_each_replay([](const Parameter& self) {
       if (!self.state_->mask.is_defined()) return;
-      fail("CapturedStep::replay: ", self.name(), " had no mask when the step was captured, so a ",
-           "replay would train its pruned weights. Capture the step again, or call attach_masks() ",
-           "before capturing it.");
+      fail_fmt(
+          "CapturedStep::replay: {} had no mask when the step was captured, so a replay would "
+          "train its pruned weights. Capture the step again, or call attach_masks() before "
+          "capturing it.",
+          self.name());
     });
   }
   return state_->mask;
@@ -101,8 +105,8 @@ const Tensor& Parameter::mask() const {
 void Parameter::set_mask(const Tensor& mask) const {
   const Tensor& weights = value();
   if (mask.shape() != weights.shape() || mask.dtype() != DType::kBool) {
-    fail("set_mask: ", name(), " needs bool ", weights.shape(), ", not ", mask.dtype(), ' ',
-         mask.shape());
+    fail_fmt("set_mask: {} needs bool {}, not {} {}", name(), weights.shape(), mask.dtype(),
+             mask.shape());
   }
   Runtime& runtime = weights.runtime();
   if (state_->mask.is_defined()) grad();  // Zeroes what backward skipped, while that is known.
@@ -149,8 +153,9 @@ void Parameter::before_each_replay(void (*action)(const Parameter&)) const {
   if (!state_->value.is_defined() || !state_->value.runtime().is_capturing()) return;
   CapturedStep::before_each_replay(state_->value.runtime(),
                                    [state = std::weak_ptr(state_), action] {
-                                     if (const std::shared_ptr<State> alive = state.lock())
+                                     if (const std::shared_ptr<State> alive = state.lock()) {
                                        action(Parameter(alive));
+                                     }
                                    });
 }
 
@@ -162,7 +167,7 @@ bool Parameter::wants_dense_grad() const { return initialized().leaf->wants_dens
 
 void Parameter::zero_pruned(const Tensor& tensor) const {
   if (tensor.shape() != held_shape()) {
-    fail("zero_pruned: ", name(), " is ", held_shape(), ", not ", tensor.shape());
+    fail_fmt("zero_pruned: {} is {}, not {}", name(), held_shape(), tensor.shape());
   }
   if (!mask().is_defined()) return;
   copy_live(mask(), tensor, tensor);
@@ -175,7 +180,7 @@ void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DT
     state.value = Tensor::empty(runtime, held_shape(), {dtype, kLayout, Purpose::kParameters});
     state.leaf = std::make_shared<Leaf>(held_shape(), dtype, kLayout);
   } else if (&value().runtime() != &runtime || value().dtype() != dtype) {
-    fail("initialize: ", state.name, " already has another runtime or dtype. Build a new model.");
+    fail_fmt("initialize: {} already has another runtime or dtype. Build a new model.", state.name);
   }
   state.name = std::move(name);
   const RandomKey key = RandomKey(seed).with("initialize").with(state.name);
@@ -187,9 +192,9 @@ void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DT
 
 void Parameter::shard(Range kept, std::function<Variable()> whole,
                       std::shared_ptr<RankSum> ranks) const {
-  if (is_sharded()) fail("shard: a parameter of shape ", shape(), " is sharded already");
+  if (is_sharded()) fail_fmt("shard: a parameter of shape {} is sharded already", shape());
   if (kept.begin < 0 || kept.size() < 0 || kept.end > shape().count() || !whole || !ranks) {
-    fail("shard: shape ", shape(), " cannot keep elements ", kept.begin, " to ", kept.end);
+    fail_fmt("shard: shape {} cannot keep elements {} to {}", shape(), kept.begin, kept.end);
   }
   State& state = *state_;
   state.kept = kept;
@@ -219,8 +224,8 @@ Shape Parameter::held_shape() const { return is_sharded() ? Shape{held().size()}
 Tensor Parameter::shaped(const char* op, const Tensor& slice) const {
   const DType dtype = initialized().leaf->dtype;
   if (slice.shape() != Shape{held().size()} || slice.dtype() != dtype) {
-    fail(op, ": ", name(), " is ", dtype, ' ', held_shape(), ", which ", slice.dtype(), ' ',
-         slice.shape(), " cannot hold");
+    fail_fmt("{}: {} is {} {}, which {} {} cannot hold", op, name(), dtype, held_shape(),
+             slice.dtype(), slice.shape());
   }
   return slice.unflatten(held_shape(), kLayout);
 }
@@ -241,7 +246,7 @@ void Parameter::bind_grad(const Tensor& slice) const {
 
 void Parameter::mark_grad_present() const {
   Leaf& leaf = *initialized().leaf;
-  if (!leaf.buffer.is_defined()) fail("mark_grad_present: ", name(), " has no gradient buffer");
+  if (!leaf.buffer.is_defined()) fail_fmt("mark_grad_present: {} has no gradient buffer", name());
   leaf.note_gradient();
 }
 

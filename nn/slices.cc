@@ -1,7 +1,7 @@
 #include "nn/slices.h"
 
 #include <algorithm>
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -10,7 +10,7 @@ std::string first_few(std::vector<std::string> items) {
   constexpr size_t kMostListed = 3;
   if (const size_t count = items.size(); count > kMostListed) {
     items.resize(kMostListed);
-    items.push_back(concat_text("and ", count - kMostListed, " more"));
+    items.push_back(fmt::format("and {} more", count - kMostListed));
   }
   return join(items, "; ");
 }
@@ -27,7 +27,7 @@ void require_fit(const Module& model, const LazyTensors& stored, const std::stri
       missing.push_back(name + " is missing");
     } else if (given->second.shape != tensor.shape) {
       resized.push_back(
-          concat_text(name, " is ", given->second.shape, " where the model has ", tensor.shape));
+          fmt::format("{} is {} where the model has {}", name, given->second.shape, tensor.shape));
     }
   }
   for (const auto& [name, tensor] : stored) {
@@ -37,8 +37,9 @@ void require_fit(const Module& model, const LazyTensors& stored, const std::stri
     const auto is_wrapped = [&](const auto& entry) {
       return stored.contains(prefix + entry.first) || stored.contains(entry.first);
     };
-    if (foreign.size() == 1 && !missing.empty() && std::ranges::all_of(own, is_wrapped))
+    if (foreign.size() == 1 && !missing.empty() && std::ranges::all_of(own, is_wrapped)) {
       wrapper = prefix;
+    }
   }
   std::vector<std::string> found;
   for (const auto* kind : {&resized, &missing, &foreign}) {
@@ -47,13 +48,13 @@ void require_fit(const Module& model, const LazyTensors& stored, const std::stri
   if (found.empty()) return;
   std::string advice = "Choose the model that it was saved from, or rename its tensors";
   if (!wrapper.empty()) {
-    advice = concat_text("Save it again without '", wrapper, "' before the names");
+    advice = fmt::format("Save it again without '{}' before the names", wrapper);
   } else if (missing.empty() && foreign.empty()) {
     advice = "Use the model's variant, the image size and the channels that it was made for";
   } else if (foreign.empty()) {
     advice = "Choose the model that it was saved from, or save that one whole";
   }
-  refuse_input(source, ": does not fit the model: ", join(found, "; "), ". ", advice, '.');
+  refuse_fmt("{}: does not fit the model: {}. {}.", source, join(found, "; "), advice);
 }
 
 }  // namespace
@@ -61,8 +62,8 @@ void require_fit(const Module& model, const LazyTensors& stored, const std::stri
 std::shared_ptr<RankSum> ranks_sharing(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
     if (parameter.ranks() == parameters.front().ranks()) continue;
-    fail(parameters.front().name(), " and ", parameter.name(), " are not sharded alike. Make them ",
-         "parts of one model, and shard that.");
+    fail_fmt("{} and {} are not sharded alike. Make them parts of one model, and shard that.",
+             parameters.front().name(), parameter.name());
   }
   if (parameters.empty() || !parameters.front().is_sharded()) {
     return std::make_shared<NoOtherRanks>();
@@ -94,8 +95,8 @@ std::map<std::string, Parameter> slices_in(const NamedTensors& state, const Modu
     if (owner == parameters.end()) owner = parameters.find(name.substr(0, name.rfind('.')));
     if (owner == parameters.end() || !owner->second.is_sharded() || tensor.rank() != 1) continue;
     if (tensor.count() != owner->second.held().size()) {
-      fail(key, ": has ", tensor.count(), " elements, but this rank's slice of ", owner->first,
-           " has ", owner->second.held().size());
+      fail_fmt("{}: has {} elements, but this rank's slice of {} has {}", key, tensor.count(),
+               owner->first, owner->second.held().size());
     }
     slices.emplace(key, owner->second);
   }
@@ -117,8 +118,9 @@ void load_weights(const Module& model, const LazyTensors& stored, const std::str
     if (const auto& get = stored.at(name).get) buffer.copy_from(get());
   }
   for (const auto& [name, parameter] : model.named_parameters()) {
-    if (const auto& get = stored.at(name).get)
+    if (const auto& get = stored.at(name).get) {
       parameter.value().copy_from(held_part(parameter, get()));
+    }
   }
   model.apply_masks();
 }

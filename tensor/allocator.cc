@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -101,9 +101,11 @@ Allocator::Blocks::iterator Allocator::grow(int64_t bytes, Pool pool) {
     memory = device_.allocate(MemoryKind::kDevice, size);
   }
   if (memory == nullptr) {
-    fail("out of memory on ", device_.name(), ": ", readable_bytes(bytes),
-         " more were needed, and the limit is ", readable_bytes(device_.memory_limit()),
-         ". Held now: ", ledger_.balance(), ". Use a smaller batch, or bf16.");
+    fail_fmt(
+        "out of memory on {}: {} more were needed, and the limit is {}. Held now: {}. Use a "
+        "smaller batch, or bf16.",
+        device_.name(), readable_bytes(bytes), readable_bytes(device_.memory_limit()),
+        ledger_.balance());
   }
   auto* start = static_cast<std::byte*>(memory);
   const int64_t number = ++segments_requested_;

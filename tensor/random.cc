@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -19,7 +19,7 @@ uint32_t Random::bits() {
 }
 
 int64_t Random::below(int64_t bound) {
-  if (bound <= 0) fail("Random::below: the bound must be positive, not ", bound);
+  if (bound <= 0) fail_fmt("Random::below: the bound must be positive, not {}", bound);
   const auto range = static_cast<uint64_t>(bound);
   // The lowest 2^64 mod range values would favour small results, so they are drawn again.
   const uint64_t surplus = (0 - range) % range;

@@ -3,13 +3,15 @@
 #include <exception>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/allocator.h"
 
 namespace coppice {
 
 Runtime& Runtime::Link::get(const char* user) const {
   if (!is_open()) {
-    fail(user, " was used after its Runtime closed. Create the Runtime first, and close it last.");
+    fail_fmt("{} was used after its Runtime closed. Create the Runtime first, and close it last.",
+             user);
   }
   return *runtime_;
 }
@@ -38,8 +40,10 @@ void Runtime::close() {
   device_.reset();
   if (failure) std::rethrow_exception(failure);
   if (const Balance left = ledger_.balance(); !left.is_zero()) {
-    fail("Runtime::close: still alive: ", left,
-         ". Destroy loaders, process groups, models and tensors before their Runtime.");
+    fail_fmt(
+        "Runtime::close: still alive: {}. Destroy loaders, process groups, models and tensors "
+        "before their Runtime.",
+        left);
   }
 }
 
@@ -54,9 +58,10 @@ Allocator& Runtime::allocator() { return *link_->get("an allocator").allocator_;
 
 void Runtime::forbid_in_capture(const char* action) const {
   if (is_capturing()) {
-    fail(
-        "cannot capture a step that ", action,
-        ": a replay repeats only the device's work. Move that out of the step, or do not capture.");
+    fail_fmt(
+        "cannot capture a step that {}: a replay repeats only the device's work. Move that out of "
+        "the step, or do not capture.",
+        action);
   }
 }
 

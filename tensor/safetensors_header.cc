@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/shell_quoted.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -38,9 +39,11 @@ constexpr std::array<StoredType, 10> kStoredTypes = {{
     {"I32", 4, DType::kInt64},
 }};
 
-template <class... Parts>
-[[noreturn]] void refuse_damaged(const std::string& path, const Parts&... cause) {
-  refuse_input(path, ": ", cause..., ". The file is damaged: copy, download or save it again.");
+template <class... Args>
+[[noreturn]] void refuse_damaged(const std::string& path, fmt::format_string<Args...> format,
+                                 Args&&... args) {
+  refuse_fmt("{}: {}. The file is damaged: copy, download or save it again.", path,
+             fmt::format(format, std::forward<Args>(args)...));
 }
 
 // It also finds the model inside a checkpoint of torchvision's or timm's training script, and it
@@ -56,15 +59,17 @@ constexpr const char* kConverter =
 // For a file whose first eight bytes are no header length.
 [[noreturn]] void refuse_other_format(const std::string& path, std::string_view file) {
   if (file.starts_with("PK\x03\x04") || (file[0] == '\x80' && file[1] >= 2 && file[1] <= 5)) {
-    refuse_input(path, ": is a pickle or zip file, such as torch.save writes, not safetensors. ",
-                 "Convert it with: python -c \"", kConverter, "\" ", shell_quoted(path), ' ',
-                 shell_quoted(path + ".safetensors"));
+    refuse_fmt(
+        "{}: is a pickle or zip file, such as torch.save writes, not safetensors. Convert it with: "
+        "python -c \"{}\" {} {}",
+        path, kConverter, shell_quoted(path), shell_quoted(path + ".safetensors"));
   }
   if (file.starts_with("version http")) {
-    refuse_input(path, ": is a Git LFS pointer, not the file itself. Run `git lfs pull`.");
+    refuse_fmt("{}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.", path);
   }
-  refuse_input(path, ": is not a safetensors file, or its header is over the limit of ",
-               readable_bytes(kMaxHeaderBytes), ". Check the path.");
+  refuse_fmt(
+      "{}: is not a safetensors file, or its header is over the limit of {}. Check the path.", path,
+      readable_bytes(kMaxHeaderBytes));
 }
 
 // Checked before parsing, so that a header of brackets is never built into a tree.
@@ -88,8 +93,10 @@ bool is_nested_too_deep(std::string_view json) {
 void check_format_version(const std::string& path, const Json& metadata) {
   const auto version = metadata.find("coppice_format");
   if (version != metadata.end() && *version != kFormatVersion) {
-    refuse_input(path, ": has format ", version->dump(), ", and this Coppice reads format \"",
-                 kFormatVersion, "\". Read it with the newer Coppice that wrote it.");
+    refuse_fmt(
+        "{}: has format {}, and this Coppice reads format \"{}\". Read it with the newer Coppice "
+        "that wrote it.",
+        path, version->dump(), kFormatVersion);
   }
 }
 
@@ -119,23 +126,23 @@ StoredTensor parse_tensor(const std::string& path, const std::string& name, cons
   const Json offsets = member("data_offsets");
   if (!dtype.is_string() || !is_list_of_sizes(sizes) || !is_list_of_sizes(offsets) ||
       offsets.size() != 2) {
-    refuse_damaged(path, "tensor '", name, "' lacks a valid dtype, shape or data_offsets");
+    refuse_damaged(path, "tensor '{}' lacks a valid dtype, shape or data_offsets", name);
   }
   const auto* type = std::ranges::find(kStoredTypes, dtype.get<std::string>(), &StoredType::name);
   if (type == kStoredTypes.end()) {
-    refuse_input(path, ": tensor '", name, "' has dtype ", dtype.dump(),
-                 ", which Coppice cannot read. Save it as F32 or I64.");
+    refuse_fmt("{}: tensor '{}' has dtype {}, which Coppice cannot read. Save it as F32 or I64.",
+               path, name, dtype.dump());
   }
   if (sizes.size() > kMaxRank) {
-    refuse_input(path, ": tensor '", name, "' has ", sizes.size(), " axes, over the limit of ",
-                 kMaxRank, ". Reshape it before saving.");
+    refuse_fmt("{}: tensor '{}' has {} axes, over the limit of {}. Reshape it before saving.", path,
+               name, sizes.size(), kMaxRank);
   }
   StoredTensor tensor{name, *type, {}, offsets[0].get<int64_t>(), offsets[1].get<int64_t>()};
   for (const Json& size : sizes) tensor.shape.push_back(size.get<int64_t>());
   if (!is_addressable(tensor.shape) ||
       tensor.shape.count() * type->size != tensor.end - tensor.begin) {
-    refuse_damaged(path, "tensor '", name, "' is ", type->name, ' ', tensor.shape,
-                   ", which does not fit its bytes ", tensor.begin, " to ", tensor.end);
+    refuse_damaged(path, "tensor '{}' is {} {}, which does not fit its bytes {} to {}", name,
+                   type->name, tensor.shape, tensor.begin, tensor.end);
   }
   return tensor;
 }
@@ -146,15 +153,15 @@ void check_coverage(const std::string& path, SafetensorsContent& content) {
   int64_t covered = 0;
   for (const StoredTensor& tensor : content.tensors) {
     if (tensor.begin != covered) {
-      refuse_damaged(path, "tensor '", tensor.name,
+      refuse_damaged(path, "tensor '{}{}", tensor.name,
                      tensor.begin < covered ? "' overlaps another" : "' follows a gap");
     }
     covered = tensor.end;
   }
   const int64_t present = content.file.size() - content.start;
   if (covered != present) {
-    refuse_damaged(path, covered > present ? "is truncated" : "has extra bytes at its end",
-                   ": the header describes ", covered, " bytes of tensors, and there are ",
+    refuse_damaged(path, "{}: the header describes {} bytes of tensors, and there are {}",
+                   covered > present ? "is truncated" : "has extra bytes at its end", covered,
                    present);
   }
 }
@@ -183,7 +190,9 @@ std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
   Json header;
   header[kMetadataKey] = metadata;
   for (const StoredTensor& tensor : tensors) {
-    if (tensor.name == kMetadataKey) fail("safetensors: no tensor may be named ", kMetadataKey);
+    if (tensor.name == kMetadataKey) {
+      fail_fmt("safetensors: no tensor may be named {}", kMetadataKey);
+    }
     Json& entry = header[tensor.name];
     entry["dtype"] = std::string(tensor.type.name);
     entry["shape"] = std::vector<int64_t>(tensor.shape.begin(), tensor.shape.end());
@@ -197,8 +206,9 @@ std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
   }
   const uint64_t length = (json.size() + 7) / 8 * 8;
   if (length > kMaxHeaderBytes) {
-    fail("safetensors: the header is over the limit of ", readable_bytes(kMaxHeaderBytes),
-         ". Split the tensors over several files.");
+    fail_fmt(
+        "safetensors: the header is over the limit of {}. Split the tensors over several files.",
+        readable_bytes(kMaxHeaderBytes));
   }
   json.resize(length, ' ');
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
@@ -216,7 +226,7 @@ SafetensorsContent parse_safetensors(const std::string& path, const ByteSource& 
 
   const std::string json = file.read(sizeof length, static_cast<int64_t>(length));
   if (is_nested_too_deep(json)) {
-    refuse_damaged(path, "the header is nested deeper than the limit of ", kMaxNesting);
+    refuse_damaged(path, "the header is nested deeper than the limit of {}", kMaxNesting);
   }
   const Json header = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) refuse_damaged(path, "the header is not a JSON object");

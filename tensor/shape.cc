@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -15,7 +15,7 @@ int64_t Shape::count() const {
   int64_t product = 1;
   for (const int64_t size : *this) {
     if (__builtin_mul_overflow(product, size, &product)) {
-      fail("shape ", *this, " has more elements than 64 bits can count");
+      fail_fmt("shape {} has more elements than 64 bits can count", *this);
     }
   }
   return product;
@@ -25,7 +25,7 @@ int Shape::place_from_end(int axis) const { return resolve_axis("Shape", *this, 
 
 void Shape::insert(int axis, int64_t value) {
   if (rank_ == kMaxRank) {
-    fail("shape ", *this, " cannot take another axis: the limit is ", kMaxRank);
+    fail_fmt("shape {} cannot take another axis: the limit is {}", *this, kMaxRank);
   }
   for (int i = rank_++; i > axis; --i) values_[i] = values_[i - 1];
   values_[axis] = value;
@@ -39,7 +39,7 @@ void Shape::erase(int axis) {
 std::string to_string(const Shape& shape) {
   std::vector<std::string> sizes;
   for (const int64_t size : shape) sizes.push_back(std::to_string(size));
-  return concat_text('[', join(sizes, ", "), ']');
+  return fmt::format("[{}]", join(sizes, ", "));
 }
 
 Strides strides_for(const Shape& shape, Layout layout) {
@@ -51,7 +51,7 @@ Strides strides_for(const Shape& shape, Layout layout) {
     const int axis = channels_last ? kChannelsLastFromInnermost[i] : shape.rank() - 1 - i;
     strides[axis] = stride;
     if (__builtin_mul_overflow(stride, std::max<int64_t>(shape[axis], 1), &stride)) {
-      fail("shape ", shape, " is too large to address with 64 bits");
+      fail_fmt("shape {} is too large to address with 64 bits", shape);
     }
   }
   return strides;
@@ -59,7 +59,7 @@ Strides strides_for(const Shape& shape, Layout layout) {
 
 int resolve_axis(std::string_view op, const Shape& shape, int axis) {
   if (axis < -shape.rank() || axis >= shape.rank()) {
-    fail(op, ": shape ", shape, " has no axis ", axis);
+    fail_fmt("{}: shape {} has no axis {}", op, shape, axis);
   }
   return axis < 0 ? axis + shape.rank() : axis;
 }
@@ -71,7 +71,7 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
     int64_t& size = result[result.rank() - shorter.rank() + i];
     if (size == 1) size = shorter[i];
     if (shorter[i] != 1 && shorter[i] != size) {
-      fail(op, ": shapes ", a, " and ", b, " do not broadcast");
+      fail_fmt("{}: shapes {} and {} do not broadcast", op, a, b);
     }
   }
   return result;
@@ -87,7 +87,7 @@ Shape resolve_reshape(std::string_view op, const Shape& from, const Shape& wante
   }
   if (std::ranges::any_of(result, [](int64_t size) { return size < 0; }) ||
       result.count() != from.count()) {
-    fail(op, ": shape ", from, " cannot become ", wanted);
+    fail_fmt("{}: shape {} cannot become {}", op, from, wanted);
   }
   return result;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -12,8 +12,10 @@ StagingBuffer::StagingBuffer(Runtime& runtime, int64_t bytes, Purpose purpose)
       memory_(static_cast<std::byte*>(runtime.device().allocate(MemoryKind::kStaging, bytes_))),
       entry_(runtime.ledger().enter(purpose, bytes_)) {
   if (memory_ == nullptr) {
-    fail("out of host memory: could not reserve ", readable_bytes(bytes),
-         " for batches. Use a smaller batch, or prefetch fewer.");
+    fail_fmt(
+        "out of host memory: could not reserve {} for batches. Use a smaller batch, or prefetch "
+        "fewer.",
+        readable_bytes(bytes));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/storage.h"
 
 namespace coppice {
@@ -13,8 +14,8 @@ constexpr int64_t kMaxTensorBytes = int64_t{1} << 56;
 
 void check_transfer_size(const char* op, const Tensor& tensor, int64_t bytes) {
   if (bytes != tensor.bytes()) {
-    fail(op, ": ", tensor.dtype(), ' ', tensor.shape(), " holds ", tensor.bytes(), " bytes, not ",
-         bytes);
+    fail_fmt("{}: {} {} holds {} bytes, not {}", op, tensor.dtype(), tensor.shape(), tensor.bytes(),
+             bytes);
   }
 }
 
@@ -22,10 +23,10 @@ void check_transfer_size(const char* op, const Tensor& tensor, int64_t bytes) {
 
 Tensor Tensor::empty(Runtime& runtime, const Shape& shape, const TensorOptions& options) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
-    fail("Tensor: shape ", shape, " has a negative size");
+    fail_fmt("Tensor: shape {} has a negative size", shape);
   }
   if (shape.count() > kMaxTensorBytes / size_of(options.dtype)) {
-    fail("Tensor: shape ", shape, " is larger than any memory");
+    fail_fmt("Tensor: shape {} is larger than any memory", shape);
   }
   Tensor tensor;
   tensor.dtype_ = options.dtype;
@@ -90,16 +91,16 @@ Tensor Tensor::clone(Purpose purpose) const {
 void Tensor::begin_change(const char* op) const {
   for (int axis = 0; axis < rank(); ++axis) {
     if (strides_[axis] == 0 && shape_[axis] > 1 && count() > 0) {
-      fail(op, ": the target ", shape_, " is a broadcast view. Write to a clone() of it.");
+      fail_fmt("{}: the target {} is a broadcast view. Write to a clone() of it.", op, shape_);
     }
   }
   mark_changed();
 }
 
 Tensor Tensor::operand_for(const char* op, const Tensor& source) const {
-  if (&source.runtime() != &runtime()) fail(op, ": the tensors belong to different runtimes");
+  if (&source.runtime() != &runtime()) fail_fmt("{}: the tensors belong to different runtimes", op);
   if (broadcast_shapes(op, source.shape_, shape_) != shape_) {
-    fail(op, ": shape ", source.shape_, " does not broadcast to ", shape_);
+    fail_fmt("{}: shape {} does not broadcast to {}", op, source.shape_, shape_);
   }
   const auto last_offset = [](const Tensor& tensor) {
     int64_t last = tensor.offset_;
@@ -130,7 +131,7 @@ void Tensor::copy_from(const Tensor& source) const {
 }
 
 void Tensor::add_in_place(const Tensor& source) const {
-  if (dtype_ < DType::kInt64) fail("add_in_place: cannot add to a ", dtype_, " tensor");
+  if (dtype_ < DType::kInt64) fail_fmt("add_in_place: cannot add to a {} tensor", dtype_);
   const Tensor addend = operand_for("add_in_place", source.to(dtype_));
   begin_change("add_in_place");
   runtime().launch(
@@ -159,7 +160,7 @@ void Tensor::read_bytes(void* host_memory, int64_t bytes) const {
 }
 
 double Tensor::item() const {
-  if (count() != 1) fail("item: shape ", shape_, " does not hold exactly one element");
+  if (count() != 1) fail_fmt("item: shape {} does not hold exactly one element", shape_);
   return to_vector<double>()[0];
 }
 

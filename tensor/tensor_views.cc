@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/tensor.h"
 
 namespace coppice {
@@ -22,8 +22,8 @@ Layout Tensor::preferred_layout() const {
 Tensor Tensor::slice(int axis, int64_t begin, int64_t end, int64_t step) const {
   axis = resolve_axis("slice", shape_, axis);
   if (begin < 0 || end < begin || end > shape_[axis] || step < 1) {
-    fail("slice: axis ", axis, " of shape ", shape_, " has no range from ", begin, " to ", end,
-         " in steps of ", step);
+    fail_fmt("slice: axis {} of shape {} has no range from {} to {} in steps of {}", axis, shape_,
+             begin, end, step);
   }
   Tensor view = *this;
   view.offset_ += begin * strides_[axis];
@@ -35,7 +35,7 @@ Tensor Tensor::slice(int axis, int64_t begin, int64_t end, int64_t step) const {
 Tensor Tensor::select(int axis, int64_t index) const {
   axis = resolve_axis("select", shape_, axis);
   if (index < -shape_[axis] || index >= shape_[axis]) {
-    fail("select: axis ", axis, " of shape ", shape_, " has no index ", index);
+    fail_fmt("select: axis {} of shape {} has no index {}", axis, shape_, index);
   }
   Tensor view = *this;
   view.offset_ += (index < 0 ? index + shape_[axis] : index) * strides_[axis];
@@ -46,7 +46,7 @@ Tensor Tensor::select(int axis, int64_t index) const {
 
 Tensor Tensor::unsqueeze(int axis) const {
   if (axis < -rank() - 1 || axis > rank()) {
-    fail("unsqueeze: shape ", shape_, " cannot take a new axis at ", axis);
+    fail_fmt("unsqueeze: shape {} cannot take a new axis at {}", shape_, axis);
   }
   if (axis < 0) axis += rank() + 1;
   Tensor view = *this;
@@ -65,7 +65,7 @@ Tensor Tensor::permute(const Shape& axes) const {
     view.strides_[i] = strides_[axis];
   }
   if (axes.rank() != rank() || seen + 1 != 1U << rank()) {
-    fail("permute: ", axes, " does not name each axis of shape ", shape_, " once");
+    fail_fmt("permute: {} does not name each axis of shape {} once", axes, shape_);
   }
   return view;
 }
@@ -89,14 +89,14 @@ Tensor Tensor::expand(const Shape& shape) const {
     fits = view.shape_[axis] == 1 && shape[axis] >= 0;
     view.strides_[axis] = 0;
   }
-  if (!fits) fail("expand: shape ", shape_, " does not broadcast to ", shape);
+  if (!fits) fail_fmt("expand: shape {} does not broadcast to {}", shape_, shape);
   view.shape_ = shape;
   return view;
 }
 
 Tensor Tensor::flat() const {
   if (!is_contiguous() && !is_contiguous(Layout::kChannelsLast)) {
-    fail("flat: shape ", shape_, " with strides ", strides_, " is not contiguous");
+    fail_fmt("flat: shape {} with strides {} is not contiguous", shape_, strides_);
   }
   Tensor view = *this;
   view.shape_ = {count()};
@@ -105,7 +105,7 @@ Tensor Tensor::flat() const {
 }
 
 Tensor Tensor::unflatten(const Shape& shape, Layout layout) const {
-  if (!is_contiguous()) fail("unflatten: shape ", shape_, " is not contiguous");
+  if (!is_contiguous()) fail_fmt("unflatten: shape {} is not contiguous", shape_);
   Tensor view = *this;
   view.shape_ = resolve_reshape("unflatten", shape_, shape);
   view.strides_ = strides_for(view.shape_, layout);
@@ -120,8 +120,10 @@ Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, int64_t of
     last += (shape[axis] - 1) * strides[axis];
   }
   if (!fits || (shape.count() > 0 && last >= count())) {
-    fail("as_strided: shape ", shape, " with strides ", strides, " from element ", offset,
-         " does not lie within a flat tensor of shape ", shape_);
+    fail_fmt(
+        "as_strided: shape {} with strides {} from element {} does not lie within a flat tensor of "
+        "shape {}",
+        shape, strides, offset, shape_);
   }
   Tensor view = *this;
   view.offset_ += offset;

@@ -5,7 +5,7 @@
 #include "apps/output/json_object.h"
 #include "apps/trainer/stopwatch.h"
 #include "apps/version.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -31,8 +31,8 @@ void check_sum(const Rank& rank, const Tensor& tensor) {
   rank.group.all_reduce(tensor);
   const int expected = rank.group.size() * (rank.group.size() + 1) / 2;
   if (std::ranges::count(tensor.to_vector<float>(), expected) != tensor.count()) {
-    fail("bench allreduce: the sum of ", tensor.bytes(), " bytes is wrong on rank ",
-         rank.group.rank(), ". Run `doctor`.");
+    fail_fmt("bench allreduce: the sum of {} bytes is wrong on rank {}. Run `doctor`.",
+             tensor.bytes(), rank.group.rank());
   }
 }
 
@@ -59,12 +59,13 @@ void measure(const Rank& rank) {
   for (const double bytes : options.sizes) {
     const double seconds = times.emplace_back(median_seconds(rank, std::llround(bytes)));
     const double rate = bytes / seconds / 1e9;
-    rows.push_back({readable_bytes(std::llround(bytes)), fixed_point(seconds * 1e6, 1),
-                    fixed_point(rate, 3), fixed_point(rate * 2 * (ranks - 1) / ranks, 3)});
+    rows.push_back({readable_bytes(std::llround(bytes)), fmt::format("{:.1f}", seconds * 1e6),
+                    fmt::format("{:.3f}", rate),
+                    fmt::format("{:.3f}", rate * 2 * (ranks - 1) / ranks)});
   }
   const std::string device = rank.runtime.device().name();
   if (!options.json) {
-    rank.console.print(concat_text("all-reduce of fp32 on ", *options.ranks, " ranks of ", device,
+    rank.console.print(fmt::format("all-reduce of fp32 on {} ranks of {}{}", *options.ranks, device,
                                    options.link.empty() ? "" : ", slowed to " + options.link));
     return rank.console.print(aligned_table(rows));
   }
@@ -84,8 +85,7 @@ int bench_allreduce_command(const Invocation& invocation, Options options) {
   }
   for (const double bytes : options.sizes) {
     if (std::fmod(bytes, 4) == 0) continue;
-    refuse_input("--sizes: ", bytes,
-                 " bytes are not a whole number of floats. Give a multiple of 4.");
+    refuse_fmt("--sizes: {} bytes are not a whole number of floats. Give a multiple of 4.", bytes);
   }
   return run_on_ranks(invocation, options, measure);
 }

@@ -91,15 +91,15 @@ void print_json(const Rank& rank, const Task& task, const Measurements& epochs) 
 void print_table(const Rank& rank, const Task& task, const Measurements& epochs) {
   const Options& options = rank.options;
   const auto images = static_cast<double>(task.train->size());
-  rank.console.print(concat_text(task.splits.description, ": ", with_commas(task.train->size()),
-                                 " images at ", task.spec.height, 'x', task.spec.width,
-                                 "; augment ", options.augment, ", batch ", options.batch_size,
-                                 ", workers ", *options.workers));
+  rank.console.print(fmt::format("{}: {} images at {}x{}; augment {}, batch {}, workers {}",
+                                 task.splits.description, with_commas(task.train->size()),
+                                 task.spec.height, task.spec.width, options.augment,
+                                 options.batch_size, *options.workers));
   std::vector<std::vector<std::string>> rows = {
       {"epoch", "images/s", "CPU ms an image", "private memory"}};
   for (size_t i = 0; i < epochs.seconds.size(); ++i) {
-    rows.push_back({std::to_string(i + 1), fixed_point(images / epochs.seconds[i], 1),
-                    fixed_point(1000 * epochs.cpu_seconds[i] / images, 3),
+    rows.push_back({std::to_string(i + 1), fmt::format("{:.1f}", images / epochs.seconds[i]),
+                    fmt::format("{:.3f}", 1000 * epochs.cpu_seconds[i] / images),
                     readable_bytes(static_cast<int64_t>(epochs.private_bytes[i]))});
   }
   rank.console.print(aligned_table(rows));

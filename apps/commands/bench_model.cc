@@ -3,6 +3,7 @@
 #include "apps/trainer/catalog.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/models/resnet.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/weight_uses.h"
@@ -46,7 +47,7 @@ std::map<std::string, int64_t> uses_of(const Options& options, const nn::ModelSp
 nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions) {
   bool is_for_imagenet = options.model.starts_with("vit_") && options.model != "vit_mini_4";
   for (const int depth : nn::kResNetDepths) {
-    is_for_imagenet |= options.model == concat_text("resnet", depth) &&
+    is_for_imagenet |= options.model == fmt::format("resnet{}", depth) &&
                        nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
   }
   nn::ModelSpec spec{3, kDefaultImageSize, kDefaultImageSize, is_for_imagenet ? 1000 : 10};

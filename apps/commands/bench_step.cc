@@ -16,7 +16,6 @@
 #include "apps/trainer/stopwatch.h"
 #include "apps/version.h"
 #include "autograd/modes.h"
-#include "base/error.h"
 #include "base/text.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
@@ -142,32 +141,33 @@ void report(const Rank& rank, const Measurement& result) {
     return;
   }
   const auto [fastest, slowest] = std::ranges::minmax(result.step_seconds);
-  const auto milliseconds = [](double time) { return fixed_point(1000 * time, 1); };
+  const auto milliseconds = [](double time) { return fmt::format("{:.1f}", 1000 * time); };
   rank.console.print(describe_job(options, device));
   rank.console.print(aligned_table(
       {{"model", "image", "images/s", "median ms", "fastest", "slowest", "peak resident",
         "new allocations"},
-       {options.model, concat_text(*options.image_size, " px"), fixed_point(rate, rate < 1 ? 3 : 1),
-        milliseconds(seconds), milliseconds(fastest), milliseconds(slowest),
-        readable_bytes(result.peak_resident_bytes), std::to_string(result.system_allocations)}}));
+       {options.model, fmt::format("{} px", *options.image_size),
+        fmt::format("{:.{}f}", rate, rate < 1 ? 3 : 1), milliseconds(seconds),
+        milliseconds(fastest), milliseconds(slowest), readable_bytes(result.peak_resident_bytes),
+        std::to_string(result.system_allocations)}}));
   if (work.remaining_weights < work.weights) {
-    rank.console.print(concat_text(with_commas(work.remaining_weights), " of ",
-                                   with_commas(work.weights), " weights remain, and ",
-                                   fixed_point(work.remaining_flops / 1e9, 3), " of the step's ",
-                                   fixed_point(work.dense_flops / 1e9, 3), " GFLOP."));
+    rank.console.print(
+        fmt::format("{} of {} weights remain, and {:.3f} of the step's {:.3f} GFLOP.",
+                    with_commas(work.remaining_weights), with_commas(work.weights),
+                    work.remaining_flops / 1e9, work.dense_flops / 1e9));
   }
   if (options.sparsity == 0) return;
-  rank.console.print(concat_text("Choosing the masks took ", milliseconds(result.mask_seconds),
-                                 " ms, and raised the memory by ",
-                                 readable_bytes(result.mask_extra_bytes), '.'));
+  rank.console.print(fmt::format("Choosing the masks took {} ms, and raised the memory by {}.",
+                                 milliseconds(result.mask_seconds),
+                                 readable_bytes(result.mask_extra_bytes)));
 }
 
 }  // namespace
 
 int bench_step_command(const Invocation& invocation, Options options) {
   if (options.forward_only && (options.capture || options.trace)) {
-    refuse_input("--forward-only: evaluation is neither captured nor traced. Leave out ",
-                 options.capture ? "--capture." : "--trace.");
+    refuse_fmt("--forward-only: evaluation is neither captured nor traced. Leave out {}",
+               options.capture ? "--capture." : "--trace.");
   }
   const nn::ModelSpec spec = bench_spec(options, invocation.extensions);
   options.image_size = spec.height;

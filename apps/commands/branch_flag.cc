@@ -10,14 +10,14 @@
 #include "apps/output/run_folder.h"
 #include "apps/trainer/checkpoint_folder.h"
 #include "apps/trainer/identity.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
 
 RunFolder parent_of(const std::string& branch) {
   if (const auto found = RunFolder::of_level(branch)) return found->first;
-  refuse_input("--branch ", branch, ": is no level of a run. Give a folder such as RUN/levels/00.");
+  refuse_fmt("--branch {}: is no level of a run. Give a folder such as RUN/levels/00.", branch);
 }
 
 }  // namespace
@@ -43,12 +43,16 @@ void check_branch(const Options& options, const Task& task, const Extensions& ex
   require_known_format(parent.path());
   const auto found = CheckpointFolder(parent.path()).newest_good();
   if (!found || std::ssize(found->state.levels) <= options.branch_level) {
-    refuse_input("--branch ", options.branch, ": the run has no checkpoint from after this level. ",
-                 "Let it finish the level, or start from the level's file with --weights.");
+    refuse_fmt(
+        "--branch {}: the run has no checkpoint from after this level. Let it finish the level, or "
+        "start from the level's file with --weights.",
+        options.branch);
   }
   if (!task.has_data_of(found->origin)) {
-    refuse_input("--data: these are not the images of ", options.branch,
-                 ": the checksum differs. Give the same data, wherever it now is.");
+    refuse_fmt(
+        "--data: these are not the images of {}: the checksum differs. Give the same data, "
+        "wherever it now is.",
+        options.branch);
   }
   Digests first_weights = found->origin.inputs;
   std::erase_if(first_weights, [](const auto& input) {
@@ -59,8 +63,9 @@ void check_branch(const Options& options, const Task& task, const Extensions& ex
   require_intact_levels(parent, {levels.begin(), levels.begin() + options.branch_level + 1});
   require_same_test_images(parent.path(), task);
   if (options.levels <= options.branch_level) {
-    refuse_input("--branch ", options.branch, ": the run would end at level ", options.levels,
-                 ". Give --levels above ", options.branch_level, ", or --sparsities.");
+    refuse_fmt(
+        "--branch {}: the run would end at level {}. Give --levels above {}, or --sparsities.",
+        options.branch, options.levels, options.branch_level);
   }
   check_branched_options(found->origin, options, default_options(options.command, extensions));
 }

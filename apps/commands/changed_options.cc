@@ -6,8 +6,8 @@
 #include <map>
 
 #include "apps/options/recipe.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -112,7 +112,7 @@ Changes sort_changes(Values before, Values now, const Options& defaults,
     const std::string old = before[name].empty() && name != "levels" ? usual[name] : before[name];
     if (old == now[name]) continue;
     (is_allowed(name) ? changes.accepted : changes.refused)
-        .push_back(concat_text("--", name, " from ", old.empty() ? "none" : old, " to ",
+        .push_back(fmt::format("--{} from {} to {}", name, old.empty() ? "none" : old,
                                now[name].empty() ? "none" : now[name]));
   }
   return changes;
@@ -126,12 +126,13 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, const Po
   Values before = values_in(origin.recipe);
   Values now = values_in(recipe_text(options));
   if (options.command != Command::kPrune && !before["levels"].empty()) {
-    refuse_input(options.out, ": holds a run of 'prune'. Resume it with that command.");
+    refuse_fmt("{}: holds a run of 'prune'. Resume it with that command.", options.out);
   }
   if (options.levels < level) {
-    refuse_input(options.out, ": has reached level ", level, ", and these options end at level ",
-                 options.levels,
-                 ". Give more --levels or a higher sparsity, or --branch from an earlier level.");
+    refuse_fmt(
+        "{}: has reached level {}, and these options end at level {}. Give more --levels or a "
+        "higher sparsity, or --branch from an earlier level.",
+        options.out, level, options.levels);
   }
   const auto is_allowed = [&](std::string_view name) {
     if (name == "epochs") return options.epochs > at.epoch && can_change_epochs(before, level);
@@ -147,11 +148,10 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, const Po
   const auto [accepted, refused] = sort_changes(before, now, defaults, is_allowed);
   if (refused.empty()) return accepted;
   const bool needs_shards = before["ranks"] != now["ranks"] && !keeps_bits("ranks", before, now);
-  refuse_input(
-      options.out,
-      ": cannot resume with other options, which would change the result: ", join(refused, ", "),
-      ". Leave them out, or go on from a finished level in a new folder, as in: prune --branch ",
-      options.out, "/levels/00.",
+  refuse_fmt(
+      "{}: cannot resume with other options, which would change the result: {}. Leave them out, or "
+      "go on from a finished level in a new folder, as in: prune --branch {}/levels/00.{}",
+      options.out, join(refused, ", "), options.out,
       needs_shards ? " Only a run begun with --shards can change its ranks." : "");
 }
 
@@ -168,9 +168,10 @@ void check_branched_options(const RunOrigin& parent, const Options& options,
   // options.
   if (rewinds && options.rewind_step != parent.rewind_step &&
       (!before["branch"].empty() || (prunes_level_0(before) && options.rewind_step > 0))) {
-    refuse_input("--branch ", options.branch, ": that run has not kept step ", *options.rewind_step,
-                 " to rewind to, and its options cannot repeat it. Give another --between, or ",
-                 "branch from a run that trained its own dense level 0.");
+    refuse_fmt(
+        "--branch {}: that run has not kept step {} to rewind to, and its options cannot repeat "
+        "it. Give another --between, or branch from a run that trained its own dense level 0.",
+        options.branch, *options.rewind_step);
   }
   const auto is_allowed = [&](std::string_view name) {
     if (is_pruning_option(name) || name == "branch" || has_moved(name, parent, now) ||
@@ -181,8 +182,8 @@ void check_branched_options(const RunOrigin& parent, const Options& options,
   };
   const std::vector<std::string> refused = sort_changes(before, now, defaults, is_allowed).refused;
   if (refused.empty()) return;
-  refuse_input("--branch ", options.branch, ": cannot go on from it with ", join(refused, ", "),
-               ". Leave that out", rewinds ? ", or give a --between that does not rewind." : ".");
+  refuse_fmt("--branch {}: cannot go on from it with {}. Leave that out{}", options.branch,
+             join(refused, ", "), rewinds ? ", or give a --between that does not rewind." : ".");
 }
 
 }  // namespace coppice::app

@@ -2,14 +2,16 @@
 
 #include <optional>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
 
 [[noreturn]] void refuse_live(const std::string& path) {
-  refuse_input(path, ": another run is live in it, and two never share a folder. ",
-               "Stop that one first, or give --out another folder.");
+  refuse_fmt(
+      "{}: another run is live in it, and two never share a folder. Stop that one first, or give "
+      "--out another folder.",
+      path);
 }
 
 void require_free_or_resumable(const RunFolder& folder, FolderUse use, bool wants_resume) {
@@ -17,9 +19,10 @@ void require_free_or_resumable(const RunFolder& folder, FolderUse use, bool want
   const bool can_resume = use == FolderUse::kRun ? folder.holds_run() : folder.holds_experiment();
   if (wants_resume && can_resume) return;
   if (FolderLock::is_held(folder.path())) refuse_live(folder.path());
-  refuse_input(folder.path(), ": already holds a run's files, which are never overwritten. ",
-               can_resume ? "Add --resume to continue it, give" : "Give",
-               " --out another folder, or leave it out for a fresh one.");
+  refuse_fmt(
+      "{}: already holds a run's files, which are never overwritten. {} --out another folder, or "
+      "leave it out for a fresh one.",
+      folder.path(), can_resume ? "Add --resume to continue it, give" : "Give");
 }
 
 }  // namespace

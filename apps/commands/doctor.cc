@@ -9,8 +9,8 @@
 #include "apps/trainer/devices.h"
 #include "apps/trainer/learner.h"
 #include "apps/version.h"
-#include "base/error.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "nn/models/resnet.h"
 #include "tensor/conformance/conformance.h"
@@ -21,12 +21,12 @@ namespace {
 
 void print_facts(const Options& options) {
   Console console(STDOUT_FILENO);
-  console.print(concat_text("Coppice ", kVersion));
+  console.print(fmt::format("Coppice {}", kVersion));
   for (const Facts& facts : {machine_facts(options), library_facts(options)}) {
     for (auto [name, value] : facts) {
       std::ranges::replace(name, '_', ' ');
       name.resize(std::max<size_t>(name.size(), 16), ' ');
-      console.print(concat_text("  ", name, ' ', value));
+      console.print(fmt::format("  {} {}", name, value));
     }
   }
   if (!uses_gpus(options)) console.print("To list and check GPUs, add --devices all.");
@@ -45,11 +45,12 @@ std::string check_kernels(const Rank& rank) {
   }
   if (const size_t count = failures.size(); count > 0) {
     failures.resize(std::min(count, kMostListed));
-    fail("kernels: ", count, " of ", results.size(), " trials on ", rank.runtime.device().name(),
-         " disagree with the reference. Do not trust its results; please report this.\n  ",
-         join(failures, "\n  "));
+    fail_fmt(
+        "kernels: {} of {} trials on {} disagree with the reference. Do not trust its results; "
+        "please report this.\n  {}",
+        count, results.size(), rank.runtime.device().name(), join(failures, "\n  "));
   }
-  return concat_text(with_commas(std::ssize(results)), " trials agree with the reference",
+  return fmt::format("{} trials agree with the reference{}", with_commas(std::ssize(results)),
                      has_bf16 ? "" : " (none in bf16, which needs sm_80)");
 }
 
@@ -64,8 +65,8 @@ std::string check_collectives(const Rank& rank) {
   const auto own = [&] { return Tensor::from(rank.runtime, {kCount}, ramp(group.rank() + 1)); };
   const auto expect = [&](const char* op, const Tensor& result, int factor) {
     if (result.to_vector<float>() != ramp(factor)) {
-      fail("collectives: ", op,
-           " gave wrong values. Do not trust its results; please report this.");
+      fail_fmt("collectives: {} gave wrong values. Do not trust its results; please report this.",
+               op);
     }
   };
   const Tensor sum = own();
@@ -104,11 +105,10 @@ std::string check_training(const Rank& outer, bool capture) {
   }
   dist::require_same_on_all_ranks(rank.group, "training: the weights",
                                   sha256(encode_safetensors(learner.model().state_dict())));
-  const std::string course =
-      concat_text("the loss went from ", fixed_point(losses.front(), 3), " to ",
-                  fixed_point(losses.back(), 3), " in ", kSteps, " steps");
+  const std::string course = fmt::format("the loss went from {:.3f} to {:.3f} in {} steps",
+                                         losses.front(), losses.back(), kSteps);
   if (!(losses.back() < losses.front() / 2)) {
-    fail("training: ", course, ", and should have halved. Please report this.");
+    fail_fmt("training: {}, and should have halved. Please report this.", course);
   }
   return course;
 }
@@ -116,10 +116,10 @@ std::string check_training(const Rank& outer, bool capture) {
 void run_checks(const Rank& rank) {
   const auto passed = [&](const char* check, const std::string& finding) {
     rank.group.barrier();
-    rank.console.print(concat_text("  ok  ", check, ": ", finding));
+    rank.console.print(fmt::format("  ok  {}: {}", check, finding));
   };
-  rank.console.print(concat_text("Checking ", *rank.options.ranks, " x ",
-                                 rank.runtime.device().name(), ", ", rank.options.precision));
+  rank.console.print(fmt::format("Checking {} x {}, {}", *rank.options.ranks,
+                                 rank.runtime.device().name(), rank.options.precision));
   passed("kernels", check_kernels(rank));
   passed("collectives", check_collectives(rank));
   passed("training", check_training(rank, false));

@@ -14,6 +14,7 @@
 #include "apps/trainer/task.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -33,9 +34,9 @@ void evaluate_weights(const Rank& rank, const Task& task, const Extensions& exte
         if (predictions && batch.size > 0) predictions->add(batch, logits);
         meter.advance(batch.global_size);
       });
-  rank.console.print(concat_text("loss ", fixed_point(scores.loss(), 4), "  top-1 ",
-                                 percent(scores.top1()), "  top-5 ", percent(scores.top5()),
-                                 "  on ", with_commas(std::lround(scores.samples)), " images"));
+  rank.console.print(fmt::format("loss {:.4f}  top-1 {}  top-5 {}  on {} images", scores.loss(),
+                                 percent(scores.top1()), percent(scores.top5()),
+                                 with_commas(std::lround(scores.samples))));
   if (!predictions) return;
   const std::string csv = predictions->csv(rank.group);
   if (rank.is_leader()) replace_file(options.predictions, csv);

@@ -17,6 +17,7 @@
 #include "apps/trainer/task.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -39,9 +40,9 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
     }
     const auto add = [&]<class T>(const T& given) {
       if constexpr (std::is_same_v<T, bool>) {
-        flags.push_back(concat_text("--", option.name));
+        flags.push_back(fmt::format("--{}", option.name));
       } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-        flags.push_back(concat_text("--", option.name, '=', given));
+        flags.push_back(fmt::format("--{}={}", option.name, given));
       }
     };
     std::visit(add, value);
@@ -53,9 +54,9 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
 void plan_controls(const Options& options, const std::string& ticket, int64_t seed,
                    std::vector<PlannedRun>& runs) {
   for (const std::string& control : names_in(options.controls)) {
-    PlannedRun run{concat_text(ticket, '-', control),
-                   {concat_text("--seed=", seed), "--branch=" + RunFolder(ticket).level_path(0),
-                    concat_text("--levels=", options.levels),
+    PlannedRun run{fmt::format("{}-{}", ticket, control),
+                   {fmt::format("--seed={}", seed), "--branch=" + RunFolder(ticket).level_path(0),
+                    fmt::format("--levels={}", options.levels),
                     options.when == "gradual" ? "--when=init" : "--when=" + options.when}};
     if (control == "reinit") {
       run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
@@ -71,7 +72,8 @@ std::vector<PlannedRun> plan_runs(const Options& options) {
   if (seeds.empty()) seeds.push_back(options.seed);
   std::vector<PlannedRun> runs;
   for (const int64_t seed : seeds) {
-    runs.push_back({concat_text(options.out, "/seed-", seed), {concat_text("--seed=", seed)}});
+    runs.push_back(
+        {fmt::format("{}/seed-{}", options.out, seed), {fmt::format("--seed={}", seed)}});
     plan_controls(options, std::string(runs.back().folder), seed, runs);
   }
   return runs;
@@ -90,9 +92,10 @@ int start(const Invocation& invocation, const Options& options, const PlannedRun
 int add_controls_to_run(const Invocation& invocation, const Options& options) {
   const std::string ticket = std::filesystem::canonical(options.out);
   if (!options.seeds.empty()) {
-    refuse_input(
-        "--seeds: ", options.out,
-        " holds a single run. Start the other seeds in another folder, and give 'report' both.");
+    refuse_fmt(
+        "--seeds: {} holds a single run. Start the other seeds in another folder, and give "
+        "'report' both.",
+        options.out);
   }
   std::vector<std::string> flags(invocation.arguments.begin() + 1, invocation.arguments.end());
   const auto is_flag = [](const std::string& word) { return word.starts_with('-'); };
@@ -107,14 +110,15 @@ int add_controls_to_run(const Invocation& invocation, const Options& options) {
   plan_controls(options, ticket, options.seed, controls);
   std::vector<std::string> folders = {ticket};
   for (const PlannedRun& control : controls) {
-    if (const int status = start(invocation, options, control, RunFolder(ticket).recipe_path()))
+    if (const int status = start(invocation, options, control, RunFolder(ticket).recipe_path())) {
       return status;
+    }
     folders.push_back(control.folder);
   }
   const std::string page = options.out + "/controls.html";
   write_report(folders, page, options.within);
   Console(STDOUT_FILENO)
-      .print(concat_text('\n', summary_of(folders, options.within), "\nThe report is ", page));
+      .print(fmt::format("\n{}\nThe report is {}", summary_of(folders, options.within), page));
   return 0;
 }
 
@@ -148,14 +152,16 @@ int run_again_with(const Invocation& invocation, Command command, std::vector<st
 
 int experiment_command(const Invocation& invocation, const Options& given) {
   if (!invocation.is_first_process()) {
-    refuse_input("--seeds and --controls start a job for each run, so they cannot run under a ",
-                 "launcher. Use --ranks, or launch each run with its own --seed.");
+    refuse_input(
+        "--seeds and --controls start a job for each run, so they cannot run under a launcher. Use "
+        "--ranks, or launch each run with its own --seed.");
   }
   if (!given.controls.empty() && given.levels == 0) {
     refuse_input("--controls: there is no pruned level to control. Give --levels 1 or more.");
   }
-  if (given.resume && RunFolder(given.out).holds_run())
+  if (given.resume && RunFolder(given.out).holds_run()) {
     return add_controls_to_run(invocation, given);
+  }
   Options options = given;
   // Each run takes its options from the experiment's recipe, which must so know what follows from
   // the weights, or from the command line being torchvision's.
@@ -171,7 +177,7 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   Console console(STDOUT_FILENO);
   const std::vector<PlannedRun> runs = plan_runs(options);
   for (size_t i = 0; i < runs.size(); ++i) {
-    console.print(concat_text(i > 0 ? "\n" : "", "Run ", i + 1, " of ", runs.size()));
+    console.print(fmt::format("{}Run {} of {}", i > 0 ? "\n" : "", i + 1, runs.size()));
     int status = 0;
     try {
       status = start(invocation, options, runs[i], folder.experiment_path());
@@ -184,14 +190,13 @@ int experiment_command(const Invocation& invocation, const Options& given) {
       return status;
     }
     if (const std::string now = lock.folder(); now != options.out) {
-      fail(options.out,
-           ": the experiment's folder has moved. Go on with: ", spec_of(options.command).name,
-           " --resume ", now);
+      fail_fmt("{}: the experiment's folder has moved. Go on with: {} --resume {}", options.out,
+               spec_of(options.command).name, now);
     }
     write_own_report(options.out);
   }
   console.print('\n' + summary_of({options.out}, options.within));
-  console.print(concat_text("The report is ", options.out, "/report.html"));
+  console.print(fmt::format("The report is {}/report.html", options.out));
   return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "apps/trainer/identity.h"
 #include "apps/trainer/weights.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/lazy_safetensors.h"
@@ -15,8 +16,9 @@ namespace coppice::app {
 int export_command(const std::vector<std::string>& files, const Options& options) {
   namespace fs = std::filesystem;
   if (files.size() != 2) {
-    refuse_input("export: needs a level or a file, and the file to write, as in: ",
-                 "export runs/sweep/levels/05 small.safetensors --form compact");
+    refuse_input(
+        "export: needs a level or a file, and the file to write, as in: export "
+        "runs/sweep/levels/05 small.safetensors --form compact");
   }
   std::error_code error;
   const std::string source =
@@ -24,15 +26,16 @@ int export_command(const std::vector<std::string>& files, const Options& options
   const std::string& target = files[1];
   if (const fs::path ending = fs::path(target).extension();
       !ending.empty() && ending != ".safetensors") {
-    refuse_input(target, ": export writes only safetensors, not ", ending,
-                 " files. End the name in .safetensors; ",
-                 "PyTorch reads that with safetensors.torch.load_file().");
+    refuse_fmt(
+        "{}: export writes only safetensors, not {} files. End the name in .safetensors; PyTorch "
+        "reads that with safetensors.torch.load_file().",
+        target, ending);
   }
   if (fs::exists(target, error)) {
-    refuse_input(target, ": exists, and is not overwritten. Give another name, or remove it.");
+    refuse_fmt("{}: exists, and is not overwritten. Give another name, or remove it.", target);
   }
   if (!fs::is_directory(fs::absolute(target).parent_path(), error)) {
-    refuse_input(target, ": its folder does not exist. Make that first.");
+    refuse_fmt("{}: its folder does not exist. Make that first.", target);
   }
 
   Runtime runtime(cpu_device());
@@ -42,10 +45,10 @@ int export_command(const std::vector<std::string>& files, const Options& options
       (options.form == "plain" ? open_weights : open_pruned_weights)(runtime, source);
   for (const auto& [name, mask] : state.masks) {
     if (state.weights.contains(name) && state.weights.at(name).shape == mask.shape) continue;
-    refuse_input(source, ": the mask ", name, " fits none of its weights. Restore both files.");
+    refuse_fmt("{}: the mask {} fits none of its weights. Restore both files.", source, name);
   }
   if (state.masks.empty() && options.form != "plain") {
-    refuse_input(source, ": has no masks, so only --form plain applies. Give a run's level.");
+    refuse_fmt("{}: has no masks, so only --form plain applies. Give a run's level.", source);
   }
   const LazyTensors tensors = options.form == "plain"     ? state.weights
                               : options.form == "pytorch" ? nn::in_pytorch_form(state)
@@ -59,8 +62,8 @@ int export_command(const std::vector<std::string>& files, const Options& options
     return readable_bytes(static_cast<int64_t>(fs::file_size(path)));
   };
   Console(STDOUT_FILENO)
-      .print(concat_text("Wrote ", target, " (", size_of_file(target), ", from ",
-                         size_of_file(source), ')'));
+      .print(fmt::format("Wrote {} ({}, from {})", target, size_of_file(target),
+                         size_of_file(source)));
   return 0;
 }
 

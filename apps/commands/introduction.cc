@@ -31,7 +31,7 @@ void print_classes(const Rank& rank, const Task& task) {
     names.resize(kMostShown - 1);
     names.insert(names.end(), {"...", task.splits.class_names.back()});
   }
-  rank.console.print("Classes: " + (names.empty() ? concat_text("0 to ", task.spec.classes - 1)
+  rank.console.print("Classes: " + (names.empty() ? fmt::format("0 to {}", task.spec.classes - 1)
                                                   : join(names, ", ")));
 }
 
@@ -39,11 +39,11 @@ std::string evaluation_text(const Options& options, const Task& task) {
   const data::ImageShape shape = task.test->shape();
   const std::string framing =
       options.val_resize_size
-          ? concat_text(" from ", *options.val_resize_size, options.squash ? " each way" : "", ", ",
-                        options.interpolation)
+          ? fmt::format(" from {}{}, {}", *options.val_resize_size,
+                        options.squash ? " each way" : "", options.interpolation)
           : "";
-  return concat_text("evaluated at ", shape.height, 'x', shape.width, framing, "; mean ",
-                     list_of(options.mean), ", std ", list_of(options.std));
+  return fmt::format("evaluated at {}x{}{}; mean {}, std {}", shape.height, shape.width, framing,
+                     list_of(options.mean), list_of(options.std));
 }
 
 std::string augmentation_text(const Options& options) {
@@ -58,15 +58,16 @@ std::string augmentation_text(const Options& options) {
 }
 
 std::string schedule_text(const Options& options) {
-  std::string text = concat_text(
-      options.level_epochs(), options.level_epochs() == 1 ? " epoch of " : " epochs of ",
-      options.optimizer, ", lr ", *options.lr, ", ", options.lr_scheduler, " schedule");
-  if (options.lr_warmup_epochs > 0)
-    text += concat_text(" after ", options.lr_warmup_epochs, " of warm-up");
-  text += concat_text(", weight decay ", options.weight_decay);
+  std::string text = fmt::format("{}{}{}, lr {}, {} schedule", options.level_epochs(),
+                                 options.level_epochs() == 1 ? " epoch of " : " epochs of ",
+                                 options.optimizer, *options.lr, options.lr_scheduler);
+  if (options.lr_warmup_epochs > 0) {
+    text += fmt::format(" after {} of warm-up", options.lr_warmup_epochs);
+  }
+  text += fmt::format(", weight decay {}", options.weight_decay);
   if (options.levels == 0) return text;
-  return concat_text(text, "; pruning by ", options.criterion, " to level ", options.levels,
-                     ", with ", options.between, " between");
+  return fmt::format("{}; pruning by {} to level {}, with {} between", text, options.criterion,
+                     options.levels, options.between);
 }
 
 void print_weights(const Rank& rank, const Task& task, const nn::Module& model, const char* verb) {
@@ -74,16 +75,17 @@ void print_weights(const Rank& rank, const Task& task, const nn::Module& model, 
   const nn::Density density = nn::density_of(model);
   if (!options.weights.empty()) {
     const std::string& source = task.first_card.source;
-    rank.console.print(concat_text(
-        verb, ' ', options.weights,
+    rank.console.print(fmt::format(
+        "{} {}{}", verb, options.weights,
         source.empty() ? ", which does not say how it was trained"
                        : (source == options.weights ? ", as its card describes it"
                                                     : ", as " + source + " describes it")));
   }
   if (options.has_new_head) rank.console.print("Fine-tuning: " + task.new_head);
   if (density.live == density.total) return;
-  rank.console.print(concat_text(with_commas(density.total - density.live), " of ",
-                                 with_commas(density.total), " weights are pruned, and stay so"));
+  rank.console.print(fmt::format("{} of {} weights are pruned, and stay so",
+                                 with_commas(density.total - density.live),
+                                 with_commas(density.total)));
 }
 
 }  // namespace
@@ -91,15 +93,16 @@ void print_weights(const Rank& rank, const Task& task, const nn::Module& model, 
 void introduce_run(const Rank& rank, const Task& task, const nn::Module& model) {
   const Options& options = rank.options;
   Console& console = rank.console;
-  console.print(concat_text(model_text(options, model), " on ", task.splits.description, ": ",
-                            with_commas(task.train->size()), " training and ",
-                            with_commas(task.test->size()), " test images in ", task.spec.classes,
-                            " classes"));
-  if (task.validation)
+  console.print(fmt::format("{} on {}: {} training and {} test images in {} classes",
+                            model_text(options, model), task.splits.description,
+                            with_commas(task.train->size()), with_commas(task.test->size()),
+                            task.spec.classes));
+  if (task.validation) {
     console.print(with_commas(task.validation->size()) + " more are kept for validation");
+  }
   print_classes(rank, task);
-  console.print(concat_text("Images: trained at ", task.spec.height, 'x', task.spec.width,
-                            ", augment ", augmentation_text(options), "; ",
+  console.print(fmt::format("Images: trained at {}x{}, augment {}; {}", task.spec.height,
+                            task.spec.width, augmentation_text(options),
                             evaluation_text(options, task)));
   console.print("Training: " + schedule_text(options));
   print_weights(rank, task, model, "Starting from");
@@ -109,7 +112,7 @@ void introduce_run(const Rank& rank, const Task& task, const nn::Module& model) 
 
 void introduce_evaluation(const Rank& rank, const Task& task, const nn::Module& model) {
   rank.console.print(
-      concat_text("Evaluating ", model_text(rank.options, model), " on ", task.splits.description));
+      fmt::format("Evaluating {} on {}", model_text(rank.options, model), task.splits.description));
   print_classes(rank, task);
   rank.console.print("Images: " + evaluation_text(rank.options, task));
   print_weights(rank, task, model, "Weights from");

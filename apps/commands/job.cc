@@ -11,6 +11,7 @@
 #include "apps/commands/same_options.h"
 #include "apps/trainer/devices.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/launch/supervisor.h"
 #include "dist/postmortem/notes.h"
 
@@ -43,7 +44,7 @@ bool differ_on_restart(dist::ProcessGroup& group, const dist::Membership& member
   for (std::string& argument : arguments) words.push_back(argument.data());
   words.push_back(nullptr);
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), words.data());
-  fail("cannot begin again as a restart: ", system_message(errno));
+  fail_fmt("cannot begin again as a restart: {}", system_message(errno));
 }
 
 void work_in_group(const Invocation& invocation, const Rank& rank,

@@ -8,6 +8,7 @@
 #include "apps/options/launch_flags.h"
 #include "apps/trainer/devices.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/launchers.h"
 #include "dist/launch/variables.h"
@@ -19,7 +20,7 @@ int count_ranks(const std::string& word) {
   if (word == "cpu") return std::min(dist::usable_cores(), dist::kMaxRanks);
   const CudaSurvey& survey = survey_gpus();
   if (!survey.cards.empty()) return static_cast<int>(survey.cards.size());
-  if (word == "gpu") refuse_input("--nproc-per-node gpu: ", survey.why_no_cards);
+  if (word == "gpu") refuse_fmt("--nproc-per-node gpu: {}", survey.why_no_cards);
   return count_ranks("cpu");
 }
 
@@ -27,9 +28,10 @@ int count_ranks(const std::string& word) {
 void require_only_launcher() {
   const std::optional<dist::Membership> outer = dist::read_placement();
   if (!outer || outer->size == 1) return;
-  refuse_input("launch: by ", outer->launcher, ", this launcher is one of ", outer->size,
-               ". For one job, give --nnodes ", outer->size, " and --rdzv-endpoint HOST. For a ",
-               "separate job under each, give --standalone.");
+  refuse_fmt(
+      "launch: by {}, this launcher is one of {}. For one job, give --nnodes {} and "
+      "--rdzv-endpoint HOST. For a separate job under each, give --standalone.",
+      outer->launcher, outer->size, outer->size);
 }
 
 // Every machine sees a run's folder, if the program is one of ours and names it.
@@ -51,8 +53,8 @@ class TemporaryFolder {
     const std::string parent = dist::has_variable("TMPDIR") ? dist::variable("TMPDIR") : "/tmp";
     path_ = parent + "/coppice-launch-XXXXXX";
     if (mkdtemp(path_.data()) == nullptr) {
-      refuse_input(parent, ": cannot create a folder for the logs: ", system_message(errno),
-                   ". Give --log-dir.");
+      refuse_fmt("{}: cannot create a folder for the logs: {}. Give --log-dir.", parent,
+                 system_message(errno));
     }
   }
   TemporaryFolder(const TemporaryFolder&) = delete;

@@ -22,7 +22,7 @@ namespace coppice::app {
 namespace {
 
 std::string counted(int64_t count, const char* noun) {
-  return concat_text(count, ' ', noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string memory_limit() {
@@ -66,7 +66,9 @@ std::string cuda_variables() {
         "CUBLAS_EMULATION_STRATEGY", "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT",
         "CUBLAS_WORKSPACE_CONFIG", "CUDNN_CONV_WSCAP_DBG", "CUDNN_ERRATA_JSON_FILE", "NCCL_ALGO",
         "NCCL_PROTO"}) {
-    if (const char* value = std::getenv(name)) settings.push_back(concat_text(name, '=', value));
+    if (const char* value = std::getenv(name)) {
+      settings.push_back(fmt::format("{}={}", name, value));
+    }
   }
   return settings.empty() ? "none" : join(settings, " ");
 }
@@ -78,9 +80,9 @@ void add_gpus(Facts& facts) {
   if (survey.cards.empty()) facts.emplace_back("gpus", "none");
   for (size_t gpu = 0; gpu < survey.cards.size(); ++gpu) {
     const CudaCard& card = survey.cards[gpu];
-    facts.emplace_back(concat_text("gpu_", gpu),
-                       concat_text(card.name, ", sm_", card.compute_capability, ", ",
-                                   readable_bytes(card.memory_bytes), ", at ", card.pci_bus_id));
+    facts.emplace_back(fmt::format("gpu_{}", gpu),
+                       fmt::format("{}, sm_{}, {}, at {}", card.name, card.compute_capability,
+                                   readable_bytes(card.memory_bytes), card.pci_bus_id));
   }
 }
 
@@ -95,7 +97,7 @@ Facts machine_facts(const Options& options) {
                  {"memory", readable_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))},
                  {"memory_limit", memory_limit()},
                  {"shared_memory", shared_memory()},
-                 {"system", concat_text(system.sysname, ' ', system.release)}};
+                 {"system", fmt::format("{} {}", system.sysname, system.release)}};
   if (uses_gpus(options)) add_gpus(facts);
   return facts;
 }
@@ -133,15 +135,16 @@ std::string build_id() {
 std::string describe_job(const Options& options, const std::string& device_name) {
   const int64_t ranks = *options.ranks;
   const int64_t least = options.batch_size / ranks;
-  const std::string each = options.batch_size % ranks == 0 ? std::to_string(least)
-                                                           : concat_text(least, " or ", least + 1);
+  const std::string each = options.batch_size % ranks == 0
+                               ? std::to_string(least)
+                               : fmt::format("{} or {}", least, least + 1);
   const std::string where =
       uses_gpus(options)
-          ? concat_text(" on ", device_name,
-                        ranks > 1 ? concat_text(" and ", ranks - 1, " more") : "")
-          : concat_text(" of ", counted(*options.threads, "thread"), " on ", device_name);
-  return concat_text(counted(ranks, "rank"), where, "; batch ", options.batch_size, " (", each,
-                     " a rank), ", options.precision);
+          ? fmt::format(" on {}{}", device_name,
+                        ranks > 1 ? fmt::format(" and {} more", ranks - 1) : "")
+          : fmt::format(" of {} on {}", counted(*options.threads, "thread"), device_name);
+  return fmt::format("{}{}; batch {} ({} a rank), {}", counted(ranks, "rank"), where,
+                     options.batch_size, each, options.precision);
 }
 
 }  // namespace coppice::app

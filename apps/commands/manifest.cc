@@ -7,7 +7,6 @@
 #include "apps/output/run_folder.h"
 #include "apps/trainer/class_matching.h"
 #include "apps/version.h"
-#include "base/error.h"
 #include "base/split.h"
 #include "base/text.h"
 #include "data/formats/test_copies.h"
@@ -56,9 +55,10 @@ JsonObject manifest_of(const Options& options, const Task& task) {
 void require_same_test_images(const std::string& run_folder, const Task& task) {
   const std::string before = manifest_texts(run_folder)["data.test_images"];
   if (before.empty() || before == std::to_string(task.test->size())) return;
-  refuse_input("--eval-limit: the levels of ", run_folder, " were scored on ", before,
-               " images, and the next would be on ", task.test->size(),
-               ". Leave it out, and score any level on other images with 'eval'.");
+  refuse_fmt(
+      "--eval-limit: the levels of {} were scored on {} images, and the next would be on {}. Leave "
+      "it out, and score any level on other images with 'eval'.",
+      run_folder, before, task.test->size());
 }
 
 std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {
@@ -69,9 +69,9 @@ std::string warning_of_other_machine(const std::string& run_folder, const Option
   std::vector<std::string> changes;
   const auto compare = [&](const char* section, const Facts& facts) {
     for (const auto& [name, now] : facts) {
-      const auto before = recorded.find(concat_text(section, '.', name));
+      const auto before = recorded.find(fmt::format("{}.{}", section, name));
       if (deciding_bits.contains(name) && before != recorded.end() && before->second != now) {
-        changes.push_back(concat_text(name, " was ", before->second, ", and is ", now));
+        changes.push_back(fmt::format("{} was {}, and is {}", name, before->second, now));
       }
     }
   };

@@ -7,6 +7,7 @@
 #include "apps/trainer/open_data.h"
 #include "apps/trainer/progress_meter.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "data/formats/pack_writer.h"
 #include "dist/launch/cores.h"
 
@@ -20,15 +21,15 @@ void check_destination(const Options& options) {
   std::error_code error;
   if (!fs::exists(path, error) && !path.ends_with('/')) return;
   if (!fs::is_regular_file(path, error)) {
-    refuse_input(path, ": is not a file. Give the name of the file to write, such as data.pack.");
+    refuse_fmt("{}: is not a file. Give the name of the file to write, such as data.pack.", path);
   }
   if (fs::equivalent(path, options.data, error)) {
-    refuse_input(path, ": is also the source, which packing would degrade. Give another name.");
+    refuse_fmt("{}: is also the source, which packing would degrade. Give another name.", path);
   }
   std::string start(data::kPackMagic.size(), '\0');
   std::ifstream(path).read(start.data(), std::ssize(start));
   if (start != data::kPackMagic && fs::file_size(path, error) > 0) {
-    refuse_input(path, ": holds something other than a pack. Give another name.");
+    refuse_fmt("{}: holds something other than a pack. Give another name.", path);
   }
 }
 
@@ -36,7 +37,7 @@ void check_destination(const Options& options) {
 
 int pack_command(const Invocation& invocation, const std::vector<std::string>& paths,
                  Options options) {
-  if (paths.size() > 2) refuse_input("pack: takes two paths, so '", paths[2], "' is one too many.");
+  if (paths.size() > 2) refuse_fmt("pack: takes two paths, so '{}' is one too many.", paths[2]);
   if (!paths.empty()) options.data = paths[0];
   if (paths.size() > 1) options.pack_file = paths[1];
   if (options.data.empty() || options.pack_file.empty()) {
@@ -49,9 +50,9 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
   const bool is_jpeg = options.records == "auto" ? splits.are_photos : options.records == "jpeg";
   const int64_t images = splits.train->size() + splits.test->size();
   Console console(STDOUT_FILENO);
-  console.print(concat_text("Packing ", splits.description, ": ", with_commas(images),
-                            " images of ", with_commas(splits.classes), " classes, as ",
-                            is_jpeg ? "JPEG" : "raw", " records"));
+  console.print(fmt::format("Packing {}: {} images of {} classes, as {} records",
+                            splits.description, with_commas(images), with_commas(splits.classes),
+                            is_jpeg ? "JPEG" : "raw"));
 
   ProgressMeter meter(console, "pack", images);
   const data::PackOptions pack{
@@ -64,17 +65,17 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
       .on_bad_image =
           [&](const data::BadImage& error) {
             if (options.bad_images != "skip") {
-              refuse_input(error.what(), " To go on without it, give --bad-images skip.");
+              refuse_fmt("{} To go on without it, give --bad-images skip.", error.what());
             }
-            console.print(concat_text("Skipped ", error.what()));
+            console.print(fmt::format("Skipped {}", error.what()));
           }};
   const data::PackResult result = data::write_pack(splits, options.pack_file, pack);
 
   const int64_t skipped = images - result.train_images - result.test_images;
-  console.print(concat_text("Wrote ", options.pack_file, " (", readable_bytes(result.bytes),
-                            "): ", with_commas(result.train_images), " training and ",
-                            with_commas(result.test_images), " test images",
-                            skipped > 0 ? concat_text("; skipped ", with_commas(skipped)) : ""));
+  console.print(fmt::format("Wrote {} ({}): {} training and {} test images{}", options.pack_file,
+                            readable_bytes(result.bytes), with_commas(result.train_images),
+                            with_commas(result.test_images),
+                            skipped > 0 ? fmt::format("; skipped {}", with_commas(skipped)) : ""));
   return 0;
 }
 

@@ -10,7 +10,7 @@
 #include "apps/options/settings.h"
 #include "apps/output/csv.h"
 #include "autograd/ops/ops.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -42,13 +42,12 @@ std::string Predictions::csv(dist::ProcessGroup& group) const {
   const Tensor table = Tensor::from(group.runtime(), {std::ssize(cells_)}, cells_);
   group.all_reduce(table);
   const std::vector<double> all = table.to_vector<double>();
-  std::string text = concat_text(kCsvHeading, '\n');
+  std::string text = fmt::format("{}\n", kCsvHeading);
   for (int64_t index = 0; index < images_->size(); ++index) {
     const double* const cells = &all[index * kColumns];
     if (cells[kIsScored] == 0) continue;
-    text +=
-        concat_text(csv_path(images_->name(index)), ',', images_->label(index), ',',
-                    std::lround(cells[kPrediction]), ',', fixed_point(cells[kConfidence], 6), '\n');
+    text += fmt::format("{},{},{},{:.6f}\n", csv_path(images_->name(index)), images_->label(index),
+                        std::lround(cells[kPrediction]), cells[kConfidence]);
   }
   return text;
 }
@@ -60,18 +59,20 @@ void check_predictions_path(const std::string& file) {
   const bool is_special = fs::exists(path, error) && !fs::is_regular_file(path, error);
   if (is_special || !fs::is_directory(path.parent_path(), error) ||
       access(path.parent_path().c_str(), W_OK) != 0) {
-    refuse_input("--predictions: cannot write the file ", file,
-                 ". Give a file's name in a folder that exists and is writable.");
+    refuse_fmt(
+        "--predictions: cannot write the file {}. Give a file's name in a folder that exists and "
+        "is writable.",
+        file);
   }
   if (const std::string ending = lower_case(path.extension());
       ending != ".csv" && ending != ".txt" && !ending.empty()) {
-    refuse_input("--predictions: ", file,
-                 " would hold CSV, whatever its name says. End the name in .csv.");
+    refuse_fmt("--predictions: {} would hold CSV, whatever its name says. End the name in .csv.",
+               file);
   }
   std::string first_line;
   if (std::getline(std::ifstream(path), first_line) && !first_line.starts_with(kCsvHeading)) {
-    refuse_input("--predictions: ", file,
-                 " holds something other than predictions. Give another name.");
+    refuse_fmt("--predictions: {} holds something other than predictions. Give another name.",
+               file);
   }
 }
 

@@ -18,6 +18,7 @@
 #include "apps/trainer/trainer.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/postmortem/notes.h"
 
 namespace coppice::app {
@@ -28,8 +29,10 @@ void resolve_rewind_step(Options& options, const Task& task) {
       options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
   if (!options.rewind_step) options.rewind_step = steps / 20;
   if (options.levels > 0 && options.between.ends_with("rewind") && *options.rewind_step >= steps) {
-    refuse_input("--rewind-step: a level has only ", steps, " steps, so there is no step ",
-                 *options.rewind_step, " to rewind to. Give one from 0 to ", steps - 1, '.');
+    refuse_fmt(
+        "--rewind-step: a level has only {} steps, so there is no step {} to rewind to. Give one "
+        "from 0 to {}.",
+        steps, *options.rewind_step, steps - 1);
   }
 }
 
@@ -49,7 +52,7 @@ std::string claim_among_ranks(const Rank& rank, const std::function<std::string(
   try {
     if (rank.is_leader()) answer = '+' + claim();
   } catch (const InputError& error) {
-    answer = concat_text('-', error.what());
+    answer = fmt::format("-{}", error.what());
   }
   answer = rank.group.all_gather_text("the run folder", answer).front();
   if (answer.front() == '-') refuse_input(answer.substr(1));
@@ -79,7 +82,8 @@ int train(const Rank& rank, const Task& task, const Extensions& extensions) {
     rank.group.barrier();  // A launcher may kill rank 0 as soon as another has exited.
     return dist::kExitBySignal + signal;
   } catch (const WriteError& error) {
-    fail(error.what(), " Checkpoints and finished levels are whole. Then go on with: ", way_on());
+    fail_fmt("{} Checkpoints and finished levels are whole. Then go on with: {}", error.what(),
+             way_on());
   }
 }
 

@@ -20,7 +20,7 @@
 #include "apps/trainer/identity.h"
 #include "apps/trainer/sharding.h"
 #include "apps/trainer/weights.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
@@ -64,9 +64,10 @@ int64_t levels_of_other_run(const Options& options) {
   if (other.empty()) return 0;
   const int64_t levels = RunFolder(other).last_saved_level();
   if (levels > 0) return levels;
-  refuse_input(options.like.empty() ? "--masks-of " : "--like ", other,
-               ": has no finished level after 0. Give the folder of one 'prune' run, or for one "
-               "set of masks, --masks FILE.");
+  refuse_fmt(
+      "{}{}: has no finished level after 0. Give the folder of one 'prune' run, or for one set of "
+      "masks, --masks FILE.",
+      options.like.empty() ? "--masks-of " : "--like ", other);
 }
 
 // That of the weights that the first pruning starts from.
@@ -80,8 +81,9 @@ double first_sparsity(const Options& options) {
   if (!options.branch.empty() && options.when == "end") {
     // Once a branch has begun, it needs only its own copy.
     std::string level = RunFolder(options.out).level_file(options.branch_level, "model");
-    if (!options.resume || !std::filesystem::exists(level, error))
+    if (!options.resume || !std::filesystem::exists(level, error)) {
       level = options.branch + "/model.safetensors";
+    }
     require_intact(level);
     state = open_pruned_weights(runtime, level);
   } else if (!options.masks.empty()) {
@@ -99,8 +101,9 @@ Options defaults_for(Command command, const std::vector<Setting>& flagged,
   options.follows_torchvision = is_torchvision_line(flagged);
   if (options.follows_torchvision) {
     apply_defaults(torchvision_defaults(), options);
-    if (find_setting(flagged, "devices") == nullptr && !survey_gpus().cards.empty())
+    if (find_setting(flagged, "devices") == nullptr && !survey_gpus().cards.empty()) {
       options.devices = "all";
+    }
     options.chosen.clear();
   }
   apply_defaults(extensions.defaults, options);
@@ -114,8 +117,8 @@ std::string weights_file(const std::string& path) {
   std::error_code error;
   if (!std::filesystem::is_directory(path, error)) return path;
   if (RunFolder(path).holds_run()) {
-    refuse_input(path, ": is a whole run. Name one of its levels, such as ",
-                 RunFolder(path).level_path(0), '.');
+    refuse_fmt("{}: is a whole run. Name one of its levels, such as {}.", path,
+               RunFolder(path).level_path(0));
   }
   return std::filesystem::path(path) / "model.safetensors";
 }
@@ -126,10 +129,10 @@ void default_to_card(const ModelCard& card, Options& options) {
   if (is_open("model") && !card.model.empty()) options.model = card.model;
   if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
   if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
-    refuse_input(options.weights, ": its config has ", card.unsupported, ", which ", options.model,
-                 " here does not follow, so its ",
-                 "outputs would not be the published model's. To start from its tensors all the "
-                 "same, give --bare-weights.");
+    refuse_fmt(
+        "{}: its config has {}, which {} here does not follow, so its outputs would not be the "
+        "published model's. To start from its tensors all the same, give --bare-weights.",
+        options.weights, card.unsupported, options.model);
   }
   if (is_open("mean") && !card.mean.empty()) options.mean.clear();
   if (is_open("std") && !card.std.empty()) options.std.clear();
@@ -169,9 +172,10 @@ std::optional<PruningArea> take_earlier_options(const Options& given, Options& o
                               !given.recipe.empty() || given.chosen.contains("rate") ||
                               given.chosen.contains("when");
     if (!inherit_options(given.branch, options) && !gives_amount) {
-      refuse_input("--branch ", given.branch,
-                   ": is the last level in its run's list. Say how much ",
-                   "to prune next, with --sparsities or --rate.");
+      refuse_fmt(
+          "--branch {}: is the last level in its run's list. Say how much to prune next, with "
+          "--sparsities or --rate.",
+          given.branch);
     }
   } else if (!given.recipe.empty() && given.weights.empty() && given.data.empty() &&
              options.command != Command::kEval) {
@@ -188,8 +192,9 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
   resolve_devices(options);
   if (most_threads) options.threads = std::min(options.threads, most_threads);
   check_sharding(options);
-  if (options.batch_size_per_rank)
+  if (options.batch_size_per_rank) {
     options.batch_size = *options.batch_size_per_rank * *options.ranks;
+  }
   options.batch_size_per_rank.reset();
 }
 
@@ -232,8 +237,9 @@ Options read_options(Command command, const std::vector<std::string>& flags,
   options.named_checkpoint = given.named_checkpoint;
   options.weights = weights_file(options.weights);
   options.masks = weights_file(options.masks);
-  if (!history.resumed && given.branch.empty() && !given.weights.empty())
+  if (!history.resumed && given.branch.empty() && !given.weights.empty()) {
     options.bare_weights = given.bare_weights;
+  }
   // A file that is missing is reported with the data's faults, after those of the flags.
   if (std::error_code error; !history.resumed && options.earlier_run.empty() &&
                              std::filesystem::exists(options.weights, error)) {
@@ -247,14 +253,16 @@ Options read_options(Command command, const std::vector<std::string>& flags,
     resolve_pruning(options, flagged, history);
   }
   // `doctor` describes the machine before any refusal.
-  if (command == Command::kReport || command == Command::kExport || command == Command::kDoctor)
+  if (command == Command::kReport || command == Command::kExport || command == Command::kDoctor) {
     return options;
+  }
 
   // With no launcher, train.py is one process. Our own --devices asks for one on each GPU.
   const bool lists_devices = std::ranges::any_of(
       words, [](const std::string& word) { return word.starts_with("--devices"); });
-  if (options.follows_torchvision && !options.ranks && !(lists_devices && uses_gpus(options)))
+  if (options.follows_torchvision && !options.ranks && !(lists_devices && uses_gpus(options))) {
     options.ranks = 1;
+  }
   if (command != Command::kPack) resolve_machine(options, given, continues);
   if (command != Command::kPrune) options.levels = 0;
   // A resumed run is held against its own options instead, and they fix what its flags mean.

@@ -4,6 +4,7 @@
 
 #include "apps/commands/commands.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 
@@ -14,7 +15,7 @@ int report_command(const std::vector<std::string>& folders, const Options& optio
   Console console(STDOUT_FILENO);
   console.print(write_report(folders, page, options.within));
   console.print(
-      concat_text("Wrote ", page, ", and each plot's SVG and CSV in ", plots_folder(page)));
+      fmt::format("Wrote {}, and each plot's SVG and CSV in {}", page, plots_folder(page)));
   return 0;
 }
 

@@ -10,6 +10,7 @@
 #include "apps/trainer/identity.h"
 #include "base/error.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
@@ -30,8 +31,9 @@ std::vector<std::string> differences(const RunRecord& old, const RunRecord& now)
     const std::string heading = heading_of(fact);
     if (heading.empty() || before == now.fact(fact)) continue;
     const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
-    lines.push_back(concat_text("  ", heading, ": ", fact.substr(fact.find('.') + 1), " was ",
-                                shown(before), ", and is ", shown(now.fact(fact))));
+    lines.push_back(fmt::format("  {}: {} was {}, and is {}", heading,
+                                fact.substr(fact.find('.') + 1), shown(before),
+                                shown(now.fact(fact))));
   }
   std::ranges::sort(lines);
   return lines;
@@ -51,8 +53,9 @@ bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
   for (size_t level = 0; level < std::min(old.levels.size(), now.levels.size()); ++level) {
     const std::string& before = old.levels[level].weights_sha256;
     std::string after = now.levels[level].weights_sha256;
-    if (before != after && before == checksum_without_card(now.path, now.levels[level].level))
+    if (before != after && before == checksum_without_card(now.path, now.levels[level].level)) {
       after = before;
+    }
     all_match &= before == after;
     const std::string damage = damage_to_level(RunFolder(old.path), old.levels[level]);
     if (!damage.empty()) damages.push_back(damage);
@@ -62,10 +65,11 @@ bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
                         ? "DIFFER"
                         : (!damage.empty() ? "DAMAGED" : (is_copy ? "copied" : "match"))});
   }
-  console.print(concat_text('\n', old.path, " against ", now.path, '\n', aligned_table(rows)));
+  console.print(fmt::format("\n{} against {}\n{}", old.path, now.path, aligned_table(rows)));
   for (const std::string& damage : damages) console.print(damage + '.');
-  if (all_match && !damages.empty())
+  if (all_match && !damages.empty()) {
     console.print("The levels in " + now.path + " can take their place.");
+  }
   if (all_match) return damages.empty();
   const std::vector<std::string> lines = differences(old, now);
   console.print(lines.empty() ? "The manifests show no change in code, data, machine or options. "
@@ -89,12 +93,15 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
   if (is_experiment || folder.has_recipe()) records = read_runs({folder.path()});
   for (const RunRecord& run : records) {
     // A user's own branch within an experiment may have more levels than the experiment.
-    if (!is_experiment || run.copied_levels() == 0)
+    if (!is_experiment || run.copied_levels() == 0) {
       most_levels = std::max(most_levels, run.levels.size());
+    }
   }
   if (most_levels == 0) {
-    refuse_input(folder.path(), ": has no finished level to compare with. Give the --out of a run ",
-                 "or an experiment that has one.");
+    refuse_fmt(
+        "{}: has no finished level to compare with. Give the --out of a run or an experiment that "
+        "has one.",
+        folder.path());
   }
 
   const Command command = records[0].fact("command") == "train" ? Command::kTrain : Command::kPrune;
@@ -102,11 +109,11 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
   apply_settings(parse_flags(command, given_flags), given);
   std::vector<std::string> flags = {
       "--recipe=" + (is_experiment ? folder.experiment_path() : folder.recipe_path())};
-  if (command == Command::kPrune) flags.push_back(concat_text("--levels=", most_levels - 1));
+  if (command == Command::kPrune) flags.push_back(fmt::format("--levels={}", most_levels - 1));
   flags.insert(flags.end(), given_flags.begin(), given_flags.end());
   const std::string out = given.out.empty() ? RunFolder::fresh("reproduce").path() : given.out;
   if (std::error_code error; std::filesystem::equivalent(out, folder.path(), error)) {
-    refuse_input("--out ", out, ": is the recorded run itself. Give a new folder.");
+    refuse_fmt("--out {}: is the recorded run itself. Give a new folder.", out);
   }
   flags.push_back("--out=" + out);
   if (const int status = run_again_with(invocation, command, flags)) return status;
@@ -117,17 +124,17 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
   size_t repeated = 0;
   for (const RunRecord& old : records) {
     const std::filesystem::path name = std::filesystem::path(old.path).filename();
-    const std::string again = is_experiment ? concat_text(out, '/', name) : out;
+    const std::string again = is_experiment ? fmt::format("{}/{}", out, name) : out;
     recorded += old.levels.size();
     if (!RunFolder(again).holds_run()) {
-      console.print(concat_text('\n', old.path, " is not among the runs that were repeated."));
+      console.print(fmt::format("\n{} is not among the runs that were repeated.", old.path));
       continue;
     }
     const RunRecord now = read_run(again);
     repeated += std::min(old.levels.size(), now.levels.size());
     all_match &= compare(old, now, console);
   }
-  console.print(concat_text("\nCompared ", repeated, " of ", recorded, " levels. ",
+  console.print(fmt::format("\nCompared {} of {} levels. {}", repeated, recorded,
                             all_match ? "Their bits match." : "The bits differ."));
   return all_match ? 0 : dist::kExitFailed;
 }

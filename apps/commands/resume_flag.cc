@@ -10,6 +10,7 @@
 #include "apps/output/run_folder.h"
 #include "base/error.h"
 #include "base/shell_quoted.h"
+#include "base/text.h"
 #include "dist/launch/restarts.h"
 
 namespace coppice::app {
@@ -33,8 +34,10 @@ std::string folder_named_by(const fs::path& path) {
   if (RunFolder(folder).holds_run() || !fs::exists(path, error)) {
     return folder.filename() == "checkpoint" ? folder.parent_path() : folder;
   }
-  refuse_input("--resume ", path, ": is no checkpoint in a run folder. Name the run's folder, ",
-               "or use --weights to start a new run from saved weights.");
+  refuse_fmt(
+      "--resume {}: is no checkpoint in a run folder. Name the run's folder, or use --weights to "
+      "start a new run from saved weights.",
+      path);
 }
 
 bool is_same_place(const std::string& a, const std::string& b) {
@@ -93,15 +96,18 @@ void resolve_resume(Options& options, const std::string& named_path) {
     const bool may_start =
         is_restart() || (describes_a_run(options) && !is_same_place(named_folder, "."));
     if (!folder.has_run_files() && !may_start) {
-      refuse_input("--resume ", named_path,
-                   ": there is no run to resume there. Check the path. To start ",
-                   "a run unless there is one, give --resume --out FOLDER.");
+      refuse_fmt(
+          "--resume {}: there is no run to resume there. Check the path. To start a run unless "
+          "there is one, give --resume --out FOLDER.",
+          named_path);
     }
     options.out = named_folder;
   }
   if (!named_folder.empty() && !is_same_place(options.out, named_folder)) {
-    refuse_input("--resume: the run in ", named_folder, " continues there, not in --out ",
-                 options.out, ". Leave --out out, or copy the folder and resume the copy.");
+    refuse_fmt(
+        "--resume: the run in {} continues there, not in --out {}. Leave --out out, or copy the "
+        "folder and resume the copy.",
+        named_folder, options.out);
   }
   if (options.resume && options.out.empty()) {
     refuse_input("--resume: which run? Give its folder, as in --resume runs/sweep, or with --out.");
@@ -114,7 +120,7 @@ bool is_restart() { return dist::read_restart_count() > 0; }
 std::string resume_command(const Options& options) {
   std::string program = program_invocation_name;
   if (program.find('/') != std::string::npos) program = fs::absolute(program);
-  return concat_text(shell_quoted(program), ' ', spec_of(options.command).name, " --resume ",
+  return fmt::format("{} {} --resume {}", shell_quoted(program), spec_of(options.command).name,
                      shell_quoted(fs::absolute(options.out)));
 }
 

@@ -17,6 +17,7 @@
 #include "apps/trainer/identity.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/launch/restarts.h"
 
 namespace coppice::app {
@@ -75,12 +76,16 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
   const std::optional<CheckpointFolder::Found> found = CheckpointFolder(path).newest_good();
   std::error_code error;
   if (!found && fs::exists(path + "/levels.csv", error)) {
-    refuse_input(path, ": has finished levels, but no checkpoint to resume from. ",
-                 "Start a new run, with --weights to go on from one of them.");
+    refuse_fmt(
+        "{}: has finished levels, but no checkpoint to resume from. Start a new run, with "
+        "--weights to go on from one of them.",
+        path);
   }
   if (found && !task.has_data_of(found->origin)) {
-    refuse_input("--data: these are not the images that the run in ", path,
-                 " began with: the checksum differs. Give the same data, wherever it now is.");
+    refuse_fmt(
+        "--data: these are not the images that the run in {} began with: the checksum differs. "
+        "Give the same data, wherever it now is.",
+        path);
   }
   if (!found && !folder.has_recipe()) return {};  // It died as it began.
   // The checkpoint's copy counts, since recipe.toml is easily edited.
@@ -95,10 +100,10 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
   if (!found) return changes;
   const std::string newest = fs::path(found->path).filename();
   if (!options.named_checkpoint.empty() && options.named_checkpoint < newest && !is_restart()) {
-    refuse_input("--resume: ", options.named_checkpoint,
-                 " is not the run's newest checkpoint, and going back would ",
-                 "discard finished work. Give --resume ", path,
-                 ", or start a new run from a level with --branch.");
+    refuse_fmt(
+        "--resume: {} is not the run's newest checkpoint, and going back would discard finished "
+        "work. Give --resume {}, or start a new run from a level with --branch.",
+        options.named_checkpoint, path);
   }
   // A level that gets more epochs is saved anew.
   if (found->state.levels.empty() || adds_epochs(origin, options)) return changes;

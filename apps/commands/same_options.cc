@@ -21,7 +21,7 @@ constexpr auto kPaths = std::to_array<std::string_view>({"FILE", "FOLDER", "PATH
 struct ValueText {
   std::string operator()(std::monostate) const { return "not given"; }
   std::string operator()(bool value) const { return value ? "true" : "false"; }
-  std::string operator()(const auto& value) const { return concat_text(value); }
+  std::string operator()(const auto& value) const { return fmt::to_string(value); }
   std::string operator()(const std::vector<double>& values) const {
     std::vector<std::string> words(values.size());
     std::ranges::transform(values, words.begin(), shortest_decimal);
@@ -32,15 +32,14 @@ struct ValueText {
 }  // namespace
 
 void require_same_options(dist::ProcessGroup& group, const Options& options) {
-  std::string lines = concat_text("Coppice ", kVersion, '\n', spec_of(options.command).name, '\n');
+  std::string lines = fmt::format("Coppice {}\n{}\n", kVersion, spec_of(options.command).name);
   for (const OptionSpec& option : all_options()) {
     if (!option.applies_to(options.command) ||
         std::ranges::count(kOwnToAMachine, option.name) > 0 ||
         std::ranges::count(kPaths, option.value) > 0) {
       continue;
     }
-    lines +=
-        concat_text("--", option.name, ' ', std::visit(ValueText(), option.get(options)), '\n');
+    lines += fmt::format("--{} {}\n", option.name, std::visit(ValueText(), option.get(options)));
   }
   dist::require_same_on_all_ranks(group, "the options", lines);
 }

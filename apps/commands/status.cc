@@ -9,6 +9,7 @@
 #include "apps/report/table_reader.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/postmortem/job_report.h"
 
 namespace coppice::app {
@@ -23,8 +24,8 @@ std::string levels_done(const fs::path& folder) {
   const int64_t rows =
       std::ranges::count(read_file(folder / "levels.csv", kMaxTableBytes), '\n') - 1;
   return rows < 1 ? ""
-                  : concat_text(rows, rows == 1 ? " level is" : " levels are", " finished: see ",
-                                folder / "levels.csv", '\n');
+                  : fmt::format("{}{} finished: see {}\n", rows,
+                                rows == 1 ? " level is" : " levels are", folder / "levels.csv");
 }
 
 }  // namespace
@@ -56,8 +57,8 @@ int status_command(const std::vector<std::string>& arguments, const std::string&
     status = {Kind::kRunning, "Running, but no rank is at work: the job is starting or ending.\n"};
   }
   if (status.kind == Kind::kUnknown && !fs::exists(folder / "manifest.json", error)) {
-    refuse_input(status.text, folder,
-                 ": holds no run. Give the folder that the run printed, or its --out.");
+    refuse_fmt("{}{}: holds no run. Give the folder that the run printed, or its --out.",
+               status.text, folder);
   }
   std::string text = status.text;
   if (status.kind == Kind::kUnknown) {
@@ -66,7 +67,7 @@ int status_command(const std::vector<std::string>& arguments, const std::string&
   text += levels_done(folder);
   const bool is_over = status.kind == Kind::kStopped || status.kind == Kind::kFailed;
   if (is_over && fs::exists(folder / "recipe.toml", error)) {
-    text += concat_text("To go on, run the same command with --resume and --out ", folder, '\n');
+    text += fmt::format("To go on, run the same command with --resume and --out {}\n", folder);
   }
   std::fputs(text.c_str(), stdout);
   return status.kind == Kind::kFailed ? dist::kExitFailed : 0;

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "dist/launch/supervisor.h"
 #include "dist/process_group.h"
 #include "tensor/cpu/cpu_device.h"

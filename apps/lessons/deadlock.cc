@@ -5,6 +5,7 @@
 #include <latch>
 
 #include "apps/lessons/lesson.h"
+#include "base/text.h"
 
 using namespace coppice;
 
@@ -19,13 +20,13 @@ void play(const char* title, int ranks, const Scene& scene) {
   std::latch all_over(ranks);
   lesson::on_ranks(ranks, {.timeout = std::chrono::seconds(2)}, [&](dist::ProcessGroup& group) {
     const Say say = [&](const std::string& text) {
-      lines[group.rank()] += concat_text(title, ',', group.rank(), ",\"", text, "\"\n");
+      lines[group.rank()] += fmt::format("{},{},\"{}\"\n", title, group.rank(), text);
     };
     try {
       scene(group, say);
       say("done");
     } catch (const Error& error) {
-      say(concat_text("error: ", error.what()));
+      say(fmt::format("error: {}", error.what()));
     }
     all_over.arrive_and_wait();  // As a real rank would, one that is done stays alive.
   });
@@ -38,7 +39,7 @@ void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come)
   const std::array weights = {Variable::leaf(Tensor::full(group.runtime(), {3}, 1)),
                               Variable::leaf(Tensor::full(group.runtime(), {5}, 1))};
   const auto reduce = [&](const Tensor& gradient) {
-    say(concat_text("all_reduce ", gradient.shape()));
+    say(fmt::format("all_reduce {}", gradient.shape()));
     Tensor total = gradient.clone();
     group.all_reduce(total);
     return total;
@@ -56,7 +57,7 @@ void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come)
 // Rank 0 has one batch more than rank 1.
 void uneven_steps(dist::ProcessGroup& group, const Say& say) {
   for (int step = 0; step < (group.rank() == 0 ? 3 : 2); ++step) {
-    say(concat_text("all_reduce of step ", step));
+    say(fmt::format("all_reduce of step {}", step));
     group.all_reduce(Tensor::zeros(group.runtime(), {3}));
   }
 }
@@ -66,10 +67,10 @@ void pass_round(dist::ProcessGroup& group, const Say& say, bool together) {
   const int next = (group.rank() + 1) % group.size();
   const int previous = (group.rank() + group.size() - 1) % group.size();
   const Tensor tensor = Tensor::zeros(group.runtime(), {3});
-  say(concat_text(together ? "send_receive to " : "send to ", next));
+  say(fmt::format("{}{}", together ? "send_receive to " : "send to ", next));
   if (together) return group.send_receive(tensor, next, tensor, previous);
   group.send(tensor, next);
-  say(concat_text("receive from ", previous));
+  say(fmt::format("receive from {}", previous));
   group.receive(tensor, previous);
 }
 

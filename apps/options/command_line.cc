@@ -4,8 +4,8 @@
 
 #include "apps/options/option_table.h"
 #include "apps/options/settings.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 
@@ -19,7 +19,7 @@ Command take_command(std::vector<std::string>& words) {
     }
     names.emplace_back(spec.name);
   }
-  refuse_input('\'', words[0], "' is not a command.", suggest(words[0], names));
+  refuse_fmt("'{}' is not a command.{}", words[0], suggest(words[0], names));
 }
 
 bool has_operands(Command command) {

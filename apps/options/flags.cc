@@ -6,8 +6,8 @@
 #include <cctype>
 #include <iterator>
 #include "apps/options/torchvision_flags.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -41,8 +41,10 @@ std::vector<std::string> split_at_commas(const Setting& setting) {
   for (const std::string& word : setting.words) {
     const std::vector<std::string> parts = split(word, ',');
     if (!is_padded_with_zeros(parts[0]) && std::ranges::any_of(parts, is_padded_with_zeros)) {
-      refuse_input(setting.where, ": '", word, "' looks like one number, but a comma separates ",
-                   "two. Write numbers such as 0.01 and 1000.");
+      refuse_fmt(
+          "{}: '{}' looks like one number, but a comma separates two. Write numbers such as 0.01 "
+          "and 1000.",
+          setting.where, word);
     }
     std::ranges::copy_if(parts, std::back_inserter(items),
                          [](auto& item) { return !item.empty(); });
@@ -60,11 +62,11 @@ Setting find_flag(Command command, const std::string& flag) {
     setting.words = {"false"};
   }
   if (setting.option == nullptr) {
-    refuse_input(setting.where, ": no such flag.", suggest_option(name, command, "--"));
+    refuse_fmt("{}: no such flag.{}", setting.where, suggest_option(name, command, "--"));
   }
   if (!setting.option->applies_to(command)) {
-    refuse_input(setting.where, ": is not a flag of '", spec_of(command).name,
-                 "'. Leave it out; --help lists those that are.");
+    refuse_fmt("{}: is not a flag of '{}'. Leave it out; --help lists those that are.",
+               setting.where, spec_of(command).name);
   }
   return setting;
 }
@@ -81,13 +83,15 @@ std::vector<Setting> parse_flags(Command command, std::span<const std::string> a
   for (auto next = arguments.begin(); next != arguments.end();) {
     const std::string& word = *next++;
     if (!is_flag(word)) {
-      refuse_input('\'', word, "' follows no flag that takes it. Flags are written --name VALUE; ",
-                   "--help lists them.");
+      refuse_fmt(
+          "'{}' follows no flag that takes it. Flags are written --name VALUE; --help lists them.",
+          word);
     }
     auto [flag, value] = cut_flag_word(word);
     if (const std::optional<ForeignFlag> foreign = as_foreign_flag(flag)) {
-      if (foreign->takes_value && !value && next != arguments.end() && !is_flag(*next))
+      if (foreign->takes_value && !value && next != arguments.end() && !is_flag(*next)) {
         value = *next++;
+      }
       for (Setting& setting : parse_flags(command, foreign->translate(value.value_or("")))) {
         settings.push_back(std::move(setting));
       }

@@ -31,7 +31,7 @@ std::string default_note(const OptionValue& value) {
   const auto note = []<class T>(const T& given) -> std::string {
     if constexpr (std::is_same_v<T, int64_t> || std::is_same_v<T, double> ||
                   std::is_same_v<T, std::string>) {
-      return concat_text(" (default: ", given, ')');
+      return fmt::format(" (default: {})", given);
     } else {
       return "";
     }
@@ -42,18 +42,19 @@ std::string default_note(const OptionValue& value) {
 }  // namespace
 
 std::string program_help(const std::string& program) {
-  std::string text = concat_text("Usage: ", program, " COMMAND [FLAGS]\n\n");
+  std::string text = fmt::format("Usage: {} COMMAND [FLAGS]\n\n", program);
   for (const CommandSpec& command : all_commands()) {
     text += two_columns(std::string(command.name), std::string(command.summary), 18);
   }
-  return concat_text(text, "\n'", program, " COMMAND --help' gives its flags and an example, and '",
-                     program, " --version' this build.\n");
+  return fmt::format(
+      "{}\n'{} COMMAND --help' gives its flags and an example, and '{} --version' this build.\n",
+      text, program, program);
 }
 
 std::string help_heading(const std::string& program, Command command) {
   const CommandSpec& spec = spec_of(command);
-  return concat_text(spec.summary, ".\n\nUsage:   ", program, ' ', spec.name, ' ', spec.usage,
-                     "\nExample: ", program, ' ', spec.name, ' ', spec.example, "\n\n");
+  return fmt::format("{}.\n\nUsage:   {} {} {}\nExample: {} {} {}\n\n", spec.summary, program,
+                     spec.name, spec.usage, program, spec.name, spec.example);
 }
 
 std::string command_help(const std::string& program, const Options& defaults,
@@ -61,8 +62,8 @@ std::string command_help(const std::string& program, const Options& defaults,
   std::string text = help_heading(program, defaults.command);
   for (const OptionSpec& option : all_options()) {
     if (!option.applies_to(defaults.command)) continue;
-    text += two_columns(concat_text("--", option.name, ' ', option.value),
-                        concat_text(option.help, default_note(option.get(defaults))), 28);
+    text += two_columns(fmt::format("--{} {}", option.name, option.value),
+                        fmt::format("{}{}", option.help, default_note(option.get(defaults))), 28);
   }
   if (defaults.command == Command::kReproduce) {
     text +=
@@ -70,9 +71,10 @@ std::string command_help(const std::string& program, const Options& defaults,
         "moved.\n";
   }
   if (!find_option("model")->applies_to(defaults.command)) return text;
-  return concat_text(
-      text, "\nModels: ", join(models, ", "), "\nRecipes: ", join(shipped_recipe_names(), ", "),
-      "\nThe flags of torchvision's train.py work too, such as --data-path, -b, -j and --amp.\n");
+  return fmt::format(
+      "{}\nModels: {}\nRecipes: {}\nThe flags of torchvision's train.py work too, such as "
+      "--data-path, -b, -j and --amp.\n",
+      text, join(models, ", "), join(shipped_recipe_names(), ", "));
 }
 
 }  // namespace coppice::app

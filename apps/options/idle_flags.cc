@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include <iterator>
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -21,7 +21,7 @@ std::vector<Rule> training_rules(const Options& options) {
   const std::string& schedule = options.lr_scheduler;
   const std::string under_schedule = "the schedule is " + schedule;
   const std::string under_optimizer = "the optimiser is " + options.optimizer;
-  const std::string at_the_end = concat_text("the last epoch is ", options.epochs);
+  const std::string at_the_end = fmt::format("the last epoch is {}", options.epochs);
   const bool is_stepped = schedule.starts_with("step");
   const bool is_late = std::ranges::any_of(
       options.lr_milestones, [&](double at) { return at >= static_cast<double>(options.epochs); });
@@ -94,14 +94,15 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
 
 void refuse_idle_flags(const Options& options, const std::vector<Setting>& flagged) {
   std::vector<Rule> rules = other_rules(options, flagged);
-  if (!options.follows_torchvision)
+  if (!options.follows_torchvision) {
     std::ranges::copy(training_rules(options), std::back_inserter(rules));
+  }
   for (const Rule& rule : rules) {
     for (const std::string& name : split(rule.flags, ' ')) {
       const Setting* flag = find_setting(flagged, name);
       if (!rule.are_idle || flag == nullptr || flag->words[0] == "false") continue;
-      refuse_input(flag->where, ": would do nothing, since ", rule.cause, ". ", rule.remedy,
-                   ", or leave it out.");
+      refuse_fmt("{}: would do nothing, since {}. {}, or leave it out.", flag->where, rule.cause,
+                 rule.remedy);
     }
   }
 }

@@ -10,6 +10,7 @@
 #include "apps/options/settings.h"
 #include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "dist/launch/membership.h"
 #include "dist/launch/variables.h"
 
@@ -20,8 +21,9 @@ struct Given {
   int number(int least, int most) const { return number_from(value, least, most); }
   int number_from(const std::string& text, int least, int most) const {
     const std::optional<int> parsed = dist::number_in(text, least, most);
-    if (!parsed)
-      refuse_input(flag, ": '", text, "' is not a whole number from ", least, " to ", most, '.');
+    if (!parsed) {
+      refuse_fmt("{}: '{}' is not a whole number from {} to {}.", flag, text, least, most);
+    }
     return *parsed;
   }
 
@@ -50,7 +52,7 @@ void take_ranks(Draft& draft, const Given& given) {
 void take_nodes(Draft& draft, const Given& given) {
   const std::vector<std::string> bounds = split(given.value, ':');
   if (bounds.size() > 2 || bounds.front() != bounds.back()) {
-    refuse_input(given.flag, ' ', given.value, ": a job keeps its size. Give one number.");
+    refuse_fmt("{} {}: a job keeps its size. Give one number.", given.flag, given.value);
   }
   draft.options.nodes = given.number_from(bounds[0], 1, dist::kMaxRanks);
   draft.is_node_count_given = true;
@@ -72,7 +74,7 @@ void take_settings(Draft& draft, const Given& given) {
   for (const std::string& setting : split(given.value, ',')) {
     const std::vector<std::string> parts = split(setting, '=');
     if (parts.size() != 2 || (parts[0] != "timeout" && parts[0] != "join_timeout")) {
-      refuse_input(given.flag, ": '", setting, "' is not known. Only timeout=SECONDS is.");
+      refuse_fmt("{}: '{}' is not known. Only timeout=SECONDS is.", given.flag, setting);
     }
     draft.options.join_timeout = std::chrono::seconds(given.number_from(parts[1], 1, 1'000'000));
   }
@@ -80,8 +82,9 @@ void take_settings(Draft& draft, const Given& given) {
 
 void take_backend(Draft&, const Given& given) {
   if (given.value != "c10d" && given.value != "static") {
-    refuse_input(given.flag, ' ', given.value, ": the nodes meet at --rdzv-endpoint, with no ",
-                 "outside service. Leave the flag out.");
+    refuse_fmt(
+        "{} {}: the nodes meet at --rdzv-endpoint, with no outside service. Leave the flag out.",
+        given.flag, given.value);
   }
 }
 
@@ -147,7 +150,7 @@ constexpr auto kAbsentFlags = std::to_array<Absent>({
 // clang-format on
 
 [[noreturn]] void refuse_absent(const std::string& written, const Absent& flag) {
-  refuse_input(written, ": torchrun has this setting, but 'launch' does not. ", flag.advice);
+  refuse_fmt("{}: torchrun has this setting, but 'launch' does not. {}", written, flag.advice);
 }
 
 const Flag& find_flag(const std::string& written) {
@@ -156,14 +159,14 @@ const Flag& find_flag(const std::string& written) {
   std::string name = long_forms.contains(written) ? long_forms.at(written) : written;
   std::ranges::replace(name, '_', '-');
   for (const Absent& flag : kAbsentFlags) {
-    if (concat_text("--", flag.name) == name) refuse_absent(written, flag);
+    if (fmt::format("--{}", flag.name) == name) refuse_absent(written, flag);
   }
   std::vector<std::string> names;
   for (const Flag& flag : kFlags) {
-    if (names.emplace_back(concat_text("--", flag.name)) == name) return flag;
+    if (names.emplace_back(fmt::format("--{}", flag.name)) == name) return flag;
   }
-  refuse_input(written, ": is not a flag of 'launch'. The program's own flags go after its name.",
-               suggest(name, names));
+  refuse_fmt("{}: is not a flag of 'launch'. The program's own flags go after its name.{}", written,
+             suggest(name, names));
 }
 
 Given variable_for(std::string_view flag) {
@@ -192,11 +195,13 @@ LaunchRequest finish(Draft draft) {
   if (draft.command.empty()) {
     refuse_input("launch: name a program, as in `launch --nproc-per-node 2 -- PROGRAM ARGUMENTS`.");
   }
-  if (draft.endpoint && !draft.endpoint->value.empty())
+  if (draft.endpoint && !draft.endpoint->value.empty()) {
     take_endpoint(draft.options, *draft.endpoint);
+  }
   if (draft.is_standalone) {
-    if (draft.options.nodes > 1)
+    if (draft.options.nodes > 1) {
       refuse_input("--standalone: means one machine. Leave it or --nnodes out.");
+    }
     draft.options.port = 0;
   }
   return draft;
@@ -215,11 +220,12 @@ LaunchRequest parse_launch_flags(const std::vector<std::string>& arguments) {
     Given given{.flag = word.substr(0, equals)};
     const Flag& flag = find_flag(given.flag);
     if (equals != std::string::npos) {
-      if (flag.value.empty()) refuse_input(given.flag, ": takes no value.");
+      if (flag.value.empty()) refuse_fmt("{}: takes no value.", given.flag);
       given.value = word.substr(equals + 1);
     } else if (!flag.value.empty()) {
-      if (next == arguments.end() || next->starts_with("--"))
-        refuse_input(given.flag, ": needs a value: ", flag.value, '.');
+      if (next == arguments.end() || next->starts_with("--")) {
+        refuse_fmt("{}: needs a value: {}.", given.flag, flag.value);
+      }
       given.value = *next++;
     }
     flag.take(draft, given);
@@ -235,9 +241,9 @@ std::string launch_help(const std::string& program) {
   std::string text = help_heading(program, Command::kLaunch);
   for (const Flag& flag : kFlags) {
     if (flag.help.empty()) continue;
-    std::string left = concat_text("  --", flag.name, ' ', flag.value);
+    std::string left = fmt::format("  --{} {}", flag.name, flag.value);
     left.resize(kIndent, ' ');
-    text += concat_text(left, flag.help, '\n');
+    text += fmt::format("{}{}\n", left, flag.help);
   }
   return text;
 }

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "apps/options/settings.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -19,14 +19,14 @@ Number parse_number(const OptionSpec& spec, const std::string& word, const std::
   const char* end = word.data() + word.size();
   const auto [stop, error] = std::from_chars(word.data() + word.starts_with('+'), end, number);
   if (error == std::errc::invalid_argument || stop != end) {
-    refuse_input(where, ": '", word, "' is not ",
-                 std::is_integral_v<Number> ? "a whole number. Write digits alone, such as 128."
-                                            : "a number. Write one such as 0.1 or 1e-4.");
+    refuse_fmt("{}: '{}' is not {}", where, word,
+               std::is_integral_v<Number> ? "a whole number. Write digits alone, such as 128."
+                                          : "a number. Write one such as 0.1 or 1e-4.");
   }
   const auto size = static_cast<double>(number);
   if (error != std::errc() || !(size >= spec.least && size <= spec.most)) {
-    refuse_input(where, ": ", word, " is out of range. Give a value from ",
-                 plain_number(spec.least), " to ", plain_number(spec.most), '.');
+    refuse_fmt("{}: {} is out of range. Give a value from {} to {}.", where, word,
+               plain_number(spec.least), plain_number(spec.most));
   }
   return number;
 }
@@ -36,12 +36,12 @@ std::string parse_text(const OptionSpec& spec, const std::string& given, const s
   std::string word = has_choices ? lower_case(given) : given;
   const bool is_a_choice =
       word.find('|') == std::string::npos &&
-      concat_text('|', spec.value, '|').find(concat_text('|', word, '|')) != std::string::npos;
+      fmt::format("|{}|", spec.value).find(fmt::format("|{}|", word)) != std::string::npos;
   if (has_choices && !is_a_choice) {
-    refuse_input(where, ": '", given, "' is not allowed. Give one of ", spec.value, '.');
+    refuse_fmt("{}: '{}' is not allowed. Give one of {}.", where, given, spec.value);
   }
   if (word.empty() || word.find('\0') != std::string::npos) {
-    refuse_input(where, ": the value is empty or is not text. Give one, or leave the option out.");
+    refuse_fmt("{}: the value is empty or is not text. Give one, or leave the option out.", where);
   }
   return word;
 }
@@ -50,15 +50,15 @@ std::string parse_text(const OptionSpec& spec, const std::string& given, const s
 
 void OptionSpec::set(Options& options, const std::vector<std::string>& words,
                      const std::string& where) const {
-  if (words.empty()) refuse_input(where, ": needs a value: ", value);
+  if (words.empty()) refuse_fmt("{}: needs a value: {}", where, value);
   if (words.size() > 1 && !is_list() && !is_list_of_names()) {
-    refuse_input(where, ": takes one value, not a list");
+    refuse_fmt("{}: takes one value, not a list", where);
   }
   const std::string word = join(words, ",");
   const auto store = [&]<class T>(T Options::* field) {
     if constexpr (std::is_same_v<T, bool>) {
       if (word != "true" && word != "false") {
-        refuse_input(where, ": '", word, "' is not allowed. Give true or false.");
+        refuse_fmt("{}: '{}' is not allowed. Give true or false.", where, word);
       }
       options.*field = word == "true";
     } else if constexpr (std::is_same_v<T, double> || std::is_same_v<T, std::optional<double>>) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -31,8 +32,10 @@ std::vector<double> steps_to_sparsity(const Options& options, double first_spars
     const double sparsity = std::round((1 - density) * 1e6) / 1e6;
     if (sparsity >= options.sparsity) break;
     if (std::ssize(steps) + 1 == kMostLevels) {
-      refuse_input("--sparsity ", options.sparsity, ": is more than ", kMostLevels,
-                   " levels away at --rate ", options.rate, ". Give a higher rate, or --levels.");
+      refuse_fmt(
+          "--sparsity {}: is more than {} levels away at --rate {}. Give a higher rate, or "
+          "--levels.",
+          options.sparsity, kMostLevels, options.rate);
     }
     steps.push_back(sparsity);
   }
@@ -61,8 +64,9 @@ void join_to_resumed_levels(Options& options, const PruningArea& resumed) {
     list.insert(list.begin(), own.begin(), std::ranges::lower_bound(own, list.front()));
     return;
   }
-  if (options.levels == Options::kLevelsOfList)
+  if (options.levels == Options::kLevelsOfList) {
     options.levels = options.branch_level + *options.rate_levels;
+  }
   options.rate_levels.reset();
 }
 
@@ -78,8 +82,9 @@ void refuse_idle_levels(const Options& options, const std::vector<Setting>& flag
     double reached = is_by_size || first_sparsity == 0 ? 0 : first_sparsity + kTableRounding / 10;
     for (const double value : values) {
       if (value <= reached && std::ranges::is_sorted(values)) {
-        refuse_input(flag->where, ": ", value, " would prune nothing, since ",
-                     fixed_point(reached, 4), " is reached already. Give a higher value.");
+        refuse_fmt(
+            "{}: {} would prune nothing, since {:.4f} is reached already. Give a higher value.",
+            flag->where, value, reached);
       }
       reached = value;
     }
@@ -104,38 +109,41 @@ void count_levels(Options& options, const PruningHistory& history) {
   const bool is_by_size = !options.thresholds.empty();
   const std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
   if (!std::ranges::is_sorted(list) || std::ssize(list) > kMostLevels) {
-    refuse_input(is_by_size ? "--thresholds" : "--sparsities",
-                 ": weights never come back, so give up to 1000 values from small to large.");
+    refuse_fmt("{}: weights never come back, so give up to 1000 values from small to large.",
+               is_by_size ? "--thresholds" : "--sparsities");
   }
   const int64_t most =
       list.empty() ? history.levels_of_other_run
                    : options.branch_level + options.rate_levels.value_or(0) + std::ssize(list);
   if (options.levels == Options::kLevelsOfList) options.levels = most;
   if (options.levels <= most) return;
-  refuse_input("--levels ", options.levels, ": the list or the run that says how much to prune ",
-               "reaches only level ", most, ". Leave --levels out, or give more --sparsities.");
+  refuse_fmt(
+      "--levels {}: the list or the run that says how much to prune reaches only level {}. Leave "
+      "--levels out, or give more --sparsities.",
+      options.levels, most);
 }
 
 void check_method(const Options& options) {
   if (!options.thresholds.empty() && options.criterion != "magnitude") {
-    refuse_input("--thresholds: are magnitudes, and --criterion is ", options.criterion,
-                 ". Give --sparsities instead.");
+    refuse_fmt("--thresholds: are magnitudes, and --criterion is {}. Give --sparsities instead.",
+               options.criterion);
   }
   if (options.when == "gradual" && options.sparsities.empty() && options.has_list()) {
-    refuse_input("--when gradual: needs a sparsity to aim for. Give --sparsity, --sparsities or ",
-                 "--rate.");
+    refuse_input(
+        "--when gradual: needs a sparsity to aim for. Give --sparsity, --sparsities or --rate.");
   }
   if (options.gradual_from > options.gradual_until) {
-    refuse_input("--gradual-from: ", options.gradual_from, " is after --gradual-until ",
-                 options.gradual_until, ". Give an earlier start.");
+    refuse_fmt("--gradual-from: {} is after --gradual-until {}. Give an earlier start.",
+               options.gradual_from, options.gradual_until);
   }
   if (options.command == Command::kTrain && options.sparsity > 0 && options.when == "end") {
-    refuse_input("--sparsity: 'train' has one level, so say when to prune it: add --when init or ",
-                 "--when gradual. To prune after training, use 'prune'.");
+    refuse_input(
+        "--sparsity: 'train' has one level, so say when to prune it: add --when init or --when "
+        "gradual. To prune after training, use 'prune'.");
   }
   if (options.when != "end" && options.between != "rewind" && options.between != "reinit") {
-    refuse_input("--between ", options.between, ": with --when ", options.when,
-                 ", each level starts afresh. Leave --between out.");
+    refuse_fmt("--between {}: with --when {}, each level starts afresh. Leave --between out.",
+               options.between, options.when);
   }
 }
 
@@ -148,11 +156,12 @@ void check_experiment(const Options& options) {
   }
   for (const std::string& name : names_in(options.controls)) {
     if (name == "reinit" || name == "random") continue;
-    refuse_input("--controls: '", name, "' is not allowed. Give reinit, random, both or none.");
+    refuse_fmt("--controls: '{}' is not allowed. Give reinit, random, both or none.", name);
   }
   if (options.is_experiment() && !options.branch.empty()) {
-    refuse_input("--branch: goes on from one run, so it cannot go with --seeds or --controls. ",
-                 "Branch from each run in turn.");
+    refuse_input(
+        "--branch: goes on from one run, so it cannot go with --seeds or --controls. Branch from "
+        "each run in turn.");
   }
 }
 
@@ -168,7 +177,7 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
                               given->words == std::vector<std::string>{"0"};
     if (given == nullptr || is_left_over) continue;
     if (chosen != nullptr) {
-      refuse_input(given->where, ": ", chosen->option->name, " is given too. Keep one of the two.");
+      refuse_fmt("{}: {} is given too. Keep one of the two.", given->where, chosen->option->name);
     }
     chosen = given;
   }
@@ -202,7 +211,7 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
   if (options.command == Command::kPrune) count_levels(options, history);
   if (options.command == Command::kTrain && options.when != "end" && options.sparsity == 0 &&
       find_setting(flagged, "when") != nullptr && find_setting(flagged, "sparsity") == nullptr) {
-    refuse_input("--when ", options.when, ": there is nothing to prune. Add --sparsity.");
+    refuse_fmt("--when {}: there is nothing to prune. Add --sparsity.", options.when);
   }
   check_method(options);
   check_experiment(options);
@@ -219,7 +228,7 @@ std::optional<std::pair<int64_t, int64_t>> pattern_of(const Options& options) {
     const std::pair<int64_t, int64_t> pattern = {std::stoi(parts[0]), std::stoi(parts[1])};
     if (pattern.first > 0 && pattern.first < pattern.second) return pattern;
   }
-  refuse_input("--pattern: '", options.pattern, "' is not N:M with 0 < N < M < 100. Try 2:4.");
+  refuse_fmt("--pattern: '{}' is not N:M with 0 < N < M < 100. Try 2:4.", options.pattern);
 }
 
 std::vector<std::string> names_in(const std::string& list) {

@@ -8,8 +8,8 @@
 
 #include "apps/options/text_file.h"
 #include "apps/recipes/shipped.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -57,8 +57,8 @@ std::string text_of(const std::string& path) {
   for (const auto& [name, text] : shipped_recipes()) {
     if (path == name || path == name + ".toml") return std::string(text);
   }
-  refuse_input(path, ": is neither a recipe file nor one of the shipped recipes, which are ",
-               join(shipped_recipe_names(), ", "), '.');
+  refuse_fmt("{}: is neither a recipe file nor one of the shipped recipes, which are {}.", path,
+             join(shipped_recipe_names(), ", "));
 }
 
 toml::table parse_table(const std::string& path) {
@@ -67,14 +67,14 @@ toml::table parse_table(const std::string& path) {
   for (const std::string& line : split(text, '\n')) {
     ++number;
     if (line.size() <= kMaxLineBytes || is_plain_list(line)) continue;
-    refuse_input(path, ':', number, ": the line is over ", readable_bytes(kMaxLineBytes),
-                 ". Check that this is a recipe.");
+    refuse_fmt("{}:{}: the line is over {}. Check that this is a recipe.", path, number,
+               readable_bytes(kMaxLineBytes));
   }
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {
-    refuse_input(path, ':', error.source().begin.line, ": ", error.description(),
-                 ". A recipe is TOML, with lines such as: lr = 0.1 or model = \"resnet20\"");
+    refuse_fmt("{}:{}: {}. A recipe is TOML, with lines such as: lr = 0.1 or model = \"resnet20\"",
+               path, error.source().begin.line, error.description());
   }
 }
 
@@ -83,7 +83,7 @@ std::string word_of(const toml::node& node, const std::string& where) {
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
   if (const auto* number = node.as_floating_point()) return shortest_decimal(number->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
-  refuse_input(where, ": expected a number, a quoted text, true or false");
+  refuse_fmt("{}: expected a number, a quoted text, true or false", where);
 }
 
 std::vector<std::string> words_of(const toml::node& node, const std::string& where) {
@@ -107,7 +107,7 @@ struct ValueWriter {
   std::string operator()(const std::vector<double>& numbers) const {
     std::vector<std::string> items(numbers.size());
     std::ranges::transform(numbers, items.begin(), shortest_decimal);
-    return concat_text('[', join(items, ", "), ']');
+    return fmt::format("[{}]", join(items, ", "));
   }
 };
 
@@ -122,21 +122,24 @@ std::vector<std::string> shipped_recipe_names() {
 std::vector<Setting> read_recipe(const std::string& path, Command command) {
   const toml::table table = parse_table(path);
   if (table.contains("format") && table["format"].value<int64_t>() != kRecipeFormat) {
-    refuse_input(path, ": its format is not ", kRecipeFormat,
-                 ", the one that this Coppice reads. Use a newer Coppice.");
+    refuse_fmt("{}: its format is not {}, the one that this Coppice reads. Use a newer Coppice.",
+               path, kRecipeFormat);
   }
-  if (table.empty()) refuse_input(path, ": is empty. Add lines such as lr = 0.1, or leave it out.");
+  if (table.empty()) refuse_fmt("{}: is empty. Add lines such as lr = 0.1, or leave it out.", path);
   std::vector<Setting> settings;
   for (const auto& [key, node] : table) {
     const std::string name(key.str());
-    const std::string where = concat_text(path, ':', key.source().begin.line, ": ", name);
+    const std::string where = fmt::format("{}:{}: {}", path, key.source().begin.line, name);
     if (name == "format") continue;
-    if (node.is_table())
-      refuse_input(where, ": a recipe has no sections. Put each key at the top.");
+    if (node.is_table()) {
+      refuse_fmt("{}: a recipe has no sections. Put each key at the top.", where);
+    }
     const OptionSpec* option = find_option(name);
-    if (option == nullptr) refuse_input(where, ": no such key.", suggest_option(name, command, ""));
+    if (option == nullptr) {
+      refuse_fmt("{}: no such key.{}", where, suggest_option(name, command, ""));
+    }
     if (!option->is_in_recipe) {
-      refuse_input(where, ": is no part of a recipe. Give it as the flag --", option->name, '.');
+      refuse_fmt("{}: is no part of a recipe. Give it as the flag --{}.", where, option->name);
     }
     if (option->applies_to(command)) settings.push_back({option, words_of(node, where), where});
   }
@@ -149,11 +152,11 @@ std::vector<Setting> read_recipe(const std::string& path, Command command) {
 }
 
 std::string recipe_text(const Options& options) {
-  std::string text = concat_text("format = ", kRecipeFormat, '\n');
+  std::string text = fmt::format("format = {}\n", kRecipeFormat);
   for (const OptionSpec& option : all_options()) {
     if (!option.is_in_recipe || !option.applies_to(options.command)) continue;
     const std::string value = std::visit(ValueWriter(), option.get(options));
-    if (!value.empty()) text += concat_text(option.name, " = ", value, '\n');
+    if (!value.empty()) text += fmt::format("{} = {}\n", option.name, value);
   }
   return text;
 }

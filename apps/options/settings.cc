@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "apps/options/pruning_checks.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -46,7 +46,7 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
   const auto given = [&](std::string_view name) { return find_setting(settings, name); };
   if (const Setting* global = given("batch-size")) {
     if (given("batch-size-per-rank") != nullptr) {
-      refuse_input(global->where, ": batch-size-per-rank is given too. Keep one of the two.");
+      refuse_fmt("{}: batch-size-per-rank is given too. Keep one of the two.", global->where);
     }
     options.batch_size_per_rank.reset();
   }
@@ -79,7 +79,7 @@ std::string suggest(std::string_view given, const std::vector<std::string>& name
   if (nearest == names.end()) return "";
   const auto [is_unlike, edits] = distance(*nearest);
   if (is_unlike && edits > (word.size() + 2) / 4) return "";
-  return concat_text(" Did you mean ", prefix, *nearest, '?');
+  return fmt::format(" Did you mean {}{}?", prefix, *nearest);
 }
 
 std::string suggest_option(std::string_view word, Command command, std::string_view prefix) {

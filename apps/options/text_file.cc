@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -37,8 +37,8 @@ std::string read_text_file(const std::string& path, int64_t max_bytes) {
   const std::string_view good =
       std::string_view(text).substr(0, std::min(utf8_length(text), text.find('\0')));
   if (good.size() == text.size()) return text;
-  refuse_input(path, ':', std::ranges::count(good, '\n') + 1,
-               ": is not UTF-8 text. Check the path, or save the file as UTF-8.");
+  refuse_fmt("{}:{}: is not UTF-8 text. Check the path, or save the file as UTF-8.", path,
+             std::ranges::count(good, '\n') + 1);
 }
 
 }  // namespace coppice::app

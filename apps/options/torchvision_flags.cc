@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -72,14 +72,14 @@ std::optional<ForeignFlag> find_foreign_flag(std::string_view flag) {
 
 std::vector<std::string> ForeignFlag::translate(const std::string& value) const {
   if (takes_value == value.empty()) {
-    refuse_input(flag, takes_value ? ": needs a value" : ": takes no value");
+    refuse_fmt("{}{}", flag, takes_value ? ": needs a value" : ": takes no value");
   }
   const auto* row = std::ranges::find_if(kTranslations, [&](const Translation& known) {
     return known.flag == flag && (known.value == lower_case(value) || known.value == "*");
   });
   if (!row->refusal.empty()) {
-    refuse_input(flag, takes_value ? " " : "", value, ": Coppice does not have this. ",
-                 row->refusal);
+    refuse_fmt("{}{}{}: Coppice does not have this. {}", flag, takes_value ? " " : "", value,
+               row->refusal);
   }
   return row->ours.empty() ? std::vector<std::string>() : split(row->ours, ' ');
 }
@@ -99,10 +99,11 @@ void require_plain_batch_size(const std::vector<std::string>& words,
     if (our_name_for(flag).empty() && !find_foreign_flag(flag)) continue;
     // A whole line of train.py's will meet a launcher sooner or later.
     if (ranks == 1 && flag != "--data-path") continue;
-    refuse_input("--batch-size: is ambiguous beside torchvision's ", flag,
-                 ", because torchvision counts it for each rank ",
-                 "and Coppice over all. For each, write --batch-size-per-rank ",
-                 join(size->words, " "), "; for all, use only the flags that --help lists.");
+    refuse_fmt(
+        "--batch-size: is ambiguous beside torchvision's {}, because torchvision counts it for "
+        "each rank and Coppice over all. For each, write --batch-size-per-rank {}; for all, use "
+        "only the flags that --help lists.",
+        flag, join(size->words, " "));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -20,8 +21,7 @@ void check_schedule(const Options& options) {
   }
   for (const double epoch : options.lr_milestones) {
     if (epoch == std::floor(epoch)) continue;
-    refuse_input("--lr-milestones: ", epoch,
-                 " is not a whole number. Give epochs, such as 80 120.");
+    refuse_fmt("--lr-milestones: {} is not a whole number. Give epochs, such as 80 120.", epoch);
   }
 }
 

@@ -35,8 +35,8 @@ double fraction_done(const Progress& progress) {
 std::string figures_of(const Progress& progress) {
   const auto remaining = static_cast<double>(progress.total - progress.done);
   const double rate = progress.images_per_second;
-  return concat_text(static_cast<int>(100 * fraction_done(progress)), "%  ", image_rate(rate), "  ",
-                     rate > 0 ? clock_time(remaining / rate) : "?", " left",
+  return fmt::format("{}%  {}  {} left{}{}", static_cast<int>(100 * fraction_done(progress)),
+                     image_rate(rate), rate > 0 ? clock_time(remaining / rate) : "?",
                      progress.detail.empty() ? "" : "  ", progress.detail);
 }
 
@@ -44,14 +44,16 @@ std::string figures_of(const Progress& progress) {
 
 std::string clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
-  const auto two_digits = [](int64_t part) { return concat_text(part < 10 ? "0" : "", part); };
-  if (whole < 3600) return concat_text(whole / 60, ':', two_digits(whole % 60));
-  return concat_text(whole / 3600, ':', two_digits(whole / 60 % 60), ':', two_digits(whole % 60));
+  const auto two_digits = [](int64_t part) {
+    return fmt::format("{}{}", part < 10 ? "0" : "", part);
+  };
+  if (whole < 3600) return fmt::format("{}:{}", whole / 60, two_digits(whole % 60));
+  return fmt::format("{}:{}:{}", whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
 }
 
 std::string image_rate(double images_per_second) {
   const int decimals = images_per_second < 0.1 ? 4 : 2;
-  return (images_per_second < 10 ? fixed_point(images_per_second, decimals)
+  return (images_per_second < 10 ? fmt::format("{:.{}f}", images_per_second, decimals)
                                  : with_commas(std::llround(images_per_second))) +
          " images/s";
 }
@@ -83,7 +85,7 @@ void Console::print(const std::string& line) {
 
 void Console::show(const Progress& progress) {
   if (Clock::now() - last_line_ >= kLineInterval) {
-    const std::string line = concat_text(progress.label, "  ", figures_of(progress));
+    const std::string line = fmt::format("{}  {}", progress.label, figures_of(progress));
     if (is_terminal_) {
       log(line);
     } else {
@@ -104,10 +106,10 @@ void Console::draw_bar(const Progress& progress) {
   const int width = std::clamp(room - 130, 10, 40);
   std::string bar(static_cast<size_t>(fraction_done(progress) * width), '=');
   bar.resize(width, ' ');
-  std::string line = concat_text(progress.label, " [", bar, "] ", figures_of(progress));
+  std::string line = fmt::format("{} [{}] {}", progress.label, bar, figures_of(progress));
   // Whole figures give way, since part of one would mislead.
   if (std::ssize(line) > room) line.resize(std::min<size_t>(line.rfind("  ", room), room));
-  write(concat_text('\r', line, "\x1b[K"));
+  write(fmt::format("\r{}\x1b[K", line));
   has_bar_ = true;
   last_output_ = Clock::now();
 }

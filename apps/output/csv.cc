@@ -8,7 +8,7 @@ namespace coppice::app {
 std::string csv_text(std::string text, const char* guard) {
   if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, guard);
   if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
-  return concat_text('"', join(split(text, '"'), "\"\""), '"');
+  return fmt::format(R"("{}")", join(split(text, '"'), "\"\""));
 }
 
 std::vector<std::string> csv_cells(const std::string& line, char separator) {

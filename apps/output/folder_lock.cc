@@ -13,6 +13,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -61,7 +62,7 @@ bool has_live_owner(const std::string& folder) {
            fs::file_time_type::clock::now() - kLongestSilence;
   }
   // A process that has ended has no program, though its parent may not have noticed yet.
-  std::ignore = fs::read_symlink(concat_text("/proc/", pid, "/exe"), error);
+  std::ignore = fs::read_symlink(fmt::format("/proc/{}/exe", pid), error);
   return error != std::errc::no_such_file_or_directory;
 }
 
@@ -70,14 +71,15 @@ bool has_live_owner(const std::string& folder) {
 FolderLock::FolderLock(const std::string& folder)
     : folder_(folder), file_(open(lock_path(folder).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   if (!file_.is_open()) {
-    refuse_input(folder, ": cannot write to the run folder: ", system_message(errno),
-                 ". Give --out a folder that you can write to.");
+    refuse_fmt("{}: cannot write to the run folder: {}. Give --out a folder that you can write to.",
+               folder, system_message(errno));
   }
 }
 
 FolderLock::~FolderLock() {
-  if (frees_by_hand_ && file_.is_open() && owner_of(folder_) == owner_)
+  if (frees_by_hand_ && file_.is_open() && owner_of(folder_) == owner_) {
     std::ignore = ftruncate(file_.get(), 0);
+  }
 }
 
 std::optional<FolderLock> FolderLock::take(const std::string& folder) {
@@ -91,9 +93,8 @@ std::optional<FolderLock> FolderLock::take(const std::string& folder) {
   }
   // If two jobs get here at once, the later line stands, and the other job ends before it writes.
   // On a full disk the next write says so.
-  const std::string line =
-      concat_text(kOwnerMark, host_name(), ' ', getpid(), ' ',
-                  std::chrono::system_clock::now().time_since_epoch().count(), '\n');
+  const std::string line = fmt::format("{}{} {} {}\n", kOwnerMark, host_name(), getpid(),
+                                       std::chrono::system_clock::now().time_since_epoch().count());
   const bool is_written = ftruncate(lock.file_.get(), 0) == 0 &&
                           pwrite(lock.file_.get(), line.data(), line.size(), 0) == std::ssize(line);
   if (is_written) fdatasync(lock.file_.get());  // For other machines to see.
@@ -109,8 +110,8 @@ FolderLock FolderLock::share(const std::string& folder, const std::string& owner
     lock.owner_ = owner;
     if (set_lock(lock.file_, F_RDLCK) != Answer::kBusy) return lock;
   }
-  refuse_input(folder,
-               ": is no longer this run's folder. If you moved it, resume it where it now is.");
+  refuse_fmt("{}: is no longer this run's folder. If you moved it, resume it where it now is.",
+             folder);
 }
 
 bool FolderLock::is_held(const std::string& folder) {
@@ -130,13 +131,13 @@ std::string FolderLock::folder() const {
   futimens(file_.get(), nullptr);  // A sign of life.
   if (owner_of(folder_) == owner_) return folder_;
   std::error_code error;
-  const fs::path file = fs::read_symlink(concat_text("/proc/self/fd/", file_.get()), error);
+  const fs::path file = fs::read_symlink(fmt::format("/proc/self/fd/{}", file_.get()), error);
   const bool is_deleted = file.filename() != "lock";
   if (!is_deleted && owner_of(file.parent_path()) == owner_) return file.parent_path();
-  fail(folder_,
-       is_deleted ? ": the run folder, or its lock, was deleted while the run was live"
-                  : ": another run has taken the run folder",
-       ", so this run has nowhere to write. Start it again, with a folder of its own.");
+  fail_fmt("{}{}, so this run has nowhere to write. Start it again, with a folder of its own.",
+           folder_,
+           is_deleted ? ": the run folder, or its lock, was deleted while the run was live"
+                      : ": another run has taken the run folder");
 }
 
 }  // namespace coppice::app

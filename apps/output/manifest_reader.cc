@@ -5,6 +5,7 @@
 #include "apps/options/text_file.h"
 #include "apps/output/run_folder.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -17,7 +18,7 @@ void add_texts(const Json& object, const std::string& prefix,
                std::map<std::string, std::string>& texts) {
   for (const auto& [name, value] : object.items()) {
     if (value.is_object()) {
-      add_texts(value, concat_text(prefix, name, '.'), texts);
+      add_texts(value, fmt::format("{}{}.", prefix, name), texts);
     } else if (value.is_string()) {
       texts[prefix + name] = value.get<std::string>();
     } else {
@@ -50,9 +51,9 @@ std::map<std::string, std::string> manifest_texts(const std::string& run_folder)
 
 void require_known_format(const std::string& run_folder) {
   std::map<std::string, std::string> texts = manifest_texts(run_folder);
-  if (texts.empty() || texts["format"] == concat_text(kRunFolderFormat)) return;
-  refuse_input(run_folder, ": its format is not ", kRunFolderFormat,
-               ", the one that this Coppice reads. Use a newer Coppice.");
+  if (texts.empty() || texts["format"] == fmt::to_string(kRunFolderFormat)) return;
+  refuse_fmt("{}: its format is not {}, the one that this Coppice reads. Use a newer Coppice.",
+             run_folder, kRunFolderFormat);
 }
 
 }  // namespace coppice::app

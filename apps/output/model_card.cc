@@ -8,7 +8,7 @@
 #include <array>
 #include "apps/options/text_file.h"
 #include "apps/output/run_folder.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/safetensors_header.h"
 
 namespace coppice::app {
@@ -51,7 +51,7 @@ std::string text_of(const Json& json) {
 Json parsed(const std::string& text, const std::string& source) {
   constexpr int kDeepest = 16;
   return Json::parse(text, [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > kDeepest) refuse_input(source, ": is nested over ", kDeepest, " deep. Restore it.");
+    if (depth > kDeepest) refuse_fmt("{}: is nested over {} deep. Restore it.", source, kDeepest);
     return true;
   });
 }
@@ -70,8 +70,10 @@ void take(const Json& object, const char* key, Value& value) {
 
 void read_own(const Json& stored, ModelCard& card) {
   if (stored.at("format") != kCardFormat) {
-    refuse_input(card.source, ": its model card's format is not ", kCardFormat,
-                 ", the one that this Coppice reads. Use a newer Coppice.");
+    refuse_fmt(
+        "{}: its model card's format is not {}, the one that this Coppice reads. Use a newer "
+        "Coppice.",
+        card.source, kCardFormat);
   }
   visit_fields(card, [&](const char* key, auto& value) { take(stored, key, value); });
   if (stored.contains("pruned")) stored["pruned"].get_to(card.pruned.emplace());
@@ -99,14 +101,15 @@ void read_hold_out(const Json& manifest, ModelCard& card) {
 
 // Notes the key if its value is none of the `usual`.
 void expect(const Json& object, const char* key, const Json& usual, ModelCard& card) {
-  if (!object.contains(key) || std::find(usual.begin(), usual.end(), object[key]) != usual.end())
+  if (!object.contains(key) || std::find(usual.begin(), usual.end(), object[key]) != usual.end()) {
     return;
-  card.unsupported = concat_text(key, ' ', text_of(object[key]));
+  }
+  card.unsupported = fmt::format("{} {}", key, text_of(object[key]));
 }
 
 std::string vit_named(int64_t width, int64_t patch) {
   const std::map<int64_t, std::string> sizes = {{192, "ti"}, {384, "s"}, {768, "b"}, {1024, "l"}};
-  return sizes.contains(width) ? concat_text("vit_", sizes.at(width), '_', patch) : "";
+  return sizes.contains(width) ? fmt::format("vit_{}_{}", sizes.at(width), patch) : "";
 }
 
 void read_timm(const Json& config, ModelCard& card) {
@@ -143,7 +146,7 @@ void read_timm(const Json& config, ModelCard& card) {
   for (const auto& [name, value] : arguments.items()) {
     const bool is_harmless = name == "num_classes" || name == "global_pool" || name == "img_size" ||
                              name == "in_chans" || name.find("drop") != name.npos;
-    if (!is_harmless) card.unsupported = concat_text("model_args.", name, ' ', text_of(value));
+    if (!is_harmless) card.unsupported = fmt::format("model_args.{} {}", name, text_of(value));
   }
 }
 
@@ -193,11 +196,13 @@ void read_transformers_preprocessor(const Json& settings, ModelCard& card) {
     card.squash = false;
   } else {
     card.squash = !size.contains("shortest_edge");
-    if (settings.value("do_center_crop", false))
+    if (settings.value("do_center_crop", false)) {
       card.val_crop_size = side_of(settings.at("crop_size"));
+    }
   }
-  if (size.contains("width") && size["width"] != size.at("height"))
+  if (size.contains("width") && size["width"] != size.at("height")) {
     card.unsupported = "size " + text_of(size);
+  }
   card.height = card.width = card.val_crop_size;
 }
 
@@ -229,8 +234,8 @@ void require_sense(const ModelCard& card) {
       std::ranges::all_of(card.std, [](double value) { return value > 0; })) {
     return;
   }
-  refuse_input(card.source,
-               ": gives image sizes or a deviation that no model can have. Restore it.");
+  refuse_fmt("{}: gives image sizes or a deviation that no model can have. Restore it.",
+             card.source);
 }
 
 }  // namespace
@@ -252,8 +257,7 @@ ModelCard read_own_card(const std::string& weights) {
   try {
     read_own(parsed(metadata.at(kCardKey), weights), card);
   } catch (const Json::exception& error) {
-    refuse_input(weights, ": its model card cannot be read (", error.what(),
-                 "). Restore the file.");
+    refuse_fmt("{}: its model card cannot be read ({}). Restore the file.", weights, error.what());
   }
   require_sense(card);
   return card;
@@ -273,8 +277,9 @@ ModelCard read_model_card(const std::string& weights) {
       read_published(fs::path(weights).parent_path(), card);
     }
   } catch (const Json::exception& error) {
-    refuse_input(card.source, ": its description of the model cannot be read (", error.what(),
-                 "). Restore it, or give --bare-weights.");
+    refuse_fmt(
+        "{}: its description of the model cannot be read ({}). Restore it, or give --bare-weights.",
+        card.source, error.what());
   }
   if (has_own) card.source = weights;
   require_sense(card);
@@ -287,8 +292,8 @@ std::vector<std::string> class_names_of_run(const std::string& run_folder) {
   try {
     take(json_in(file), "class_names", names);
   } catch (const Json::exception&) {
-    refuse_input(file,
-                 ": is damaged. Restore it, or remove it and resume the run to write it anew.");
+    refuse_fmt("{}: is damaged. Restore it, or remove it and resume the run to write it anew.",
+               file);
   }
   return names;
 }

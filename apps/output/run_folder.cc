@@ -10,9 +10,9 @@
 
 #include "apps/output/csv.h"
 #include "apps/output/folder_lock.h"
-#include "base/error.h"
 #include "base/file.h"
 #include "base/sha256_stream.h"
+#include "base/text.h"
 #include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
@@ -26,8 +26,8 @@ bool is_there(const fs::path& path) {
 }
 
 [[noreturn]] void refuse_folder(const std::string& path, const std::error_code& error) {
-  refuse_input(path, ": cannot create the run folder: ", error.message(),
-               ". Give --out a folder that you can write to.");
+  refuse_fmt("{}: cannot create the run folder: {}. Give --out a folder that you can write to.",
+             path, error.message());
 }
 
 // Only those of the files that a run writes: the folder may hold its user's too.
@@ -36,8 +36,9 @@ void remove_partial_files(const fs::path& folder, std::initializer_list<const ch
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
     for (const std::string pattern : patterns) {
-      if (fnmatch((pattern + ".partial-+([0-9])").c_str(), name.c_str(), FNM_EXTMATCH) == 0)
+      if (fnmatch((pattern + ".partial-+([0-9])").c_str(), name.c_str(), FNM_EXTMATCH) == 0) {
         fs::remove(entry, error);
+      }
     }
   }
 }
@@ -54,16 +55,15 @@ std::string levels_csv(const std::vector<LevelResult>& levels) {
   const bool validates = !levels.empty() && levels.front().validation_top1 >= 0;
   const bool averages =
       std::ranges::any_of(levels, [](auto& row) { return !row.ema_sha256.empty(); });
-  std::string text = concat_text(
-      "level,sparsity,remaining_weights,train_loss,eval_loss,top1,top5,seconds,weights_sha256",
+  std::string text = fmt::format(
+      "level,sparsity,remaining_weights,train_loss,eval_loss,top1,top5,seconds,weights_sha256{}{}",
       validates ? ",validation_top1" : "", averages ? ",ema_sha256\n" : "\n");
   for (const LevelResult& row : levels) {
-    text += concat_text(row.level, ',', fixed_point(row.sparsity, 6), ',', row.remaining_weights,
-                        ',', fixed_point(row.train_loss, 6), ',', fixed_point(row.eval_loss, 6),
-                        ',', fixed_point(row.top1, 6), ',', fixed_point(row.top5, 6), ',',
-                        fixed_point(row.seconds, 2), ',', row.weights_sha256,
-                        validates ? ',' + fixed_point(row.validation_top1, 6) : "",
-                        averages ? ',' + row.ema_sha256 : "", '\n');
+    text += fmt::format("{},{:.6f},{},{:.6f},{:.6f},{:.6f},{:.6f},{:.2f},{}{}{}\n", row.level,
+                        row.sparsity, row.remaining_weights, row.train_loss, row.eval_loss,
+                        row.top1, row.top5, row.seconds, row.weights_sha256,
+                        validates ? ',' + fmt::format("{:.6f}", row.validation_top1) : "",
+                        averages ? ',' + row.ema_sha256 : "");
   }
   return text;
 }
@@ -71,12 +71,12 @@ std::string levels_csv(const std::vector<LevelResult>& levels) {
 }  // namespace
 
 RunFolder RunFolder::fresh(std::string_view command) {
-  const std::string stem = concat_text("runs/", command, '-', local_time());
+  const std::string stem = fmt::format("runs/{}-{}", command, local_time());
   std::string path = stem;
   std::error_code error;
   fs::create_directory("runs", error);
   for (int attempt = 2; !error && !fs::create_directory(path, error) && !error; ++attempt) {
-    path = concat_text(stem, '-', attempt);
+    path = fmt::format("{}-{}", stem, attempt);
   }
   if (error) refuse_folder(path, error);
   return RunFolder(path);
@@ -140,8 +140,10 @@ std::optional<std::pair<RunFolder, int64_t>> RunFolder::of_level_file(const std:
   std::error_code error;
   const fs::path path = fs::canonical(file, error);
   const std::string name = path.filename();
-  if (name != "model.safetensors" && name != "model_ema.safetensors" && name != "masks.safetensors")
+  if (name != "model.safetensors" && name != "model_ema.safetensors" &&
+      name != "masks.safetensors") {
     return {};
+  }
   return of_level(path.parent_path());
 }
 
@@ -175,11 +177,11 @@ void RunFolder::add_metrics(const JsonObject& line) const {
 }
 
 std::string RunFolder::level_path(int64_t level) const {
-  return concat_text(path_, "/levels/", level < 10 ? "0" : "", level);
+  return fmt::format("{}/levels/{}{}", path_, level < 10 ? "0" : "", level);
 }
 
 std::string RunFolder::level_file(int64_t level, const char* name) const {
-  return concat_text(level_path(level), '/', name, ".safetensors");
+  return fmt::format("{}/{}.safetensors", level_path(level), name);
 }
 
 int64_t RunFolder::last_saved_level() const {
@@ -191,8 +193,8 @@ int64_t RunFolder::last_saved_level() const {
 void RunFolder::list_layers(int64_t level, const std::vector<LayerResult>& layers) const {
   std::string text = "layer,weights,remaining_weights,uses\n";
   for (const LayerResult& row : layers) {
-    text += concat_text(csv_text(row.name), ',', row.weights, ',', row.remaining_weights, ',',
-                        row.uses, '\n');
+    text += fmt::format("{},{},{},{}\n", csv_text(row.name), row.weights, row.remaining_weights,
+                        row.uses);
   }
   replace_file(level_path(level) + "/layers.csv", text);
 }
@@ -240,7 +242,9 @@ void RunFolder::roll_back(int64_t metrics_bytes) const {
     if (kept + std::ssize(line) >= metrics_bytes) break;
     kept += std::ssize(line) + 1;
   }
-  if (!lines.is_open() || lines.bad()) fail(metrics_path(), ": cannot read it. Check its owner.");
+  if (!lines.is_open() || lines.bad()) {
+    fail_fmt("{}: cannot read it. Check its owner.", metrics_path());
+  }
   fs::resize_file(metrics_path(), kept);
 }
 

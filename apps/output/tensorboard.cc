@@ -5,8 +5,8 @@
 #include <chrono>
 #include <filesystem>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 // A file is a sequence of TFRecords, each of which holds one Event of TensorBoard's event.proto.
 namespace coppice::app {
@@ -95,8 +95,8 @@ void EventFiles::start_file() {
   fs::create_directory(folder_, error);
   for (size_t number = paths().size(); path_.empty() || fs::exists(path_, error); ++number) {
     const std::string digits = std::to_string(number);
-    path_ = concat_text(folder_, '/', kFileStem, std::string(10 - digits.size(), '0'), digits,
-                        ".coppice");
+    path_ = fmt::format("{}/{}{}{}.coppice", folder_, kFileStem,
+                        std::string(10 - digits.size(), '0'), digits);
   }
   append_to_file(path_,
                  event_record(0, bytes_field(kFileVersion, "brain.Event:2")) +
@@ -116,7 +116,7 @@ void EventFiles::roll_back(int64_t bytes, int64_t step) {
     const int64_t kept = std::min(size_of_file(path), bytes);
     std::error_code error;
     fs::resize_file(path, kept, error);
-    if (error) fail(path, ": cannot cut it back to the checkpoint: ", error.message());
+    if (error) fail_fmt("{}: cannot cut it back to the checkpoint: {}", path, error.message());
     bytes -= kept;
   }
   path_.clear();

@@ -26,26 +26,25 @@ constexpr auto kMarkers =
     std::to_array({"m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0", "m-3.2-3.2h6.4v6.4h-6.4z",
                    "m0-4.5l4.2 7.5h-8.4z", "m0-4.5l4.5 4.5l-4.5 4.5l-4.5-4.5z"});
 
-std::string at(double x, double y) {
-  return concat_text(fixed_point(x, 1), ' ', fixed_point(y, 1));
-}
+std::string at(double x, double y) { return fmt::format("{:.1f} {:.1f}", x, y); }
 
 std::string path(const std::string& steps, const std::string& style) {
-  return concat_text("<path d=\"", steps, "\" ", style, "/>\n");
+  return fmt::format("<path d=\"{}\" {}/>\n", steps, style);
 }
 
 std::string label(const std::string& text, double x, double y, const char* anchor, int turn = 0,
                   int size = 14) {
-  return concat_text("<text transform=\"translate(", at(x, y), ") rotate(", turn,
-                     ")\" text-anchor=\"", anchor, "\" font-size=\"", size, "\">", escaped(text),
-                     "</text>\n");
+  return fmt::format(
+      "<text transform=\"translate({}) rotate({})\" text-anchor=\"{}\" "
+      "font-size=\"{}\">{}</text>\n",
+      at(x, y), turn, anchor, size, escaped(text));
 }
 
 // The look of the curve with this number.
 struct Pen {
   std::string colour() const { return kColours[number % kColours.size()]; }
   std::string line(const std::string& steps) const {
-    return path(steps, concat_text(R"(fill="none" stroke-width="1.8" stroke=")", colour(), '"',
+    return path(steps, fmt::format(R"(fill="none" stroke-width="1.8" stroke="{}"{})", colour(),
                                    number >= kColours.size() ? R"( stroke-dasharray="5 3")" : ""));
   }
   std::string marker(double x, double y) const {
@@ -69,7 +68,7 @@ std::string draw_curve(const Curve& curve, const Pen& pen, const Ruler& across, 
   }
   if (means.empty()) return "";
   return path('M' + join({band.begin(), band.end()}, "L") + 'z',
-              concat_text("fill=\"", pen.colour(), "\" opacity=\"0.18\"")) +
+              fmt::format(R"(fill="{}" opacity="0.18")", pen.colour())) +
          pen.line('M' + join(means, "L")) + markers;
 }
 
@@ -78,16 +77,16 @@ std::string draw_axes(const Ruler& across, const Ruler& up, bool has_names) {
   std::string labels;
   for (const Ruler::Tick& tick : across.ticks()) {
     const double x = across.place(tick.value);
-    grid += concat_text('M', at(x, kTop), 'V', kBottom);
+    grid += fmt::format("M{}V{}", at(x, kTop), kBottom);
     labels += has_names ? label(tick.label, x + 4, kBottom + 8, "end", -90, 11)
                         : label(tick.label, x, kBottom + 19, "middle");
   }
   for (const Ruler::Tick& tick : up.ticks()) {
-    grid += concat_text('M', at(kLeft, up.place(tick.value)), 'H', kRight);
+    grid += fmt::format("M{}H{}", at(kLeft, up.place(tick.value)), kRight);
     labels += label(tick.label, kLeft - 7, up.place(tick.value) + 5, "end");
   }
   return path(grid, R"(stroke="#e4e4e4")") +
-         path(concat_text('M', at(kLeft, kTop), 'V', kBottom, 'H', kRight),
+         path(fmt::format("M{}V{}H{}", at(kLeft, kTop), kBottom, kRight),
               R"(stroke="#333" fill="none")") +
          labels;
 }
@@ -98,7 +97,7 @@ std::string escaped(const std::string& text) {
   std::string safe;
   for (const char letter : text) {
     if (std::string_view("&<>\"'").find(letter) != std::string_view::npos) {
-      safe += concat_text("&#", int{letter}, ';');
+      safe += fmt::format("&#{};", int{letter});
     } else {
       // XML has no way to write the other control characters.
       safe += letter >= 0 && letter < ' ' && letter != '\n' ? ' ' : letter;
@@ -133,23 +132,24 @@ std::string Chart::svg() const {
             pen.marker(kLeft + 14, bottom - 5) + label(curves[i].name, kLeft + 36, bottom, "start");
   }
   const double height = bottom + 10;
-  return concat_text(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" role="img" viewBox="0 0 )", at(kWidth, height),
-      "\" width=\"", kWidth, "\" height=\"", fixed_point(height, 1),
-      R"(" font-family="Helvetica, Arial, sans-serif" fill="#111">)", "\n<title>", escaped(title),
-      "</title>\n", R"(<rect width="100%" height="100%" fill="#fff"/>)", '\n', body, "</svg>\n");
+  return fmt::format(
+      "<svg xmlns=\"http://www.w3.org/2000/svg\" role=\"img\" viewBox=\"0 0 {}\" width=\"{}\" "
+      "height=\"{:.1f}\" font-family=\"Helvetica, Arial, sans-serif\" "
+      "fill=\"#111\">\n<title>{}</title>\n<rect width=\"100%\" height=\"100%\" "
+      "fill=\"#fff\"/>\n{}</svg>\n",
+      at(kWidth, height), kWidth, height, escaped(title), body);
 }
 
 std::string Chart::csv() const {
-  std::string text = concat_text("curve,", x.column, ',', y.column, ",least,most,runs\n");
+  std::string text = fmt::format("curve,{},{},least,most,runs\n", x.column, y.column);
   for (const Curve& curve : curves) {
     for (const auto& [place, figure] : curve.points) {
-      const std::string where = x.scale == Scale::kNames
-                                    ? csv_text(x.names.at(static_cast<size_t>(place)))
-                                    : fixed_point(place, x.scale == Scale::kWhole ? 0 : 4);
-      text += concat_text(csv_text(curve.name), ',', where, ',', fixed_point(figure.mean, 4), ',',
-                          fixed_point(figure.least, 4), ',', fixed_point(figure.most, 4), ',',
-                          figure.count, '\n');
+      const std::string where =
+          x.scale == Scale::kNames
+              ? csv_text(x.names.at(static_cast<size_t>(place)))
+              : fmt::format("{:.{}f}", place, x.scale == Scale::kWhole ? 0 : 4);
+      text += fmt::format("{},{},{:.4f},{:.4f},{:.4f},{}\n", csv_text(curve.name), where,
+                          figure.mean, figure.least, figure.most, figure.count);
     }
   }
   return text;

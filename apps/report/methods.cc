@@ -39,10 +39,10 @@ Facts options_of(const RunRecord& run) {
     if (name == "like" || name == "masks-of") {
       options[name] = "another run";
     } else if (name == "branch") {
-      options[name] = concat_text(run.copied_levels());
+      options[name] = fmt::to_string(run.copied_levels());
     } else if (const std::string file = run.fact("inputs." + name); !file.empty()) {
       // A file is its contents, wherever it lies.
-      options[name] = concat_text(value.substr(value.rfind('/') + 1), ' ', shortened(file));
+      options[name] = fmt::format("{} {}", value.substr(value.rfind('/') + 1), shortened(file));
     } else if (name != "seed") {
       options[name] = value;
     }
@@ -65,10 +65,10 @@ void add_data(const RunRecord& run, Facts& identity) {
 void add_pruning_of_other(std::string_view whose, const Facts& other, const RunRecord& run,
                           int64_t level, Facts& identity) {
   for (const auto& [name, value] : options_of({.facts = other})) {
-    if (is_pruning_option(name)) identity[concat_text(whose, name)] = value;
+    if (is_pruning_option(name)) identity[fmt::format("{}{}", whose, name)] = value;
   }
   if (other.empty() && level >= 0 && level < std::ssize(run.levels)) {
-    identity[concat_text(whose, "last sparsity")] = concat_text(run.levels[level].sparsity);
+    identity[fmt::format("{}last sparsity", whose)] = fmt::to_string(run.levels[level].sparsity);
   }
 }
 
@@ -113,7 +113,7 @@ Method method_of(std::vector<RunRecord> runs) {
 }
 
 std::string short_name(const RunRecord& run) {
-  const auto option = [&](const char* name) { return run.fact(concat_text("options.", name)); };
+  const auto option = [&](const char* name) { return run.fact(fmt::format("options.{}", name)); };
   if (run.fact("command") == "train" && std::atof(option("sparsity").c_str()) == 0) return "dense";
   std::string name = option("criterion").empty() ? "magnitude" : option("criterion");
   if (!option("masks-of").empty()) {
@@ -134,7 +134,7 @@ std::string short_name(const RunRecord& run) {
     if (endings.contains(choice)) ending += endings.at(choice);
   }
   name += ending.empty() ? ", rewound" : ending;
-  if (run.first_own_level() > 0) name += concat_text(", after level ", run.first_own_level() - 1);
+  if (run.first_own_level() > 0) name += fmt::format(", after level {}", run.first_own_level() - 1);
   return name;
 }
 
@@ -163,10 +163,11 @@ void name_methods(std::vector<Method>& methods) {
     for (const auto& fact : identities[i]) {
       const Rivals& rivals = is_about_pruning(fact.first) ? alike : all;
       if (std::ranges::count(kInShortName, fact.first) > 0) continue;
-      if (rivals.sharing.at(fact) < rivals.count)
-        name += concat_text(", ", fact.first, ' ', fact.second);
+      if (rivals.sharing.at(fact) < rivals.count) {
+        name += fmt::format(", {} {}", fact.first, fact.second);
+      }
     }
-    if (const int use = ++uses[name]; use > 1) name += concat_text(" (", use, ')');
+    if (const int use = ++uses[name]; use > 1) name += fmt::format(" ({})", use);
   }
 }
 

@@ -34,7 +34,7 @@ summary { cursor: pointer }
 )";
 
 std::string element(const char* tag, const std::string& text) {
-  return concat_text('<', tag, '>', escaped(text), "</", tag, '>');
+  return fmt::format("<{}>{}</{}>", tag, escaped(text), tag);
 }
 
 std::string row(const char* tag, const std::vector<std::string>& cells, bool is_marked = false) {
@@ -45,7 +45,7 @@ std::string row(const char* tag, const std::vector<std::string>& cells, bool is_
 
 std::string download(const std::string& file, const char* type, const char* caption,
                      const std::string& content) {
-  std::string address = concat_text("data:", type, ";charset=utf-8,");
+  std::string address = fmt::format("data:{};charset=utf-8,", type);
   for (const unsigned char byte : content) {
     if (std::isalnum(byte) != 0 || byte == '.' || byte == '-' || byte == '=' || byte == '/') {
       address += static_cast<char>(byte);
@@ -53,22 +53,22 @@ std::string download(const std::string& file, const char* type, const char* capt
       address += {'%', "0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16]};
     }
   }
-  return concat_text("<a download=\"", file, "\" href=\"", address, "\">", caption, "</a>");
+  return fmt::format(R"(<a download="{}" href="{}">{}</a>)", file, address, caption);
 }
 
 std::string figure(const Chart& chart) {
   const std::string svg = chart.svg();
-  return concat_text("<figure><figcaption>", element("b", chart.title),
+  return fmt::format("<figure><figcaption>{}{}{}</figcaption>\n{}</figure>\n",
+                     element("b", chart.title),
                      download(chart.file + ".svg", "image/svg+xml", "SVG", svg),
-                     download(chart.file + ".csv", "text/csv", "CSV", chart.csv()),
-                     "</figcaption>\n", svg, "</figure>\n");
+                     download(chart.file + ".csv", "text/csv", "CSV", chart.csv()), svg);
 }
 
 std::string percent_text(const Spread& spread) {
-  const auto points = [](double fraction) { return fixed_point(100 * fraction, 2); };
+  const auto points = [](double fraction) { return fmt::format("{:.2f}", 100 * fraction); };
   if (spread.count < 2) return points(spread.mean) + '%';
-  return concat_text(points(spread.mean), "% (", points(spread.least), " to ", points(spread.most),
-                     ')');
+  return fmt::format("{}% ({} to {})", points(spread.mean), points(spread.least),
+                     points(spread.most));
 }
 
 std::string level_table(const Method& method, double within) {
@@ -81,12 +81,12 @@ std::string level_table(const Method& method, double within) {
     if (level > 0 && level < method.first_level()) continue;  // Level 0 is the yardstick.
     const Spread top1 = method.spread(level, &LevelResult::top1);
     const Spread flops = method.spread(level, remaining_flops);
-    std::vector<std::string> cells = {concat_text(level),
-                                      fixed_point(method.remaining(level), 2) + '%',
-                                      flops.count > 0 ? fixed_point(flops.mean, 2) + '%' : "",
+    std::vector<std::string> cells = {fmt::to_string(level),
+                                      fmt::format("{:.2f}%", method.remaining(level)),
+                                      flops.count > 0 ? fmt::format("{:.2f}%", flops.mean) : "",
                                       percent_text(top1),
                                       clock_time(method.spread(level, &LevelResult::seconds).mean),
-                                      concat_text(top1.count)};
+                                      fmt::to_string(top1.count)};
     if (method.has_validation()) {
       cells.push_back(percent_text(method.spread(level, &LevelResult::validation_top1)));
     }
@@ -99,30 +99,31 @@ std::string warnings_of(const RunRecord& run) {
   std::string html;
   const int64_t planned = std::atoi(run.fact("options.levels").c_str()) + int64_t{1};
   if (std::ssize(run.levels) < planned) {
-    html += element("li", concat_text(run.path, " is unfinished: ", run.levels.size(), " of ",
-                                      planned, " levels are done."));
+    html += element("li", fmt::format("{} is unfinished: {} of {} levels are done.", run.path,
+                                      run.levels.size(), planned));
   }
   std::set<std::string> emptied;
   for (size_t level = 0; level < run.layers.size(); ++level) {
     std::vector<std::string> names;
     for (const LayerResult& layer : run.layers[level]) {
-      if (layer.remaining_weights == 0 && emptied.insert(layer.name).second)
+      if (layer.remaining_weights == 0 && emptied.insert(layer.name).second) {
         names.push_back(layer.name);
+      }
     }
     if (names.empty()) continue;
-    html += element("li", concat_text(run.path, " has no weight left in ", join(names, ", "),
-                                      " at level ", level, '.'));
+    html += element("li", fmt::format("{} has no weight left in {} at level {}.", run.path,
+                                      join(names, ", "), level));
   }
   return html;
 }
 
 std::string provenance(const RunRecord& run) {
-  std::string html = concat_text("<details>", element("summary", run.path),
-                                 "<div class=\"wide\"><table class=\"facts\">\n");
+  std::string html = fmt::format("<details>{}<div class=\"wide\"><table class=\"facts\">\n",
+                                 element("summary", run.path));
   for (const auto& [name, value] : run.facts) {
     if (!name.starts_with("options.") && !value.empty()) html += row("td", {name, value});
   }
-  return concat_text(html, "</table></div>", element("pre", run.recipe), "</details>\n");
+  return fmt::format("{}</table></div>{}</details>\n", html, element("pre", run.recipe));
 }
 
 }  // namespace
@@ -130,18 +131,19 @@ std::string provenance(const RunRecord& run) {
 std::string finding_of(const Method& method, double within) {
   if (method.level_count() <= method.first_level()) return "no level is finished yet.";
   const auto top1 = [&](int64_t level) {
-    return fixed_point(100 * method.spread(level, &LevelResult::top1).mean, 2) + '%';
+    return fmt::format("{:.2f}%", 100 * method.spread(level, &LevelResult::top1).mean);
   };
-  const auto left = [&](int64_t level) { return fixed_point(method.remaining(level), 2) + '%'; };
+  const auto left = [&](int64_t level) { return fmt::format("{:.2f}%", method.remaining(level)); };
   if (method.level_count() == 1) {
-    return concat_text(top1(0), " top-1 with ", left(0), " of the weights.");
+    return fmt::format("{} top-1 with {} of the weights.", top1(0), left(0));
   }
-  const std::string rule = concat_text("within ", within, " points of level 0 on the ",
-                                       method.has_validation() ? "validation" : "test", " images");
+  const std::string rule = fmt::format("within {} points of level 0 on the {} images", within,
+                                       method.has_validation() ? "validation" : "test");
   const std::optional<int64_t> level = method.sparsest_match(within);
-  if (!level) return concat_text("no pruned level is ", rule, ". Level 0 has ", top1(0), " top-1.");
-  return concat_text("level ", *level, ", with ", left(*level), " of the weights, is the sparsest ",
-                     rule, ". Its test top-1 is ", top1(*level), ", against ", top1(0), '.');
+  if (!level) return fmt::format("no pruned level is {}. Level 0 has {} top-1.", rule, top1(0));
+  return fmt::format(
+      "level {}, with {} of the weights, is the sparsest {}. Its test top-1 is {}, against {}.",
+      *level, left(*level), rule, top1(*level), top1(0));
 }
 
 std::vector<std::string> leaks_of(const std::vector<Method>& methods) {
@@ -151,16 +153,17 @@ std::vector<std::string> leaks_of(const std::vector<Method>& methods) {
       const int64_t copies = std::atoll(run.fact("data.test_copies").c_str());
       const int64_t images = std::atoll(run.fact("data.test_images").c_str());
       if (copies <= 0) continue;
-      paths[concat_text(with_commas(copies), " of the ", with_commas(images))].push_back(run.path);
+      paths[fmt::format("{} of the {}", with_commas(copies), with_commas(images))].push_back(
+          run.path);
     }
   }
   std::vector<std::string> sentences;
   sentences.reserve(paths.size());
   for (const auto& [count, runs] : paths) {
-    sentences.push_back(concat_text(
-        "At least ", count, " test images are copies of training images, so the test scores of ",
-        runs[0], runs.size() > 1 ? concat_text(" and ", runs.size() - 1, " more") : "",
-        " are too high."));
+    sentences.push_back(fmt::format(
+        "At least {} test images are copies of training images, so the test scores of {}{} are too "
+        "high.",
+        count, runs[0], runs.size() > 1 ? fmt::format(" and {} more", runs.size() - 1) : ""));
   }
   return sentences;
 }
@@ -174,8 +177,8 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
   std::string tables;
   std::string origins;
   for (const Method& method : methods) {
-    findings += concat_text("<li>", element("b", method.name), ": ",
-                            escaped(finding_of(method, within)), "</li>\n");
+    findings += fmt::format("<li>{}: {}</li>\n", element("b", method.name),
+                            escaped(finding_of(method, within)));
     tables += element("h3", method.name) + level_table(method, within);
     for (const RunRecord& run : method.runs) {
       models.insert(run.fact("options.model"));
@@ -185,30 +188,27 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
     for (const auto& [repeat, counted] : method.repeats) {
       warnings += element(
           "li",
-          concat_text(repeat, " is left out: it has the options and the seed of ", counted, '.'));
+          fmt::format("{} is left out: it has the options and the seed of {}.", repeat, counted));
     }
   }
   std::string leaks;
   for (const std::string& leak : leaks_of(methods)) {
-    leaks += concat_text("<p class=\"leak\">", escaped(leak), "</p>\n");
+    leaks += fmt::format("<p class=\"leak\">{}</p>\n", escaped(leak));
   }
   std::string figures;
   for (const Chart& chart : charts) figures += figure(chart);
   const std::string title = "Pruning " + join({models.begin(), models.end()}, ", ");
-  return concat_text(
-      "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n", kPageMark,
-      "\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
-      element("title", title), "\n<style>", kStyle, "</style>\n", element("h1", title),
-      "\n<p class=\"note\">",
-      escaped(concat_text("First run: ", first.fact("data.description"), "; ",
-                          first.fact("machine.processor"), "; Coppice ", first.fact("version"),
-                          '.')),
-      "</p>\n", leaks, "<ul>\n", findings, warnings, "</ul>\n<h2>Plots</h2>\n",
-      "<p class=\"note\">A line is the mean over the seeds, and its band runs from the least to "
-      "the "
-      "most. FLOPs are those of the convolution and linear weights, for one image.</p>\n",
-      "<div class=\"plots\">\n", figures, "</div>\n<h2>Levels</h2>\n", tables,
-      "<h2>Recipes and machines</h2>\n", origins, "</html>\n");
+  return fmt::format(
+      "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n{}\n<meta name=\"viewport\" "
+      "content=\"width=device-width, initial-scale=1\">\n{}\n<style>{}</style>\n{}\n<p "
+      "class=\"note\">{}</p>\n{}<ul>\n{}{}</ul>\n<h2>Plots</h2>\n<p class=\"note\">A line is the "
+      "mean over the seeds, and its band runs from the least to the most. FLOPs are those of the "
+      "convolution and linear weights, for one image.</p>\n<div "
+      "class=\"plots\">\n{}</div>\n<h2>Levels</h2>\n{}<h2>Recipes and machines</h2>\n{}</html>\n",
+      kPageMark, element("title", title), kStyle, element("h1", title),
+      escaped(fmt::format("First run: {}; {}; Coppice {}.", first.fact("data.description"),
+                          first.fact("machine.processor"), first.fact("version"))),
+      leaks, findings, warnings, figures, tables, origins);
 }
 
 }  // namespace coppice::app

@@ -47,9 +47,9 @@ int64_t curves_for_each(const std::vector<Method>& methods) {
 }
 
 std::string level_name(const std::vector<Method>& methods, const Method& method, int64_t level) {
-  return concat_text(methods.size() > 1 ? method.name + ": level " : "Level ", level,
+  return fmt::format("{}{}{}", methods.size() > 1 ? method.name + ": level " : "Level ", level,
                      level < method.level_count()
-                         ? concat_text(", ", fixed_point(method.remaining(level), 1), "% left")
+                         ? fmt::format(", {:.1f}% left", method.remaining(level))
                          : ", unfinished");
 }
 

@@ -9,6 +9,7 @@
 #include "apps/report/plots.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -24,21 +25,22 @@ bool is_report(const std::string& page) {
 void check_destination(const std::string& page) {
   std::error_code error;
   if (!page.ends_with(".html") || !fs::is_directory(fs::absolute(page).parent_path(), error)) {
-    refuse_input("--page ", page, ": give a name that ends in .html, in a folder that exists.");
+    refuse_fmt("--page {}: give a name that ends in .html, in a folder that exists.", page);
   }
   if (is_report(page)) return;
   const std::string plots = plots_folder(page);
   const bool has_other_files = fs::exists(plots, error) && !fs::is_empty(plots, error);
   if (!fs::exists(page, error) && !has_other_files) return;
-  refuse_input(has_other_files ? plots : page,
-               ": is no part of a report, and is not overwritten. Move it, or run 'report' with "
-               "another --page.");
+  refuse_fmt(
+      "{}: is no part of a report, and is not overwritten. Move it, or run 'report' with another "
+      "--page.",
+      has_other_files ? plots : page);
 }
 
 std::string summary_of_methods(const std::vector<Method>& methods, double within) {
   std::vector<std::string> lines = leaks_of(methods);
   for (const Method& method : methods) {
-    lines.push_back(concat_text(method.name, ": ", finding_of(method, within)));
+    lines.push_back(fmt::format("{}: {}", method.name, finding_of(method, within)));
   }
   return join(lines, "\n");
 }
@@ -56,8 +58,8 @@ std::string write_report(const std::vector<std::string>& folders, const std::str
   const std::string plots = plots_folder(page);
   make_folder(plots);
   for (const Chart& chart : charts) {
-    replace_file(concat_text(plots, '/', chart.file, ".csv"), chart.csv());
-    replace_file(concat_text(plots, '/', chart.file, ".svg"), chart.svg());
+    replace_file(fmt::format("{}/{}.csv", plots, chart.file), chart.csv());
+    replace_file(fmt::format("{}/{}.svg", plots, chart.file), chart.svg());
   }
   return summary_of_methods(methods, within);
 }

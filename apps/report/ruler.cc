@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdio>
 
 #include "base/text.h"
 
@@ -13,11 +12,10 @@ namespace {
 std::string label_of(double value, double step) {
   // The loss of a run that diverged may have 38 digits.
   if (std::abs(value) >= 1e7) {
-    std::array<char, 16> text{};
-    std::snprintf(text.data(), text.size(), "%.4g", value);
-    return text.data();
+    return fmt::format("{:.4g}", value);
   }
-  return fixed_point(value, std::max(0, static_cast<int>(std::ceil(-std::log10(step) - 1e-9))));
+  return fmt::format("{:.{}f}", value,
+                     std::max(0, static_cast<int>(std::ceil(-std::log10(step) - 1e-9))));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 #include "apps/output/manifest_reader.h"
 #include "apps/output/run_folder.h"
 #include "apps/report/table_reader.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -45,10 +45,13 @@ std::vector<LevelResult> read_levels(const std::string& file) {
   }
   std::ranges::sort(levels, {}, &LevelResult::level);
   for (int64_t level = 0; level < std::ssize(levels); ++level) {
-    if (levels[level].level == level && levels[level].top1 <= 1 && levels[level].sparsity <= 1)
+    if (levels[level].level == level && levels[level].top1 <= 1 && levels[level].sparsity <= 1) {
       continue;
-    refuse_input(file, ": level ", level, " is missing, or its figures are not fractions. ",
-                 "Restore the file as the run wrote it.");
+    }
+    refuse_fmt(
+        "{}: level {} is missing, or its figures are not fractions. Restore the file as the run "
+        "wrote it.",
+        file, level);
   }
   return levels;
 }
@@ -126,8 +129,8 @@ RunRecord read_run(const std::string& path) {
   const RunFolder folder(path);
   RunRecord run{.path = path, .facts = manifest_texts(path)};
   if (run.facts.empty()) {
-    refuse_input(path,
-                 "/manifest.json: is damaged. Restore it, or resume the run to write it anew.");
+    refuse_fmt("{}/manifest.json: is damaged. Restore it, or resume the run to write it anew.",
+               path);
   }
   require_known_format(path);
   const PruningArea pruning{.like = run.fact("options.like"),
@@ -151,7 +154,7 @@ std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
   for (const std::string& folder : folders) {
     const std::vector<std::string> paths = runs_in(folder);
     if (paths.empty()) {
-      refuse_input(folder, ": holds no run. Give the folder that a run printed, or its --out.");
+      refuse_fmt("{}: holds no run. Give the folder that a run printed, or its --out.", folder);
     }
     for (const std::string& path : paths) {
       if (seen.insert(fs::canonical(path)).second) runs.push_back(read_run(path));

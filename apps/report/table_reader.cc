@@ -9,8 +9,8 @@
 #include "apps/options/settings.h"
 #include "apps/options/text_file.h"
 #include "apps/output/csv.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -38,12 +38,12 @@ std::optional<double> figure_in(std::string digits) {
 }  // namespace
 
 const std::string& TableRow::text(const std::string& column) const {
-  if (!has(column)) refuse_input(where_, ": has no '", column, '\'', kRemedy);
+  if (!has(column)) refuse_fmt("{}: has no '{}'{}", where_, column, kRemedy);
   return cells_.at(column);
 }
 
 void TableRow::refuse_figure(const std::string& column) const {
-  refuse_input(where_, ": '", text(column), "' is no figure for ", column, kRemedy);
+  refuse_fmt("{}: '{}' is no figure for {}{}", where_, text(column), column, kRemedy);
 }
 
 double TableRow::number(const std::string& column) const {
@@ -64,7 +64,7 @@ int64_t TableRow::count(const std::string& column) const {
   const bool may_mark_thousands =
       digits.size() > 4 && digits.find_first_of(".,") == digits.size() - 4;
   if (may_mark_thousands || value != std::floor(value)) {
-    refuse_input(where_, ": '", digits, "' is no plain count for ", column, kRemedy);
+    refuse_fmt("{}: '{}' is no plain count for {}{}", where_, digits, column, kRemedy);
   }
   return std::llround(value);
 }
@@ -84,7 +84,7 @@ std::vector<TableRow> read_table(const std::string& path, const std::string& fir
       std::map<std::string, std::string> named;
       for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i)
         named[columns[i]] = cells[i];
-      rows.emplace_back(std::move(named), concat_text(path, ':', line_number));
+      rows.emplace_back(std::move(named), fmt::format("{}:{}", path, line_number));
       continue;
     }
     for (const char candidate : {',', ';', '\t'}) {
@@ -94,7 +94,7 @@ std::vector<TableRow> read_table(const std::string& path, const std::string& fir
       separator = candidate;
     }
   }
-  if (columns.empty()) refuse_input(path, ": has no heading with '", first_column, '\'', kRemedy);
+  if (columns.empty()) refuse_fmt("{}: has no heading with '{}'{}", path, first_column, kRemedy);
   return rows;
 }
 

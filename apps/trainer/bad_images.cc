@@ -24,7 +24,7 @@ void report_skipped_count(const Rank& rank, const data::Loader& loader, std::str
                                     {DType::kFloat64});
   rank.group.all_reduce(total);
   if (const auto count = static_cast<int64_t>(total.item()); count > 0) {
-    rank.console.print(concat_text("skipped ", with_commas(count), " bad ", what,
+    rank.console.print(fmt::format("skipped {} bad {}{}", with_commas(count), what,
                                    count == 1 ? " image" : " images"));
   }
 }

@@ -3,7 +3,7 @@
 #include "apps/options/settings.h"
 #include "apps/trainer/identity.h"
 #include "apps/trainer/weights.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "nn/blocks.h"
 #include "nn/models/models.h"
 #include "nn/prune/criteria.h"
@@ -23,7 +23,7 @@ std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
                  {"vit_b_32", nn::vit_b_32},
                  {"vit_l_16", nn::vit_l_16}});
   for (const int depth : nn::kResNetDepths) {
-    models.emplace(concat_text("resnet", depth), [depth](const nn::ModelSpec& spec) {
+    models.emplace(fmt::format("resnet{}", depth), [depth](const nn::ModelSpec& spec) {
       return nn::resnet(spec, nn::resnet_config(depth));
     });
   }
@@ -33,13 +33,13 @@ std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
 std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::ModelSpec& spec) {
   for (const int depth : nn::kResNetDepths) {
     nn::ResNetConfig config = nn::resnet_config(depth);
-    if (name != concat_text("resnet", depth) ||
+    if (name != fmt::format("resnet{}", depth) ||
         config.family != nn::ResNetConfig::Family::kImageNet)
       continue;
     config.small_stem = true;
     return nn::resnet(spec, config);
   }
-  refuse_input("--small-stem: is for resnet18, 34, 50, 101 and 152, not ", name, ". Leave it out.");
+  refuse_fmt("--small-stem: is for resnet18, 34, 50, 101 and 152, not {}. Leave it out.", name);
 }
 
 }  // namespace
@@ -51,16 +51,17 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
   if (!models.contains(name)) {
     const std::vector<std::string> names = model_names(extensions);
     if (const ModelCard card = card_of(options); card.model == name) {
-      refuse_input(card.source, ": is of the model '", name,
-                   "', which this program lacks. Use the ",
-                   "app that has it, or give --model one of ", join(names, ", "), '.');
+      refuse_fmt(
+          "{}: is of the model '{}', which this program lacks. Use the app that has it, or give "
+          "--model one of {}.",
+          card.source, name, join(names, ", "));
     }
-    refuse_input("--model: there is no '", name, "' among ", join(names, ", "), '.',
-                 suggest(name, names));
+    refuse_fmt("--model: there is no '{}' among {}.{}", name, join(names, ", "),
+               suggest(name, names));
   }
   if (options.small_stem) return with_small_stem(name, spec);
   std::unique_ptr<nn::Module> model = models.at(name)(spec);
-  if (!model) fail("--model ", name, ": its factory returned no model");
+  if (!model) fail_fmt("--model {}: its factory returned no model", name);
   return model;
 }
 
@@ -92,11 +93,11 @@ std::unique_ptr<nn::Criterion> make_criterion(const Options& options,
     std::vector<std::string> names;
     names.reserve(criteria.size());
     for (const auto& [name, factory] : criteria) names.push_back(name);
-    refuse_input("--criterion: there is no '", options.criterion, "' among ", join(names, ", "),
-                 '.', suggest(options.criterion, names));
+    refuse_fmt("--criterion: there is no '{}' among {}.{}", options.criterion, join(names, ", "),
+               suggest(options.criterion, names));
   }
   std::unique_ptr<nn::Criterion> criterion = criteria.at(options.criterion)();
-  if (!criterion) fail("--criterion ", options.criterion, ": its factory returned no criterion");
+  if (!criterion) fail_fmt("--criterion {}: its factory returned no criterion", options.criterion);
   return criterion;
 }
 

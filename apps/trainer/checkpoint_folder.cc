@@ -8,6 +8,7 @@
 #include "apps/trainer/checkpoint_format.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -22,7 +23,7 @@ constexpr size_t kLeastDigits = 6;
 std::string CheckpointFolder::file(int64_t number) const {
   const std::string digits = std::to_string(number);
   const std::string zeros(kLeastDigits - std::min(kLeastDigits, digits.size()), '0');
-  return concat_text(path_, '/', zeros, digits, ".safetensors");
+  return fmt::format("{}/{}{}.safetensors", path_, zeros, digits);
 }
 
 std::vector<int64_t> CheckpointFolder::numbers() const {
@@ -35,7 +36,7 @@ std::vector<int64_t> CheckpointFolder::numbers() const {
     if (name == fs::path(file(number)).filename()) numbers.push_back(number);
   }
   if (error && error != std::errc::no_such_file_or_directory) {
-    refuse_input(path_, ": cannot read: ", error.message(), ". Check that it is your folder.");
+    refuse_fmt("{}: cannot read: {}. Check that it is your folder.", path_, error.message());
   }
   std::ranges::sort(numbers, std::greater());
   return numbers;
@@ -59,9 +60,10 @@ std::optional<CheckpointFolder::Found> CheckpointFolder::newest_good() {
     }
   }
   if (found.passed_over.empty()) return std::nullopt;
-  refuse_input(join(found.passed_over, " "),
-               " No good checkpoint is left. Put back a copy of one, ",
-               "or start a new run, with --weights to go on from a finished level.");
+  refuse_fmt(
+      "{} No good checkpoint is left. Put back a copy of one, or start a new run, with --weights "
+      "to go on from a finished level.",
+      join(found.passed_over, " "));
 }
 
 void CheckpointFolder::add(const std::function<void(ByteSink&)>& write) {

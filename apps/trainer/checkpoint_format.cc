@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/sha256_stream.h"
+#include "base/text.h"
 #include "tensor/lazy_safetensors.h"
 
 namespace coppice::app {
@@ -42,7 +43,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   visit_scores("unlogged.", state.unlogged);
   visit_scores("epoch_scores.", state.epoch_scores);
   for (size_t level = 0; level < state.levels.size(); ++level) {
-    const std::string prefix = concat_text("levels.", level, '.');
+    const std::string prefix = fmt::format("levels.{}.", level);
     LevelResult& row = state.levels[level];
     visit(prefix + "level", row.level);
     visit(prefix + "sparsity", row.sparsity);
@@ -102,7 +103,7 @@ void read_field(const Checkpoint& checkpoint, const std::string& key, Value& val
     if (key == "events_bytes" || key == "data_seconds" || key.ends_with(".validation_top1") ||
         key.ends_with(".ema_sha256"))
       return;
-    refuse_input(checkpoint.path, ": is not a checkpoint: it has no '", key, "'.");
+    refuse_fmt("{}: is not a checkpoint: it has no '{}'.", checkpoint.path, key);
   }
   const std::string& text = found->second;
   if constexpr (std::is_same_v<Value, std::string>) {
@@ -113,7 +114,7 @@ void read_field(const Checkpoint& checkpoint, const std::string& key, Value& val
     const auto largest = static_cast<Value>(kLargestCount);
     if (error != std::errc() || stop != end ||
         (std::is_integral_v<Value> && (value < -1 || value > largest))) {
-      refuse_input(checkpoint.path, ": is not a checkpoint: its '", key, "' is no valid number.");
+      refuse_fmt("{}: is not a checkpoint: its '{}' is no valid number.", checkpoint.path, key);
     }
   }
 }
@@ -141,15 +142,15 @@ void seal_checkpoint(std::string& bytes) {
 void write_checkpoint(ByteSink* sink, const RunOrigin& origin, const RunState& state,
                       const LazyTensors& tensors) {
   if (sink == nullptr) return write_safetensors(nullptr, tensors);
-  SafetensorsMetadata metadata = {{"checkpoint_format", concat_text(kCheckpointFormat)},
+  SafetensorsMetadata metadata = {{"checkpoint_format", fmt::to_string(kCheckpointFormat)},
                                   {"checksum", std::string(kChecksumDigits, '0')},
-                                  {"levels", concat_text(state.levels.size())}};
+                                  {"levels", fmt::to_string(state.levels.size())}};
   Checkpoint fields{.origin = origin, .state = state};
   visit_fields(fields.origin, fields.state, [&](const std::string& key, const auto& value) {
-    metadata[key] = concat_text(value);
+    metadata[key] = fmt::to_string(value);
   });
   for (const auto& [name, digest] : origin.inputs)
-    metadata[concat_text(kInputPrefix, name)] = digest;
+    metadata[fmt::format("{}{}", kInputPrefix, name)] = digest;
   Sealer sealer(*sink);
   write_safetensors(&sealer, tensors, std::move(metadata));
   sealer.seal();
@@ -164,7 +165,7 @@ std::string encode_checkpoint(const RunOrigin& origin, const RunState& state,
 
 Checkpoint parse_checkpoint(const std::string& path, const ByteSource& bytes) {
   if (!has_right_checksum(bytes)) {
-    refuse_input(path, ": is damaged or cut short: its checksum does not match.");
+    refuse_fmt("{}: is damaged or cut short: its checksum does not match.", path);
   }
   return parse_verified_checkpoint(path, bytes);
 }
@@ -174,8 +175,10 @@ Checkpoint parse_verified_checkpoint(const std::string& path, const ByteSource& 
   int64_t format = 0;
   read_field(checkpoint, "checkpoint_format", format);
   if (format != kCheckpointFormat) {
-    refuse_input(path, ": has format ", format, ", and this Coppice reads format ",
-                 kCheckpointFormat, ". Resume it with the newer Coppice that wrote it.");
+    refuse_fmt(
+        "{}: has format {}, and this Coppice reads format {}. Resume it with the newer Coppice "
+        "that wrote it.",
+        path, format, kCheckpointFormat);
   }
   int64_t levels = 0;
   read_field(checkpoint, "levels", levels);
@@ -185,13 +188,14 @@ Checkpoint parse_verified_checkpoint(const std::string& path, const ByteSource& 
   visit_fields(checkpoint.origin, state,
                [&](const std::string& key, auto& value) { read_field(checkpoint, key, value); });
   for (const auto& [key, digest] : checkpoint.content.metadata) {
-    if (key.starts_with(kInputPrefix))
+    if (key.starts_with(kInputPrefix)) {
       checkpoint.origin.inputs[key.substr(kInputPrefix.size())] = digest;
+    }
   }
   const Position& at = state.at;
   if (std::min({at.level, at.epoch, at.step, state.metrics_bytes, state.events_bytes}) < 0 ||
       (levels != at.level && levels != at.level + 1)) {
-    refuse_input(path, ": is not a checkpoint: no run can be at its position.");
+    refuse_fmt("{}: is not a checkpoint: no run can be at its position.", path);
   }
   return checkpoint;
 }
@@ -201,8 +205,9 @@ void Checkpoint::restore(const NamedTensors& tensors) const {
     const auto entry = std::ranges::find(content.tensors, name, &StoredTensor::name);
     if (entry == content.tensors.end() || entry->shape != tensor.shape() ||
         entry->type.name != stored_type_of(tensor.dtype()).name) {
-      refuse_input(path, ": has no ", tensor.dtype(), ' ', tensor.shape(), " named ", name,
-                   ". Resume it with the program and the model that wrote it.");
+      refuse_fmt(
+          "{}: has no {} {} named {}. Resume it with the program and the model that wrote it.",
+          path, tensor.dtype(), tensor.shape(), name);
     }
     tensor.write_bytes(content.bytes_of(*entry).data(), tensor.bytes());
   }

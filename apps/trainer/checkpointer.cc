@@ -13,7 +13,7 @@ constexpr size_t kPieceBytes = size_t{4} << 20;
 // Replaces `bytes` by the leader's.
 void broadcast_bytes(dist::ProcessGroup& group, std::string& bytes) {
   if (group.size() == 1) return;
-  bytes.resize(std::stoull(group.all_gather_text("a size", concat_text(bytes.size())).front()));
+  bytes.resize(std::stoull(group.all_gather_text("a size", fmt::to_string(bytes.size())).front()));
   for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
     const auto size = static_cast<int64_t>(std::min(kPieceBytes, bytes.size() - done));
     const Tensor piece = Tensor::empty(
@@ -26,7 +26,7 @@ void broadcast_bytes(dist::ProcessGroup& group, std::string& bytes) {
 
 // The leader's source, for all ranks to read together.
 ByteSource shared_source(dist::ProcessGroup& group, const ByteSource& source) {
-  std::string size = concat_text(source.size());
+  std::string size = fmt::to_string(source.size());
   broadcast_bytes(group, size);
   return {std::stoll(size), [&group, source](int64_t offset, int64_t count) {
             std::string bytes = source.read(offset, count);

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "apps/options/settings.h"
-#include "base/error.h"
 #include "base/sha256.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -27,8 +27,9 @@ std::vector<int64_t> outputs_of(const Names& names, const ModelCard& card) {
   for (int64_t output = 0; output < std::ssize(card.class_names); ++output) {
     const std::string key = key_of(card.class_names[output], card);
     outputs.emplace(key, output);
-    if (card.is_published && key.find(',') != key.npos)
+    if (card.is_published && key.find(',') != key.npos) {
       outputs.emplace(key.substr(0, key.find(',')), output);
+    }
   }
   std::vector<int64_t> found;
   std::vector<bool> is_taken(card.class_names.size());
@@ -110,7 +111,7 @@ std::string sign_of_other_classes(const ModelCard& card, const Names& names) {
   const auto lacking = std::ranges::find(outputs, kNoOutput);
   return lacking == outputs.end()
              ? ""
-             : concat_text("it has no class '", names[lacking - outputs.begin()],
+             : fmt::format("it has no class '{}{}", names[lacking - outputs.begin()],
                            card.is_published ? "', or has several" : "'");
 }
 
@@ -118,10 +119,11 @@ void require_known_order(const ModelCard& card, const Names& names, const Option
   if (!std::ranges::all_of(names, is_number) || names == sorted_naturally(names) ||
       names_apply(card, names) || !card.class_names_sha256.empty())
     return;
-  refuse_input(
-      "--data: its classes are numbers, and it is ambiguous which output of ", options.weights,
-      " each has: torchvision sorts them as text (1, 10, 2), and timm by value. List them in ",
-      "the order of the outputs in --classes FILE, as `ls` or `ls -v` does.");
+  refuse_fmt(
+      "--data: its classes are numbers, and it is ambiguous which output of {} each has: "
+      "torchvision sorts them as text (1, 10, 2), and timm by value. List them in the order of the "
+      "outputs in --classes FILE, as `ls` or `ls -v` does.",
+      options.weights);
 }
 
 std::string checksum_of_class_names(const Names& names) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/variables.h"
 #include "dist/transport/choice.h"
@@ -17,9 +18,10 @@ namespace {
 
 constexpr int kOldestCapability = 75;
 
-template <class... Parts>
-[[noreturn]] void refuse_devices(const Options& options, const Parts&... parts) {
-  refuse_input("--devices ", options.devices, ": ", parts...);
+template <class... Args>
+[[noreturn]] void refuse_devices(const Options& options, fmt::format_string<Args...> format,
+                                 Args&&... args) {
+  refuse_fmt("--devices {}: {}", options.devices, fmt::format(format, std::forward<Args>(args)...));
 }
 
 // People repeat the variable's numbers, though CUDA has renumbered those GPUs from 0.
@@ -37,7 +39,7 @@ std::vector<int> parse_gpu_list(const Options& options) {
       refuse_devices(options, "give cpu, all, or GPU numbers such as 0,1.");
     }
     if (std::ranges::count(gpus, gpu) > 0) {
-      refuse_devices(options, "GPU ", gpu, " is listed twice, and two ranks cannot share a GPU.");
+      refuse_devices(options, "GPU {} is listed twice, and two ranks cannot share a GPU.", gpu);
     }
     gpus.push_back(gpu);
   }
@@ -46,14 +48,17 @@ std::vector<int> parse_gpu_list(const Options& options) {
 
 void require_fit(const Options& options, int gpu, const CudaCard& card) {
   const std::string fact =
-      concat_text("GPU ", gpu, " (", card.name, ") is sm_", card.compute_capability);
+      fmt::format("GPU {} ({}) is sm_{}", gpu, card.name, card.compute_capability);
   if (card.compute_capability < kOldestCapability) {
-    refuse_devices(options, fact, ", and Coppice needs sm_", kOldestCapability,
-                   " or later. Choose another, or use --devices cpu.");
+    refuse_devices(options,
+                   "{}, and Coppice needs sm_{} or later. Choose another, or use --devices cpu.",
+                   fact, kOldestCapability);
   }
   if (options.precision == "bf16" && !card.supports_bf16()) {
-    refuse_input("--precision bf16: needs a card of sm_80 or later, such as an A100, and ", fact,
-                 ". Use --precision fp32.");
+    refuse_fmt(
+        "--precision bf16: needs a card of sm_80 or later, such as an A100, and {}. Use "
+        "--precision fp32.",
+        fact);
   }
 }
 
@@ -77,21 +82,23 @@ int64_t gpus_needed(const Options& options, const CudaSurvey& survey, int64_t of
   const std::optional<dist::Membership> member = dist::Membership::from_environment();
   if (!member) {
     if (options.ranks <= offered) return options.ranks.value_or(offered);
-    refuse_input("--ranks ", *options.ranks, ": two ranks cannot share a GPU, and --devices ",
-                 options.devices, " gives only ", offered, ". Use --ranks ", offered,
-                 ", or more devices.");
+    refuse_fmt(
+        "--ranks {}: two ranks cannot share a GPU, and --devices {} gives only {}. Use --ranks {}, "
+        "or more devices.",
+        *options.ranks, options.devices, offered, offered);
   }
   const int ranks = sees_only_own_gpu(*member, survey) ? 1 : member->local_size;
   if (ranks == offered || (ranks < offered && counts_gpus(*member))) return ranks;
-  refuse_devices(options, "that is ", offered, offered == 1 ? " GPU" : " GPUs", ", but ",
-                 member->launcher, " has started ", ranks, ranks == 1 ? " rank" : " ranks",
-                 " on this machine. A rank drives one GPU, and two ranks cannot share a GPU. ",
-                 "Start one for each",
+  refuse_devices(options,
+                 "that is {}{}, but {} has started {}{} on this machine. A rank drives one GPU, "
+                 "and two ranks cannot share a GPU. Start one for each{}, or list as many GPUs as "
+                 "there are ranks in --devices.",
+                 offered, offered == 1 ? " GPU" : " GPUs", member->launcher, ranks,
+                 ranks == 1 ? " rank" : " ranks",
                  member->launcher == dist::Launcher::kSlurm
-                     ? concat_text(", with --ntasks-per-node=", offered)
+                     ? fmt::format(", with --ntasks-per-node={}", offered)
                  : member->launcher == dist::Launcher::kVariables ? ", with its LOCAL_RANK"
-                                                                  : "",
-                 ", or list as many GPUs as there are ranks in --devices.");
+                                                                  : "");
 }
 
 dist::TransportKind transport_named(const std::string& name) {
@@ -116,11 +123,12 @@ std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
   std::vector<int> gpus(visible);
   std::iota(gpus.begin(), gpus.end(), 0);
   if (!means_all(options.devices)) gpus = parse_gpu_list(options);
-  if (visible == 0) refuse_devices(options, survey.why_no_cards);
+  if (visible == 0) refuse_devices(options, "{}", survey.why_no_cards);
   if (const int last = std::ranges::max(gpus); last >= visible) {
-    refuse_devices(options, "there is no GPU ", last, ": ", visible, visible == 1 ? " is" : " are",
-                   " visible. They are counted from 0, whatever numbers CUDA_VISIBLE_DEVICES "
-                   "holds.");
+    refuse_devices(options,
+                   "there is no GPU {}: {}{} visible. They are counted from 0, whatever numbers "
+                   "CUDA_VISIBLE_DEVICES holds.",
+                   last, visible, visible == 1 ? " is" : " are");
   }
   gpus.resize(gpus_needed(options, survey, std::ssize(gpus)));
   return gpus;
@@ -129,8 +137,8 @@ std::vector<int> gpus_of(const Options& options, const CudaSurvey& survey) {
 void require_launchers_ranks(std::optional<int64_t> flag) {
   const std::optional<dist::Membership> member = dist::Membership::from_environment();
   if (member && flag && flag != member->size) {
-    refuse_input("--ranks ", *flag, ": ", member->launcher, " has set the job's size to ",
-                 member->size, ". Leave the flag out.");
+    refuse_fmt("--ranks {}: {} has set the job's size to {}. Leave the flag out.", *flag,
+               member->launcher, member->size);
   }
 }
 
@@ -172,8 +180,8 @@ DeviceFactory device_for(const Options& options, const dist::Membership& member)
   const std::vector<int> gpus = gpus_of(options, survey_gpus());
   const int local_rank = sees_only_own_gpu(member, survey_gpus()) ? 0 : member.local_rank;
   if (local_rank >= std::ssize(gpus)) {
-    refuse_devices(options, "no GPU is left for local rank ", local_rank,
-                   ", and two ranks cannot share one.");
+    refuse_devices(options, "no GPU is left for local rank {}, and two ranks cannot share one.",
+                   local_rank);
   }
   CudaOptions cuda{.ordinal = gpus[local_rank],
                    .allow_tf32 = options.tf32,

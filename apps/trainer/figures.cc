@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cmath>
-#include <cstdio>
 
 #include "apps/trainer/devices.h"
 #include "base/text.h"
@@ -12,18 +11,14 @@
 namespace coppice::app {
 namespace {
 
-std::string three_digits(double value) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%.3g", value);
-  return text.data();
-}
+std::string three_digits(double value) { return fmt::format("{:.3g}", value); }
 
 std::string hits_text(const Scores& scores) {
-  return concat_text("top-1 ", percent(scores.top1()), "  top-5 ", percent(scores.top5()));
+  return fmt::format("top-1 {}  top-5 {}", percent(scores.top1()), percent(scores.top5()));
 }
 
 std::string costs_text(const TrainingFigures& figures) {
-  return concat_text("data ", fixed_point(1000 * figures.data_seconds, 1), " ms  peak ",
+  return fmt::format("data {:.1f} ms  peak {}", 1000 * figures.data_seconds,
                      readable_bytes(figures.peak_bytes));
 }
 
@@ -35,7 +30,7 @@ void add_scores(Scalars& scalars, const std::string& group, const Scores& scores
 
 }  // namespace
 
-std::string percent(double fraction) { return fixed_point(100 * fraction, 2) + '%'; }
+std::string percent(double fraction) { return fmt::format("{:.2f}%", 100 * fraction); }
 
 int64_t peak_memory(const Rank& rank) {
   // The allocator keeps what it has taken from a GPU.
@@ -46,8 +41,8 @@ int64_t peak_memory(const Rank& rank) {
 }
 
 std::string TrainingFigures::text() const {
-  return concat_text("loss ", fixed_point(scores.loss(), 3), "  ", hits_text(scores), "  lr ",
-                     three_digits(learning_rate), "  ", costs_text(*this));
+  return fmt::format("loss {:.3f}  {}  lr {}  {}", scores.loss(), hits_text(scores),
+                     three_digits(learning_rate), costs_text(*this));
 }
 
 // Nothing timed, so that two runs of one command write the same lines.
@@ -66,12 +61,12 @@ Scalars TrainingFigures::scalars() const {
 }
 
 std::string EpochFigures::text() const {
-  return concat_text("train loss ", fixed_point(train.scores.loss(), 4), "  eval loss ",
-                     fixed_point(test.loss(), 4), "  ", hits_text(test),
+  return fmt::format("train loss {:.4f}  eval loss {:.4f}  {}{}{}  lr {}  {}  {}  {} left",
+                     train.scores.loss(), test.loss(), hits_text(test),
                      average ? "  EMA " + hits_text(*average) : "",
-                     validation ? "  validation " + percent(validation->top1()) : "", "  lr ",
-                     three_digits(train.learning_rate), "  ", image_rate(train.images_per_second),
-                     "  ", costs_text(train), "  ", clock_time(seconds_left), " left");
+                     validation ? "  validation " + percent(validation->top1()) : "",
+                     three_digits(train.learning_rate), image_rate(train.images_per_second),
+                     costs_text(train), clock_time(seconds_left));
 }
 
 void EpochFigures::add_to(JsonObject& line) const {

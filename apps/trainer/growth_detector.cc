@@ -32,12 +32,12 @@ std::optional<std::string> warning_on(const Samples& samples, int64_t steps, int
   const int64_t of_host = steady_growth(samples, host_bytes);
   const int64_t of_tensors = steady_growth(samples, tensor_bytes);
   if (of_host == 0 && of_tensors == 0) return std::nullopt;
-  std::string text =
-      concat_text("memory has grown by ", readable_bytes(std::max(of_host, of_tensors) / steps),
-                  " a step for ", with_commas(steps), " steps, to ", samples.back().text(), ". ");
+  std::string text = fmt::format("memory has grown by {} a step for {} steps, to {}. ",
+                                 readable_bytes(std::max(of_host, of_tensors) / steps),
+                                 with_commas(steps), samples.back().text());
   if (const int64_t room = limit - samples.back().resident; of_host > 0 && room > 0) {
-    text += concat_text("It will reach the limit of ", readable_bytes(limit), " within ",
-                        with_commas(room / std::max<int64_t>(of_host / steps, 1) + 1), " steps. ");
+    text += fmt::format("It will reach the limit of {} within {} steps. ", readable_bytes(limit),
+                        with_commas(room / std::max<int64_t>(of_host / steps, 1) + 1));
   }
   return text + (of_tensors > 0 ? "Does the model keep a tensor from each step?"
                                 : "Tensors are not the cause: look at your data set and model.");

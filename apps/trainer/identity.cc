@@ -7,6 +7,7 @@
 #include "apps/report/table_reader.h"
 #include "base/error.h"
 #include "base/sha256_stream.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
@@ -33,7 +34,7 @@ std::map<std::string, std::string> input_files(const Options& options) {
   const std::string& other = options.followed_run();
   for (int64_t level = options.branch_level + 1; !other.empty() && level <= options.levels;
        ++level) {
-    files[concat_text(options.like.empty() ? "masks-of." : "like.", level)] =
+    files[fmt::format("{}{}", options.like.empty() ? "masks-of." : "like.", level)] =
         RunFolder(other).level_file(level, "masks");
   }
   return files;
@@ -71,23 +72,25 @@ std::string unchanged_input(const Options& options, const Digests& digests,
                             const std::string& name) {
   std::string file = input_files(options)[name];
   if (!file.empty() && digest_of(file) == digests.at(name)) return file;
-  refuse_input("--", name.substr(0, name.find('.')), ": ", file,
-               " has changed since the run began. Put it back, and resume.");
+  refuse_fmt("--{}: {} has changed since the run began. Put it back, and resume.",
+             name.substr(0, name.find('.')), file);
 }
 
 void require_same_inputs(const Digests& before, const Digests& now, const std::string& run) {
   for (const auto& [name, digest] : before) {
     if (!now.contains(name) || now.at(name) == digest) continue;
-    refuse_input("--", name.substr(0, name.find('.')), ": this is not what the run in ", run,
-                 " began with: the checksum differs. Give the same, wherever it now is.");
+    refuse_fmt(
+        "--{}: this is not what the run in {} began with: the checksum differs. Give the same, "
+        "wherever it now is.",
+        name.substr(0, name.find('.')), run);
   }
 }
 
 void require_same_inputs_on_all_ranks(const Rank& rank, const Digests& digests,
                                       const std::string& data_checksum) {
-  std::string lines = concat_text("--data with the checksum ", data_checksum, '\n');
+  std::string lines = fmt::format("--data with the checksum {}\n", data_checksum);
   for (const auto& [name, digest] : digests)
-    lines += concat_text("--", name, " with the checksum ", digest, '\n');
+    lines += fmt::format("--{} with the checksum {}\n", name, digest);
   dist::require_same_on_all_ranks(
       rank.group, "the data and the weights, of which each machine needs a whole copy", lines);
 }
@@ -99,10 +102,12 @@ std::string damage_to_level(const RunFolder& run, const LevelResult& level) {
   constexpr const char* kChanged = ": is not the file that the run saved: its checksum differs";
   if (!is_there(model)) return model + ": is missing";
   if (digest_of(model) != level.weights_sha256) return model + kChanged;
-  if (!level.ema_sha256.empty() && is_there(average) && digest_of(average) != level.ema_sha256)
+  if (!level.ema_sha256.empty() && is_there(average) && digest_of(average) != level.ema_sha256) {
     return average + kChanged;
-  if (!is_there(masks))
+  }
+  if (!is_there(masks)) {
     return level.sparsity == 0 || read_own_card(model).pruned ? "" : masks + ": is missing";
+  }
   try {
     if (are_masks_of(masks, model, level.remaining_weights)) return "";
   } catch (const InputError&) {
@@ -115,9 +120,9 @@ void require_intact_levels(const RunFolder& run, const std::vector<LevelResult>&
   for (const LevelResult& level : levels) {
     const std::string damage = damage_to_level(run, level);
     if (damage.empty()) continue;
-    refuse_input(damage, ". Put level ", level.level, " back from a copy, or from 'reproduce ",
-                 run.path(), "', which makes it again",
-                 level.level > 0 ? "; or --branch from an earlier level." : ".");
+    refuse_fmt("{}. Put level {} back from a copy, or from 'reproduce {}', which makes it again{}",
+               damage, level.level, run.path(),
+               level.level > 0 ? "; or --branch from an earlier level." : ".");
   }
 }
 

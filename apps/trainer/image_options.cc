@@ -4,6 +4,7 @@
 
 #include "apps/trainer/devices.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -24,8 +25,9 @@ std::optional<Sizes> usual_sizes(const Options& options, const data::ImageSplits
                                  const ModelCard& card) {
   const bool are_photos = splits.are_photos || splits.shape.varies();
   const int64_t side = std::min(card.height, card.width);
-  if (side > 0 && card.val_crop_size > 0)
+  if (side > 0 && card.val_crop_size > 0) {
     return Sizes{side, card.val_resize_size, card.val_crop_size};
+  }
   if (side > 0) {
     const bool fits =
         !are_photos && splits.shape.height == card.height && splits.shape.width == card.width;
@@ -60,8 +62,10 @@ void resolve_normalization(Options& options, const data::ImageSplits& splits,
   if (options.follows_torchvision) offer({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
   offer(splits.mean, splits.std);
   if (!options.mean.empty() && !options.std.empty()) return;
-  refuse_input(options.weights, ": does not say how its images were normalised, and --data has no ",
-               "training images to measure. Give the --mean and --std that it was trained with.");
+  refuse_fmt(
+      "{}: does not say how its images were normalised, and --data has no training images to "
+      "measure. Give the --mean and --std that it was trained with.",
+      options.weights);
 }
 
 // Its images may be mirrored and shifted, which is not so of digits or signs.
@@ -100,9 +104,10 @@ void resolve_image_options(Options& options, const data::ImageSplits& splits,
     resolve_small_sizes(options, splits.shape);
   }
   if (options.val_crop_size > options.val_resize_size) {
-    refuse_input("--val-resize-size: images resized to ", *options.val_resize_size,
-                 " cannot be cropped to ", *options.val_crop_size,
-                 ". Give at least that, or a smaller --val-crop-size.");
+    refuse_fmt(
+        "--val-resize-size: images resized to {} cannot be cropped to {}. Give at least that, or a "
+        "smaller --val-crop-size.",
+        *options.val_resize_size, *options.val_crop_size);
   }
   const bool resizes = options.train_crop_size.has_value();
   if (options.augment.empty()) {

@@ -5,8 +5,8 @@
 #include "apps/options/text_file.h"
 #include "apps/output/run_folder.h"
 #include "apps/trainer/class_matching.h"
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "data/formats/arrange.h"
 #include "data/formats/selection.h"
 #include "data/image_data.h"
@@ -39,11 +39,13 @@ data::DataRequest request_of(const Options& options) {
 data::ImageSplits completed(const std::string& name, data::ImageSplits splits) {
   if (!splits.train || !splits.test || splits.train->size() < 1 || splits.test->size() < 1 ||
       splits.classes < 1 || splits.train->shape() != splits.test->shape()) {
-    refuse_input("--data ", name, ": the app must give `train` and `test` images of one shape, at ",
-                 "least one of each, and the number of `classes`.");
+    refuse_fmt(
+        "--data {}: the app must give `train` and `test` images of one shape, at least one of "
+        "each, and the number of `classes`.",
+        name);
   }
   if (!splits.class_names.empty() && std::ssize(splits.class_names) != splits.classes) {
-    refuse_input("--data ", name, ": the app must give a name for each class, or for none.");
+    refuse_fmt("--data {}: the app must give a name for each class, or for none.", name);
   }
   splits.shape = splits.train->shape();
   if (splits.shape.varies()) splits.are_photos = true;

@@ -12,7 +12,7 @@
 #include "apps/trainer/identity.h"
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/weights.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "dist/parallelism/mask_digest.h"
 #include "dist/postmortem/notes.h"
@@ -52,10 +52,12 @@ void require_masks_of_this_model(const std::string& file, const nn::Module& mode
     const auto is_twin = [&](const auto& entry) {
       return entry.second == weight && entry.first != name && masks.contains(entry.first);
     };
-    if (!weight.is_prunable() || is_known || std::ranges::any_of(model.named_parameters(), is_twin))
+    if (!weight.is_prunable() || is_known ||
+        std::ranges::any_of(model.named_parameters(), is_twin)) {
       continue;
-    refuse_input(file, ": has no mask for ", name, ' ', weight.shape(),
-                 ". Name a run of the same model.");
+    }
+    refuse_fmt("{}: has no mask for {} {}. Name a run of the same model.", file, name,
+               weight.shape());
   }
 }
 
@@ -109,21 +111,21 @@ void check_pruning(const Options& options, const Task& task, const Extensions& e
   for (const std::string& pattern : method.excluded) {
     const auto matches = [&](const std::string& name) { return nn::name_matches(pattern, name); };
     if (std::ranges::any_of(names, matches)) continue;
-    refuse_input("--exclude: '", pattern, "' matches no convolution or linear layer of ",
-                 options.model, '.', names.empty() ? "" : suggest(pattern, names));
+    refuse_fmt("--exclude: '{}' matches no convolution or linear layer of {}.{}", pattern,
+               options.model, names.empty() ? "" : suggest(pattern, names));
   }
   const double kept = std::round(total * last_density(options));
   if (method.excluded.empty() && !method.pattern && kept < static_cast<double>(names.size()) &&
       options.earlier_run.empty()) {
-    refuse_input("level ", options.levels, " would keep ", std::llround(kept), " weights for ",
-                 names.size(),
-                 " layers, which cuts the output off from the input. Give fewer --levels, or a "
-                 "lower --rate or sparsity.");
+    refuse_fmt(
+        "level {} would keep {} weights for {} layers, which cuts the output off from the input. "
+        "Give fewer --levels, or a lower --rate or sparsity.",
+        options.levels, std::llround(kept), names.size());
   }
   if (!unfit.empty()) {
     Console(STDOUT_FILENO)
-        .print(concat_text("These stay dense, since their inputs are no multiple of ",
-                           method.pattern->group, ": ", join(unfit, ", ")));
+        .print(fmt::format("These stay dense, since their inputs are no multiple of {}: {}",
+                           method.pattern->group, join(unfit, ", ")));
   }
   if (const std::string& other = options.followed_run(); !other.empty()) {
     require_masks_of_this_model(RunFolder(other).level_file(options.levels, "masks"), *model);
@@ -183,11 +185,12 @@ void Pruner::require_connection(int64_t level) const {
   const auto declare_twin = [&] { return declare_model(options_, task_.spec, extensions_); };
   if (nn::is_connected(learner_.model(), declare_twin, task_.sample_shape())) return;
   const nn::Density density = nn::density_of(learner_.model());
-  refuse_input("level ", level, ": its masks keep ", with_commas(density.live), " weights, ",
-               density.emptied.empty() ? "" : "and none in " + join(density.emptied, ", ") + ", ",
-               "which cuts the output off from the input, so it is not trained. Prune less, or "
-               "spare layers with --exclude",
-               level > 0 ? ", in a --branch from the level before." : ".");
+  refuse_fmt(
+      "level {}: its masks keep {} weights, {}which cuts the output off from the input, so it is "
+      "not trained. Prune less, or spare layers with --exclude{}",
+      level, with_commas(density.live),
+      density.emptied.empty() ? "" : "and none in " + join(density.emptied, ", ") + ", ",
+      level > 0 ? ", in a --branch from the level before." : ".");
 }
 
 void Pruner::lift_masks() const {
@@ -204,7 +207,7 @@ void Pruner::restore_first_masks() const {
 
 std::string Pruner::masks_of_followed_run(int64_t level) const {
   return unchanged_input(options_, task_.inputs,
-                         concat_text(options_.like.empty() ? "masks-of." : "like.", level));
+                         fmt::format("{}{}", options_.like.empty() ? "masks-of." : "like.", level));
 }
 
 nn::Amount Pruner::amount_for(int64_t level) const {
@@ -238,8 +241,9 @@ void Pruner::prune(const Position& position, const nn::Amount& amount, nn::Prune
             amount, method);
   for (const nn::Parameter& weight : zero_layers) weight.value().fill(0);
   if (!spared.empty()) {
-    rank_.console.print(concat_text("Spared, since their scores would leave them almost nothing: ",
-                                    join({spared.begin(), spared.end()}, ", ")));
+    rank_.console.print(
+        fmt::format("Spared, since their scores would leave them almost nothing: {}",
+                    join({spared.begin(), spared.end()}, ", ")));
   }
   require_connection(position.level);
   if (options_.uses_fsdp()) return;  // There, no two ranks hold the same part of a mask.

@@ -23,12 +23,13 @@ JsonObject metrics_line(const char* kind, const Position& position) {
 }
 
 std::string restart_text(const Options& options, const Position& position) {
-  if (options.when == "gradual") return concat_text(" from step ", position.step);
+  if (options.when == "gradual") return fmt::format(" from step {}", position.step);
   if (options.when == "init") return " from the start";
   if (options.between == "reinit") return ", drawn afresh";
   if (options.between == "finetune") return ", to be fine-tuned";
-  return concat_text(options.between == "rewind" ? ", " : ", with the learning rate ",
-                     "rewound to step ", position.step);
+  return fmt::format("{}rewound to step {}",
+                     options.between == "rewind" ? ", " : ", with the learning rate ",
+                     position.step);
 }
 
 }  // namespace
@@ -45,8 +46,9 @@ int64_t RunLog::events_bytes() { return rank_.is_leader() ? events().bytes() : 0
 
 std::string RunLog::label(const Position& position) const {
   const Options& options = rank_.options;
-  return concat_text(options.levels > 0 ? concat_text("level ", position.level, ' ') : "", "epoch ",
-                     position.epoch + 1, '/', options.level_epochs());
+  return fmt::format("{}epoch {}/{}",
+                     options.levels > 0 ? fmt::format("level {} ", position.level) : "",
+                     position.epoch + 1, options.level_epochs());
 }
 
 void RunLog::step(const RunState& state, const TrainingFigures& figures) {
@@ -63,7 +65,7 @@ void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
   figures.add_to(line);
   folder().add_metrics(line);
   events().add(state.steps, figures.scalars());
-  rank_.console.print(concat_text(label(state.at), "  ", figures.text()));
+  rank_.console.print(fmt::format("{}  {}", label(state.at), figures.text()));
 }
 
 LevelResult RunLog::save_level(LevelResult result, const Learner& learner) {
@@ -112,7 +114,7 @@ void RunLog::list_layers(int64_t level, const nn::Module& model) {
 void RunLog::adopt_levels(const RunFolder& parent, int64_t last_level) const {
   if (!rank_.is_leader()) return;
   for (int64_t level = 0; level <= last_level; ++level) folder().copy_level(parent, level);
-  rank_.console.print(concat_text("Branching after level ", last_level, " of ", parent.path()));
+  rank_.console.print(fmt::format("Branching after level {} of {}", last_level, parent.path()));
 }
 
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
@@ -124,12 +126,12 @@ void RunLog::pruned(const RunState& state, const nn::Module& model) {
   if (!rank_.is_leader()) return;
   const Position& position = state.at;
   events().add(state.steps, {{"pruning/sparsity", density.sparsity()}});
-  rank_.console.print(concat_text("level ", position.level, " keeps ", with_commas(density.live),
-                                  " of ", with_commas(density.total), " weights",
+  rank_.console.print(fmt::format("level {} keeps {} of {} weights{}", position.level,
+                                  with_commas(density.live), with_commas(density.total),
                                   restart_text(rank_.options, position)));
   if (!density.emptied.empty()) {
-    rank_.console.print(concat_text("No weight is left in ", join(density.emptied, ", "),
-                                    ", but other paths lead to the output."));
+    rank_.console.print(fmt::format("No weight is left in {}, but other paths lead to the output.",
+                                    join(density.emptied, ", ")));
   }
 }
 
@@ -143,9 +145,9 @@ void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) 
                            .set("live", to_string(now)));
   if (is_level) return;
   rank_.console.print(
-      concat_text("warning: level ", level, " leaves more alive than the run began ",
-                  "with. Does the model keep tensors?\n  at the start: ", baseline.without_caches(),
-                  "\n  now: ", now.without_caches()));
+      fmt::format("warning: level {} leaves more alive than the run began with. Does the model "
+                  "keep tensors?\n  at the start: {}\n  now: {}",
+                  level, baseline.without_caches(), now.without_caches()));
 }
 
 void RunLog::summary(const RunState& state, const Learner& learner) const {
@@ -155,8 +157,8 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   if (rank_.options.validation) rows[0].emplace_back("validation");
   for (const LevelResult& row : state.levels) {
     rows.push_back({std::to_string(row.level), percent(row.sparsity),
-                    with_commas(row.remaining_weights), fixed_point(row.train_loss, 4),
-                    fixed_point(row.eval_loss, 4), percent(row.top1), percent(row.top5),
+                    with_commas(row.remaining_weights), fmt::format("{:.4f}", row.train_loss),
+                    fmt::format("{:.4f}", row.eval_loss), percent(row.top1), percent(row.top5),
                     clock_time(row.seconds), row.weights_sha256.substr(0, 12)});
     if (rank_.options.validation) rows.back().push_back(percent(row.validation_top1));
   }
@@ -164,9 +166,10 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
   console.print('\n' + aligned_table(rows) + '\n');
   std::map<std::string, std::string> facts = manifest_texts(folder().path());
   if (const std::string& copies = facts["data.test_copies"]; !copies.empty() && copies != "0") {
-    console.print(concat_text("These scores are too high: at least ", copies, " of the ",
-                              facts["data.test_images"],
-                              " test images are copies of training images.\n"));
+    console.print(
+        fmt::format("These scores are too high: at least {} of the {} test images are copies of "
+                    "training images.\n",
+                    copies, facts["data.test_images"]));
   }
   folder().add_metrics(JsonObject()
                            .set("kind", "end")
@@ -174,15 +177,15 @@ void RunLog::summary(const RunState& state, const Learner& learner) const {
                            .set("replays", learner.replays())
                            .set("seconds", state.seconds));
   if (rank_.options.capture) {
-    console.print(concat_text("Replayed ", with_commas(learner.replays()), " of ",
-                              with_commas(learner.steps()), " steps."));
+    console.print(fmt::format("Replayed {} of {} steps.", with_commas(learner.replays()),
+                              with_commas(learner.steps())));
   }
   write_own_report(folder().path());
   if (state.levels.size() > 1 && rank_.options.validation) {
     console.print(summary_of({folder().path()}, rank_.options.within));
   }
   console.print(
-      concat_text("Done in ", clock_time(state.seconds), ". Results are in ", folder().path()));
+      fmt::format("Done in {}. Results are in {}", clock_time(state.seconds), folder().path()));
 }
 
 int64_t RunLog::sync_metrics() const {
@@ -190,16 +193,16 @@ int64_t RunLog::sync_metrics() const {
 }
 
 void RunLog::stopped(const Position& position, int signal) const {
-  rank_.console.print(concat_text("Stopped by SIG", sigabbrev_np(signal), " in ", label(position),
-                                  " at step ", position.step, ", with a checkpoint."));
+  rank_.console.print(fmt::format("Stopped by SIG{} in {} at step {}, with a checkpoint.",
+                                  sigabbrev_np(signal), label(position), position.step));
   if (rank_.is_leader()) close_quietly([&] { write_own_report(folder().path()); });
 }
 
 void RunLog::resuming(const std::string& checkpoint, const RunState& state) const {
-  rank_.console.print(concat_text(
-      "Resuming from ", checkpoint, ", ",
-      state.level_is_done() ? concat_text("after level ", state.at.level)
-                            : concat_text("in ", label(state.at), " at step ", state.at.step)));
+  rank_.console.print(fmt::format(
+      "Resuming from {}, {}", checkpoint,
+      state.level_is_done() ? fmt::format("after level {}", state.at.level)
+                            : fmt::format("in {} at step {}", label(state.at), state.at.step)));
 }
 
 void RunLog::resume(const RunState& state) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 namespace {
@@ -33,7 +33,7 @@ constexpr auto kSchedules = std::to_array<NamedSchedule>({
 
 nn::Schedule make_schedule(const Options& options, int64_t steps_per_epoch) {
   const auto* named = std::ranges::find(kSchedules, options.lr_scheduler, &NamedSchedule::name);
-  if (named == kSchedules.end()) fail("--lr-scheduler: there is no ", options.lr_scheduler);
+  if (named == kSchedules.end()) fail_fmt("--lr-scheduler: there is no {}", options.lr_scheduler);
   return {.base_rate = *options.lr,
           .epochs = options.epochs,
           .steps_per_epoch = steps_per_epoch,

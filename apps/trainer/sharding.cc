@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "apps/trainer/weights.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/ddp/data_parallel.h"
 #include "dist/fsdp/fsdp.h"
 #include "dist/sync_batch_norm.h"
@@ -19,7 +19,7 @@ void check_full_sharding(const Options& options) {
   if (options.command == Command::kEval) return;  // Its recipe may be that of either kind of run.
   const auto refuse_if = [&](bool is_given, const char* flag, const char* remedy) {
     if (!is_given) return;
-    refuse_input(flag, ": does not apply to --parallel ", options.parallel, ". ", remedy, '.');
+    refuse_fmt("{}: does not apply to --parallel {}. {}.", flag, options.parallel, remedy);
   };
   if (!options.uses_fsdp()) {
     constexpr const char* kRemedy = "Give --parallel fsdp, or leave it out";
@@ -53,16 +53,16 @@ void check_sharding(const Options& options) {
   check_full_sharding(options);
   if (!options.shards || options.command == Command::kEval) return;
   if (*options.ranks > *options.shards) {
-    refuse_input("--shards ", *options.shards, ": each of the ", *options.ranks,
-                 " ranks needs a shard. Give at least --shards ", *options.ranks,
-                 ", or at most --ranks ", *options.shards, '.');
+    refuse_fmt(
+        "--shards {}: each of the {} ranks needs a shard. Give at least --shards {}, or at most "
+        "--ranks {}.",
+        *options.shards, *options.ranks, *options.ranks, *options.shards);
   }
   const auto refuse_if = [](bool is_given, const char* flag, const char* cause,
                             const char* remedy) {
     if (!is_given) return;
-    refuse_input(flag,
-                 ": cannot keep the same bits on any number of ranks, as --shards asks: ", cause,
-                 ". ", remedy, '.');
+    refuse_fmt("{}: cannot keep the same bits on any number of ranks, as --shards asks: {}. {}.",
+               flag, cause, remedy);
   };
   constexpr const char* kChoose = "Leave one of the two out";
   refuse_if(options.batch_size_per_rank.has_value(), "--batch-size-per-rank",
@@ -109,9 +109,10 @@ std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& mod
 std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model,
                                                     int64_t classes) {
   std::unique_ptr<dist::Parallelism> parallel = shard_model(rank, model, classes);
-  if (!parallel)
+  if (!parallel) {
     parallel = std::make_unique<dist::DataParallel>(model, rank.group,
                                                     data_parallel_options(rank.options));
+  }
   parallel
       ->skip_step_checks();  // Shares follow from the batch's size, and the ranks prune together.
   if (rank.options.sync_bn) dist::convert_to_sync_batch_norm(model, rank.group);

@@ -52,7 +52,7 @@ std::optional<std::string> SlowdownDetector::add(const dist::StepTime& mean, dou
   if (!std::ranges::all_of(recent_, is_slow)) return std::nullopt;
   const dist::StepTime now = median_of({recent_.begin(), recent_.end()});
   warned_at_ = now.total();
-  return concat_text("steps have slowed from ", before, " to ", now, ". ", advice_on(before, now));
+  return fmt::format("steps have slowed from {} to {}. {}", before, now, advice_on(before, now));
 }
 
 }  // namespace coppice::app

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::app {
 
@@ -28,13 +29,13 @@ void StepTrace::finish() {
   std::string path = stem + ".json";
   std::error_code ignored;
   for (int number = 2; std::filesystem::exists(path, ignored); ++number)
-    path = concat_text(stem, '-', number, ".json");
+    path = fmt::format("{}-{}.json", stem, number);
   std::string text;
   try {
     const dist::TraceSummary summary = trace_->finish(path);
-    text = concat_text("Traced ", steps_, " steps. Open ", path, " in ui.perfetto.dev.\n", summary);
+    text = fmt::format("Traced {} steps. Open {} in ui.perfetto.dev.\n{}", steps_, path, summary);
   } catch (const WriteError& error) {
-    text = concat_text("warning: ", error.what());  // It is not worth a run.
+    text = fmt::format("warning: {}", error.what());  // It is not worth a run.
   }
   trace_.reset();
   if (!options.json) return rank_.console.print(text);

@@ -51,7 +51,7 @@ void StepWatch::end_stretch(dist::FlightRecorder& recorder) {
   if (!warning) return;
   // All ranks slow down together. The leader speaks, and so does one that is the cause.
   if (rank_.is_leader() || mean.communication < mean.total() / 4) {
-    recorder.warn(concat_text("rank ", rank_.group.rank(), "'s ", *warning));
+    recorder.warn(fmt::format("rank {}'s {}", rank_.group.rank(), *warning));
   }
 }
 
@@ -63,7 +63,7 @@ void StepWatch::sample_memory(dist::FlightRecorder& recorder) {
   });
   const auto sample = dist::MemorySample::take(0, rank_.runtime.ledger().balance());
   if (const std::optional<std::string> warning = growth_.add(sample, limit)) {
-    recorder.warn(concat_text("rank ", rank_.group.rank(), "'s ", *warning));
+    recorder.warn(fmt::format("rank {}'s {}", rank_.group.rank(), *warning));
   }
 }
 

@@ -11,6 +11,7 @@
 #include "apps/trainer/weights.h"
 #include "autograd/modes.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "data/formats/arrange.h"
 #include "dist/sync_batch_norm.h"
 #include "nn/prune/weight_uses.h"
@@ -34,11 +35,12 @@ std::string fault_of_head(const Options& options, const Task& task, const OtherH
   std::string fault = goes_by_name ? sign_of_other_classes(task.first_card, names) : "";
   if (!fault.empty()) return fault;
   if (head.classes != task.spec.classes) {
-    return concat_text(head.layer, " is for ", head.classes, " classes, and the data has ",
+    return fmt::format("{} is for {} classes, and the data has {}", head.layer, head.classes,
                        task.spec.classes);
   }
-  if (goes_by_name && options.earlier_run.empty())
+  if (goes_by_name && options.earlier_run.empty()) {
     require_known_order(task.first_card, names, options);
+  }
   return "";
 }
 
@@ -66,11 +68,12 @@ Task::Task(Options& options, const Extensions& extensions)
   const std::string fault = fault_of_head(options, *this, head);
   if (fault.empty()) return;
   if (options.command == Command::kEval) {
-    refuse_input(
-        options.weights, ": ", fault, ". List all of the model's classes, by the data's ",
-        "names for them, in --classes FILE; or for other classes, train a new head first.");
+    refuse_fmt(
+        "{}: {}. List all of the model's classes, by the data's names for them, in --classes FILE; "
+        "or for other classes, train a new head first.",
+        options.weights, fault);
   }
-  new_head = concat_text(fault, ", so a new ", head.layer, " is trained");
+  new_head = fmt::format("{}, so a new {} is trained", fault, head.layer);
   options.has_new_head = true;
   default_to_fine_tuning(options);
 }
@@ -108,18 +111,20 @@ void check_norm_batches(const Options& options, const Task& task, const Extensio
     twin->forward(Tensor::zeros(runtime, shape, {.layout = Layout::kChannelsLast}));
     std::map<std::string, double> counts;
     for (const auto& [name, buffer] : twin->buffers()) {
-      if (name.ends_with(".num_batches_tracked"))
+      if (name.ends_with(".num_batches_tracked")) {
         counts[name.substr(0, name.rfind('.'))] = buffer.item();
+      }
     }
     return counts;
   };
   const std::map<std::string, double> of_one = counts_after(1);
   for (const auto& [name, count] : counts_after(2)) {
     if (count == 0 || of_one.at(name) > 0) continue;
-    refuse_input("--batch-size ", options.batch_size,
-                 ": leaves a rank or shard with one image, so the batch norm ", name,
-                 " would see one value a channel, and pass no gradient. Give a batch of at least ",
-                 2 * parts, " images, fewer ranks or shards, or larger images.");
+    refuse_fmt(
+        "--batch-size {}: leaves a rank or shard with one image, so the batch norm {} would see "
+        "one value a channel, and pass no gradient. Give a batch of at least {} images, fewer "
+        "ranks or shards, or larger images.",
+        options.batch_size, name, 2 * parts);
   }
 }
 
@@ -136,9 +141,10 @@ void check_evaluation_size(const Options& options, const Task& task, const Exten
     model->forward(Tensor::zeros(runtime, {1, shape.channels, shape.height, shape.width},
                                  {.layout = Layout::kChannelsLast}));
   } catch (const Error& error) {
-    refuse_input("--val-crop-size: ", options.model, " is made for images of ", task.spec.height,
-                 'x', task.spec.width, ", and cannot take ", shape.height, 'x', shape.width, " (",
-                 error.what(), "). Give --train-crop-size and --val-crop-size the same value.");
+    refuse_fmt(
+        "--val-crop-size: {} is made for images of {}x{}, and cannot take {}x{} ({}). Give "
+        "--train-crop-size and --val-crop-size the same value.",
+        options.model, task.spec.height, task.spec.width, shape.height, shape.width, error.what());
   }
 }
 

@@ -3,7 +3,7 @@
 #include "apps/trainer/stop_signals.h"
 #include "apps/trainer/trainer.h"
 #include "apps/trainer/weights.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/fsdp/whole_tensors.h"
 #include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
@@ -71,7 +71,9 @@ void Trainer::branch() {
     checkpoint.restore(lasting);
     state_.levels = checkpoint.state.levels;
   });
-  if (std::ssize(state_.levels) <= level) fail(options_.branch, ": is no finished level any more");
+  if (std::ssize(state_.levels) <= level) {
+    fail_fmt("{}: is no finished level any more", options_.branch);
+  }
   state_.levels.resize(level + 1);
   state_.at = {level, options_.level_epochs(), level_steps()};
   pruner_.lift_masks();
@@ -90,7 +92,7 @@ void Trainer::restore_rewind_point(const Checkpoint& checkpoint) {
 // steps lead to the same bits again.
 void Trainer::retrace_to_rewind_point() {
   rank_.console.print(
-      concat_text("Repeating the first ", *options_.rewind_step, " steps, for the rewind point"));
+      fmt::format("Repeating the first {} steps, for the rewind point", *options_.rewind_step));
   for (Position at;; ++at.epoch) {
     start_epoch(at);
     for (; const data::Batch* batch = train_loader_.next(); ++at.step) {
@@ -126,8 +128,10 @@ void Trainer::require_finite_state() const {
 void Trainer::fail_as_not_finite(const std::string& what) const {
   Position at = state_.at;
   at.epoch = std::min(at.epoch, options_.level_epochs() - 1);
-  fail(log_.label(at), ": ", what, " is not finite by step ", at.step,
-       ". Lower --lr. Finished levels and earlier checkpoints are safe in ", rank_.run_folder());
+  fail_fmt(
+      "{}: {} is not finite by step {}. Lower --lr. Finished levels and earlier checkpoints are "
+      "safe in {}",
+      log_.label(at), what, at.step, rank_.run_folder());
 }
 
 }  // namespace coppice::app

@@ -6,6 +6,7 @@
 
 #include "apps/output/run_folder.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/models/vit_names.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
@@ -21,8 +22,10 @@ void refuse_torchvision_name(const std::string& path) {
   std::error_code error;
   const bool is_a_name = path.find("IMAGENET1K_") != std::string::npos || path.ends_with("DEFAULT");
   if (!is_a_name || std::filesystem::exists(path, error)) return;
-  refuse_input("--weights ", path, ": Coppice downloads nothing. Give a safetensors file, such as ",
-               "the model.safetensors of timm/resnet50.a1_in1k on Hugging Face.");
+  refuse_fmt(
+      "--weights {}: Coppice downloads nothing. Give a safetensors file, such as the "
+      "model.safetensors of timm/resnet50.a1_in1k on Hugging Face.",
+      path);
 }
 
 // DistributedDataParallel and torch.compile put their own name before each of the model's.
@@ -118,8 +121,9 @@ double sparsity_in(const nn::SparseState& state, const std::vector<std::string>&
     const bool has_mask = state.masks.contains(name);
     const LazyTensor& layer = (has_mask ? state.masks : state.weights).at(name);
     total += static_cast<double>(layer.shape.count());
-    if (has_mask)
+    if (has_mask) {
       pruned += static_cast<double>(std::ranges::count(layer.get().to_vector<uint8_t>(), 0));
+    }
   }
   return pruned == 0 ? 0 : pruned / total;
 }
@@ -165,7 +169,7 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
 
 void load_mask_file(const nn::Module& model, const std::string& path) {
   const NamedTensors own = model.state_dict();
-  if (own.empty()) refuse_input(path, ": the model has no weights to mask.");
+  if (own.empty()) refuse_fmt("{}: the model has no weights to mask.", path);
   const LazyTensors masks = open_masks(own.begin()->second.runtime(), path);
   nn::load_masks(model, without_wrappers(masks, model), path);
 }

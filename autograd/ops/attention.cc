@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -133,9 +134,10 @@ Variable attention(const Variable& query, const Variable& key, const Variable& v
   if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4 || q[3] == 0 ||
       key.shape() != Shape{q[0], q[1], key.size(2), q[3]} ||
       value.shape() != Shape{q[0], q[1], key.size(2), value.size(3)}) {
-    fail("attention: query ", q, ", key ", key.shape(), " and value ", value.shape(),
-         " do not fit. They must be [N, heads, queries, depth], [N, heads, keys, depth] and ",
-         "[N, heads, keys, width].");
+    fail_fmt(
+        "attention: query {}, key {} and value {} do not fit. They must be [N, heads, queries, "
+        "depth], [N, heads, keys, depth] and [N, heads, keys, width].",
+        q, key.shape(), value.shape());
   }
   const DType dtype = std::max(internal::product_dtype("attention", query, key),
                                internal::product_dtype("attention", key, value));
@@ -156,8 +158,10 @@ Variable attention(const Variable& query, const Variable& key, const Variable& v
 
 Variable self_attention(const Variable& packed, int64_t heads) {
   if (packed.rank() != 3 || heads < 1 || packed.size(2) == 0 || packed.size(2) % (3 * heads) != 0) {
-    fail("self_attention: shape ", packed.shape(), " is not [N, tokens, 3 * width] with a width ",
-         "that can be cut into ", heads, " heads");
+    fail_fmt(
+        "self_attention: shape {} is not [N, tokens, 3 * width] with a width that can be cut into "
+        "{} heads",
+        packed.shape(), heads);
   }
   const DType dtype = internal::product_dtype("self_attention", packed, packed);
   const Tensor input = packed.value().to(dtype).contiguous();

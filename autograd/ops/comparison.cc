@@ -1,6 +1,7 @@
 #include "autograd/ops/comparison.h"
 
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -47,7 +48,7 @@ Variable operator>=(const Operand& a, const Operand& b) {
 
 Variable where(const Variable& condition, const Operand& a, const Operand& b) {
   if (condition.dtype() != DType::kBool) {
-    fail("where: the condition must be bool, not ", condition.dtype(), ' ', condition.shape());
+    fail_fmt("where: the condition must be bool, not {} {}", condition.dtype(), condition.shape());
   }
   Runtime& runtime = internal::common_runtime("where", {&condition, &a.variable, &b.variable});
   const DType dtype = internal::promoted_dtype(a, b);

@@ -1,6 +1,7 @@
 #include "autograd/ops/convolution.h"
 
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -8,15 +9,19 @@ namespace {
 constexpr Layout kLayout = Layout::kChannelsLast;
 
 Shape output_shape(const Shape& input, const Shape& weight, const kernel::ConvGeometry& geometry) {
-  const auto refuse = [&](const auto&... cause) {
-    fail("conv2d: input ", input, " does not fit weight ", weight, ": ", cause...);
+  const auto refuse = [&](const std::string& cause) {
+    fail_fmt("conv2d: input {} does not fit weight {}: {}", input, weight, cause);
   };
   const int64_t groups = geometry.groups;
   if (input.rank() != 4 || weight.rank() != 4 || weight.count() == 0) {
     refuse("they must be [N, in, H, W] and [out, in / groups, kH, kW], where only N may be 0");
   }
-  if (groups < 1 || weight[0] % groups != 0) refuse("it cannot be cut into ", groups, " groups");
-  if (input[1] != weight[1] * groups) refuse("it needs ", weight[1] * groups, " channels");
+  if (groups < 1 || weight[0] % groups != 0) {
+    refuse(fmt::format("it cannot be cut into {} groups", groups));
+  }
+  if (input[1] != weight[1] * groups) {
+    refuse(fmt::format("it needs {} channels", weight[1] * groups));
+  }
 
   Shape output{input[0], weight[0], 0, 0};
   for (const int i : {0, 1}) {
@@ -48,7 +53,7 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
                                       options.dilation.pair(), options.groups};
   const Shape shape = output_shape(x.shape(), weight.shape(), geometry);
   if (bias.is_defined() && bias.shape() != Shape{shape[1]}) {
-    fail("conv2d: bias ", bias.shape(), " does not fit weight ", weight.shape());
+    fail_fmt("conv2d: bias {} does not fit weight {}", bias.shape(), weight.shape());
   }
   const DType dtype = internal::product_dtype("conv2d", x, weight);
   const Tensor input = channels_last_as(x.value(), dtype);

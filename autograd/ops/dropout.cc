@@ -3,6 +3,7 @@
 #include "autograd/ops/arithmetic.h"
 #include "autograd/ops/internal.h"
 #include "autograd/random_state.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -26,9 +27,9 @@ Tensor drop(const Tensor& x, double probability, uint64_t layer_key, const Tenso
 
 Variable dropout(const Variable& x, double probability, std::string_view layer) {
   if (!(probability >= 0 && probability <= 1)) {
-    fail("dropout: the probability must be from 0 to 1, not ", probability);
+    fail_fmt("dropout: the probability must be from 0 to 1, not {}", probability);
   }
-  if (!is_floating(x.dtype())) fail("dropout: ", x.dtype(), ' ', x.shape(), " is not floating");
+  if (!is_floating(x.dtype())) fail_fmt("dropout: {} {} is not floating", x.dtype(), x.shape());
   if (probability == 0) return x;
   if (probability == 1) return x * 0;
 

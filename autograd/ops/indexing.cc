@@ -2,6 +2,7 @@
 
 #include "autograd/ops/internal.h"
 #include "autograd/ops/shaping.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -55,7 +56,8 @@ Variable select(const Variable& x, Axis axis, int64_t index) {
 Variable index_select(const Variable& x, Axis axis, const Variable& indices) {
   axis = resolve_axis("index_select", x.shape(), axis);
   if (indices.rank() != 1) {
-    fail("index_select: the indices into ", x.shape(), " must be a list, not ", indices.shape());
+    fail_fmt("index_select: the indices into {} must be a list, not {}", x.shape(),
+             indices.shape());
   }
   Shape shape = x.shape();
   shape[axis] = indices.size(0);
@@ -68,7 +70,7 @@ Variable gather(const Variable& x, Axis axis, const Variable& indices) {
   Variable source = x;
   for (int i = 0; i < x.rank(); ++i) {
     if (indices.rank() != x.rank() || (i != axis && indices.size(i) > x.size(i))) {
-      fail("gather: indices ", indices.shape(), " do not fit ", x.shape(), " along axis ", axis);
+      fail_fmt("gather: indices {} do not fit {} along axis {}", indices.shape(), x.shape(), axis);
     }
     if (i != axis && indices.size(i) < x.size(i)) source = slice(source, i, 0, indices.size(i));
   }
@@ -80,8 +82,8 @@ Variable gather(const Variable& x, Axis axis, const Variable& indices) {
 
 Variable embedding(const Variable& indices, const Variable& table) {
   if (table.rank() != 2) {
-    fail("embedding: the table for indices ", indices.shape(), " must be [rows, width], not ",
-         table.shape());
+    fail_fmt("embedding: the table for indices {} must be [rows, width], not {}", indices.shape(),
+             table.shape());
   }
   Shape shape = indices.shape();
   shape.push_back(table.size(1));

@@ -4,6 +4,7 @@
 
 #include "autograd/leaf.h"
 #include "autograd/modes.h"
+#include "base/text.h"
 
 namespace coppice::internal {
 namespace {
@@ -26,11 +27,11 @@ Runtime& common_runtime(const char* op, std::initializer_list<const Variable*> o
   for (const Variable* operand : operands) {
     if (!operand->is_defined()) continue;
     if (runtime != nullptr && runtime != &operand->runtime()) {
-      fail(op, ": the tensors belong to different runtimes");
+      fail_fmt("{}: the tensors belong to different runtimes", op);
     }
     runtime = &operand->runtime();
   }
-  if (runtime == nullptr) fail(op, ": no operand is a defined tensor");
+  if (runtime == nullptr) fail_fmt("{}: no operand is a defined tensor", op);
   return *runtime;
 }
 
@@ -58,8 +59,8 @@ Tensor empty_result(const Shape& shape, DType dtype,
 DType product_dtype(const char* op, const Variable& a, const Variable& b) {
   const DType dtype = std::max(a.dtype(), b.dtype());
   if (!is_floating(dtype)) {
-    fail(op, ": neither ", a.dtype(), ' ', a.shape(), " nor ", b.dtype(), ' ', b.shape(),
-         " is floating. Use cast().");
+    fail_fmt("{}: neither {} {} nor {} {} is floating. Use cast().", op, a.dtype(), a.shape(),
+             b.dtype(), b.shape());
   }
   return autocast_dtype(a.runtime(), dtype);
 }
@@ -82,7 +83,7 @@ Tensor GradientRoom::take(Runtime& runtime, const TensorOptions& options) const 
 
 Tensor as_indices(const char* op, const Variable& indices) {
   if (indices.dtype() != DType::kInt64 && indices.dtype() != DType::kUInt8) {
-    fail(op, ": indices must be int64 or uint8, not ", indices.dtype(), ' ', indices.shape());
+    fail_fmt("{}: indices must be int64 or uint8, not {} {}", op, indices.dtype(), indices.shape());
   }
   return indices.value().to(DType::kInt64);
 }

@@ -1,6 +1,7 @@
 #include "autograd/ops/layer_norm.h"
 
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -33,13 +34,13 @@ Variable layer_norm(const Variable& x, const Variable& weight, const Variable& b
                     double epsilon) {
   Runtime& runtime = internal::common_runtime("layer_norm", {&x, &weight, &bias});
   if (x.rank() == 0 || x.size(-1) == 0 || !is_floating(x.dtype())) {
-    fail("layer_norm: the input must be floating [..., n] with n > 0, not ", x.dtype(), ' ',
-         x.shape());
+    fail_fmt("layer_norm: the input must be floating [..., n] with n > 0, not {} {}", x.dtype(),
+             x.shape());
   }
   const int64_t n = x.size(-1);
   if (weight.shape() != Shape{n} || bias.shape() != Shape{n}) {
-    fail("layer_norm: input ", x.shape(), " does not fit weight ", weight.shape(), " and bias ",
-         bias.shape());
+    fail_fmt("layer_norm: input {} does not fit weight {} and bias {}", x.shape(), weight.shape(),
+             bias.shape());
   }
   const DType wide = accumulator_of(x.dtype());
   const Tensor input = x.value().contiguous().reshape({x.shape().count() / n, n});

@@ -5,6 +5,7 @@
 #include "autograd/ops/internal.h"
 #include "autograd/ops/reduction.h"
 #include "autograd/ops/shaping.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -17,8 +18,8 @@ Variable reduce(const Variable& losses, Reduction reduction) {
 Tensor labels_for(const char* op, const Variable& scores, const Variable& labels) {
   internal::common_runtime(op, {&scores, &labels});
   if (scores.rank() != 2 || labels.shape() != Shape{scores.size(0)}) {
-    fail(op, ": scores ", scores.shape(), " do not fit labels ", labels.shape(),
-         ". They must be [rows, classes] and [rows].");
+    fail_fmt("{}: scores {} do not fit labels {}. They must be [rows, classes] and [rows].", op,
+             scores.shape(), labels.shape());
   }
   return internal::as_indices(op, labels).contiguous();
 }
@@ -30,8 +31,8 @@ Variable widened(const Variable& x) {
 Variable log_likelihoods(const Variable& log_probabilities, const Variable& targets) {
   if (is_floating(targets.dtype()) && targets.rank() == 2) {
     if (targets.shape() != log_probabilities.shape()) {
-      fail("cross_entropy: logits ", log_probabilities.shape(), " and probabilities ",
-           targets.shape(), " differ");
+      fail_fmt("cross_entropy: logits {} and probabilities {} differ", log_probabilities.shape(),
+               targets.shape());
     }
     return sum(log_probabilities * targets, 1);
   }
@@ -47,10 +48,10 @@ Variable cross_entropy(const Variable& logits, const Variable& targets, Reductio
                        double label_smoothing) {
   internal::common_runtime("cross_entropy", {&logits, &targets});
   if (logits.rank() != 2) {
-    fail("cross_entropy: the logits must be [rows, classes], not ", logits.shape());
+    fail_fmt("cross_entropy: the logits must be [rows, classes], not {}", logits.shape());
   }
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
-    fail("cross_entropy: the label smoothing must be in [0, 1], not ", label_smoothing);
+    fail_fmt("cross_entropy: the label smoothing must be in [0, 1], not {}", label_smoothing);
   }
   const Variable log_probabilities = log_softmax(logits);
   Variable scores = log_likelihoods(log_probabilities, targets);
@@ -62,7 +63,7 @@ Variable cross_entropy(const Variable& logits, const Variable& targets, Reductio
 
 Variable mse_loss(const Variable& prediction, const Variable& target, Reduction reduction) {
   if (prediction.shape() != target.shape()) {
-    fail("mse_loss: prediction ", prediction.shape(), " and target ", target.shape(), " differ");
+    fail_fmt("mse_loss: prediction {} and target {} differ", prediction.shape(), target.shape());
   }
   const bool are_integers = !is_floating(prediction.dtype()) && !is_floating(target.dtype());
   const Variable error =

@@ -2,6 +2,7 @@
 
 #include "autograd/ops/internal.h"
 #include "autograd/ops/shaping.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -135,7 +136,7 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
 Variable matmul(const Variable& a, const Variable& b) {
   internal::common_runtime("matmul", {&a, &b});
   if (!can_multiply(a.shape(), b.shape())) {
-    fail("matmul: shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied");
+    fail_fmt("matmul: shapes {} and {} cannot be multiplied", a.shape(), b.shape());
   }
   const DType dtype = internal::product_dtype("matmul", a, b);
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
@@ -149,11 +150,11 @@ Variable matmul(const Variable& a, const Variable& b) {
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias) {
   internal::common_runtime("linear", {&x, &weight, &bias});
   if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(1)) {
-    fail("linear: input ", x.shape(), " does not fit weight ", weight.shape(),
-         ". They must be [..., in] and [out, in].");
+    fail_fmt("linear: input {} does not fit weight {}. They must be [..., in] and [out, in].",
+             x.shape(), weight.shape());
   }
   if (bias.is_defined() && bias.shape() != Shape{weight.size(0)}) {
-    fail("linear: bias ", bias.shape(), " does not fit weight ", weight.shape());
+    fail_fmt("linear: bias {} does not fit weight {}", bias.shape(), weight.shape());
   }
   return by_rows(x, [&](const Variable& rows) { return linear_of_rows(rows, weight, bias); });
 }

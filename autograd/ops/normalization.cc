@@ -5,6 +5,7 @@
 #include "autograd/ops/internal.h"
 #include "autograd/ops/pooled_moments.h"
 #include "autograd/remake.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -28,30 +29,30 @@ Tensor from_rows(const Tensor& rows, const Shape& shape) {
 }
 
 void check_per_channel(const char* role, const Tensor& tensor, const Variable& x) {
-  if (!tensor.is_defined()) fail("batch_norm: the ", role, " is missing");
+  if (!tensor.is_defined()) fail_fmt("batch_norm: the {} is missing", role);
   if (tensor.shape() != Shape{x.size(1)}) {
-    fail("batch_norm: input ", x.shape(), " does not fit ", role, ' ', tensor.shape());
+    fail_fmt("batch_norm: input {} does not fit {} {}", x.shape(), role, tensor.shape());
   }
 }
 
 void check_running(const char* role, const Tensor& tensor, const Variable& x) {
   check_per_channel(role, tensor, x);
   if (tensor.dtype() != accumulator_of(x.dtype()) || !tensor.is_contiguous()) {
-    fail("batch_norm: a ", x.dtype(), " input needs a contiguous ", accumulator_of(x.dtype()), ' ',
-         role, ", and this one is ", tensor.dtype(), " with strides ", tensor.strides());
+    fail_fmt("batch_norm: a {} input needs a contiguous {} {}, and this one is {} with strides {}",
+             x.dtype(), accumulator_of(x.dtype()), role, tensor.dtype(), tensor.strides());
   }
 }
 
 void check_operands(const Variable& x, const Variable& weight, const Variable& bias,
                     const Variable& residual) {
   if (x.rank() < 2 || x.rank() > 4 || x.size(1) == 0 || !is_floating(x.dtype())) {
-    fail("batch_norm: the input must be floating [N, C], [N, C, L] or [N, C, H, W], not ",
-         x.dtype(), ' ', x.shape());
+    fail_fmt("batch_norm: the input must be floating [N, C], [N, C, L] or [N, C, H, W], not {} {}",
+             x.dtype(), x.shape());
   }
   check_per_channel("weight", weight.value(), x);
   check_per_channel("bias", bias.value(), x);
   if (residual.is_defined() && residual.shape() != x.shape()) {
-    fail("batch_norm: input ", x.shape(), " does not fit residual ", residual.shape());
+    fail_fmt("batch_norm: input {} does not fit residual {}", x.shape(), residual.shape());
   }
 }
 

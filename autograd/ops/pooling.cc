@@ -2,6 +2,7 @@
 
 #include "autograd/ops/internal.h"
 #include "autograd/ops/reduction.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -10,8 +11,8 @@ constexpr Layout kLayout = Layout::kChannelsLast;
 
 void check_images(const char* op, const Variable& x) {
   if (x.rank() != 4 || !is_floating(x.dtype()) || x.size(1) * x.size(2) * x.size(3) == 0) {
-    fail(op, ": the input must be floating [N, C, H, W], where only N may be 0, not ", x.dtype(),
-         ' ', x.shape());
+    fail_fmt("{}: the input must be floating [N, C, H, W], where only N may be 0, not {} {}", op,
+             x.dtype(), x.shape());
   }
 }
 
@@ -25,11 +26,13 @@ Tensor empty_output(const char* op, const Variable& x, const kernel::PoolGeometr
   Shape shape = x.shape();
   for (const int i : {0, 1}) {
     if (window[i] < 1 || stride[i] < 1 || padding[i] < 0 || padding[i] > window[i] / 2) {
-      fail(op, ": window and stride must be at least 1, and padding from 0 to half the window");
+      fail_fmt("{}: window and stride must be at least 1, and padding from 0 to half the window",
+               op);
     }
     const int64_t padded = shape[2 + i] + 2 * padding[i];
     if (padded < window[i]) {
-      fail(op, ": input ", x.shape(), " is smaller than window ", Shape{window[0], window[1]});
+      fail_fmt("{}: input {} is smaller than window {}", op, x.shape(),
+               Shape{window[0], window[1]});
     }
     shape[2 + i] = (padded - window[i]) / stride[i] + 1;
   }
@@ -42,8 +45,10 @@ Variable max_pool2d(const Variable& x, Size2d window, const PoolOptions& options
   const kernel::PoolGeometry geometry = geometry_of(window, options);
   const Tensor output = empty_output("max_pool2d", x, geometry);
   if (window.height * window.width > kernel::kMaxPoolWindowLimit) {
-    fail("max_pool2d: window ", Shape{window.height, window.width}, " has more than ",
-         kernel::kMaxPoolWindowLimit, " pixels. Use max() over axes 2 and 3, or pool twice.");
+    fail_fmt(
+        "max_pool2d: window {} has more than {} pixels. Use max() over axes 2 and 3, or pool "
+        "twice.",
+        Shape{window.height, window.width}, kernel::kMaxPoolWindowLimit);
   }
   const Tensor input = x.value().contiguous(kLayout);
   const Tensor winner = Tensor::empty(x.runtime(), output.shape(), {DType::kUInt8, kLayout});

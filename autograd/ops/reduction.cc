@@ -6,6 +6,7 @@
 #include "autograd/ops/arithmetic.h"
 #include "autograd/ops/internal.h"
 #include "autograd/ops/shaping.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -17,7 +18,7 @@ AxisSet resolve_axes(const char* op, const Shape& shape, const Axes& axes) {
   AxisSet reduced;
   for (const int64_t axis : *axes.listed) {
     const int resolved = resolve_axis(op, shape, static_cast<int>(axis));
-    if (reduced[resolved]) fail(op, ": ", *axes.listed, " names an axis of ", shape, " twice");
+    if (reduced[resolved]) fail_fmt("{}: {} names an axis of {} twice", op, *axes.listed, shape);
     reduced.set(resolved);
   }
   return reduced;
@@ -86,7 +87,9 @@ Variable extreme_op(const char* op, bool largest, Wanted wanted, const Variable&
                     const Axes& axes, bool keepdim) {
   const AxisSet reduced = resolve_axes(op, x.shape(), axes);
   const auto [order, folded] = Folding(x.shape(), reduced, Layout::kRowMajor);
-  if (folded[1] == 0) fail(op, ": shape ", x.shape(), " has no elements along the reduced axes");
+  if (folded[1] == 0) {
+    fail_fmt("{}: shape {} has no elements along the reduced axes", op, x.shape());
+  }
   const Variable candidates = reshape(permute(x, order), folded);
   const Tensor input = candidates.value().to(internal::at_least_int64(x.dtype())).contiguous();
   const Tensor places = Tensor::empty(x.runtime(), {folded[0], folded[2]}, {DType::kInt64});

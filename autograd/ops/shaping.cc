@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 
@@ -16,7 +17,7 @@ Variable flatten(const Variable& x, Axis first, Axis last) {
   if (x.rank() == 0) return flatten(unsqueeze(x, 0), first, last);
   first = resolve_axis("flatten", x.shape(), first);
   last = resolve_axis("flatten", x.shape(), last);
-  if (first > last) fail("flatten: in shape ", x.shape(), ", axis ", first, " is after ", last);
+  if (first > last) fail_fmt("flatten: in shape {}, axis {} is after {}", x.shape(), first, last);
   Shape shape = x.shape();
   for (int axis = last; axis > first; --axis) {
     shape[first] *= shape[axis];
@@ -40,7 +41,7 @@ Variable transpose(const Variable& x, Axis first, Axis second) {
 
 Variable squeeze(const Variable& x, Axis axis) {
   axis = resolve_axis("squeeze", x.shape(), axis);
-  if (x.size(axis) != 1) fail("squeeze: axis ", axis, " of shape ", x.shape(), " is not of size 1");
+  if (x.size(axis) != 1) fail_fmt("squeeze: axis {} of shape {} is not of size 1", axis, x.shape());
   return record_op("squeeze", x.value().select(axis, 0), {x}, {},
                    [axis](Backward& pass) { pass.set(0, pass.grad().unsqueeze(axis)); });
 }
@@ -66,7 +67,7 @@ Variable cat(const std::vector<Variable>& parts, Axis axis) {
   for (const Variable& part : parts) {
     if (part.rank() == first.rank()) shape[axis] = part.size(axis);
     if (part.shape() != shape) {
-      fail("cat: shapes ", first.shape(), " and ", part.shape(), " differ outside axis ", axis);
+      fail_fmt("cat: shapes {} and {} differ outside axis {}", first.shape(), part.shape(), axis);
     }
     bounds.push_back(bounds.back() + shape[axis]);
     dtype = std::max(dtype, part.dtype());
@@ -88,12 +89,12 @@ Variable stack(const std::vector<Variable>& parts, Axis axis) {
   if (parts.empty()) fail("stack: there is nothing to join");
   const Shape& shape = parts.front().shape();
   if (axis < -shape.rank() - 1 || axis > shape.rank()) {
-    fail("stack: shape ", shape, " cannot take a new axis at ", axis);
+    fail_fmt("stack: shape {} cannot take a new axis at {}", shape, axis);
   }
   std::vector<Variable> layers;
   layers.reserve(parts.size());
   for (const Variable& part : parts) {
-    if (part.shape() != shape) fail("stack: shapes ", shape, " and ", part.shape(), " differ");
+    if (part.shape() != shape) fail_fmt("stack: shapes {} and {} differ", shape, part.shape());
     layers.push_back(unsqueeze(part, axis));
   }
   return cat(layers, axis);

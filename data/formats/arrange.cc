@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/class_order.h"
 #include "data/formats/image_samples.h"
 #include "data/formats/selection.h"
@@ -39,7 +40,7 @@ SharedImages relabelled(const SharedImages& source, const std::vector<int64_t>& 
 void reorder_classes(const ClassList& list, ImageSplits& splits) {
   const std::vector<std::string>& stored = splits.class_names;
   if (stored.empty()) {
-    refuse_input("--classes: there are no class names in ", splits.description, ". Leave it out.");
+    refuse_fmt("--classes: there are no class names in {}. Leave it out.", splits.description);
   }
   const std::vector<std::string> names = listed_classes(list, {stored.begin(), stored.end()});
   if (names == stored) return;
@@ -56,7 +57,7 @@ void reorder_classes(const ClassList& list, ImageSplits& splits) {
   splits.class_names = names;
   splits.classes = std::ssize(names);
   if (splits.train->size() + splits.test->size() == 0) {
-    refuse_input(list.file, ": none of its classes has an image. Check that it suits the data.");
+    refuse_fmt("{}: none of its classes has an image. Check that it suits the data.", list.file);
   }
 }
 
@@ -64,7 +65,7 @@ void reorder_classes(const ClassList& list, ImageSplits& splits) {
 
 ImageSplits held_out(ImageSplits splits, double fraction, const char* flag) {
   if (!(fraction > 0 && fraction < 1)) {
-    refuse_input(flag, ": must be above 0 and below 1, not ", fraction);
+    refuse_fmt("{}: must be above 0 and below 1, not {}", flag, fraction);
   }
   const SharedImages pool = splits.train->size() > 0 ? splits.train : splits.test;
   std::map<int64_t, std::vector<int64_t>> by_class;
@@ -83,13 +84,15 @@ ImageSplits held_out(ImageSplits splits, double fraction, const char* flag) {
   std::vector<int64_t> test;
   for (int64_t i = 0; i < pool->size(); ++i) (is_held_out[i] ? test : train).push_back(i);
   if (test.empty()) {
-    refuse_input(flag, ": no class has two images in ", splits.description,
-                 ", so none can be held out. Add images, or a val/ folder beside train/.");
+    refuse_fmt(
+        "{}: no class has two images in {}, so none can be held out. Add images, or a val/ folder "
+        "beside train/.",
+        flag, splits.description);
   }
-  splits.description += concat_text(", with ", with_commas(std::ssize(test)), " held out");
+  splits.description += fmt::format(", with {} held out", with_commas(std::ssize(test)));
   splits.train = select_images(pool, std::move(train));
   splits.test = select_images(pool, std::move(test));
-  add_to_checksums(concat_text(fraction), splits);
+  add_to_checksums(shortest_decimal(fraction), splits);
   splits.val_fraction = fraction;
   return splits;
 }
@@ -107,8 +110,10 @@ ImageSplits arranged(ImageSplits stored, const DataRequest& request) {
     splits = held_out(splits, request.val_fraction.value_or(kDefaultValFraction), "--val-fraction");
   }
   if (is_for_training && splits.train->size() == 0) {
-    refuse_input("--data: there are no training images in ", splits.description,
-                 ". Add a train/ folder, or split the test images with --val-fraction.");
+    refuse_fmt(
+        "--data: there are no training images in {}. Add a train/ folder, or split the test images "
+        "with --val-fraction.",
+        splits.description);
   }
   if (request.use != DataUse::kPacking && splits.test->size() == 0) splits.test = splits.train;
   if (request.use == DataUse::kTiming && splits.train->size() == 0) splits.train = splits.test;

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -55,7 +55,7 @@ IdxSplit read_batches(const std::string& home, const std::vector<std::string>& f
   IdxSplit split;
   for (const std::string& file : files) {
     if (!is_file(home + file)) {
-      refuse_input(home, file, ": is missing from CIFAR-", classes, ". Unpack its archive again.");
+      refuse_fmt("{}{}: is missing from CIFAR-{}. Unpack its archive again.", home, file, classes);
     }
     append_cifar_batch(home + file, read_file(home + file, kMaxBatchBytes), classes, split);
   }
@@ -68,7 +68,7 @@ ImageSplits read_edition(const std::string& home, const Edition& edition) {
   ImageSplits splits = make_idx_splits(std::move(train), std::move(test), edition.classes);
   splits.class_names = read_names(home + edition.names, edition.classes);
   splits.description =
-      concat_text("CIFAR-", edition.classes, " in ", home.substr(0, home.size() - 1));
+      fmt::format("CIFAR-{} in {}", edition.classes, home.substr(0, home.size() - 1));
   return splits;
 }
 
@@ -88,8 +88,10 @@ std::optional<ImageSplits> open_cifar(const std::string& folder) {
   for (const char* pickle :
        {"data_batch_1", "cifar-10-batches-py/data_batch_1", "train", "cifar-100-python/train"}) {
     if (!is_file(root + pickle)) continue;
-    refuse_input(root, pickle, ": is from CIFAR's Python version, which is pickled. Download the ",
-                 "binary version: cifar-10-binary.tar.gz or cifar-100-binary.tar.gz.");
+    refuse_fmt(
+        "{}{}: is from CIFAR's Python version, which is pickled. Download the binary version: "
+        "cifar-10-binary.tar.gz or cifar-100-binary.tar.gz.",
+        root, pickle);
   }
   return std::nullopt;
 }
@@ -99,9 +101,10 @@ void append_cifar_batch(const std::string& name, std::string_view file, int clas
   const int64_t label_bytes = classes == 10 ? 1 : 2;
   const int64_t record_bytes = label_bytes + kChannels * kPlaneBytes;
   if (file.empty() || file.size() % record_bytes != 0) {
-    refuse_input(name, ": is truncated, or is not a batch of CIFAR-", classes, ": its ",
-                 with_commas(std::ssize(file)), " bytes are not whole records of ",
-                 with_commas(record_bytes), ". Download the binary version again.");
+    refuse_fmt(
+        "{}: is truncated, or is not a batch of CIFAR-{}: its {} bytes are not whole records of "
+        "{}. Download the binary version again.",
+        name, classes, with_commas(std::ssize(file)), with_commas(record_bytes));
   }
   std::string& pixels = split.images.elements;
   int64_t filled = std::ssize(pixels);
@@ -110,8 +113,8 @@ void append_cifar_batch(const std::string& name, std::string_view file, int clas
     const char* const planes = file.data() + start + label_bytes;
     const int label = static_cast<uint8_t>(planes[-1]);
     if (label >= classes) {
-      refuse_input(name, ": record ", start / record_bytes, " has the label ", label,
-                   ", and CIFAR-", classes, "'s end at ", classes - 1, ". Download it again.");
+      refuse_fmt("{}: record {} has the label {}, and CIFAR-{}'s end at {}. Download it again.",
+                 name, start / record_bytes, label, classes, classes - 1);
     }
     split.labels.elements += static_cast<char>(label);
     for (int64_t i = 0; i < kPlaneBytes; ++i) {

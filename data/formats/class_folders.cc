@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/class_order.h"
 #include "data/formats/folder_checks.h"
 #include "data/formats/folder_images.h"
@@ -37,13 +38,16 @@ std::vector<std::string> class_names(const FolderLayout& layout, const DataReque
   require_folders_to_be_classes(first);
   require_runs_to_be_apart(first);
   if (train.exists() != test.exists() && is_mistaken_for_a_class(first, request.use)) {
-    refuse_input(first.path, ": has only one class folder, '", first.classes[0], "'. Give --data ",
-                 "the folder that holds train/ or the classes, or list them all with --classes.");
+    refuse_fmt(
+        "{}: has only one class folder, '{}'. Give --data the folder that holds train/ or the "
+        "classes, or list them all with --classes.",
+        first.path, first.classes[0]);
   }
   for (const std::string& name : test.classes) {
     if (std::ranges::binary_search(first.classes, name)) continue;
-    refuse_input(test.path, '/', name, ": is not a class of ", train.path,
-                 ". Rename or remove it, or list the classes with --classes.");
+    refuse_fmt(
+        "{}/{}: is not a class of {}. Rename or remove it, or list the classes with --classes.",
+        test.path, name, train.path);
   }
   return first.classes;
 }
@@ -58,12 +62,15 @@ std::shared_ptr<FolderImages> index_split(const SplitFolder& split,
   for (const std::string& name : split.classes) {
     if (!labels.contains(name)) continue;
     if (images->add_class(name, labels[name]) > 0 || !needs_every_class) continue;
-    refuse_input(split.path, '/', name, ": holds no images, and would still take a label. Fill ",
-                 "or remove it, or list the classes with --classes.");
+    refuse_fmt(
+        "{}/{}: holds no images, and would still take a label. Fill or remove it, or list the "
+        "classes with --classes.",
+        split.path, name);
   }
   if (split.exists() && images->size() == 0) {
-    refuse_input(split.path, ": holds no images of the classes. Put JPEG or PNG files in a folder ",
-                 "for each class.");
+    refuse_fmt(
+        "{}: holds no images of the classes. Put JPEG or PNG files in a folder for each class.",
+        split.path);
   }
   return images;
 }

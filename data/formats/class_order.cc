@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -35,20 +35,22 @@ std::vector<std::string> names_in(const ClassList& list, const std::set<std::str
 std::vector<std::string> listed_classes(const ClassList& list, const std::set<std::string>& found) {
   if (list.is_verbatim) return list.lines;
   const std::vector<std::string> names = names_in(list, found);
-  if (names.empty()) refuse_input(list.file, ": names no class. Put one on each line.");
+  if (names.empty()) refuse_fmt("{}: names no class. Put one on each line.", list.file);
   const std::set<std::string> listed(names.begin(), names.end());
   const auto unlisted =
       std::ranges::find_if(found, [&](const std::string& name) { return !listed.contains(name); });
   const auto absent =
       std::ranges::find_if(names, [&](const std::string& name) { return !found.contains(name); });
   if (unlisted != found.end() && absent != names.end()) {
-    refuse_input(list.file, ": lacks the data's class '", *unlisted, "', and names '", *absent,
-                 "', which the data lack. Put one class on each line, spelled as in the data.");
+    refuse_fmt(
+        "{}: lacks the data's class '{}', and names '{}', which the data lack. Put one class on "
+        "each line, spelled as in the data.",
+        list.file, *unlisted, *absent);
   }
   std::set<std::string> seen;
   for (const std::string& name : names) {
     if (seen.insert(name).second) continue;
-    refuse_input(list.file, ": names the class '", name, "' twice. Remove one of the lines.");
+    refuse_fmt("{}: names the class '{}' twice. Remove one of the lines.", list.file, name);
   }
   return names;
 }

@@ -1,11 +1,13 @@
 #include "data/formats/decoding.h"
 
+#include "base/text.h"
+
 namespace coppice::data {
 
 void check_pixel_limit(const std::string& name, ImageSize size) {
   if (size.height * size.width <= kMaxImagePixels) return;
-  refuse_image(name, ": is ", size.width, 'x', size.height, ", over the limit of ",
-               with_commas(kMaxImagePixels), " pixels. Shrink the image, or remove it.");
+  refuse_image("{}: is {}x{}, over the limit of {} pixels. Shrink the image, or remove it.", name,
+               size.width, size.height, with_commas(kMaxImagePixels));
 }
 
 uint8_t* room_for(int64_t bytes, std::vector<uint8_t>& buffer) {

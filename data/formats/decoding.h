@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "data/image_source.h"
 
 // What the image decoders share.
@@ -23,9 +24,9 @@ inline std::string_view text_of(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-template <class... Parts>
-[[noreturn]] void refuse_image(const Parts&... parts) {
-  throw BadImage(concat_text(parts...));
+template <class... Args>
+[[noreturn]] void refuse_image(fmt::format_string<Args...> format, Args&&... args) {
+  throw BadImage(fmt::format(format, std::forward<Args>(args)...));
 }
 
 // Throws BadImage for an image of over kMaxImagePixels.

@@ -8,7 +8,7 @@
 #include <set>
 #include <span>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "data/formats/folder_listing.h"
 
 namespace coppice::data {
@@ -32,7 +32,7 @@ void add_label_files(const std::string& folder, std::vector<std::string>& paths)
   for (const std::string& name : list_files(folder)) {
     const auto ends_it = [&](auto ending) { return lower_case(name).ends_with(ending); };
     if (std::ranges::any_of(kLabelEndings, ends_it) && !has_any(kNoteWords, name)) {
-      paths.push_back(concat_text(folder, '/', name));
+      paths.push_back(fmt::format("{}/{}", folder, name));
     }
   }
 }
@@ -41,15 +41,19 @@ void add_label_files(const std::string& folder, std::vector<std::string>& paths)
   constexpr size_t kMostNamed = 4;
   const char* more = paths.size() > kMostNamed ? " and others" : "";
   paths.resize(std::min(paths.size(), kMostNamed));
-  refuse_input(images, ": is not a class: the labels seem to be in ", join(paths, ", "), more,
-               ", which Coppice does not read. Give --data a folder that holds a folder of images ",
-               "for each class. If these folders are the classes, list them with --classes.");
+  refuse_fmt(
+      "{}: is not a class: the labels seem to be in {}{}, which Coppice does not read. Give --data "
+      "a folder that holds a folder of images for each class. If these folders are the classes, "
+      "list them with --classes.",
+      images, join(paths, ", "), more);
 }
 
 }  // namespace
 
 void require_folders_to_be_classes(const SplitFolder& split) {
-  const auto path_of = [&](const std::string& name) { return concat_text(split.path, '/', name); };
+  const auto path_of = [&](const std::string& name) {
+    return fmt::format("{}/{}", split.path, name);
+  };
   // Both words in one name, as in mask_images, describe a class.
   const auto holds_annotations = [](const std::string& name) {
     return has_any(kAnnotationWords, name) && !has_any(kImageWords, name);
@@ -74,9 +78,11 @@ void require_runs_to_be_apart(const SplitFolder& split) {
   if (std::ranges::count(split.classes, "runs") == 0) return;
   const std::string folder = split.path + "/runs";
   for (const std::string& name : list_subfolders(folder)) {
-    if (!is_run_folder(concat_text(folder, '/', name))) continue;
-    refuse_input(folder, ": holds both images and the run ", name, ", so it may or may not be a ",
-                 "class. Move the images or the runs out of it.");
+    if (!is_run_folder(fmt::format("{}/{}", folder, name))) continue;
+    refuse_fmt(
+        "{}: holds both images and the run {}, so it may or may not be a class. Move the images or "
+        "the runs out of it.",
+        folder, name);
   }
 }
 
@@ -87,14 +93,16 @@ void require_distinct_folders(const FolderLayout& layout, const std::vector<std:
     if (::stat(path.c_str(), &status) != 0) return;  // It is named when it is listed.
     const auto [first, is_new] = seen.emplace(std::pair(status.st_dev, status.st_ino), path);
     if (is_new) return;
-    refuse_input(path, ": is the same folder as ", first->second, ", so the scores would mean ",
-                 "nothing. Remove the link. With no val/, a share of train/ is held out.");
+    refuse_fmt(
+        "{}: is the same folder as {}, so the scores would mean nothing. Remove the link. With no "
+        "val/, a share of train/ is held out.",
+        path, first->second);
   };
   const std::set<std::string> used(classes.begin(), classes.end());
   for (const SplitFolder* split : {&layout.train, &layout.test}) {
     if (split->exists()) visit(split->path);
     for (const std::string& name : split->classes) {
-      if (used.contains(name)) visit(concat_text(split->path, '/', name));
+      if (used.contains(name)) visit(fmt::format("{}/{}", split->path, name));
     }
   }
 }

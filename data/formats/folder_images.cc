@@ -10,6 +10,7 @@
 #include "base/descriptor.h"
 #include "base/sha256.h"
 #include "base/sha256_stream.h"
+#include "base/text.h"
 #include "data/formats/fit_image.h"
 #include "data/formats/folder_listing.h"
 #include "data/formats/image_file.h"
@@ -32,7 +33,7 @@ std::string_view text_of_numbers(const std::vector<Number>& numbers) {
 int64_t FolderImages::add_class(const std::string& name, int64_t label) {
   const std::vector<std::string> images = list_images(folder_ + '/' + name);
   const Descriptor home(::open((folder_ + '/' + name).c_str(), O_PATH | O_CLOEXEC));
-  if (!home.is_open()) fail(folder_, '/', name, ": cannot read: ", system_message(errno));
+  if (!home.is_open()) fail_fmt("{}/{}: cannot read: {}", folder_, name, system_message(errno));
   for (const std::string& image : images) {
     struct stat status{};
     const bool is_there = ::fstatat(home.get(), image.c_str(), &status, 0) == 0;
@@ -46,7 +47,7 @@ int64_t FolderImages::add_class(const std::string& name, int64_t label) {
 
 std::string FolderImages::checksum() const {
   Sha256 hash;
-  hash.add(concat_text(size(), '\n'));
+  hash.add(fmt::format("{}\n", size()));
   hash.add(text_of_numbers(labels_));
   hash.add(text_of_numbers(file_bytes_));
   ImageScratch scratch;
@@ -109,7 +110,7 @@ std::span<const uint8_t> FolderImages::stored_file(int64_t index, ImageScratch& 
 }
 
 int64_t FolderImages::checked(int64_t index) const {
-  if (index < 0 || index >= size()) fail(folder_, ": has no image ", index);
+  if (index < 0 || index >= size()) fail_fmt("{}: has no image {}", folder_, index);
   return index;
 }
 

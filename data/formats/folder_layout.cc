@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "data/formats/folder_listing.h"
 #include "data/formats/folder_outputs.h"
 
@@ -49,8 +49,10 @@ FolderLayout find_splits(const SplitFolder& root, const std::string& out) {
     const SplitFolder test = find_split(root, kTestNames, out, affixes);
     if (test.path.empty()) continue;
     if (!layout.train.path.empty()) {
-      refuse_input(root.path, ": both ", layout.train.path, " and ", folder, " may be the ",
-                   "training images. Rename one pair of folders to train and val.");
+      refuse_fmt(
+          "{}: both {} and {} may be the training images. Rename one pair of folders to train and "
+          "val.",
+          root.path, layout.train.path, folder);
     }
     layout = {find_split(root, kTrainNames, out, affixes), test};
   }
@@ -63,8 +65,10 @@ FolderLayout find_folder_layout(std::string root, const std::string& out) {
   while (root.size() > 1 && root.ends_with('/')) root.pop_back();
   const SplitFolder top{root, list_data_folders(root, out)};
   if (!top.exists()) {
-    refuse_input(root, ": holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay ",
-                 "images out as train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.");
+    refuse_fmt(
+        "{}: holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay images out as "
+        "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.",
+        root);
   }
   const FolderLayout layout = find_splits(top, out);
   const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();
@@ -74,8 +78,10 @@ FolderLayout find_folder_layout(std::string root, const std::string& out) {
   }
   for (const SplitFolder& split : {layout.train, layout.test}) {
     if (split.exists() || split.path.empty()) continue;
-    refuse_input(split.path, ": has no class folders. Move each image into a folder named after ",
-                 "its class, or move ", split.path, " elsewhere.");
+    refuse_fmt(
+        "{}: has no class folders. Move each image into a folder named after its class, or move {} "
+        "elsewhere.",
+        split.path, split.path);
   }
   return layout.train.exists() || layout.test.exists() ? layout : FolderLayout{.train = top};
 }

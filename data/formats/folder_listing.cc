@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/descriptor.h"
+#include "base/text.h"
 #include "data/formats/image_file.h"
 
 namespace coppice::data {
@@ -66,8 +67,8 @@ struct Listing {
 
 Listing list(const std::string& folder, Kind broken_links_as) {
   const auto refuse = [&] {
-    refuse_input(folder, ": cannot read: ", system_message(errno),
-                 ". Check its permissions, and its target if it is a link.");
+    refuse_fmt("{}: cannot read: {}. Check its permissions, and its target if it is a link.",
+               folder, system_message(errno));
   };
   const std::unique_ptr<DIR, CloseFolder> opened(::opendir(folder.c_str()));
   struct stat status{};

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "data/formats/folder_listing.h"
 
 namespace coppice::data {
@@ -69,11 +69,11 @@ std::vector<std::string> list_data_folders(const std::string& folder, const std:
   const bool is_itself_a_run = is_run_folder(folder);
   std::vector<std::string> kept;
   for (const std::string& name : list_subfolders(folder)) {
-    const std::string path = concat_text(folder, '/', name);
+    const std::string path = fmt::format("{}/{}", folder, name);
     const Contents contents = contents_of(path);
     const bool holds_out = !out.empty() && leads_to(path, out);
     if (holds_out && is_there(out) && contents_of(out) == Contents::kImages) {
-      refuse_input("--out ", out, ": holds images of the data. Give the run a folder of its own.");
+      refuse_fmt("--out {}: holds images of the data. Give the run a folder of its own.", out);
     }
     const bool is_for_runs = name == "runs" || holds_out || is_itself_a_run;
     if (contents == Contents::kImages || (contents == Contents::kNeither && !is_for_runs)) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -28,7 +28,7 @@ GzipReader::GzipReader(std::string name, std::string_view file)
   if (!file.starts_with(kGzipMagic)) return;
   stream_.reset(new z_stream{});
   if (inflateInit2(stream_.get(), kExpectGzipHeader + MAX_WBITS) != Z_OK) {
-    fail(name_, ": zlib could not start");
+    fail_fmt("{}: zlib could not start", name_);
   }
 }
 
@@ -64,11 +64,10 @@ int64_t GzipReader::inflate_into(char* output, int64_t bytes) {
     has_ended_ = !unread_.starts_with(kGzipMagic);
     inflateReset(stream_.get());
   } else if (status == Z_BUF_ERROR) {
-    refuse_input(name_, ": is truncated: its gzip data ends early. Download or copy it again.");
+    refuse_fmt("{}: is truncated: its gzip data ends early. Download or copy it again.", name_);
   } else if (status != Z_OK) {
-    refuse_input(name_, ": its gzip data is damaged (",
-                 stream_->msg != nullptr ? stream_->msg : zError(status),
-                 "). Download or copy it again.");
+    refuse_fmt("{}: its gzip data is damaged ({}). Download or copy it again.", name_,
+               stream_->msg != nullptr ? stream_->msg : zError(status));
   }
   return bytes - stream_->avail_out;
 }

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "data/formats/idx_images.h"
 
 namespace coppice::data {
@@ -31,15 +32,14 @@ std::optional<std::string> find_file(const std::string& folder, const FileName& 
   for (const char* split : name.splits) {
     for (const char* separator : {"-", "."}) {
       for (const char* ending : {"", ".gz"}) {
-        const std::string path =
-            concat_text(folder, split, '-', name.content, separator, name.format, ending);
+        const std::string path = fmt::format("{}{}-{}{}{}{}", folder, split, name.content,
+                                             separator, name.format, ending);
         struct stat status{};
         // Some archives unpack a folder with a file's name beside the file itself.
         if (::stat(path.c_str(), &status) == 0) {
           if (!S_ISDIR(status.st_mode)) return path;
         } else if (errno == EACCES) {
-          refuse_input(folder, ": cannot read: ", system_message(EACCES),
-                       ". Check its permissions.");
+          refuse_fmt("{}: cannot read: {}. Check its permissions.", folder, system_message(EACCES));
         }
       }
     }
@@ -49,10 +49,11 @@ std::optional<std::string> find_file(const std::string& folder, const FileName& 
 
 std::string require_file(const std::string& folder, const FileName& name) {
   if (const auto path = find_file(folder, name)) return *path;
-  refuse_input(folder, name.splits[0], '-', name.content, '-', name.format,
-               ": is missing, with or without .gz. Give --data a folder that holds ",
-               "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and ",
-               "t10k-labels-idx1-ubyte.");
+  refuse_fmt(
+      "{}{}-{}-{}: is missing, with or without .gz. Give --data a folder that holds "
+      "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and "
+      "t10k-labels-idx1-ubyte.",
+      folder, name.splits[0], name.content, name.format);
 }
 
 IdxArray read_idx(const std::string& path) {

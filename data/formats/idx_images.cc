@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/decoding.h"
 #include "data/formats/pixel_moments.h"
 
@@ -37,7 +37,7 @@ class IdxImages final : public ImageSource {
 
  private:
   int64_t checked(int64_t index) const {
-    if (index < 0 || index >= size()) fail(split_.images.name, ": has no image ", index);
+    if (index < 0 || index >= size()) fail_fmt("{}: has no image {}", split_.images.name, index);
     return index;
   }
 
@@ -47,30 +47,36 @@ class IdxImages final : public ImageSource {
 void check_split(const IdxSplit& split) {
   const auto& [images, labels] = split;
   if (images.shape.rank() < 3) {
-    refuse_input(images.name, ": has shape ", images.shape, ", and images need [count, height, ",
-                 "width]. Check that the image and label files are not swapped.");
+    refuse_fmt(
+        "{}: has shape {}, and images need [count, height, width]. Check that the image and label "
+        "files are not swapped.",
+        images.name, images.shape);
   }
   if (labels.shape.rank() != 1) {
-    refuse_input(labels.name, ": has shape ", labels.shape, ", and labels need [count]. ",
-                 "Check that the image and label files are not swapped.");
+    refuse_fmt(
+        "{}: has shape {}, and labels need [count]. Check that the image and label files are not "
+        "swapped.",
+        labels.name, labels.shape);
   }
   if (images.shape.count() == 0) {
-    refuse_input(images.name, ": is empty: its shape is ", images.shape,
-                 ". Each split needs at least one image.");
+    refuse_fmt("{}: is empty: its shape is {}. Each split needs at least one image.", images.name,
+               images.shape);
   }
   if (image_shape_of(images).channels > kMaxChannels) {
-    refuse_input(images.name, ": has shape ", images.shape, ". Save colour images as [count, ",
-                 "height, width, channels], with at most ", kMaxChannels, " channels.");
+    refuse_fmt(
+        "{}: has shape {}. Save colour images as [count, height, width, channels], with at most {} "
+        "channels.",
+        images.name, images.shape, kMaxChannels);
   }
   if (images.shape[0] != labels.shape[0]) {
-    refuse_input(labels.name, ": has ", with_commas(labels.shape[0]), " labels, and ", images.name,
-                 " has ", with_commas(images.shape[0]),
-                 " images. Use files from the same split of one data set.");
+    refuse_fmt(
+        "{}: has {} labels, and {} has {} images. Use files from the same split of one data set.",
+        labels.name, with_commas(labels.shape[0]), images.name, with_commas(images.shape[0]));
   }
 }
 
 std::string digest_of(const IdxSplit& split) {
-  return concat_text(split.images.shape, sha256(split.images.elements),
+  return fmt::format("{}{}{}", split.images.shape, sha256(split.images.elements),
                      sha256(split.labels.elements));
 }
 
@@ -81,13 +87,15 @@ ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes
   check_split(test);
   ImageSplits splits{.shape = image_shape_of(train.images)};
   if (image_shape_of(test.images) != splits.shape) {
-    refuse_input(test.images.name, ": has shape ", test.images.shape, ", and ", train.images.name,
-                 " has ", train.images.shape, ". Training and test images must be the same size.");
+    refuse_fmt("{}: has shape {}, and {} has {}. Training and test images must be the same size.",
+               test.images.name, test.images.shape, train.images.name, train.images.shape);
   }
   splits.classes = std::max<int64_t>(least_classes, 1 + std::ranges::max(bytes_of(train.labels)));
   if (const int64_t label = std::ranges::max(bytes_of(test.labels)); label >= splits.classes) {
-    refuse_input(test.labels.name, ": has the label ", label, ", and those of ", train.labels.name,
-                 " end at ", splits.classes - 1, ". Check that the two belong to one data set.");
+    refuse_fmt(
+        "{}: has the label {}, and those of {} end at {}. Check that the two belong to one data "
+        "set.",
+        test.labels.name, label, train.labels.name, splits.classes - 1);
   }
   PixelMoments moments(splits.shape.channels);
   moments.add(bytes_of(train.images));

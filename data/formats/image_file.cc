@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "base/descriptor.h"
+#include "base/text.h"
 #include "data/formats/jpeg_decoder.h"
 #include "data/formats/orientation.h"
 #include "data/formats/png_decoder.h"
@@ -31,23 +32,24 @@ using namespace std::string_view_literals;
                                                                 {0, "P6", "PPM"},
                                                                 {4, "ftyp", "HEIF or AVIF"},
                                                                 {8, "WEBP", "WebP"}});
-  if (file.empty()) refuse_image(name, ": is empty. Replace or remove it.");
+  if (file.empty()) refuse_image("{}: is empty. Replace or remove it.", name);
   for (const auto& [offset, bytes, format] : kSignatures) {
     if (file.size() > offset && text_of(file).substr(offset).starts_with(bytes)) {
-      refuse_image(name, ": is in the ", format,
-                   " format, which is unsupported. Convert it to JPEG or PNG.");
+      refuse_image("{}: is in the {} format, which is unsupported. Convert it to JPEG or PNG.",
+                   name, format);
     }
   }
-  refuse_image(name, ": is not a JPEG or PNG file. Replace or remove it.");
+  refuse_image("{}: is not a JPEG or PNG file. Replace or remove it.", name);
 }
 
 [[noreturn]] void refuse_unreadable(const std::string& path, int error_number) {
   // These say nothing about the file, so skipping it would be wrong.
   if (error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM) {
-    fail(path, ": cannot read: ", system_message(error_number), ". Use fewer workers or ranks.");
+    fail_fmt("{}: cannot read: {}. Use fewer workers or ranks.", path,
+             system_message(error_number));
   }
-  refuse_image(path, ": cannot read: ", system_message(error_number),
-               ". Check its permissions, and its target if it is a link.");
+  refuse_image("{}: cannot read: {}. Check its permissions, and its target if it is a link.", path,
+               system_message(error_number));
 }
 
 ImageView decode_as_stored(const std::string& name, Bytes file, const ChooseRegion& choose,
@@ -73,10 +75,10 @@ Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) refuse_unreadable(path, errno);
-  if (!S_ISREG(status.st_mode)) refuse_image(path, ": is not a regular file. Remove it.");
+  if (!S_ISREG(status.st_mode)) refuse_image("{}: is not a regular file. Remove it.", path);
   if (status.st_size > kMaxImageFileBytes) {
-    refuse_image(path, ": is over the limit of ", readable_bytes(kMaxImageFileBytes),
-                 " for an image. Shrink the image, or remove it.");
+    refuse_image("{}: is over the limit of {} for an image. Shrink the image, or remove it.", path,
+                 readable_bytes(kMaxImageFileBytes));
   }
   uint8_t* const content = room_for(status.st_size, buffer);
   int64_t filled = 0;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/sha256_stream.h"
+#include "base/text.h"
 #include "data/formats/decoding.h"
 #include "data/formats/pixel_moments.h"
 #include "data/formats/selection.h"
@@ -62,13 +63,13 @@ void require_variety(const ImageSource& images, const std::string& what) {
                           ? "of one flat colour. Check how they were saved: transparency is laid "
                             "over white, and 16-bit samples keep their high byte."
                           : "the same. Check the program that wrote them.";
-  refuse_input("--data: nothing tells the classes apart: ", what, ", such as ", example,
-               ", are all ", cause);
+  refuse_fmt("--data: nothing tells the classes apart: {}, such as {}, are all {}", what, example,
+             cause);
 }
 
 std::string sampled_checksum(const ImageSource& images) {
   Sha256 hash;
-  for (int64_t i = 0; i < images.size(); ++i) hash.add(concat_text(images.label(i), ' '));
+  for (int64_t i = 0; i < images.size(); ++i) hash.add(fmt::format("{} ", images.label(i)));
   // Photos are slow to decode, so fewer of them are taken.
   constexpr int64_t kPhotoBytes = 1 << 19;
   const int64_t bytes = images.shape().count() > 0 ? images.shape().count() : kPhotoBytes;
@@ -76,7 +77,7 @@ std::string sampled_checksum(const ImageSource& images) {
   std::vector<uint8_t> scratch;
   for (const int64_t index : evenly_spaced(count, images.size())) {
     const Bytes pixels = pixels_or_none(images, index, scratch);
-    hash.add(concat_text('\n', pixels.size(), ' '));
+    hash.add(fmt::format("\n{} ", pixels.size()));
     hash.add(text_of(pixels));
   }
   return hash.digest();

@@ -109,21 +109,22 @@ class Decoder {
     if (errors_.attempt(calls)) return;
     if (errors_.ran_out_of_data()) refuse_as_truncated();
     if (has_too_many_scans(jpeg_)) {
-      refuse_image(name_, ": has over ", kMaxScans, " JPEG scans. Save it again, or remove it.");
+      refuse_image("{}: has over {} JPEG scans. Save it again, or remove it.", name_, kMaxScans);
     }
-    refuse_image(name_, ": is a damaged or unsupported JPEG file (", errors_.message(),
-                 "). Replace or remove it.");
+    refuse_image("{}: is a damaged or unsupported JPEG file ({}). Replace or remove it.", name_,
+                 errors_.message());
   }
 
   [[noreturn]] void refuse_as_truncated() const {
-    refuse_image(name_, ": is a truncated JPEG file. Replace or remove it.");
+    refuse_image("{}: is a truncated JPEG file. Replace or remove it.", name_);
   }
 
   // A file of several scans is parsed whole here.
   void start() {
     monitor_.progress_monitor = [](j_common_ptr jpeg) {
-      if (has_too_many_scans(*reinterpret_cast<j_decompress_ptr>(jpeg)))
+      if (has_too_many_scans(*reinterpret_cast<j_decompress_ptr>(jpeg))) {
         jpeg->err->error_exit(jpeg);
+      }
     };
     jpeg_.progress = &monitor_;
     call([this] { jpeg_start_decompress(&jpeg_); });

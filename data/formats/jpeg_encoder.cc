@@ -1,6 +1,6 @@
 #include "data/formats/jpeg_encoder.h"
 
-#include "base/error.h"
+#include "base/text.h"
 #include "data/formats/jpeg_errors.h"
 
 namespace coppice::data {
@@ -62,7 +62,7 @@ std::string encode_jpeg(const ImageView& image, const JpegSettings& settings) {
     }
     jpeg_finish_compress(&jpeg);
   });
-  if (!is_done) fail("encode_jpeg: ", errors.message());
+  if (!is_done) fail_fmt("encode_jpeg: {}", errors.message());
   return std::move(output.file);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
@@ -16,14 +17,14 @@ MappedFile::MappedFile(const std::string& path, const Ledger& ledger) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
-    refuse_input(path, ": cannot read: ", system_message(errno), ". Check the path.");
+    refuse_fmt("{}: cannot read: {}. Check the path.", path, system_message(errno));
   }
-  if (!S_ISREG(status.st_mode)) refuse_input(path, ": is not a regular file. Check the path.");
+  if (!S_ISREG(status.st_mode)) refuse_fmt("{}: is not a regular file. Check the path.", path);
   if (status.st_size == 0) return;
   const void* const start = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) {
-    refuse_input(path, ": cannot map its ", readable_bytes(status.st_size), ": ",
-                 system_message(errno), ". Raise `ulimit -v`, or copy it to a local disk.");
+    refuse_fmt("{}: cannot map its {}: {}. Raise `ulimit -v`, or copy it to a local disk.", path,
+               readable_bytes(status.st_size), system_message(errno));
   }
   bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
   entry_ = ledger.enter(Resource::kMappings);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/decoding.h"
 
 namespace coppice::data {
@@ -17,18 +18,22 @@ bool fits(uint64_t offset, uint64_t bytes, uint64_t room) {
 
 PackHeader read_header(const std::string& path, std::string_view file) {
   if (file.empty() || !kPackMagic.starts_with(file.substr(0, kPackMagic.size()))) {
-    refuse_input(path, ": is not a folder, or a file from `coppice pack`. Give --data the folder ",
-                 "that holds the data; an archive must be unpacked first.");
+    refuse_fmt(
+        "{}: is not a folder, or a file from `coppice pack`. Give --data the folder that holds the "
+        "data; an archive must be unpacked first.",
+        path);
   }
-  if (file.size() < sizeof(PackHeader)) refuse_input(path, ": is truncated", kRemedy);
+  if (file.size() < sizeof(PackHeader)) refuse_fmt("{}: is truncated{}", path, kRemedy);
   const auto header = load_part<PackHeader>(file);
   if (header.version != kPackVersion) {
-    refuse_input(path, ": is a pack of version ", header.version, ", and this Coppice reads ",
-                 kPackVersion, ". Use a newer Coppice, or pack the data again.");
+    refuse_fmt(
+        "{}: is a pack of version {}, and this Coppice reads {}. Use a newer Coppice, or pack the "
+        "data again.",
+        path, header.version, kPackVersion);
   }
   if (!fits(header.index_offset, header.index_bytes, file.size())) {
-    refuse_input(path, ": is truncated: its index ends beyond its ", with_commas(std::ssize(file)),
-                 " bytes", kRemedy);
+    refuse_fmt("{}: is truncated: its index ends beyond its {} bytes{}", path,
+               with_commas(std::ssize(file)), kRemedy);
   }
   return header;
 }
@@ -55,11 +60,11 @@ PackIndex::PackIndex(const std::string& path, std::string_view file) {
   const std::string_view index = file.substr(header.index_offset, header.index_bytes);
   checksum_ = sha256(index);
   if (!std::ranges::equal(checksum_, header.index_sha256)) {
-    refuse_input(path, ": is damaged: its index does not match its checksum", kRemedy);
+    refuse_fmt("{}: is damaged: its index does not match its checksum{}", path, kRemedy);
   }
   // A checksum does not show that the writer was sound.
-  const auto require = [&](bool holds, const auto&... part) {
-    if (!holds) refuse_input(path, ": is damaged: ", part..., " is not valid", kRemedy);
+  const auto require = [&](bool holds, std::string_view part) {
+    if (!holds) refuse_fmt("{}: is damaged: {} is not valid{}", path, part, kRemedy);
   };
   require(index.size() >= sizeof summary_, "its index");
   summary_ = load_part<PackSummary>(index);
@@ -72,7 +77,9 @@ PackIndex::PackIndex(const std::string& path, std::string_view file) {
               (classes.ends_with('\0') && std::ranges::count(classes, '\0') == summary_.classes),
           "its list of classes");
   for (int64_t number = 0; number < size(); ++number) {
-    require(is_sound(entry(number), header.index_offset), "entry ", number, " of its index");
+    if (!is_sound(entry(number), header.index_offset)) {
+      require(false, fmt::format("entry {} of its index", number));
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "base/text.h"
 #include "data/formats/jpeg_decoder.h"
 #include "data/formats/mapped_file.h"
 #include "data/formats/pack_index.h"
@@ -21,8 +22,10 @@ struct Pack {
   // it. The header holds the index's checksum, so it tells.
   void require_unchanged() const {
     if (file.bytes().starts_with(header)) return;
-    fail(path, ": was overwritten while in use. Put the pack back, or start again with the new ",
-         "one. To replace a pack that is in use, use `mv`.");
+    fail_fmt(
+        "{}: was overwritten while in use. Put the pack back, or start again with the new one. To "
+        "replace a pack that is in use, use `mv`.",
+        path);
   }
 
   std::string path;
@@ -76,7 +79,7 @@ class PackedImages final : public ImageSource {
 
  private:
   PackEntry entry(int64_t index) const {
-    if (index < 0 || index >= size()) fail(pack_->path, ": has no image ", index);
+    if (index < 0 || index >= size()) fail_fmt("{}: has no image {}", pack_->path, index);
     pack_->require_unchanged();
     return pack_->index.entry(first_ + index);
   }
@@ -97,7 +100,7 @@ class PackedImages final : public ImageSource {
   std::string full_name(int64_t index) const { return pack_->path + ": image " + name(index); }
 
   [[noreturn]] void refuse_as_damaged(int64_t index, const char* cause) const {
-    refuse_image(full_name(index), ": is damaged: it ", cause, ". Copy or pack the data again.");
+    refuse_image("{}: is damaged: it {}. Copy or pack the data again.", full_name(index), cause);
   }
 
   std::shared_ptr<const Pack> pack_;

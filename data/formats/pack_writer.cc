@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/ordered_work.h"
 #include "data/formats/staged_file.h"
 #include "data/formats/test_copies.h"
@@ -17,12 +18,13 @@ void check_packable(const ImageSplits& splits, const RecordSettings& records) {
   };
   if (channels > kMaxPackChannels || splits.classes > kMaxPackClasses || !suits(splits.mean) ||
       !suits(splits.std)) {
-    refuse_input("pack: ", splits.description, " must have at most ", kMaxPackChannels,
-                 " channels, each with a mean and deviation, and at most ",
-                 with_commas(kMaxPackClasses), " classes.");
+    refuse_fmt(
+        "pack: {} must have at most {} channels, each with a mean and deviation, and at most {} "
+        "classes.",
+        splits.description, kMaxPackChannels, with_commas(kMaxPackClasses));
   }
   if (records.kind == RecordKind::kJpeg && channels != 1 && channels != 3) {
-    refuse_input("--records jpeg: JPEG cannot hold ", channels, " channels. Use --records raw.");
+    refuse_fmt("--records jpeg: JPEG cannot hold {} channels. Use --records raw.", channels);
   }
 }
 
@@ -59,15 +61,15 @@ class Writer {
       if (options_.on_image) options_.on_image();
     }
     if (added == 0 && source.size() > 0) {
-      refuse_input("pack: none of the ", is_test ? "test" : "training", " images in ",
-                   splits_.description, " could be read. Convert them to JPEG or PNG.");
+      refuse_fmt("pack: none of the {} images in {} could be read. Convert them to JPEG or PNG.",
+                 is_test ? "test" : "training", splits_.description);
     }
     return added;
   }
 
   // Returns the size of the file.
   int64_t finish(const PackResult& counts) {
-    const std::string index = concat_text(stored_form(summary(counts)), entries_, names_);
+    const std::string index = fmt::format("{}{}{}", stored_form(summary(counts)), entries_, names_);
     PackHeader header{.version = kPackVersion, .index_offset = end_, .index_bytes = index.size()};
     std::ranges::copy(kPackMagic, header.magic.begin());
     std::ranges::copy(sha256(index), header.index_sha256.begin());
@@ -85,8 +87,8 @@ class Writer {
 
   void add(const PackRecord& record, std::string_view name, int64_t label) {
     if (label < 0 || label >= splits_.classes) {
-      refuse_input("pack: image ", name, " has the label ", label, ", and there are ",
-                   splits_.classes, " classes.");
+      refuse_fmt("pack: image {} has the label {}, and there are {} classes.", name, label,
+                 splits_.classes);
     }
     if (name.starts_with(options_.root)) name.remove_prefix(options_.root.size());
     entries_ += stored_form(PackEntry{.offset = end_,

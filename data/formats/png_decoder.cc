@@ -78,7 +78,7 @@ class Decoder {
   // libpng reports an error by jumping back here, past any destructor: `calls` must own nothing.
   void call(const std::function<void()>& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) {
-      refuse_image(name_, ": is a damaged PNG file (", message_.data(), "). Replace or remove it.");
+      refuse_image("{}: is a damaged PNG file ({}). Replace or remove it.", name_, message_.data());
     }
     calls();
   }

@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "base/text.h"
+
 namespace coppice::data {
 namespace {
 
@@ -35,7 +37,7 @@ class Selection final : public ImageSource {
 
  private:
   int64_t at(int64_t index) const {
-    if (index < 0 || index >= size()) fail("ImageSource: has no image ", index);
+    if (index < 0 || index >= size()) fail_fmt("ImageSource: has no image {}", index);
     return indices_[index];
   }
 

@@ -8,11 +8,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 
 StagedFile::StagedFile(std::string path, const Ledger& ledger)
-    : path_(std::move(path)), partial_path_(concat_text(path_, ".partial-", ::getpid())) {
+    : path_(std::move(path)), partial_path_(fmt::format("{}.partial-{}", path_, ::getpid())) {
   const std::string folder = path_.substr(0, path_.rfind('/') + 1) + '.';
   int number = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   if (number < 0) {
@@ -20,8 +21,8 @@ StagedFile::StagedFile(std::string path, const Ledger& ledger)
     has_partial_name_ = number >= 0;
   }
   if (number < 0) {
-    refuse_input(path_, ": cannot write: ", system_message(errno),
-                 ". Check that its folder exists and is writable.");
+    refuse_fmt("{}: cannot write: {}. Check that its folder exists and is writable.", path_,
+               system_message(errno));
   }
   file_ = Descriptor(number, ledger);
 }
@@ -44,7 +45,7 @@ void StagedFile::commit() {
   if (::fsync(file_.get()) != 0) fail_to_write();
   if (!has_partial_name_) {
     // A link cannot replace a file, so the name is taken in two steps.
-    const std::string self = concat_text("/proc/self/fd/", file_.get());
+    const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
     ::unlink(partial_path_.c_str());
     if (::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, partial_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       fail_to_write();
@@ -56,8 +57,8 @@ void StagedFile::commit() {
 }
 
 void StagedFile::fail_to_write() const {
-  fail(path_, ": cannot write: ", system_message(errno),
-       ". Free some space, or choose another disk.");
+  fail_fmt("{}: cannot write: {}. Free some space, or choose another disk.", path_,
+           system_message(errno));
 }
 
 }  // namespace coppice::data

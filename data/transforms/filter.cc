@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -25,9 +25,8 @@ Filter::Filter(Interpolation interpolation, const Stretch& stretch, Range window
                             stretch.begin < static_cast<double>(stretch.source_size) &&
                             stretch.begin + stretch.length < stretch.source_size + 0.001;
   if (!is_in_source || window.begin < 0 || window.size() < 1 || window.end > stretch.output_size) {
-    fail("Filter: cannot make pixels ", window.begin, " to ", window.end, " of ",
-         stretch.output_size, " from ", stretch.length, " at ", stretch.begin, " of ",
-         stretch.source_size);
+    fail_fmt("Filter: cannot make pixels {} to {} of {} from {} at {} of {}", window.begin,
+             window.end, stretch.output_size, stretch.length, stretch.begin, stretch.source_size);
   }
   taps_.reserve(window.size());
   if (interpolation == Interpolation::kNearest) {

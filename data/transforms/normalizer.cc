@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -10,8 +10,8 @@ namespace {
 float value_for_channel(const char* flag, const std::vector<double>& values, int64_t channel,
                         int64_t channels) {
   if (values.size() != 1 && std::ssize(values) != channels) {
-    refuse_input(flag, ": has ", values.size(), " values, and the images have ", channels,
-                 channels == 1 ? " channel" : " channels", ". Give one value, or one per channel.");
+    refuse_fmt("{}: has {} values, and the images have {}{}. Give one value, or one per channel.",
+               flag, values.size(), channels, channels == 1 ? " channel" : " channels");
   }
   return static_cast<float>(values[values.size() == 1 ? 0 : channel]);
 }
@@ -26,10 +26,10 @@ Normalizer::Normalizer(const std::vector<double>& mean, const std::vector<double
     channel.mean = value_for_channel("--mean", mean, i, channels);
     channel.deviation = value_for_channel("--std", deviation, i, channels);
     if (!std::isfinite(channel.mean)) {
-      refuse_input("--mean: must be a finite number, not ", channel.mean);
+      refuse_fmt("--mean: must be a finite number, not {}", channel.mean);
     }
     if (!std::isnormal(channel.deviation) || channel.deviation < 0) {
-      refuse_input("--std: must be a finite number above zero, not ", channel.deviation);
+      refuse_fmt("--std: must be a finite number above zero, not {}", channel.deviation);
     }
     for (int pixel = 0; pixel < 256; ++pixel) {
       channel.by_pixel[pixel] =

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::data {
 namespace {
@@ -37,8 +37,8 @@ void resize(const ImageView& input, const Filter& rows, const Filter& columns,
   if (input.height != rows.source().size() || input.width != columns.source().size() ||
       output.size() != ImageSize{rows.size(), columns.size()} ||
       output.channels != input.channels) {
-    fail("resize: the filters do not fit an input of ", input.height, 'x', input.width,
-         " and an output of ", output.height, 'x', output.width);
+    fail_fmt("resize: the filters do not fit an input of {}x{} and an output of {}x{}",
+             input.height, input.width, output.height, output.width);
   }
   const Picture halfway =
       picture_in(scratch.resized_rows, {input.height, output.width}, input.channels);

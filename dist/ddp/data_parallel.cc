@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "dist/ddp/reducer.h"
 #include "dist/ddp/reductions.h"
@@ -23,20 +24,22 @@ int64_t default_bucket_bytes(const nn::Module& model) {
 
 void check_options(const DataParallelOptions& options, int ranks) {
   if (options.bucket_bytes < 0) {
-    refuse_input("DataParallel: a bucket cannot hold ", options.bucket_bytes, " bytes");
+    refuse_fmt("DataParallel: a bucket cannot hold {} bytes", options.bucket_bytes);
   }
   if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
-    refuse_input("DataParallel: `accumulate` must be from 1 to ", kMaxShards / ranks, ", not ",
-                 options.accumulate);
+    refuse_fmt("DataParallel: `accumulate` must be from 1 to {}, not {}", kMaxShards / ranks,
+               options.accumulate);
   }
   if (options.shards == 0) return;
   if (options.shards < ranks || options.shards > kMaxShards) {
-    refuse_input("DataParallel: each rank needs a shard, so `shards` must be from ", ranks, " to ",
-                 kMaxShards, ", not ", options.shards);
+    refuse_fmt("DataParallel: each rank needs a shard, so `shards` must be from {} to {}, not {}",
+               ranks, kMaxShards, options.shards);
   }
   const auto refuse = [](const char* option) {
-    refuse_input("DataParallel: ", option, " cannot keep the bits the same on any number of ",
-                 "ranks. Leave out either it or `shards`.");
+    refuse_fmt(
+        "DataParallel: {} cannot keep the bits the same on any number of ranks. Leave out either "
+        "it or `shards`.",
+        option);
   };
   if (options.accumulate > 1) refuse("`accumulate`");
   if (options.hook) refuse("a communication hook");
@@ -51,9 +54,9 @@ DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module
   require_same_on_all_ranks(group, "the bucket size", std::to_string(options.bucket_bytes));
   require_same_on_all_ranks(
       group, "DataParallel's options",
-      concat_text("shards ", options.shards, "\naccumulate ", options.accumulate, "\nbuffers ",
-                  static_cast<int>(options.buffers), options.hook ? "\na hook" : "\nno hook",
-                  "\nlive_only ", options.live_only));
+      fmt::format("shards {}\naccumulate {}\nbuffers {}{}\nlive_only {}", options.shards,
+                  options.accumulate, static_cast<int>(options.buffers),
+                  options.hook ? "\na hook" : "\nno hook", options.live_only));
   return options;
 }
 
@@ -80,12 +83,14 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
 DataParallel::~DataParallel() = default;
 
 void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
-  if (has_joined_ && input.share > 0)
+  if (has_joined_ && input.share > 0) {
     fail("DataParallel::join: the empty step must pass a share of 0");
+  }
   const bool has_fixed_order = options_.shards > 0;
   if (has_fixed_order && needs_every_forward()) {
-    refuse_input("DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ",
-                 "ranks. Leave out either it or `shards`.");
+    refuse_input(
+        "DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ranks. Leave "
+        "out either it or `shards`.");
   }
   largest_share_ = std::max(largest_share_.value_or(0), input.share);
   // Gradients kept from an earlier step are already sums, so only one rank may bring them in.
@@ -95,8 +100,9 @@ void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
   if (group_->runtime().is_capturing()) reducer_->keep_buckets();
 
   // Accumulating is backward with no sum: the gradients add up in their buckets.
-  if (shard_count() == 1 || (!pass.is_last && !has_fixed_order))
+  if (shard_count() == 1 || (!pass.is_last && !has_fixed_order)) {
     return fill_buckets(input, /*overlaps=*/false);
+  }
 
   if (reducer_->has_final_buckets()) {
     if (pass.is_first || !has_fixed_order) follow_masks();
@@ -125,8 +131,9 @@ void DataParallel::fill_buckets(const ShardLoss& input, bool overlaps) {
   has_sent_ = overlaps && group_->size() > 1;
   reducer_->prepare(overlaps);
   try {
-    if (input.loss.is_defined() && (input.share > 0 || input.loss.requires_grad()))
+    if (input.loss.is_defined() && (input.share > 0 || input.loss.requires_grad())) {
       run_backward(input);
+    }
   } catch (...) {
     reducer_->pause();
     throw;

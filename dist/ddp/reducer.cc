@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/allocator.h"
 #include "tensor/trace.h"
 
@@ -21,7 +22,7 @@ void trace_arrival(const Bucket& bucket) {
   Runtime& runtime = bucket.flat.runtime();
   const Trace& trace = Trace::of(runtime);
   if (!trace.is_on()) return;
-  const std::string track = concat_text("bucket ", bucket.index);
+  const std::string track = fmt::format("bucket {}", bucket.index);
   if (bucket.pending + 1 == bucket.parameters.size()) {
     int64_t bytes = 0;
     for (const Tensor& gradient : bucket.gradients) bytes += gradient.bytes();
@@ -66,8 +67,9 @@ void Reducer::prepare(bool overlaps) {
 
 void Reducer::mark_ready(int64_t parameter) {
   if (!expects_gradients_) {
-    fail("backward: the model belongs to a DataParallel. Call its backward(loss), so that the ",
-         "ranks sum their gradients.");
+    fail(
+        "backward: the model belongs to a DataParallel. Call its backward(loss), so that the ranks "
+        "sum their gradients.");
   }
   arrivals_.push_back(parameter);
   Bucket& bucket = buckets_[bucket_of_[parameter]];
@@ -169,7 +171,7 @@ void Bucket::count_votes() const {
     const bool is_known = parameters[i].has_grad() || is_set_aside[i];
     if (!is_known && counts.empty()) {
       const std::string why =
-          concat_text("gives ", parameters[i].name(), " no gradient, and so must ask other ranks");
+          fmt::format("gives {} no gradient, and so must ask other ranks", parameters[i].name());
       flat.runtime().forbid_in_capture(why.c_str());
       counts = votes.to_vector<double>();
     }

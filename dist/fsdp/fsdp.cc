@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "dist/fsdp/passes.h"
 #include "dist/fsdp/wrapping.h"
@@ -14,23 +15,23 @@ namespace {
 void check_options(const FsdpOptions& options, int ranks) {
   for (const DType precision : {options.parameter_precision, options.reduction_precision}) {
     if (precision == DType::kFloat32 || precision == DType::kBFloat16) continue;
-    refuse_input("FSDP: a precision must be fp32 or bf16, not ", precision);
+    refuse_fmt("FSDP: a precision must be fp32 or bf16, not {}", precision);
   }
   if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
-    refuse_input("FSDP: `accumulate` must be from 1 to ", kMaxShards / ranks, ", not ",
-                 options.accumulate);
+    refuse_fmt("FSDP: `accumulate` must be from 1 to {}, not {}", kMaxShards / ranks,
+               options.accumulate);
   }
 }
 
 // All that decides what the ranks send each other.
 std::string outline_of(const std::vector<UnitPlan>& plans, const FsdpOptions& options) {
   std::string outline =
-      concat_text("parameter precision ", options.parameter_precision, "\nreduction precision ",
-                  options.reduction_precision, "\nprefetch ", options.prefetch ? "on" : "off",
-                  "\naccumulate ", options.accumulate, '\n');
+      fmt::format("parameter precision {}\nreduction precision {}\nprefetch {}\naccumulate {}\n",
+                  options.parameter_precision, options.reduction_precision,
+                  options.prefetch ? "on" : "off", options.accumulate);
   for (const UnitPlan& plan : plans) {
     for (const nn::Parameter& parameter : plan.parameters) {
-      outline += concat_text(plan.name, " has a parameter of shape ", parameter.shape(), '\n');
+      outline += fmt::format("{} has a parameter of shape {}\n", plan.name, parameter.shape());
     }
   }
   return outline;
@@ -91,8 +92,9 @@ Variable FullyShardedDataParallel::forward(const std::function<Variable()>& run)
 // Every pass sums its gradients, since no rank has room to keep them whole.
 void FullyShardedDataParallel::backward_pass(const ShardLoss& input, const Pass&) {
   if (!input.loss.requires_grad()) {
-    fail("FSDP: backward needs a mean loss that was computed from the model. A rank with no ",
-         "samples runs the model on an empty batch, and passes a share of 0.");
+    fail(
+        "FSDP: backward needs a mean loss that was computed from the model. A rank with no samples "
+        "runs the model on an empty batch, and passes a share of 0.");
   }
   has_sent_ = group_->size() > 1;
   passes_->backward([&] { run_backward(input); });
@@ -114,9 +116,9 @@ void FullyShardedDataParallel::mark_used_parameters() const {
   group_->all_reduce(votes);
   std::vector<float> counts(reduced.size(), 1);
   if (!unused.empty()) {
-    group_->runtime().forbid_in_capture(concat_text("gives ", reduced[unused[0]].name(),
-                                                    " no gradient, and so must ask other ranks")
-                                            .c_str());
+    group_->runtime().forbid_in_capture(
+        fmt::format("gives {} no gradient, and so must ask other ranks", reduced[unused[0]].name())
+            .c_str());
     counts = votes.to_vector<float>();
   }
   for (size_t i = 0; i < reduced.size(); ++i) {

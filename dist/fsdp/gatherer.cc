@@ -17,7 +17,7 @@ void Gatherer::hold(Unit& unit) {
   if (holders_[&unit]++ > 0) return;
   if (prefetched_ != &unit) {
     drop_prefetched();
-    unit.start_gather(precision_, concat_text("for ", direction_));
+    unit.start_gather(precision_, fmt::format("for {}", direction_));
   }
   prefetched_ = nullptr;
   needed_.push_back(&unit);
@@ -28,7 +28,7 @@ void Gatherer::hold(Unit& unit) {
   if (!prefetches_ || !is_as_expected || holds(*expected_[next])) return;
   prefetched_ = expected_[next];
   prefetched_->start_gather(precision_,
-                            concat_text("during the ", direction_, " of ", unit.name()));
+                            fmt::format("during the {} of {}", direction_, unit.name()));
 }
 
 void Gatherer::release(Unit& unit) {

@@ -4,6 +4,7 @@
 
 #include "autograd/record_op.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -60,7 +61,7 @@ Variable Passes::call(Unit* unit, const Variable& input, const nn::Module::Forwa
 void Passes::end_forward() {
   const std::vector<Unit*>& ran = forward_.needed();
   const std::string label =
-      concat_text("the end of FSDP's forward pass, after ", ran.size(), " units",
+      fmt::format("the end of FSDP's forward pass, after {} units{}", ran.size(),
                   ran.empty() ? "" : " up to " + ran.back()->name());
   is_in_forward_ = false;
   gates_.clear();
@@ -102,9 +103,10 @@ Variable Passes::make_gate(Unit& unit, const Variable& input,
 
 Variable Passes::whole(Unit& unit, size_t parameter) {
   if (!is_in_forward_ && !is_in_backward_) {
-    fail(unit.parameters()[parameter].name(),
-         ": is sharded, and so exists only in a forward pass. ",
-         "Call the model as model(x), or within FullyShardedDataParallel::forward().");
+    fail_fmt(
+        "{}: is sharded, and so exists only in a forward pass. Call the model as model(x), or "
+        "within FullyShardedDataParallel::forward().",
+        unit.parameters()[parameter].name());
   }
   Variable gate = gates_[&unit];
   if (!gate.is_defined() && is_in_backward_) {
@@ -181,8 +183,9 @@ std::shared_ptr<Passes> Passes::in_backward(const std::weak_ptr<Passes>& passes)
   std::shared_ptr<Passes> alive = passes.lock();
   if (!alive) fail("backward: the model's FullyShardedDataParallel is closed");
   if (!alive->is_in_backward_) {
-    fail("backward: the model is sharded. Call its FullyShardedDataParallel's backward(loss), so ",
-         "that the ranks sum their gradients.");
+    fail(
+        "backward: the model is sharded. Call its FullyShardedDataParallel's backward(loss), so "
+        "that the ranks sum their gradients.");
   }
   return alive;
 }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/transport/collectives.h"
 #include "dist/transport/transport.h"
 
@@ -74,7 +74,7 @@ void Unit::start_gather(DType precision, const std::string& purpose) {
     if (held(i).size() == 0) continue;
     slice_in(own_row(gathered_), i).copy_from(parameters_[i].masked_value());
   }
-  gather_ = group_->start_own(concat_text("FSDP's gather of ", name_, ' ', purpose), {gathered_},
+  gather_ = group_->start_own(fmt::format("FSDP's gather of {} {}", name_, purpose), {gathered_},
                               [&](const Wire& wire) { wire.collectives.all_gather(gathered_); });
 }
 

@@ -22,7 +22,7 @@ Tensor gather(const std::string& name, const Tensor& slice, const Shape& shape,
       if (held[rank].size() > 0) wire.collectives.broadcast(part(rank), rank);
     }
   };
-  group.start_own(concat_text("the gather of ", name, ' ', shape), {whole}, broadcast_each).wait();
+  group.start_own(fmt::format("the gather of {} {}", name, shape), {whole}, broadcast_each).wait();
   return whole;
 }
 

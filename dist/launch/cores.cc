@@ -9,6 +9,7 @@
 #include <fstream>
 #include <vector>
 
+#include "base/text.h"
 #include "dist/launch/variables.h"
 
 namespace coppice::dist {
@@ -81,7 +82,7 @@ bool is_omp_limit_torchruns_own() {
       variable("OMP_NUM_THREADS") != "1" || variable("LOCAL_WORLD_SIZE") == "1") {
     return false;
   }
-  std::ifstream entries(concat_text("/proc/", getppid(), "/environ"));
+  std::ifstream entries(fmt::format("/proc/{}/environ", getppid()));
   for (std::string entry; std::getline(entries, entry, '\0');) {
     if (entry.starts_with("OMP_NUM_THREADS=")) return false;
   }

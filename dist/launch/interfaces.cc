@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -28,7 +29,9 @@ int doubt_about(const Interface& interface) {
 
 std::vector<Interface> list_interfaces() {
   ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) fail("cannot list the network interfaces: ", system_message(errno));
+  if (getifaddrs(&first) != 0) {
+    fail_fmt("cannot list the network interfaces: {}", system_message(errno));
+  }
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> interfaces;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
@@ -55,8 +58,10 @@ uint32_t choose_address(const std::vector<Interface>& interfaces, const std::str
       if (interface.name == wanted) return interface.address;
       names.push_back(interface.name);
     }
-    refuse_input("--interface ", wanted, ": this machine has none of that name that is up and has ",
-                 "an IPv4 address. It has ", join(names, ", "), '.');
+    refuse_fmt(
+        "--interface {}: this machine has none of that name that is up and has an IPv4 address. It "
+        "has {}.",
+        wanted, join(names, ", "));
   }
   if (route != 0 && !is_loopback(route)) return route;
   if (interfaces.empty()) return htonl(INADDR_LOOPBACK);

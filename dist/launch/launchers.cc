@@ -8,6 +8,7 @@
 #include <sstream>
 #include <vector>
 
+#include "base/text.h"
 #include "dist/launch/slurm.h"
 #include "dist/launch/variables.h"
 
@@ -44,8 +45,9 @@ Membership read_ranks(Launcher launcher, const Names& names) {
   const std::string host = variable("MASTER_ADDR");
   const bool is_local = host == "localhost" || host.starts_with("127.");
   member.local_rank = is_local ? member.rank : 0;
-  if (has_variable(names.local_rank))
+  if (has_variable(names.local_rank)) {
     member.local_rank = number_variable(names.local_rank, 0, member.size - 1);
+  }
   if (has_variable(names.local_size)) {
     member.local_size = number_variable(names.local_size, member.local_rank + 1, member.size);
   } else {
@@ -60,7 +62,7 @@ Membership read_ranks(Launcher launcher, const Names& names) {
 std::string allocation_name() {
   if (has_variable("SLURM_JOB_ID")) return "slurm " + variable("SLURM_JOB_ID");
   if (has_variable("LSB_JOBID")) {
-    return concat_text("lsf ", variable("LSB_JOBID"), '.', variable("LSB_JOBINDEX"));
+    return fmt::format("lsf {}.{}", variable("LSB_JOBID"), variable("LSB_JOBINDEX"));
   }
   return has_variable("PBS_JOBID") ? "pbs " + variable("PBS_JOBID") : "";
 }
@@ -96,7 +98,7 @@ std::optional<Membership> from_mpiexec(const Names& names) {
   Membership member = read_ranks(Launcher::kMpiexec, names);
   // Hydra gives a job no number, but on one machine a single process serves all its ranks.
   member.job_name =
-      concat_text(allocation_name(), ' ', variable("MPIRUN_ID"), variable("PALS_APID"), ' ',
+      fmt::format("{} {}{} {}", allocation_name(), variable("MPIRUN_ID"), variable("PALS_APID"),
                   member.is_on_one_machine() ? pmi_server() : 0);
   return member;
 }
@@ -139,15 +141,16 @@ Membership from_blaunch() {
     }
     member.local_rank -= host.slots;
   }
-  refuse_variable("LSB_MCPU_HOSTS", "has no slot for task ", member.rank + 1);
+  refuse_variable("LSB_MCPU_HOSTS", "has no slot for task {}", member.rank + 1);
 }
 
 // Some launchers number their processes, but do not say how many there are.
 void refuse_unplaced_process() {
   const auto refuse = [](const char* name) {
-    refuse_input(name, " is ", variable(name), ", so a launcher started this process, but it ",
-                 "does not say how many others. For one job, set RANK, WORLD_SIZE, MASTER_ADDR ",
-                 "and MASTER_PORT in each.", kToRunApart);
+    refuse_fmt(
+        "{} is {}, so a launcher started this process, but it does not say how many others. For "
+        "one job, set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT in each.{}",
+        name, variable(name), kToRunApart);
   };
   for (const char* name : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE"}) {
     if (has_variable(name)) refuse(name);
@@ -178,8 +181,10 @@ std::optional<Membership> from_task_variables() {
 // Containers and notebooks set RANK=0 and WORLD_SIZE=1, and every task that they start inherits it.
 void refuse_if_one_of_several() {
   if (const std::optional<Membership> task = from_task_variables(); task && task->size > 1) {
-    refuse_input("WORLD_SIZE is 1, but ", task->launcher, " has started ", task->size,
-                 " processes. For one job, unset RANK and WORLD_SIZE.", kToRunApart);
+    refuse_fmt(
+        "WORLD_SIZE is 1, but {} has started {} processes. For one job, unset RANK and "
+        "WORLD_SIZE.{}",
+        task->launcher, task->size, kToRunApart);
   }
 }
 
@@ -187,8 +192,10 @@ void refuse_if_one_of_several() {
 void refuse_if_meant_for_a_launcher() {
   const std::string nodes = variable("PET_NNODES");
   if (nodes.empty() || nodes == "1" || nodes == "1:1") return;
-  refuse_input("PET_NNODES is ", nodes, ", so this machine is one of several. For one job, put ",
-               "`coppice launch` before the program.", kToRunApart);
+  refuse_fmt(
+      "PET_NNODES is {}, so this machine is one of several. For one job, put `coppice launch` "
+      "before the program.{}",
+      nodes, kToRunApart);
 }
 
 }  // namespace

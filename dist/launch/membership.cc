@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dist/launch/launchers.h"
 #include "dist/launch/restarts.h"
 #include "dist/launch/socket.h"
@@ -19,7 +20,7 @@ namespace {
 // Below the ports that the system hands out, and below torchrun's 29400 and 29500.
 int port_for(const Membership& member) {
   const std::string job =
-      concat_text(member.job_name, ' ', variable("MASTER_PORT"), ' ', member.size);
+      fmt::format("{} {} {}", member.job_name, variable("MASTER_PORT"), member.size);
   return 20000 + std::stoi(sha256(job).substr(0, 6), nullptr, 16) % 9000;
 }
 
@@ -61,7 +62,7 @@ std::optional<Membership> Membership::from_environment() {
 
 std::vector<Membership> Membership::new_job(int size) {
   if (size < 1 || size > kMaxRanks) {
-    refuse_input("a job has from 1 to ", kMaxRanks, " ranks, not ", size);
+    refuse_fmt("a job has from 1 to {} ranks, not {}", kMaxRanks, size);
   }
   // No runtime exists yet whose ledger could count the socket.
   const auto listener =
@@ -79,7 +80,7 @@ std::vector<Membership> Membership::new_job(int size) {
 std::string random_secret() {
   std::string noise(kSecretLength / 2, '\0');
   if (getrandom(noise.data(), noise.size(), 0) != std::ssize(noise)) {
-    fail("cannot draw a secret for the job: ", system_message(errno));
+    fail_fmt("cannot draw a secret for the job: {}", system_message(errno));
   }
   return sha256(noise);
 }

@@ -4,6 +4,8 @@
 #include <array>
 #include <sstream>
 
+#include "base/text.h"
+
 namespace coppice::dist {
 
 // A message is one short line:  offer RANKS RESTARTS MAX | stop SIGNAL | verdict FINAL KIND STATUS
@@ -21,7 +23,7 @@ Nodes::Nodes(const Membership& node, const Offer& offer, std::chrono::millisecon
     }
   }
   nodes_[index_].offer = offer;
-  post(concat_text("offer ", offer.ranks, ' ', offer.restart_count, ' ', offer.max_restarts));
+  post(fmt::format("offer {} {} {}", offer.ranks, offer.restart_count, offer.max_restarts));
   for (const Node& other : nodes_) {
     while (!other.offer) {
       if (other.is_final) fail(other.verdict.cause);
@@ -68,21 +70,21 @@ void Nodes::pump() {
       node.unparsed.erase(0, end + 1);
     }
     if (!size) {
-      lose(from, concat_text("the launcher of node ", from, " has gone."));
+      lose(from, fmt::format("the launcher of node {} has gone.", from));
     } else if (const std::string trouble = link_trouble(node.socket); !trouble.empty()) {
-      lose(from, concat_text("the link to node ", from,
-                             " is cut, or that machine is down: ", trouble, '.'));
+      lose(from,
+           fmt::format("the link to node {} is cut, or that machine is down: {}.", from, trouble));
     }
   }
 }
 
-void Nodes::announce_stop(int signal) { post(concat_text("stop ", signal)); }
+void Nodes::announce_stop(int signal) { post(fmt::format("stop {}", signal)); }
 
 void Nodes::announce(const Verdict& verdict, bool is_final) {
   nodes_[index_].verdict = verdict;
   nodes_[index_].is_final = is_final;
-  post(concat_text("verdict ", is_final ? 1 : 0, ' ', static_cast<int>(verdict.kind), ' ',
-                   verdict.status, ' ', verdict.cause));
+  post(fmt::format("verdict {} {} {} {}", is_final ? 1 : 0, static_cast<int>(verdict.kind),
+                   verdict.status, verdict.cause));
 }
 
 Verdict Nodes::verdict() const {
@@ -91,7 +93,7 @@ Verdict Nodes::verdict() const {
   Verdict verdict = first->verdict;
   const auto from = first - nodes_.begin();
   if (from != index_ && verdict.is_failure() && verdict.kind != Verdict::Kind::kLostNode) {
-    verdict.cause = concat_text("on node ", from, ", ", verdict.cause);
+    verdict.cause = fmt::format("on node {}, {}", from, verdict.cause);
   }
   return verdict;
 }
@@ -127,8 +129,9 @@ void Nodes::hear(int from, const std::string& line) {
 void Nodes::lose(int from, const std::string& why) {
   Node& node = nodes_[from];
   node.socket = {};
-  if (!std::exchange(node.is_final, true))
+  if (!std::exchange(node.is_final, true)) {
     node.verdict = {Verdict::Kind::kLostNode, kExitFailed, why};
+  }
 }
 
 }  // namespace coppice::dist

@@ -17,9 +17,10 @@ namespace {
 // O_NONBLOCK on the descriptor itself would reach the shell and all else that shares it.
 Descriptor reopen_without_blocking(int descriptor) {
   struct stat status{};
-  if (fstat(descriptor, &status) != 0 || !(S_ISFIFO(status.st_mode) || isatty(descriptor) == 1))
+  if (fstat(descriptor, &status) != 0 || !(S_ISFIFO(status.st_mode) || isatty(descriptor) == 1)) {
     return {};
-  return Descriptor(open(concat_text("/proc/self/fd/", descriptor).c_str(),
+  }
+  return Descriptor(open(fmt::format("/proc/self/fd/{}", descriptor).c_str(),
                          O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
@@ -51,8 +52,9 @@ void Outlet::flush() {
   }
   backlog_.erase(0, done);
   if (backlog_.empty() && dropped_ > 0) {
-    backlog_ = concat_text("\ncoppice: ", readable_bytes(std::exchange(dropped_, 0)),
-                           " of output were dropped here, since nothing read them in time.\n");
+    backlog_ =
+        fmt::format("\ncoppice: {} of output were dropped here, since nothing read them in time.\n",
+                    readable_bytes(std::exchange(dropped_, 0)));
   }
 }
 

@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/launch/signal_queue.h"
 
 namespace coppice::dist {
@@ -20,7 +21,7 @@ namespace {
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
   std::vector<std::string> all;
   for (const auto& [name, value] : variables) {
-    if (!value.empty()) all.push_back(concat_text(name, '=', value));
+    if (!value.empty()) all.push_back(fmt::format("{}={}", name, value));
   }
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string inherited = *entry;
@@ -44,7 +45,7 @@ std::string recognisable_path(const std::string& program) {
 
 std::pair<Descriptor, Descriptor> open_pipe() {
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start a rank: ", system_message(errno));
+  if (pipe2(ends, O_CLOEXEC) != 0) fail_fmt("cannot start a rank: {}", system_message(errno));
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
@@ -89,7 +90,7 @@ pid_t fork_rank(const Birth& birth) {
   if (pid == 0) become_rank(birth);
   const int error = errno;
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (pid < 0) fail("cannot start a rank: ", system_message(error));
+  if (pid < 0) fail_fmt("cannot start a rank: {}", system_message(error));
   return pid;
 }
 
@@ -103,8 +104,9 @@ RankProcess::RankProcess(RankStart start, Outlets& outlets) : rank_(start.rank) 
   if (!start.log_path.empty()) {
     log_ =
         Descriptor(open(start.log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!log_.is_open())
-      refuse_input(start.log_path, ": cannot write the log: ", system_message(errno));
+    if (!log_.is_open()) {
+      refuse_fmt("{}: cannot write the log: {}", start.log_path, system_message(errno));
+    }
     std::ignore = write(log_.get(), start.log_heading.data(), start.log_heading.size());
   }
   const bool draws = start.may_draw && isatty(STDOUT_FILENO) == 1;
@@ -134,8 +136,8 @@ void RankProcess::spawn(RankStart& start, int output, int errors) {
   while (read(reader.get(), &error, sizeof error) < 0 && errno == EINTR) continue;
   if (error != 0) {
     reap(pid_);
-    refuse_input(program, ": cannot run: ", system_message(error),
-                 program.ends_with(".py") ? ". Put `python` before a script." : "");
+    refuse_fmt("{}: cannot run: {}{}", program, system_message(error),
+               program.ends_with(".py") ? ". Put `python` before a script." : "");
   }
 }
 

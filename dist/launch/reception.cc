@@ -61,8 +61,8 @@ void Reception::challenge(Descriptor socket) {
 }
 
 void Reception::note_stranger(const Descriptor& socket, const char* why) {
-  stranger_ = concat_text(" A caller from ", remote_endpoint(socket).host(),
-                          " was turned away, because ", why, '.');
+  stranger_ = fmt::format(" A caller from {} was turned away, because {}.",
+                          remote_endpoint(socket).host(), why);
 }
 
 }  // namespace coppice::dist

@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -39,7 +40,7 @@ Outlets::Outlets() : output_(STDOUT_FILENO) {
 void Outlets::say(const std::string& text) {
   const bool may_hold_a_bar = isatty(STDERR_FILENO) == 1 && !errors_;
   errors().write(
-      concat_text(may_hold_a_bar ? concat_text('\r', kEraseLine) : "", "coppice: ", text, '\n'));
+      fmt::format("{}coppice: {}\n", may_hold_a_bar ? fmt::format("\r{}", kEraseLine) : "", text));
 }
 
 void Outlets::watch(std::vector<pollfd>& watched) {
@@ -61,7 +62,7 @@ Relay::Relay(const Descriptor& log, Outlet& outlet, bool as_terminal) : log_(log
   if (as_terminal) open_terminal();
   if (!is_terminal_) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start a rank: ", system_message(errno));
+    if (pipe2(ends, O_CLOEXEC) != 0) fail_fmt("cannot start a rank: {}", system_message(errno));
     own_end_ = Descriptor(ends[0]);
     ranks_end_ = Descriptor(ends[1]);
   }
@@ -79,8 +80,9 @@ Relay::~Relay() {
 void Relay::open_terminal() {
   own_end_ = Descriptor(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
   std::array<char, 64> name{};
-  if (unlockpt(own_end_.get()) != 0 || ptsname_r(own_end_.get(), name.data(), name.size()) != 0)
+  if (unlockpt(own_end_.get()) != 0 || ptsname_r(own_end_.get(), name.data(), name.size()) != 0) {
     return;
+  }
   ranks_end_ = Descriptor(open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC));
   termios settings{};
   if (tcgetattr(ranks_end_.get(), &settings) != 0) return;

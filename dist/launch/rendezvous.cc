@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 #include "dist/launch/interfaces.h"
 #include "dist/launch/peer_user.h"
@@ -65,8 +66,10 @@ class Meeting {
     std::optional<Endpoint> found;
     while (!(found = Endpoint::look_up(member_.address, member_.port))) {
       if (Clock::now() - began_ > std::min<Clock::duration>(timeout_, kPatience)) {
-        refuse_input("rendezvous: ", name(own_.rank), " cannot find the host '", member_.address,
-                     "'. Give a name or an IPv4 address in --master-addr or MASTER_ADDR.");
+        refuse_fmt(
+            "rendezvous: {} cannot find the host '{}'. Give a name or an IPv4 address in "
+            "--master-addr or MASTER_ADDR.",
+            name(own_.rank), member_.address);
       }
       check_();
       std::this_thread::sleep_for(kCheckInterval);
@@ -130,9 +133,9 @@ class Meeting {
           guests[rank] = std::move(caller.socket);
           continue;
         }
-        refused = concat_text(" A caller from ", remote_endpoint(caller.socket).host(),
-                              " was turned away: it claimed to be ", name(caller.hello.rank),
-                              " of ", caller.hello.size, '.');
+        refused = fmt::format(" A caller from {} was turned away: it claimed to be {} of {}.",
+                              remote_endpoint(caller.socket).host(), name(caller.hello.rank),
+                              caller.hello.size);
         send_some(caller.socket, bytes_of(rank));
       }
     }
@@ -150,7 +153,7 @@ class Meeting {
     for (int32_t rank = 1; rank < own_.size; ++rank) {
       if (guests[rank].is_open() || (hello.rank != rank && hello.rank != kAnyNode)) continue;
       if (hello.mesh_count != own_.mesh_count) {
-        fail("rendezvous: ranks 0 and ", rank, " chose different transports");
+        fail_fmt("rendezvous: ranks 0 and {} chose different transports", rank);
       }
       return rank;
     }
@@ -164,11 +167,12 @@ class Meeting {
     int32_t given = 0;
     receive_all(0, socket, bytes_of(given), "to gather the others");
     if (given == kRankIsTaken || given == kSizeDiffers) {
-      refuse_input("rendezvous: the job at ", place_,
-                   given == kRankIsTaken
-                       ? concat_text(" has its ", name(own_.rank), " already")
-                       : concat_text(" does not have ", own_.size, ' ', role_, 's'),
-                   ". Check this process's numbers, or give its job another port.");
+      refuse_fmt(
+          "rendezvous: the job at {}{}. Check this process's numbers, or give its job another "
+          "port.",
+          place_,
+          given == kRankIsTaken ? fmt::format(" has its {} already", name(own_.rank))
+                                : fmt::format(" does not have {} {}s", own_.size, role_));
     }
     if (given < 1 || given >= own_.size || (own_.rank != kAnyNode && given != own_.rank)) lose(0);
     own_.rank = given;
@@ -179,9 +183,10 @@ class Meeting {
   // The caller's half of the handshake.
   void introduce(int peer, const Descriptor& socket) {
     const auto refuse_listener = [&](const char* why) {
-      refuse_input("rendezvous: what listens at ", remote_endpoint(socket), " is not this job's ",
-                   name(peer), ": ", why, ". Give the job another port: with --master-port for ",
-                   "`coppice launch`, or COPPICE_PORT under any other launcher.");
+      refuse_fmt(
+          "rendezvous: what listens at {} is not this job's {}: {}. Give the job another port: "
+          "with --master-port for `coppice launch`, or COPPICE_PORT under any other launcher.",
+          remote_endpoint(socket), name(peer), why);
     };
     Challenge challenge;
     receive_all(peer, socket, bytes_of(challenge), "to answer");
@@ -202,14 +207,15 @@ class Meeting {
   std::string fetch_secret(const Challenge& challenge) const {
     const std::vector<std::string> folders = secret_folders(member_, is_local_);
     if (const auto secret = SecretFile::read(challenge.secret_file, folders)) return *secret;
-    refuse_input("rendezvous at ", place_, ": ", name(own_.rank),
-                 " cannot learn the job's secret. ", name(0),
-                 challenge.secret_file == Nonce()
-                     ? " was given one of its own, or belongs to another job. Set"
-                     : concat_text(" has left no private file of this user's in ",
-                                   join(folders, " or "), ". Unless it belongs to another job, ",
-                                   "start in a folder that all machines share, or set"),
-                 " COPPICE_JOB_TOKEN to the same secret on all machines.");
+    refuse_fmt(
+        "rendezvous at {}: {} cannot learn the job's secret. {}{} COPPICE_JOB_TOKEN to the same "
+        "secret on all machines.",
+        place_, name(own_.rank), name(0),
+        challenge.secret_file == Nonce()
+            ? " was given one of its own, or belongs to another job. Set"
+            : fmt::format(" has left no private file of this user's in {}. Unless it belongs to "
+                          "another job, start in a folder that all machines share, or set",
+                          join(folders, " or ")));
   }
 
   Descriptor call_host() {
@@ -218,20 +224,20 @@ class Meeting {
       Descriptor socket =
           connect_to(place_, std::min(deadline_, Clock::now() + kTimeToConnect), ledger_, &cause);
       if (socket.is_open()) return socket;
-      const std::string trouble =
-          concat_text(name(0), " does not answer at ", place_, " (", system_message(cause), ").",
-                      is_loopback(place_.address)
-                          ? " That is a loopback address, which leads to no other machine."
-                          : "",
-                      " If it has started, check --master-addr and --master-port, or MASTER_ADDR "
-                      "and MASTER_PORT.");
+      const std::string trouble = fmt::format(
+          "{} does not answer at {} ({}).{} If it has started, check --master-addr and "
+          "--master-port, or MASTER_ADDR and MASTER_PORT.",
+          name(0), place_, system_message(cause),
+          is_loopback(place_.address)
+              ? " That is a loopback address, which leads to no other machine."
+              : "");
       // Without a launcher, the port was open before any rank began.
       if (member_.launcher == Launcher::kNone) throw PeerError("rendezvous: " + trouble);
       if (Clock::now() >= deadline_) {
-        fail("rendezvous: ", name(own_.rank), " gave up after ", in_seconds(timeout_), ": ",
-             trouble);
+        fail_fmt("rendezvous: {} gave up after {}: {}", name(own_.rank), in_seconds(timeout_),
+                 trouble);
       }
-      complain_once(concat_text(name(own_.rank), " is still trying: ", trouble));
+      complain_once(fmt::format("{} is still trying: {}", name(own_.rank), trouble));
       check_();
       std::this_thread::sleep_for(pause);
     }
@@ -244,10 +250,10 @@ class Meeting {
           connect_to(endpoints_[peer], Clock::now() + member_.link_timeout, ledger_, &cause);
       if (!socket.is_open() && is_local_) lose(peer);
       if (!socket.is_open()) {
-        fail("rendezvous: ", name(own_.rank), " cannot reach ", name(peer), " at ",
-             endpoints_[peer], " (", system_message(cause),
-             "). Unless it has ended, that address is on the wrong ",
-             "network or behind a firewall: choose another with --interface.");
+        fail_fmt(
+            "rendezvous: {} cannot reach {} at {} ({}). Unless it has ended, that address is on "
+            "the wrong network or behind a firewall: choose another with --interface.",
+            name(own_.rank), name(peer), endpoints_[peer], system_message(cause));
       }
       introduce(peer, socket);
       keep(own_.mesh, peer, std::move(socket));
@@ -264,7 +270,7 @@ class Meeting {
     for (const Mesh& mesh : meshes_) {
       for (std::string missing; !(missing = missing_from(mesh)).empty();) {
         await_callers(
-            reception, meshes_[0], concat_text(missing, " to call ", own_.listens_at),
+            reception, meshes_[0], fmt::format("{} to call {}", missing, own_.listens_at),
             is_local_ ? "" : " If that is on the wrong network, choose another with --interface.");
         for (Caller& caller : reception.collect()) {
           const Hello& hello = caller.hello;
@@ -288,7 +294,7 @@ class Meeting {
     for (int peer = own_.rank + 1; peer < own_.size; ++peer) {
       if (!mesh[peer].is_open()) missing.push_back(std::to_string(peer));
     }
-    return missing.empty() ? "" : concat_text(role_, ' ', join(missing, ", "));
+    return missing.empty() ? "" : fmt::format("{} {}", role_, join(missing, ", "));
   }
 
   void await_callers(const Reception& reception, const Mesh& present, const std::string& awaited,
@@ -316,7 +322,7 @@ class Meeting {
                    const char* to_do) {
     while (!bytes.empty()) {
       pollfd readable{socket.get(), POLLIN};
-      await({&readable, 1}, concat_text(name(peer), ' ', to_do), "");
+      await({&readable, 1}, fmt::format("{} {}", name(peer), to_do), "");
       const std::optional<size_t> count = receive_some(socket, bytes);
       if (!count) lose(peer);
       bytes = bytes.subspan(*count);
@@ -326,20 +332,21 @@ class Meeting {
   // Sleeps for a moment at most.
   void await(std::span<pollfd> sockets, const std::string& awaited, const std::string& advice) {
     if (Clock::now() >= deadline_) {
-      fail("rendezvous at ", place_, ": ", name(own_.rank), " waited ", in_seconds(timeout_),
-           " for ", awaited, '.',
-           advice.empty() ? concat_text(" Every ", role_, " must join within that time.") : advice);
+      fail_fmt(
+          "rendezvous at {}: {} waited {} for {}.{}", place_, name(own_.rank), in_seconds(timeout_),
+          awaited,
+          advice.empty() ? fmt::format(" Every {} must join within that time.", role_) : advice);
     }
     complain_once(
-        concat_text(name(own_.rank), " still waits at ", place_, " for ", awaited, '.', advice));
+        fmt::format("{} still waits at {} for {}.{}", name(own_.rank), place_, awaited, advice));
     check_();
     wait_for_any(sockets, std::min(deadline_, Clock::now() + kCheckInterval));
   }
 
   [[noreturn]] void lose(int peer) const {
-    throw PeerError(concat_text("rendezvous at ", place_, ": ", name(peer), " hung up on ",
-                                name(own_.rank),
-                                ". It has ended, or belongs to another job or user."));
+    throw PeerError(fmt::format(
+        "rendezvous at {}: {} hung up on {}. It has ended, or belongs to another job or user.",
+        place_, name(peer), name(own_.rank)));
   }
 
   void complain_once(const std::string& text) {
@@ -349,7 +356,7 @@ class Meeting {
   static void say(const std::string& text) { std::fprintf(stderr, "coppice: %s\n", text.c_str()); }
 
   std::string name(int rank) const {
-    return rank == kAnyNode ? "a node" : concat_text(role_, ' ', rank);
+    return rank == kAnyNode ? "a node" : fmt::format("{} {}", role_, rank);
   }
 
   const Membership& member_;
@@ -373,15 +380,18 @@ class Meeting {
 std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
                              std::chrono::milliseconds timeout, const Ledger& ledger) {
   if (membership.port == 0) {
-    fail("rendezvous: the membership of rank ", membership.rank, " is incomplete. Take it from ",
-         "Membership::from_environment() or Membership::new_job().");
+    fail_fmt(
+        "rendezvous: the membership of rank {} is incomplete. Take it from "
+        "Membership::from_environment() or Membership::new_job().",
+        membership.rank);
   }
   if (membership.address.empty()) {
-    refuse_input("rendezvous: ", membership.launcher, " does not say where rank 0 runs. Set ",
-                 "MASTER_ADDR to its host, as in ",
-                 membership.launcher == Launcher::kMpiexec
-                     ? "`MASTER_ADDR=HOST mpiexec ...`."
-                     : "`mpirun -x MASTER_ADDR=HOST`, or build with --config=mpi.");
+    refuse_fmt(
+        "rendezvous: {} does not say where rank 0 runs. Set MASTER_ADDR to its host, as in {}",
+        membership.launcher,
+        membership.launcher == Launcher::kMpiexec
+            ? "`MASTER_ADDR=HOST mpiexec ...`."
+            : "`mpirun -x MASTER_ADDR=HOST`, or build with --config=mpi.");
   }
   return Meeting(membership, mesh_count, timeout, ledger, "rank", [] {}).hold();
 }

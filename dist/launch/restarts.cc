@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dist/launch/variables.h"
 
 namespace coppice::dist {
@@ -19,7 +20,7 @@ std::string restarter() {
   const std::string run = variable("TORCHELASTIC_RUN_ID");
   // Among several nodes, rank 0 may come back under another launcher.
   const bool has_other_nodes = is_one_of_several("GROUP_RANK", "GROUP_WORLD_SIZE");
-  if (!has_other_nodes) return concat_text(run, ' ', getppid());
+  if (!has_other_nodes) return fmt::format("{} {}", run, getppid());
   return run != "none" ? run : variable("MASTER_ADDR");
 }
 
@@ -39,7 +40,7 @@ std::string restart_identity() {
   // A job script may run several commands.
   std::ifstream file("/proc/self/cmdline");
   const std::string command(std::istreambuf_iterator<char>(file), {});
-  return concat_text(job, ' ', sha256(command), '\n');
+  return fmt::format("{} {}\n", job, sha256(command));
 }
 
 }  // namespace coppice::dist

@@ -8,6 +8,7 @@
 #include <cctype>
 #include <filesystem>
 
+#include "base/text.h"
 #include "dist/launch/variables.h"
 
 namespace coppice::dist {
@@ -48,7 +49,7 @@ std::vector<std::string> secret_folders(const Membership& member, bool is_on_one
 }
 
 SecretFile::SecretFile(const std::string& secret, const std::vector<std::string>& folders) {
-  const std::string content = concat_text(kHeading, secret);
+  const std::string content = fmt::format("{}{}", kHeading, secret);
   for (const std::string& folder : folders) {
     for (const fs::path& place : lineage(folder)) {
       if (std::error_code ignored; !fs::is_directory(place, ignored)) continue;

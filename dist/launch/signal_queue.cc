@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -29,8 +30,9 @@ bool is_stop_signal(int signal) { return std::ranges::count(kStopSignals, signal
 
 SignalQueue::SignalQueue() {
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
-    fail("cannot watch signals: ", system_message(errno));
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) {
+    fail_fmt("cannot watch signals: {}", system_message(errno));
+  }
   reader_ = Descriptor(ends[0]);
   writer_ = Descriptor(ends[1]);
   queue_writer = ends[1];

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/split.h"
+#include "base/text.h"
 #include "dist/launch/variables.h"
 
 namespace coppice::dist {
@@ -38,8 +39,8 @@ int slurm_tasks_on(int node, int most) {
     if (!tasks || !nodes) break;
     if ((node -= *nodes) < 0) return *tasks;
   }
-  refuse_variable("SLURM_STEP_TASKS_PER_NODE", "is '", counts,
-                  "', which does not count this node's tasks");
+  refuse_variable("SLURM_STEP_TASKS_PER_NODE", "is '{}', which does not count this node's tasks",
+                  counts);
 }
 
 // `srun --ntasks 4 --pty bash` has a terminal in its first task. The variable that tells of it is
@@ -73,7 +74,7 @@ std::optional<Membership> place_in_slurm_step() {
       slurm_tasks_on(number_variable("SLURM_NODEID", 0, member.size - 1), member.size);
   member.local_rank = number_variable("SLURM_LOCALID", 0, member.local_size - 1);
   member.address = first_slurm_host(variable("SLURM_STEP_NODELIST"));
-  member.job_name = concat_text("slurm ", variable("SLURM_JOB_ID"), '.', variable("SLURM_STEP_ID"));
+  member.job_name = fmt::format("slurm {}.{}", variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"));
   return member;
 }
 

@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -25,8 +26,8 @@ sockaddr_in system_address(const Endpoint& endpoint) {
 }
 
 [[noreturn]] void fail_to_open(int error) {
-  fail("cannot open a socket: ", system_message(error),
-       error == EMFILE ? ". Use fewer ranks, or raise `ulimit -n`." : "");
+  fail_fmt("cannot open a socket: {}{}", system_message(error),
+           error == EMFILE ? ". Use fewer ranks, or raise `ulimit -n`." : "");
 }
 
 Descriptor open_socket(const Ledger& ledger) {
@@ -50,15 +51,18 @@ Descriptor try_bind(const Endpoint& endpoint, const Ledger& ledger) {
   // Or else the last attempt's closed connections would hold the port for a minute.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   const sockaddr_in address = system_address(endpoint);
-  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
     return socket;
-  if (errno != EADDRINUSE) fail("cannot listen at ", endpoint, ": ", system_message(errno));
+  }
+  if (errno != EADDRINUSE) fail_fmt("cannot listen at {}: {}", endpoint, system_message(errno));
   return {};
 }
 
 [[noreturn]] void refuse_port(const Endpoint& endpoint) {
-  refuse_input("cannot listen at ", endpoint, ": the port is in use. Choose another: with ",
-               "--master-port for `coppice launch`, or COPPICE_PORT under any other launcher.");
+  refuse_fmt(
+      "cannot listen at {}: the port is in use. Choose another: with --master-port for `coppice "
+      "launch`, or COPPICE_PORT under any other launcher.",
+      endpoint);
 }
 
 // Zeros if the connection has broken.
@@ -78,19 +82,21 @@ std::optional<size_t> bytes_moved(ssize_t result) {
 }  // namespace
 
 std::string in_seconds(std::chrono::milliseconds duration) {
-  return concat_text(std::chrono::duration<double>(duration).count(), " s");
+  return fmt::format("{} s", std::chrono::duration<double>(duration).count());
 }
 
 Endpoint Endpoint::parse(const std::string& host, int port) {
   const std::optional<Endpoint> endpoint = look_up(host, port);
-  if (!endpoint)
-    refuse_input("'", host, "' is neither an IPv4 address nor the name of a host that has one");
+  if (!endpoint) {
+    refuse_fmt("'{}' is neither an IPv4 address nor the name of a host that has one", host);
+  }
   return *endpoint;
 }
 
 std::optional<Endpoint> Endpoint::look_up(const std::string& host, int port) {
-  if (in_addr numeric{}; inet_pton(AF_INET, host.c_str(), &numeric) == 1)
+  if (in_addr numeric{}; inet_pton(AF_INET, host.c_str(), &numeric) == 1) {
     return Endpoint{numeric.s_addr, port};
+  }
   const addrinfo wanted{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (getaddrinfo(host.c_str(), nullptr, &wanted, &found) != 0) return std::nullopt;
@@ -105,7 +111,7 @@ std::string Endpoint::host() const {
 }
 
 std::string to_string(const Endpoint& endpoint) {
-  return concat_text(endpoint.host(), ':', endpoint.port);
+  return fmt::format("{}:{}", endpoint.host(), endpoint.port);
 }
 
 Endpoint local_endpoint(const Descriptor& socket) { return end_of(socket, getsockname); }
@@ -155,8 +161,9 @@ Descriptor connect_to(const Endpoint& endpoint, Clock::time_point deadline, cons
     pollfd writable{socket.get(), POLLOUT};
     socklen_t length = sizeof error;
     error = ETIMEDOUT;
-    if (wait_for_any({&writable, 1}, deadline))
+    if (wait_for_any({&writable, 1}, deadline)) {
       getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
+    }
   }
   // A socket that calls a local port where nobody listens may be given that port, and meet itself.
   if (error == 0 && local_endpoint(socket) == endpoint) error = ECONNREFUSED;
@@ -188,7 +195,7 @@ std::string link_trouble(const Descriptor& socket) {
   getsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, &interval, &length);
   const int64_t silence = std::min(state.tcpi_last_ack_recv, state.tcpi_last_data_recv) / 1000;
   if (silence < int64_t{interval} * kProbesPerLimit) return "";
-  return concat_text(remote_endpoint(socket).host(), " has not answered for ", silence, " s");
+  return fmt::format("{} has not answered for {} s", remote_endpoint(socket).host(), silence);
 }
 
 std::optional<size_t> send_some(const Descriptor& socket, std::span<const std::byte> bytes) {
@@ -206,7 +213,9 @@ bool wait_for_any(std::span<pollfd> sockets, Clock::time_point deadline) {
     const int ready = poll(sockets.data(), sockets.size(),
                            static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
     if (ready > 0) return true;
-    if (ready < 0 && errno != EINTR) fail("cannot wait for a socket: ", system_message(errno));
+    if (ready < 0 && errno != EINTR) {
+      fail_fmt("cannot wait for a socket: {}", system_message(errno));
+    }
   } while (Clock::now() < deadline);
   return false;
 }

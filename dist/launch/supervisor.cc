@@ -9,6 +9,7 @@
 
 #include "base/open_folder.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dist/launch/attempt.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/interfaces.h"
@@ -80,8 +81,9 @@ class Supervisor {
     if (options_.log_folder.empty()) return;
     std::error_code error;
     std::filesystem::create_directories(options_.log_folder, error);
-    if (error)
-      refuse_input(options_.log_folder, ": cannot create the log folder: ", error.message());
+    if (error) {
+      refuse_fmt("{}: cannot create the log folder: {}", options_.log_folder, error.message());
+    }
     logs_ = OpenFolder(options_.log_folder);
   }
 
@@ -126,8 +128,8 @@ class Supervisor {
           attempt.stop_signal() != 0 || restarts >= nodes->max_restarts()) {
         return verdict.status;
       }
-      outlets_.say(concat_text("starting the ranks again: restart ", restarts + 1, " of ",
-                               nodes->max_restarts(), '.'));
+      outlets_.say(fmt::format("starting the ranks again: restart {} of {}.", restarts + 1,
+                               nodes->max_restarts()));
     }
   }
 
@@ -140,7 +142,7 @@ class Supervisor {
         !text.empty()) {
       return outlets_.say(text);
     }
-    outlets_.say(concat_text(verdict.cause, " All ranks have ended.",
+    outlets_.say(fmt::format("{} All ranks have ended.{}", verdict.cause,
                              has_logs ? " Their logs are in " + logs_.path() : ""));
   }
 
@@ -155,16 +157,15 @@ class Supervisor {
     std::vector<RankStart> starts;
     for (int local_rank = 0; local_rank < options_.ranks; ++local_rank) {
       const int rank = nodes.first_rank() + local_rank;
-      starts.push_back({.rank = rank,
-                        .command = command_,
-                        .variables = variables_for(nodes, local_rank),
-                        .log_path = logs_.path().empty()
-                                        ? ""
-                                        : concat_text(logs_.path(), "/rank-", rank, ".log"),
-                        .log_heading = concat_text("== rank ", rank, " of ", nodes.rank_count(),
-                                                   " on ", host_name(), ", attempt ",
-                                                   nodes.restart_count() + 1, " ==\n"),
-                        .may_draw = local_rank == 0});
+      starts.push_back(
+          {.rank = rank,
+           .command = command_,
+           .variables = variables_for(nodes, local_rank),
+           .log_path =
+               logs_.path().empty() ? "" : fmt::format("{}/rank-{}.log", logs_.path(), rank),
+           .log_heading = fmt::format("== rank {} of {} on {}, attempt {} ==\n", rank,
+                                      nodes.rank_count(), host_name(), nodes.restart_count() + 1),
+           .may_draw = local_rank == 0});
     }
     return starts;
   }
@@ -215,12 +216,13 @@ int supervise(const std::vector<std::string>& command, const LaunchOptions& opti
   if (command.empty()) refuse_input("supervise: there is no program to run");
   for (const auto& [count, what] :
        {std::pair{options.ranks, " ranks"}, {options.nodes, " nodes"}}) {
-    if (count < 1 || count > kMaxRanks)
-      refuse_input("a job has from 1 to ", kMaxRanks, what, ", not ", count);
+    if (count < 1 || count > kMaxRanks) {
+      refuse_fmt("a job has from 1 to {}{}, not {}", kMaxRanks, what, count);
+    }
   }
   if (options.node && (*options.node < 0 || *options.node >= options.nodes)) {
-    refuse_input("--node-rank ", *options.node, ": the nodes are counted from 0 to ",
-                 options.nodes - 1, ". Check --nnodes.");
+    refuse_fmt("--node-rank {}: the nodes are counted from 0 to {}. Check --nnodes.", *options.node,
+               options.nodes - 1);
   }
   return Supervisor(command, options).run();
 }

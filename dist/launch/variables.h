@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/text.h"
 
 // Environment variables, as launchers set them. An empty one counts as unset.
 namespace coppice::dist {
@@ -31,17 +32,19 @@ inline std::optional<int> number_in(std::string_view text, int least, int most) 
   return is_whole && value >= least && value <= most ? std::optional(value) : std::nullopt;
 }
 
-template <class... Parts>
-[[noreturn]] void refuse_variable(const char* name, const Parts&... parts) {
-  refuse_input("environment variable ", name, ' ', parts...,
-               ". It tells a rank its place in the job: see docs/clusters.md.");
+template <class... Args>
+[[noreturn]] void refuse_variable(const char* name, fmt::format_string<Args...> format,
+                                  Args&&... args) {
+  refuse_fmt(
+      "environment variable {} {}. It tells a rank its place in the job: see docs/clusters.md.",
+      name, fmt::format(format, std::forward<Args>(args)...));
 }
 
 inline int number_variable(const char* name, int least, int most) {
   if (!has_variable(name)) refuse_variable(name, "is missing");
   const std::optional<int> value = number_in(variable(name), least, most);
   if (!value) {
-    refuse_variable(name, "is '", variable(name), "', not a number from ", least, " to ", most);
+    refuse_variable(name, "is '{}', not a number from {} to {}", variable(name), least, most);
   }
   return *value;
 }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/text.h"
 #include "dist/launch/signal_queue.h"
 
 namespace coppice::dist {
@@ -10,8 +11,8 @@ namespace {
 using Kind = Verdict::Kind;
 
 Verdict verdict_on(int rank, const Ending& ending, int stop_signal) {
-  const auto blame = [rank](Kind kind, int status, const auto&... parts) {
-    return Verdict{kind, status, concat_text("rank ", rank, ' ', parts...)};
+  const auto blame = [rank](Kind kind, int status, const std::string& what) {
+    return Verdict{kind, status, fmt::format("rank {} {}", rank, what)};
   };
   if (ending.signal == SIGKILL) {
     return blame(Kind::kCrashed, kExitBySignal + SIGKILL,
@@ -20,8 +21,9 @@ Verdict verdict_on(int rank, const Ending& ending, int stop_signal) {
   }
   if (stop_signal != 0 && is_stop_signal(ending.signal)) return Verdict::stopped_by(stop_signal);
   if (ending.signal != 0) {
-    return blame(Kind::kCrashed, kExitBySignal + ending.signal, "was killed by ",
-                 signal_name(ending.signal), " (", strsignal(ending.signal), ").");
+    return blame(Kind::kCrashed, kExitBySignal + ending.signal,
+                 fmt::format("was killed by {} ({}).", signal_name(ending.signal),
+                             strsignal(ending.signal)));
   }
   if (ending.status == 0) return {};
   // A rank that was asked directly has stopped in order just the same.
@@ -36,15 +38,15 @@ Verdict verdict_on(int rank, const Ending& ending, int stop_signal) {
   const Kind kind = ending.status == kExitBadInput ? Kind::kBadInput
                     : ending.status == kExitFailed ? Kind::kFailed
                                                    : Kind::kCrashed;
-  return blame(kind, says_more ? ending.status : kExitFailed, "failed with exit status ",
-               ending.status, '.');
+  return blame(kind, says_more ? ending.status : kExitFailed,
+               fmt::format("failed with exit status {}.", ending.status));
 }
 
 }  // namespace
 
 Verdict Verdict::stopped_by(int signal) {
   return {Kind::kStopped, kExitBySignal + signal,
-          concat_text("stopped by ", signal_name(signal), '.')};
+          fmt::format("stopped by {}.", signal_name(signal))};
 }
 
 Verdict Verdict::of(const std::vector<RankEnding>& endings, int stop_signal) {
@@ -58,7 +60,7 @@ Verdict Verdict::of(const std::vector<RankEnding>& endings, int stop_signal) {
 
 std::string signal_name(int signal) {
   const char* name = sigabbrev_np(signal);
-  return name != nullptr ? concat_text("SIG", name) : concat_text("signal ", signal);
+  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
 }
 
 }  // namespace coppice::dist

@@ -17,7 +17,7 @@ std::string line_about(const nn::Parameter& parameter) {
   mask.flat().read_bytes(keeps.data(), mask.count());
   const int64_t live = std::ranges::count(keeps, 1);
   if (live == mask.count()) return "";
-  return concat_text(parameter.name(), " keeps ", live, " weights, digest ",
+  return fmt::format("{} keeps {} weights, digest {}{}", parameter.name(), live,
                      std::hash<std::string>()(keeps),
                      parameter.wants_dense_grad() ? ", with dense gradients\n" : "\n");
 }

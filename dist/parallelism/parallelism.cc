@@ -6,6 +6,7 @@
 #include "autograd/generator.h"
 #include "autograd/random_state.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/step_check.h"
@@ -14,7 +15,7 @@ namespace coppice::dist {
 namespace {
 
 std::string line_about(const std::string& name, const Tensor& tensor) {
-  return concat_text(name, ' ', tensor.dtype(), ' ', tensor.shape(), '\n');
+  return fmt::format("{} {} {}\n", name, tensor.dtype(), tensor.shape());
 }
 
 // A weight that has a mask on any rank gets rank 0's, which keeps everything if it had none.
@@ -104,8 +105,8 @@ void Parallelism::backward_shard(int64_t shard, const ShardLoss& input) {
   require_idle("backward_shard");
   const Range own = own_shards();
   if (shard < own.begin || shard >= own.end) {
-    fail(name_, "::backward_shard: this rank has shards ", own.begin, " to ", own.end - 1, ", not ",
-         shard);
+    fail_fmt("{}::backward_shard: this rank has shards {} to {}, not {}", name_, own.begin,
+             own.end - 1, shard);
   }
   const bool is_last = shard + 1 == own.end;
   run_pass(shard, input, is_last);
@@ -116,10 +117,10 @@ void Parallelism::backward_shard(int64_t shard, const ShardLoss& input) {
 
 void Parallelism::run_pass(int64_t shard, const ShardLoss& input, bool is_last) {
   if (!(input.share >= 0 && input.share <= 1)) {
-    fail(name_, "::backward: a share of the batch is from 0 to 1, not ", input.share);
+    fail_fmt("{}::backward: a share of the batch is from 0 to 1, not {}", name_, input.share);
   }
   if (input.loss.is_defined() && input.loss.shape().count() != 1) {
-    fail(name_, "::backward: the loss has shape ", input.loss.shape(), ". Pass its mean.");
+    fail_fmt("{}::backward: the loss has shape {}. Pass its mean.", name_, input.loss.shape());
   }
   const Pass pass{shard, !unsummed_share_, is_last};
   const double share = unsummed_share_.value_or(0) + input.share;
@@ -170,21 +171,21 @@ void Parallelism::close() {
 }
 
 void Parallelism::require_open(const char* op) const {
-  if (state_ == State::kClosed) fail(name_, "::", op, ": it is closed");
+  if (state_ == State::kClosed) fail_fmt("{}::{}: it is closed", name_, op);
   if (state_ == State::kFailed) {
-    fail(name_, "::", op, ": an earlier backward failed halfway through its collectives");
+    fail_fmt("{}::{}: an earlier backward failed halfway through its collectives", name_, op);
   }
 }
 
 void Parallelism::require_idle(const char* op) const {
   require_open(op);
-  if (state_ == State::kInBackward) fail(name_, "::", op, ": backward is still running");
+  if (state_ == State::kInBackward) fail_fmt("{}::{}: backward is still running", name_, op);
 }
 
 void Parallelism::require_one_shard_each(const char* op) const {
   require_idle(op);
   if (shard_count_ == group_->size()) return;
-  fail(name_, "::", op, ": a step has ", shard_count_, " shards, so call backward_shards()");
+  fail_fmt("{}::{}: a step has {} shards, so call backward_shards()", name_, op, shard_count_);
 }
 
 }  // namespace coppice::dist

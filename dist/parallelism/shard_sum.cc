@@ -121,8 +121,8 @@ Work start_tree_sum(ProcessGroup& group, const std::vector<Tensor>& terms, int64
   if (group.size() == 1) return {};
   for (const Tensor& term : terms) term.mark_changed();
   TreeSum sum(group, terms, shards);
-  return group.start_own(concat_text("the sum over ", shards, " shards of ", terms.back().dtype(),
-                                     ' ', terms.back().shape()),
+  return group.start_own(fmt::format("the sum over {} shards of {} {}", shards,
+                                     terms.back().dtype(), terms.back().shape()),
                          sum.tensors(), [&sum](const Wire& wire) { sum.queue(wire); });
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/agreement.h"
 #include "tensor/captured_step.h"
 
@@ -40,7 +41,7 @@ void StepCheck::finish_step(bool has_joined) {
     check->compare(own);
     if (!check->live_only_ || check->masks_.text() == packed_for) return;
     fail(
-        "CapturedStep::replay: with `live_only`, the step sends the gradients that were live when ",
+        "CapturedStep::replay: with `live_only`, the step sends the gradients that were live when "
         "it was captured, and the masks have changed. Run it eagerly once, and capture it again.");
   });
 }
@@ -48,7 +49,7 @@ void StepCheck::finish_step(bool has_joined) {
 void StepCheck::compare(Report own) {
   own.masks = std::hash<std::string>()(masks_.text());
   const std::string text =
-      concat_text(own.share, ' ', own.has_loss, ' ', own.has_joined, ' ', own.masks);
+      fmt::format("{} {} {} {}", own.share, own.has_loss, own.has_joined, own.masks);
   Report all;
   bool masks_differ = false;
   for (const std::string& received : group_->all_gather_text("the step's shares and masks", text)) {
@@ -62,18 +63,22 @@ void StepCheck::compare(Report own) {
     masks_differ = masks_differ || other.masks != own.masks;
   }
   if (masks_differ) {
-    require_same_on_all_ranks(
-        *group_, concat_text(name_, ": the masks, which every rank must set alike"), masks_.text());
+    require_same_on_all_ranks(*group_,
+                              fmt::format("{}: the masks, which every rank must set alike", name_),
+                              masks_.text());
   }
   // Less than 1 is no mistake: ranks may have joined, and gradients may add up over several calls.
   if (all.share > 1 + kRounding) {
-    fail(
-        name_, ": the shares of this step add up to ", all.share, " over all ranks. A share is a ",
-        "pass's fraction of the whole batch: divide its samples by those of all ranks and passes.");
+    fail_fmt(
+        "{}: the shares of this step add up to {} over all ranks. A share is a pass's fraction of "
+        "the whole batch: divide its samples by those of all ranks and passes.",
+        name_, all.share);
   }
   if (all.share == 0 && all.has_loss && !all.has_joined) {
-    fail(name_, ": every share of this step is 0, and so is its gradient. A share is a fraction, ",
-         "such as 1.0 / group.size(): an integer division gives 0. Skip a step with no samples.");
+    fail_fmt(
+        "{}: every share of this step is 0, and so is its gradient. A share is a fraction, such as "
+        "1.0 / group.size(): an integer division gives 0. Skip a step with no samples.",
+        name_);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -32,7 +33,7 @@ std::string report_name(int64_t time) {
   char text[64];
   gmtime_r(&seconds, &parts);
   std::strftime(text, sizeof text, "failure-%Y%m%d-%H%M%S.", &parts);
-  return concat_text(text, std::to_string(1000 + time % 1000).substr(1), "Z.txt");
+  return fmt::format("{}{}Z.txt", text, std::to_string(1000 + time % 1000).substr(1));
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ std::string AttemptRecord::stored_reports() const {
 
 std::string AttemptRecord::store_report(const std::string& text) const {
   const std::string path =
-      concat_text(folder, '/', report_name(std::max(wall_time(), started_at + 1)));
+      fmt::format("{}/{}", folder, report_name(std::max(wall_time(), started_at + 1)));
   replace_file(path, text);
   return path;
 }

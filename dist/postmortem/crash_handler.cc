@@ -148,10 +148,10 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
     try {
       throw;
     } catch (const std::exception& error) {
-      what = concat_text(" (", error.what(), ')');
+      what = fmt::format(" ({})", error.what());
     } catch (...) {  // NOLINT(bugprone-empty-catch): its type is all that there is to know.
     }
-    handling.rank->crash.set(concat_text("an uncaught ", demangled(type->name()), what));
+    handling.rank->crash.set(fmt::format("an uncaught {}{}", demangled(type->name()), what));
   }
   std::abort();
 }

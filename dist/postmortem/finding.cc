@@ -25,43 +25,44 @@ std::string proof_of_oom(const RankState& state) {
     return "its cgroup counted an out-of-memory kill";
   }
   const std::string line = oom_line_about(state.process);
-  return line.empty() ? "" : concat_text("the kernel logged \"", line, '"');
+  return line.empty() ? "" : fmt::format(R"(the kernel logged "{}")", line);
 }
 
 Finding on_kill(const RankState* state, const RankExit* exit) {
   if (exit != nullptr && exit->signal == 0 && state == nullptr) {
-    return {concat_text("failed with exit status ", exit->status, ", and has no state on file."),
+    return {fmt::format("failed with exit status {}, and has no state on file.", exit->status),
             "its own output. A full disk leaves no room for the state."};
   }
   if (exit != nullptr && exit->signal == 0) {
-    return {concat_text("failed with exit status ", exit->status, ", and recorded no reason."),
+    return {fmt::format("failed with exit status {}, and recorded no reason.", exit->status),
             "its own output, and a search for exit() in your code."};
   }
   if (exit != nullptr && exit->signal != SIGKILL) {
-    return {concat_text("was killed by ", signal_text(exit->signal), " (", strsignal(exit->signal),
-                        ")."),
-            "its own output, and the scheduler's log."};
+    return {
+        fmt::format("was killed by {} ({}).", signal_text(exit->signal), strsignal(exit->signal)),
+        "its own output, and the scheduler's log."};
   }
   if (const std::string proof = state != nullptr ? proof_of_oom(*state) : ""; !proof.empty()) {
-    return {concat_text("ran out of memory and was killed by SIGKILL: ", proof, '.'),
-            concat_text(kUseLessMemory, ". --memory-limit turns the kill into an error."), true};
+    return {fmt::format("ran out of memory and was killed by SIGKILL: {}.", proof),
+            fmt::format("{}. --memory-limit turns the kill into an error.", kUseLessMemory), true};
   }
-  return {concat_text(exit != nullptr ? "was killed by SIGKILL"
-                                      : "ended without a word, as it does on SIGKILL",
-                      ". The cause is unconfirmed: no cgroup or kernel log that can be read here "
-                      "shows a kill for memory."),
-          concat_text("`dmesg` and the scheduler's log, for a time limit or a user's kill. If its "
-                      "memory was near the limit: ",
-                      kUseLessMemory, '.'),
+  return {fmt::format("{}. The cause is unconfirmed: no cgroup or kernel log that can be read here "
+                      "shows a kill for memory.",
+                      exit != nullptr ? "was killed by SIGKILL"
+                                      : "ended without a word, as it does on SIGKILL"),
+          fmt::format("`dmesg` and the scheduler's log, for a time limit or a user's kill. If its "
+                      "memory was near the limit: {}.",
+                      kUseLessMemory),
           true};
 }
 
 Finding on_own_failure(const RankState& state) {
   const std::string_view crash = state.crash.view();
   if (state.outcome == Outcome::kOutOfMemory) {
-    return {concat_text("failed: ", state.message.view()), concat_text(kUseLessMemory, '.'), true};
+    return {fmt::format("failed: {}", state.message.view()), fmt::format("{}.", kUseLessMemory),
+            true};
   }
-  if (state.outcome != Outcome::kCrashed) return {concat_text("failed: ", state.message.view())};
+  if (state.outcome != Outcome::kCrashed) return {fmt::format("failed: {}", state.message.view())};
   const char* advice =
       "the first line of the stack that is your own code. A build with --config=asan finds where "
       "memory was first misused.";
@@ -74,12 +75,12 @@ Finding on_own_failure(const RankState& state) {
   } else if (crash.starts_with("an uncaught")) {
     advice = "catching it in the thread that threw it, or throwing a std::exception.";
   }
-  return {concat_text("crashed with ", crash, '.'), advice};
+  return {fmt::format("crashed with {}.", crash), advice};
 }
 
 Finding on_stall(const RankState& state) {
   return {state.outcome == Outcome::kHung
-              ? concat_text("is stuck: ", state.message.view())
+              ? fmt::format("is stuck: {}", state.message.view())
               : "is stuck: it made no progress while other ranks waited for it.",
           "the innermost lines of its stacks, for a loop, a lock or a read that never ends. If it "
           "was only slow, raise --timeout. If it was in a CUDA call, see what nvidia-smi says."};
@@ -106,7 +107,7 @@ Finding without_subject(const Diagnosis& diagnosis, const RankState* state, cons
 Finding finding_for(const AttemptRecord& attempt, const Diagnosis& diagnosis,
                     const RankExit* exit) {
   Finding finding = without_subject(diagnosis, attempt.state_of(diagnosis.rank), exit);
-  finding.headline = concat_text("rank ", diagnosis.rank, ' ', finding.headline);
+  finding.headline = fmt::format("rank {} {}", diagnosis.rank, finding.headline);
   return finding;
 }
 

@@ -11,6 +11,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -31,7 +32,7 @@ void move_to_file(RankState* state, const std::string& path) {
       mremap(pages, sizeof *state, sizeof *state, MREMAP_MAYMOVE | MREMAP_FIXED, state) != state) {
     const int error = errno;
     unlink(path.c_str());
-    fail(path, ": cannot map: ", system_message(error), '.');
+    fail_fmt("{}: cannot map: {}.", path, system_message(error));
   }
 }
 
@@ -66,7 +67,7 @@ void FlightRecorder::keep_in(const std::string& folder) {
   } catch (const Error& error) {
     // Under our launcher it is tried twice.
     if (edit([](const RankState& state) { return state.warnings.count; }) > 0) return;
-    warn(concat_text(error.what(), " If this rank is killed, less will be known of why."));
+    warn(fmt::format("{} If this rank is killed, less will be known of why.", error.what()));
   }
 }
 

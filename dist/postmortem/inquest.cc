@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/descriptor.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/postmortem/report.h"
 #include "dist/postmortem/stack_capture.h"
 
@@ -72,7 +72,7 @@ void report_unless_reported(const std::string& folder, RankState& own) {
   });
   if (is_reported(attempt)) return;
   if (!diagnosis || attempt.state_of(own.rank) == nullptr) {
-    fail(folder, ": does not hold this rank's state");
+    fail_fmt("{}: does not hold this rank's state", folder);
   }
   std::fputs(keep_report(attempt, write_report(attempt, *diagnosis)).c_str(), stderr);
   own.has_reported = 1;

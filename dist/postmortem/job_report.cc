@@ -1,6 +1,6 @@
 #include "dist/postmortem/job_report.h"
 
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/postmortem/finding.h"
 #include "dist/postmortem/rank_text.h"
 #include "dist/postmortem/report.h"
@@ -23,26 +23,26 @@ std::string progress_of(const AttemptRecord& attempt) {
   std::vector<std::string> lines = describe_ranks(attempt);
   for (const auto& [rank, state] : attempt.states) {
     const int64_t pause = wall_time() - state->progressed_at;
-    std::string line = concat_text("rank ", rank, ", pid ", state->process.pid, " on ",
-                                   state->process.host.view(), ": ");
+    std::string line = fmt::format("rank {}, pid {} on {}: ", rank, state->process.pid,
+                                   state->process.host.view());
     if (liveness_of(*state) == Liveness::kGone) {
       line += "has ended";
     } else {
       line += readable_bytes(state->memory.latest.resident);
-      if (state->step_time.total() > 0) line += concat_text(", a step in ", state->step_time);
+      if (state->step_time.total() > 0) line += fmt::format(", a step in {}", state->step_time);
       if (pause > kNotablePause) line += ", no progress for " + span_text(pause);
     }
     lines.push_back(line);
     for (const std::string& frame : describe_stacks(state->stacks)) lines.push_back("  " + frame);
     state->warnings.visit(
-        [&](std::string_view text) { lines.push_back(concat_text("  warning: ", text)); });
+        [&](std::string_view text) { lines.push_back(fmt::format("  warning: {}", text)); });
   }
-  return concat_text("Running for ", span_text(wall_time() - attempt.started_at), ".\n",
+  return fmt::format("Running for {}.\n{}", span_text(wall_time() - attempt.started_at),
                      indented(lines));
 }
 
 std::string launchers_report(const AttemptRecord& attempt, const std::string& cause) {
-  return concat_text(kSpeaker, cause, '\n', indented(describe_ranks(attempt)));
+  return fmt::format("{}{}\n{}", kSpeaker, cause, indented(describe_ranks(attempt)));
 }
 
 // Our launcher reports every failure, so if it has gone without doing so, it was killed itself.
@@ -57,13 +57,13 @@ std::string report_after_the_fact(const AttemptRecord& attempt, const Diagnosis&
   if (diagnosis.cause != Diagnosis::Cause::kKilled || !has_lost_launcher(*state)) {
     return write_report(attempt, diagnosis);
   }
-  return concat_text(
-      kSpeaker, "the launcher (pid ", state->launcher.pid, " on ", state->launcher.host.view(),
-      ") was killed, or its machine went down, and the ranks ended with it.\n",
-      indented(describe_ranks(attempt)), "  Of the first rank to go, this is known:\n",
+  return fmt::format(
+      "{}the launcher (pid {} on {}) was killed, or its machine went down, and the ranks ended "
+      "with it.\n{}  Of the first rank to go, this is known:\n{}{}  Try the scheduler's log, for a "
+      "time limit, a memory limit or a failed node.\n",
+      kSpeaker, state->launcher.pid, state->launcher.host.view(), indented(describe_ranks(attempt)),
       indented({finding_for(attempt, diagnosis, nullptr).headline}, "    "),
-      indented(describe_memory(state->memory), "    "),
-      "  Try the scheduler's log, for a time limit, a memory limit or a failed node.\n");
+      indented(describe_memory(state->memory), "    "));
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ void record_forced_stop(const std::string& folder, const LauncherAccount& accoun
     return rank.outcome != Outcome::kStopped;
   };
   if (count_ranks(attempt, was_not_in_order) == 0) return;
-  keep_report(attempt, launchers_report(attempt, concat_text(kForcedStop, account.cause)));
+  keep_report(attempt, launchers_report(attempt, fmt::format("{}{}", kForcedStop, account.cause)));
 }
 
 JobStatus status_of_job(const std::string& folder) {
@@ -94,7 +94,8 @@ JobStatus status_of_job(const std::string& folder) {
   const AttemptRecord attempt = AttemptRecord::latest_in(folder);
   if (attempt.states.empty()) return {Kind::kUnknown, indented(attempt.unreadable, "")};
   if (const std::string stored = attempt.stored_reports(); !stored.empty()) {
-    return {stored.starts_with(concat_text(kSpeaker, kForcedStop)) ? Kind::kStopped : Kind::kFailed,
+    return {stored.starts_with(fmt::format("{}{}", kSpeaker, kForcedStop)) ? Kind::kStopped
+                                                                           : Kind::kFailed,
             stored};
   }
   const auto is_at_work = [](const RankState& rank) {
@@ -105,11 +106,11 @@ JobStatus status_of_job(const std::string& folder) {
     return {Kind::kFailed, report_after_the_fact(attempt, *diagnosis)};
   }
   const RankState& first = *attempt.states.begin()->second;
-  const std::string times = concat_text(span_text(wall_time() - first.ended_at), " ago, after ",
+  const std::string times = fmt::format("{} ago, after {}", span_text(wall_time() - first.ended_at),
                                         span_text(first.ended_at - attempt.started_at));
   if (first.outcome == Outcome::kFinished) return {Kind::kFinished, "Finished " + times + ".\n"};
   return {Kind::kStopped,
-          concat_text("Stopped ", times, ", at ", first.place, ": ", first.message.view(), '\n')};
+          fmt::format("Stopped {}, at {}: {}\n", times, first.place, first.message.view())};
 }
 
 }  // namespace coppice::dist

@@ -61,7 +61,7 @@ SharedLimit find_shared_limit(const std::string& root) {
   // In a container only the end of the path may exist, as the mount itself.
   for (fs::path group = hierarchy.group;; group = group.parent_path()) {
     const std::string folder = hierarchy.mount + group.native();
-    std::ifstream file(concat_text(folder, '/', hierarchy.limit_file));
+    std::ifstream file(fmt::format("{}/{}", folder, hierarchy.limit_file));
     if (file && limit.cgroup.empty()) limit.cgroup = folder;
     if (int64_t bytes = 0; file >> bytes && bytes < limit.bytes) {
       limit.bytes = bytes;
@@ -84,7 +84,7 @@ int64_t oom_kills_in(const std::string& cgroup) {
 }
 
 std::string oom_line_about(const ProcessId& process, const std::string& log) {
-  const std::string verdict = concat_text("Killed process ", process.pid, " (");
+  const std::string verdict = fmt::format("Killed process {} (", process.pid);
   // The log's clock may lag a little. An earlier line is about an earlier holder of the pid.
   const int64_t earliest_second = process.start_tick / sysconf(_SC_CLK_TCK) - 5;
   for (const std::string& record : records_of(log)) {

@@ -36,7 +36,7 @@ std::string MemorySample::text() const {
     if (bytes < resident / 1000) bytes = 0;  // Not worth the room in a line.
   }
   if (balance.is_zero()) return readable_bytes(resident);
-  return concat_text(readable_bytes(resident), " (tensors: ", balance, ')');
+  return fmt::format("{} (tensors: {})", readable_bytes(resident), balance);
 }
 
 void MemoryRecord::add(const MemorySample& sample) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <typeinfo>
 
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 #include "dist/postmortem/inquest.h"
 #include "dist/postmortem/notes.h"
@@ -26,9 +27,9 @@ std::string message_of(const std::exception& error) {
   }
   // That is all that std::thread says.
   if (error.what() == system_message(EAGAIN)) {
-    return concat_text("cannot start a thread: ", error.what(), '.');
+    return fmt::format("cannot start a thread: {}.", error.what());
   }
-  return concat_text(error.what(), " (", demangled(typeid(error).name()), ')');
+  return fmt::format("{} ({})", error.what(), demangled(typeid(error).name()));
 }
 
 Outcome outcome_of(const std::exception& error, bool has_given_up) {
@@ -45,11 +46,12 @@ std::shared_ptr<const RankState> copy_of(const RankState& state) {
 }
 
 void say_briefly(const std::string& program, const RankState& own) {
-  const std::string speaker = own.size > 1 ? concat_text(program, ": rank ", own.rank) : program;
+  const std::string speaker =
+      own.size > 1 ? fmt::format("{}: rank {}", program, own.rank) : program;
   const std::string cause = own.outcome == Outcome::kCrashed
-                                ? concat_text("crashed with ", own.crash.view(), '.')
+                                ? fmt::format("crashed with {}.", own.crash.view())
                                 : std::string(own.message.view());
-  std::fputs(concat_text(speaker, ": ", cause, '\n').c_str(), stderr);
+  std::fputs(fmt::format("{}: {}\n", speaker, cause).c_str(), stderr);
 }
 
 }  // namespace
@@ -106,7 +108,7 @@ int Postmortem::report(const std::exception& error) {
 int Postmortem::finish(int status) {
   if (status > kExitBySignal) {
     recorder_.note_outcome(Outcome::kStopped,
-                           concat_text(signal_text(status - kExitBySignal), " asked for it."));
+                           fmt::format("{} asked for it.", signal_text(status - kExitBySignal)));
   } else if (status == 0) {
     recorder_.note_outcome(Outcome::kFinished, "");
   }

@@ -19,7 +19,7 @@ struct ProcStat {
 // Fields 3 and 22 of /proc/PID/stat. Field 2 is a name in brackets, and may hold anything.
 ProcStat stat_of(int64_t pid) {
   std::string line;
-  std::getline(std::ifstream(concat_text("/proc/", pid, "/stat")), line, '\0');
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), line, '\0');
   std::istringstream fields(line.substr(line.rfind(')') + 1));
   ProcStat stat;
   fields >> stat.state;
@@ -34,7 +34,7 @@ std::string own_pid_space() {
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat space{};
   stat("/proc/self/ns/pid", &space);
-  return concat_text(boot, ' ', space.st_ino);
+  return fmt::format("{} {}", boot, space.st_ino);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -38,18 +39,19 @@ std::string with_process_limits(const std::string& message) {
 
   std::vector<std::string> limits;
   if (const auto most = reachable_limit_on_threads(); most && lacks_thread) {
-    limits.push_back(concat_text("`ulimit -u` allows this user only ", with_commas(*most),
-                                 " processes and threads"));
+    limits.push_back(fmt::format("`ulimit -u` allows this user only {} processes and threads",
+                                 with_commas(*most)));
   }
   // A thread needs memory too, for its stack.
   for (const auto& [resource, flag] : {std::pair{RLIMIT_DATA, 'd'}, {RLIMIT_AS, 'v'}}) {
     if (const auto bytes = limit_on(resource)) {
-      limits.push_back(concat_text("`ulimit -", flag, "` allows only ", readable_bytes(*bytes)));
+      limits.push_back(fmt::format("`ulimit -{}` allows only {}", flag, readable_bytes(*bytes)));
     }
   }
   if (limits.empty()) return message;
-  return concat_text(message, message.ends_with('.') ? " " : ". ", join(limits, ", and "),
-                     ": raise that", lacks_thread ? ", or use fewer ranks and threads." : ".");
+  return fmt::format("{}{}{}: raise that{}", message, message.ends_with('.') ? " " : ". ",
+                     join(limits, ", and "),
+                     lacks_thread ? ", or use fewer ranks and threads." : ".");
 }
 
 }  // namespace coppice::dist

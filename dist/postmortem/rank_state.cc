@@ -7,8 +7,8 @@
 #include <ctime>
 #include <type_traits>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -66,18 +66,18 @@ int64_t wall_time() {
 std::string to_string(const Place& place) {
   const char* phase = kPhases[static_cast<size_t>(place.phase)];
   if (place.level < 0) return phase;
-  return concat_text("level ", place.level, ", epoch ", place.epoch + 1, ", step ", place.step,
-                     ", ", phase);
+  return fmt::format("level {}, epoch {}, step {}, {}", place.level, place.epoch + 1, place.step,
+                     phase);
 }
 
 std::string to_string(const StepTime& time) {
-  const auto ms = [](double seconds) { return fixed_point(1000 * seconds, 1); };
-  return concat_text(ms(time.total()), " ms (data ", ms(time.data), ", compute ", ms(time.compute),
-                     ", communication ", ms(time.communication), ')');
+  const auto ms = [](double seconds) { return fmt::format("{:.1f}", 1000 * seconds); };
+  return fmt::format("{} ms (data {}, compute {}, communication {})", ms(time.total()),
+                     ms(time.data), ms(time.compute), ms(time.communication));
 }
 
 std::string state_path(const std::string& folder, int64_t rank) {
-  return concat_text(folder, "/rank-", rank, ".state");
+  return fmt::format("{}/rank-{}.state", folder, rank);
 }
 
 std::unique_ptr<RankState> read_rank_state(const std::string& path) {
@@ -87,11 +87,12 @@ std::unique_ptr<RankState> read_rank_state(const std::string& path) {
   const bool is_ours = bytes.starts_with(state->magic.view());
   bytes.copy(reinterpret_cast<char*>(state.get()), sizeof(RankState));
   if (is_ours && state->version > kRankStateVersion) {
-    refuse_input(path, ": has version ", state->version, ", and this Coppice reads up to ",
-                 kRankStateVersion, ". Use the Coppice that made the run.");
+    refuse_fmt(
+        "{}: has version {}, and this Coppice reads up to {}. Use the Coppice that made the run.",
+        path, state->version, kRankStateVersion);
   }
   if (!is_ours || bytes.size() != sizeof(RankState) || !is_sound(*state)) {
-    refuse_input(path, ": is damaged, or is not a rank's state.");
+    refuse_fmt("{}: is damaged, or is not a rank's state.", path);
   }
   return state;
 }

@@ -113,7 +113,7 @@ int request_stacks(const ProcessId& process, StackReason reason) {
   info.si_value.sival_int = (number << kReasonBits) + static_cast<int>(reason);
   int asked = 0;
   std::error_code error;
-  for (std::filesystem::directory_iterator task(concat_text("/proc/", process.pid, "/task"), error),
+  for (std::filesystem::directory_iterator task(fmt::format("/proc/{}/task", process.pid), error),
        end;
        task != end; task.increment(error)) {
     const int thread = std::atoi(task->path().filename().c_str());

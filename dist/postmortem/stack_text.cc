@@ -63,7 +63,7 @@ class FrameNamer {
     const std::string binary = path.substr(path.rfind('/') + 1) + '+' + hexadecimal(frame.address);
     struct stat status{};
     if (stat(path.c_str(), &status) != 0 || status.st_mtime != record_.files[frame.file].modified) {
-      return lines.push_back(concat_text("? in ", binary, ", which has changed since"));
+      return lines.push_back(fmt::format("? in {}, which has changed since", binary));
     }
     for (SourceLine& source : lookups_.try_emplace(path, path).first->second.at(frame.address)) {
       // The standard library's wrappers would be half of every stack.
@@ -73,8 +73,8 @@ class FrameNamer {
       }
       const std::string name = source.function.empty() ? "?" : short_name(source.function);
       lines.push_back(source.file.empty()
-                          ? concat_text(name, " in ", binary)
-                          : concat_text(name, " at ", source.file, ':', source.line));
+                          ? fmt::format("{} in {}", name, binary)
+                          : fmt::format("{} at {}:{}", name, source.file, source.line));
     }
   }
 
@@ -102,8 +102,9 @@ Lines describe_frames(Frames frames, FrameNamer& namer) {
       repeats = repeats_at_start(frames, length);
     }
     for (const StackRecord::Frame frame : frames.first(period)) namer.describe(frame, lines);
-    if (repeats > 1)
-      lines.push_back(concat_text("... and ", repeats - 1, " more times, recursively"));
+    if (repeats > 1) {
+      lines.push_back(fmt::format("... and {} more times, recursively", repeats - 1));
+    }
     frames = frames.subspan(period * repeats);
   }
   if (is_cut_short) lines.push_back("... and outer calls that were not recorded");
@@ -139,7 +140,7 @@ Lines describe_stacks(const StackRecord& record) {
     if (thread.is_main != 0) {
       groups.insert(groups.begin(), {"the main thread", frames});
     } else if (same == groups.end()) {
-      groups.push_back({concat_text("thread \"", thread.name.view(), '"'), frames});
+      groups.push_back({fmt::format(R"(thread "{}")", thread.name.view()), frames});
     } else {
       ++same->threads;
     }
@@ -147,8 +148,8 @@ Lines describe_stacks(const StackRecord& record) {
   FrameNamer namer(record);
   Lines lines;
   for (const Group& group : groups) {
-    const std::string others = concat_text(" and ", group.threads - 1, " more");
-    lines.push_back(concat_text("Stack of ", group.name, group.threads > 1 ? others : "", ':'));
+    const std::string others = fmt::format(" and {} more", group.threads - 1);
+    lines.push_back(fmt::format("Stack of {}{}:", group.name, group.threads > 1 ? others : ""));
     for (const std::string& line : describe_frames(group.frames, namer))
       lines.push_back("  " + line);
   }

@@ -1,6 +1,7 @@
 #include "dist/postmortem/watchdog.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/postmortem/memory_limits.h"
 #include "dist/postmortem/rank_text.h"
 #include "dist/postmortem/stack_capture.h"
@@ -90,15 +91,15 @@ void Watchdog::watch_memory(Milliseconds elapsed, const Balance& balance) {
   if (limit > 0 && sample.resident > limit) note_over_limit(sample.resident);
   if (!is_over_limit_) return;
   // The main thread throws at its next note, unless it is busy taking ever more.
-  if ((over_limit_for_ += elapsed) > kTimeToUnwind || sample.resident > limit + limit / 8)
+  if ((over_limit_for_ += elapsed) > kTimeToUnwind || sample.resident > limit + limit / 8) {
     end_rank_();
+  }
 }
 
 void Watchdog::note_over_limit(int64_t bytes) {
-  recorder_.note_outcome(
-      Outcome::kOutOfMemory,
-      concat_text("it needs ", readable_bytes(bytes), " of memory, over the --memory-limit of ",
-                  readable_bytes(options_.memory_limit), '.'));
+  recorder_.note_outcome(Outcome::kOutOfMemory,
+                         fmt::format("it needs {} of memory, over the --memory-limit of {}.",
+                                     readable_bytes(bytes), readable_bytes(options_.memory_limit)));
   is_over_limit_ = true;
 }
 
@@ -107,8 +108,9 @@ void Watchdog::check_memory(int64_t more) {
     const int64_t needed = private_memory() + more;
     if (needed > options_.memory_limit) note_over_limit(needed);
   }
-  if (is_over_limit_)
+  if (is_over_limit_) {
     fail(recorder_.edit([](RankState& state) { return std::string(state.message.view()); }));
+  }
 }
 
 void Watchdog::watch_progress(Milliseconds elapsed, const Balance& balance) {
@@ -141,8 +143,8 @@ void Watchdog::watch_progress(Milliseconds elapsed, const Balance& balance) {
     request_stacks(recorder_.unguarded_state().process, StackReason::kStalled);
   }
   if (since_any_progress_ > options_.timeout + kGrace) {
-    recorder_.note_outcome(Outcome::kHung, concat_text("it made no progress for ",
-                                                       span_text(since_progress_.count()), '.'));
+    recorder_.note_outcome(Outcome::kHung, fmt::format("it made no progress for {}.",
+                                                       span_text(since_progress_.count())));
     end_rank_();
   }
 }
@@ -159,20 +161,21 @@ void Watchdog::watch_waiting(Milliseconds elapsed) {
   const std::string warning = recorder_.edit([&](const RankState& state) -> std::string {
     if (state.outcome != Outcome::kNone) return "";
     if (state.awaited == kNoRank) {
-      return concat_text("rank ", state.rank, " has made no progress for ", span, " (", state.place,
-                         ").");
+      return fmt::format("rank {} has made no progress for {} ({}).", state.rank, span,
+                         state.place);
     }
     if (state.rank != (state.awaited == 0 ? 1 : 0)) return "";  // One speaks for all who wait.
     std::string collective = "start-up";
     state.collectives.visit([&](std::string_view latest) { collective = latest; });
-    return concat_text("rank ", state.rank, " has waited ", span, " for rank ", state.awaited,
-                       " in ", collective, '.');
+    return fmt::format("rank {} has waited {} for rank {} in {}.", state.rank, span, state.awaited,
+                       collective);
   });
   if (warning.empty()) return;
-  recorder_.warn(warning + (is_peer_at_work ? " It is slow, but getting on."
-                                            : concat_text(" The job ends after ",
-                                                          span_text(options_.timeout.count()),
-                                                          " without progress (--timeout).")));
+  recorder_.warn(warning +
+                 (is_peer_at_work
+                      ? " It is slow, but getting on."
+                      : fmt::format(" The job ends after {} without progress (--timeout).",
+                                    span_text(options_.timeout.count()))));
 }
 
 }  // namespace coppice::dist

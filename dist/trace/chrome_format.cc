@@ -18,7 +18,7 @@ std::string json_text(const std::string& text) {
 }
 
 std::string microseconds(int64_t nanoseconds) {
-  return fixed_point(static_cast<double>(nanoseconds) / 1000, 3);
+  return fmt::format("{:.3f}", static_cast<double>(nanoseconds) / 1000);
 }
 
 // The four that every trace has come first, from the outermost in.
@@ -37,19 +37,19 @@ std::vector<std::string> tracks_of(const std::vector<Span>& spans) {
 
 std::string chrome_events(std::vector<Span> spans, int rank, int64_t shift) {
   std::string text;
-  const auto add = [&](char phase, const std::string& name, const auto&... fields) {
-    text += concat_text(",\n", R"({"ph":")", phase, R"(","name":)", json_text(name), R"(,"pid":)",
-                        rank, fields..., '}');
+  const auto add = [&](char phase, const std::string& name, const std::string& fields) {
+    text += ",\n" + fmt::format(R"({{"ph":"{}","name":{},"pid":{},{}}})", phase, json_text(name),
+                                rank, fields);
   };
-  add('M', "process_name", R"(,"args":{"name":"rank )", rank, "\"}");
+  add('M', "process_name", fmt::format(R"("args":{{"name":"rank {}"}})", rank));
   const std::vector<std::string> tracks = tracks_of(spans);
   // Viewers take a thread's number to be unique across processes.
   const auto thread_of = [&](const std::string& track) {
     return (rank + 1) * int64_t{100'000} + (std::ranges::find(tracks, track) - tracks.begin());
   };
   for (const std::string& track : tracks) {
-    add('M', "thread_name", R"(,"tid":)", thread_of(track), R"(,"args":{"name":)", json_text(track),
-        '}');
+    add('M', "thread_name",
+        fmt::format(R"("tid":{},"args":{{"name":{}}})", thread_of(track), json_text(track)));
   }
 
   // A span that holds another must come before it.
@@ -58,22 +58,23 @@ std::string chrome_events(std::vector<Span> spans, int rank, int64_t shift) {
   for (const auto& [label, begin, end] : spans) {
     const std::string time = microseconds(begin + shift);
     if (label.activity == Activity::kMemory) {
-      add('C', "memory: " + label.name, R"(,"ts":)", time, R"(,"args":{"bytes":)", label.bytes,
-          '}');
+      add('C', "memory: " + label.name,
+          fmt::format(R"("ts":{},"args":{{"bytes":{}}})", time, label.bytes));
       continue;
     }
-    add('X', label.name, R"(,"cat":")", kCategories[static_cast<size_t>(label.activity)],
-        R"(","tid":)", thread_of(label.track), R"(,"ts":)", time, R"(,"dur":)",
-        microseconds(end - begin),
-        label.bytes > 0 ? concat_text(R"(,"args":{"bytes":)", label.bytes, '}') : "");
+    add('X', label.name,
+        fmt::format(R"("cat":"{}","tid":{},"ts":{},"dur":{}{})",
+                    kCategories[static_cast<size_t>(label.activity)], thread_of(label.track), time,
+                    microseconds(end - begin),
+                    label.bytes > 0 ? fmt::format(R"(,"args":{{"bytes":{}}})", label.bytes) : ""));
   }
   return text;
 }
 
 // Each event starts with a comma, which the first must lose.
 std::string chrome_file(const std::string& events) {
-  return concat_text(R"({"displayTimeUnit":"ms","traceEvents":[)",
-                     std::string_view(events).substr(1), "\n]}\n");
+  return fmt::format("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[{}\n]}}\n",
+                     std::string_view(events).substr(1));
 }
 
 }  // namespace coppice::dist

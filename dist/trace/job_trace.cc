@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/trace/chrome_format.h"
 #include "dist/trace/clock_offset.h"
 
@@ -76,7 +77,7 @@ JobTrace::JobTrace(ProcessGroup& group) : group_(group) {
 void JobTrace::begin_step() {
   Runtime& runtime = group_->runtime();
   Trace::of(runtime).begin(runtime.stream(),
-                           {kStepTrack, Activity::kStep, concat_text("step ", steps_++)});
+                           {kStepTrack, Activity::kStep, fmt::format("step {}", steps_++)});
 }
 
 void JobTrace::end_step() {

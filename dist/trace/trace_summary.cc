@@ -100,21 +100,23 @@ std::string to_string(const TraceSummary& summary) {
   for (size_t number = 0; number < summary.ranks.size(); ++number) {
     const RankSummary& rank = summary.ranks[number];
     const int64_t steps = std::max<int64_t>(rank.steps, 1);
-    const auto time = [&](int64_t sum) { return fixed_point(share(sum, steps) / 1e6, 1) + " ms"; };
+    const auto time = [&](int64_t sum) {
+      return fmt::format("{:.1f} ms", share(sum, steps) / 1e6);
+    };
     const bool is_native = rank.bytes_sent == 0 && rank.communicating > 0;
-    text += concat_text("rank ", number, ", each step: computes ", time(rank.total - rank.waiting),
-                        ", waits ", time(rank.waiting), ", communicates ", time(rank.communicating),
-                        is_native ? "; only --collectives ring counts bytes"
-                                  : ", sends " + readable_bytes(rank.bytes_sent / steps),
-                        '\n');
+    text +=
+        fmt::format("rank {}, each step: computes {}, waits {}, communicates {}{}\n", number,
+                    time(rank.total - rank.waiting), time(rank.waiting), time(rank.communicating),
+                    is_native ? "; only --collectives ring counts bytes"
+                              : ", sends " + readable_bytes(rank.bytes_sent / steps));
     is_cut_short = is_cut_short || rank.is_cut_short;
   }
-  return concat_text(text, fixed_point(100 * summary.hidden_share(), 0),
-                     "% of communication is hidden behind backward. The slowest rank is ",
-                     summary.slowest_rank(), '.',
-                     is_cut_short ? concat_text(" The trace stops after a rank's first ",
-                                                with_commas(Trace::kMaxSpans), " spans.")
-                                  : "");
+  return fmt::format(
+      "{}{:.0f}% of communication is hidden behind backward. The slowest rank is {}.{}", text,
+      100 * summary.hidden_share(), summary.slowest_rank(),
+      is_cut_short ? fmt::format(" The trace stops after a rank's first {} spans.",
+                                 with_commas(Trace::kMaxSpans))
+                   : "");
 }
 
 }  // namespace coppice::dist

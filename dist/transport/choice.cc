@@ -1,6 +1,6 @@
 #include "dist/transport/choice.h"
 
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/launch/variables.h"
 #include "dist/transport/mpi_transport.h"
 #include "dist/transport/shared_memory.h"
@@ -22,10 +22,9 @@ TransportKind settle_transport(TransportKind wanted, const Membership& membershi
   const bool has_mpi = !mpi_version().empty();
   if (has_mpi && was_started_for_mpi(membership.launcher)) return TransportKind::kMpi;
   if (wanted == TransportKind::kAuto) return wanted;
-  refuse_input("--transport mpi: ",
-               has_mpi ? "start the ranks with mpirun or `srun --mpi=pmix`"
-                       : "this program has no MPI. Build it with --config=mpi",
-               ", or use --transport auto.");
+  refuse_fmt("--transport mpi: {}, or use --transport auto.",
+             has_mpi ? "start the ranks with mpirun or `srun --mpi=pmix`"
+                     : "this program has no MPI. Build it with --config=mpi");
 }
 
 std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,
@@ -43,11 +42,13 @@ ChosenTransport make_host_transport(TransportKind kind, Runtime& runtime, Contro
     Collectives* native = mpi.get();
     return {std::move(mpi), native};
   }
-  if (kind == TransportKind::kSharedMemory)
+  if (kind == TransportKind::kSharedMemory) {
     return {make_shared_memory_transport(control, runtime.ledger())};
+  }
   if (kind == TransportKind::kAuto) {
-    if (auto shared = try_shared_memory_transport(control, runtime.ledger()))
+    if (auto shared = try_shared_memory_transport(control, runtime.ledger())) {
       return {std::move(shared)};
+    }
   }
   return {make_tcp_transport(control, std::move(spare))};
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 #include "dist/postmortem/flight_recorder.h"
 
@@ -42,7 +43,7 @@ ControlChannel::~ControlChannel() {
 }
 
 void ControlChannel::agree_on(const std::string& collective) {
-  begin(concat_text("collective ", ++collective_count_, " (", collective, ')'));
+  begin(fmt::format("collective {} ({})", ++collective_count_, collective));
   for (const int peer : others_) pin_digest(peer, activity_);
   if (digests_match(others_, activity_)) return;
   const std::vector<std::string> announced = gather(activity_);
@@ -104,8 +105,9 @@ bool ControlChannel::digests_match(std::span<const int> peers, const std::string
       for (const int other : peers) {
         if (has_left(other) && !board_->look(other)) lose(other);
       }
-      if (absent != peers.end() && Clock::now() - last_all_present > kLongestDelivery)
+      if (absent != peers.end() && Clock::now() - last_all_present > kLongestDelivery) {
         lose(*absent);
+      }
     }
     all_match = all_match && *theirs == own;
   }
@@ -115,9 +117,10 @@ bool ControlChannel::digests_match(std::span<const int> peers, const std::string
 
 void ControlChannel::disagree(int first, const std::string& its, int second,
                               const std::string& others) {
-  const std::string reason =
-      concat_text("the ranks disagree: rank ", first, " began ", its, ", but rank ", second,
-                  " began ", others, ". Every rank must make the same calls in the same order.");
+  const std::string reason = fmt::format(
+      "the ranks disagree: rank {} began {}, but rank {} began {}. Every rank must make the same "
+      "calls in the same order.",
+      first, its, second, others);
   // Ranks that have no part in a transfer must be told.
   if (!its.starts_with("collective") || !others.starts_with("collective")) give_up(reason);
   failure_ = std::make_exception_ptr(Error(reason));
@@ -200,9 +203,10 @@ void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since)
   last_look_ = now;
   if (now - std::max(waiting_since, last_progress_) <= timeout_) return;
   if (recorder_ != nullptr) recorder_->note_giving_up(peer);
-  fail_group<Error>(concat_text(
-      "rank ", rank_, " waited ", in_seconds(timeout_), " for rank ", peer, " in ", activity_,
-      ". That rank is stuck or stopped; if it is only ", "slow, raise the timeout."));
+  fail_group<Error>(
+      fmt::format("rank {} waited {} for rank {} in {}. That rank is stuck or stopped; if it is "
+                  "only slow, raise the timeout.",
+                  rank_, in_seconds(timeout_), peer, activity_));
 }
 
 void ControlChannel::lose(int peer) {
@@ -210,8 +214,8 @@ void ControlChannel::lose(int peer) {
   pump(Clock::now());
   throw_if_failed();
   if (recorder_ != nullptr) recorder_->note_giving_up(peer);
-  fail_group<PeerError>(concat_text("rank ", peer, " has died or left the group: rank ", rank_,
-                                    " needed it for ", activity_));
+  fail_group<PeerError>(fmt::format("rank {} has died or left the group: rank {} needed it for {}",
+                                    peer, rank_, activity_));
 }
 
 void ControlChannel::give_up(const std::string& reason) {
@@ -234,7 +238,7 @@ void ControlChannel::fail_group(const std::string& reason) {
 
 void ControlChannel::throw_if_failed() {
   if (failure_) std::rethrow_exception(failure_);
-  if (is_cancelled_) fail(activity_, " was cancelled: its ProcessGroup is being destroyed");
+  if (is_cancelled_) fail_fmt("{} was cancelled: its ProcessGroup is being destroyed", activity_);
   if (!reported_failure_.empty()) fail_group<PeerError>(reported_failure_);
   throw_if_cut_off();
 }
@@ -245,9 +249,9 @@ void ControlChannel::throw_if_cut_off() {
   for (int peer = 0; peer < size(); ++peer) {
     const std::string trouble = link_trouble(peers_[peer].socket);
     if (trouble.empty()) continue;
-    give_up(concat_text("the link from rank ", rank_, " to rank ", peer,
-                        " is cut, or that machine is down: ", trouble, ". This was in ", activity_,
-                        '.'));
+    give_up(fmt::format(
+        "the link from rank {} to rank {} is cut, or that machine is down: {}. This was in {}.",
+        rank_, peer, trouble, activity_));
   }
 }
 

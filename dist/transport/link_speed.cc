@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 
-#include "base/error.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -35,8 +35,10 @@ LinkSpeed LinkSpeed::parse(const std::string& text, const std::string& where) {
     } else if (time >= 0 && time <= kLongestLatency && speed.latency.count() == 0) {
       speed.latency = std::chrono::nanoseconds(std::llround(time));
     } else {
-      refuse_input(where, ": cannot use '", text, "'. Give a rate of 1kbit or more, a latency of ",
-                   "up to 10s, or one of each, as in 1gbit,200us.");
+      refuse_fmt(
+          "{}: cannot use '{}'. Give a rate of 1kbit or more, a latency of up to 10s, or one of "
+          "each, as in 1gbit,200us.",
+          where, text);
     }
   }
   return speed;

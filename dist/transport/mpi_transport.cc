@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/launch/exit_status.h"
 #include "dist/launch/interfaces.h"
 
@@ -28,7 +29,7 @@ std::string describe(const char* call, int result) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(result, text.data(), &length);
-  return concat_text(call, ": ", text.data(), ". To do without MPI, use --transport tcp.");
+  return fmt::format("{}: {}. To do without MPI, use --transport tcp.", call, text.data());
 }
 
 void check(const char* call, int result) {
@@ -73,8 +74,8 @@ class Library {
 
 int as_count(int64_t count) {
   if (count > INT_MAX) {
-    fail("MPI counts to ", with_commas(INT_MAX), ", and a collective needs ", with_commas(count),
-         ". Split the tensor.");
+    fail_fmt("MPI counts to {}, and a collective needs {}. Split the tensor.", with_commas(INT_MAX),
+             with_commas(count));
   }
   return static_cast<int>(count);
 }
@@ -94,7 +95,7 @@ MPI_Datatype summed_type(DType dtype) {
     case DType::kInt64: return MPI_INT64_T;
     case DType::kFloat32: return MPI_FLOAT;
     case DType::kFloat64: return MPI_DOUBLE;
-    default: fail("MPI: cannot sum ", dtype, ". Convert it to ", accumulator_of(dtype), '.');
+    default: fail_fmt("MPI: cannot sum {}. Convert it to {}.", dtype, accumulator_of(dtype));
   }
 }
 
@@ -110,10 +111,10 @@ class Communicator final : public MpiTransport {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (rank != control.rank() || size != control.size()) {
-      refuse_input("MPI takes rank ", control.rank(), " of ", control.size(), " for rank ", rank,
-                   " of ", size,
-                   ". Start the job with the mpirun of the MPI that it was built with, or with ",
-                   "`srun --mpi=pmix`; or use --transport tcp.");
+      refuse_fmt(
+          "MPI takes rank {} of {} for rank {} of {}. Start the job with the mpirun of the MPI "
+          "that it was built with, or with `srun --mpi=pmix`; or use --transport tcp.",
+          control.rank(), control.size(), rank, size);
     }
     check("MPI_Comm_dup", MPI_Comm_dup(MPI_COMM_WORLD, &world_));
     MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN);

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/transport/last_deadline.h"
 #include "tensor/cuda/interop.h"
 
@@ -26,7 +27,7 @@ std::string machine_identity() {
   uname(&system);
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return concat_text(system.nodename, ", boot ", boot);
+  return fmt::format("{}, boot {}", system.nodename, boot);
 }
 
 }  // namespace
@@ -61,12 +62,14 @@ void NcclCommunicator::join() {
 // NCCL refuses them too, but only as "invalid usage".
 void NcclCommunicator::refuse_shared_gpus() {
   const std::vector<std::string> gpus = control_.gather(
-      concat_text(cuda::pci_bus_id_of(runtime().device()), " of ", machine_identity()));
+      fmt::format("{} of {}", cuda::pci_bus_id_of(runtime().device()), machine_identity()));
   for (int rank = 1; rank < control_.size(); ++rank) {
     const auto first = std::ranges::find(gpus, gpus[rank]) - gpus.begin();
     if (first == rank) continue;
-    refuse_input("ranks ", first, " and ", rank, " are on the same GPU (", gpus[rank],
-                 "). NCCL needs a GPU for each rank: use fewer ranks, or more devices.");
+    refuse_fmt(
+        "ranks {} and {} are on the same GPU ({}). NCCL needs a GPU for each rank: use fewer "
+        "ranks, or more devices.",
+        first, rank, gpus[rank]);
   }
 }
 
@@ -103,10 +106,10 @@ std::string NcclCommunicator::trouble_in(ncclResult_t result, const char* name) 
   if (result == ncclSuccess || result == ncclInProgress) return "";
   const std::string detail = ncclGetLastError(handle_.get());
   // "Or before", because the host runs ahead of the device.
-  return concat_text(name, " failed on rank ", control_.rank(), " in or before ",
-                     control_.activity(), ": ", ncclGetErrorString(result),
-                     detail.empty() ? "" : " (" + detail + ')',
-                     ". Set NCCL_DEBUG=WARN to learn more.");
+  return fmt::format(
+      "{} failed on rank {} in or before {}: {}{}. Set NCCL_DEBUG=WARN to learn more.", name,
+      control_.rank(), control_.activity(), ncclGetErrorString(result),
+      detail.empty() ? "" : " (" + detail + ')');
 }
 
 void NcclCommunicator::require(ncclResult_t result, const char* name) {
@@ -129,9 +132,9 @@ void NcclCommunicator::complete(ncclResult_t result, const char* name) {
     }
     if (!peers_may_leave_) control_.require_all_present();
     if (waited > control_.timeout()) {
-      control_.give_up(concat_text("rank ", control_.rank(), " waited ",
-                                   in_seconds(control_.timeout()), " for ", name, " in ",
-                                   control_.activity(), ". Set NCCL_DEBUG=INFO to see why."));
+      control_.give_up(
+          fmt::format("rank {} waited {} for {} in {}. Set NCCL_DEBUG=INFO to see why.",
+                      control_.rank(), in_seconds(control_.timeout()), name, control_.activity()));
     }
     std::this_thread::sleep_for(kNap);
   }
@@ -152,11 +155,10 @@ void NcclCommunicator::check_health(Clock::time_point waiting_since) {
     require(state(), "NCCL");
     if (Clock::now() - waiting_since > control_.timeout() &&
         cuda::is_busy(runtime().stream(StreamRole::kCommunication))) {
-      control_.give_up(concat_text(
-          "rank ", control_.rank(), " waited ", in_seconds(control_.timeout()),
-          " for its GPU to get through ", control_.activity(),
-          ". Some rank's GPU is stuck or its process is stopped; if it is only slow, raise the "
-          "timeout."));
+      control_.give_up(
+          fmt::format("rank {} waited {} for its GPU to get through {}. Some rank's GPU is stuck "
+                      "or its process is stopped; if it is only slow, raise the timeout.",
+                      control_.rank(), in_seconds(control_.timeout()), control_.activity()));
     }
   } catch (...) {
     abort();
@@ -186,11 +188,11 @@ void NcclCommunicator::abort() noexcept {
   if (!handle_ || (link_->is_open() && runtime().is_capturing())) return;
   close_quietly([this] {
     const std::string cause = control_.failure_text();
-    const LastDeadline deadline(
-        ledger_, kLongestAbort,
-        concat_text(cause, cause.empty() ? "" : "\ncoppice: ", "rank ", control_.rank(),
-                    " ends by force: ncclCommAbort has not returned after ",
-                    in_seconds(kLongestAbort), ". See what nvidia-smi says."));
+    const LastDeadline deadline(ledger_, kLongestAbort,
+                                fmt::format("{}{}rank {} ends by force: ncclCommAbort has not "
+                                            "returned after {}. See what nvidia-smi says.",
+                                            cause, cause.empty() ? "" : "\ncoppice: ",
+                                            control_.rank(), in_seconds(kLongestAbort)));
     destroy_graphs(cause.empty() ? "its ProcessGroup closed" : "its ProcessGroup failed: " + cause);
     handle_ = {};
   });

@@ -1,6 +1,6 @@
 #include "dist/transport/nccl_transport.h"
 
-#include "base/error.h"
+#include "base/text.h"
 #include "dist/transport/nccl_communicator.h"
 
 namespace coppice::dist {
@@ -14,7 +14,7 @@ ncclDataType_t summed_type(DType dtype) {
     case DType::kInt64: return ncclInt64;
     case DType::kFloat32: return ncclFloat32;
     case DType::kFloat64: return ncclFloat64;
-    default: fail("NCCL: cannot sum ", dtype, ". Convert it to ", accumulator_of(dtype), '.');
+    default: fail_fmt("NCCL: cannot sum {}. Convert it to {}.", dtype, accumulator_of(dtype));
   }
 }
 
@@ -105,7 +105,7 @@ std::unique_ptr<GpuTransport> make_nccl_transport(Runtime& runtime, ControlChann
 std::string nccl_version() {
   int code = 0;
   if (ncclGetVersion(&code) != ncclSuccess) return "";
-  return concat_text(code / 10000, '.', code / 100 % 100, '.', code % 100);
+  return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
 }  // namespace coppice::dist

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "dist/transport/host_transport.h"
 #include "dist/transport/shared_segment.h"
 
@@ -62,9 +63,10 @@ struct Pipe {
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
 
 std::string refusal(const std::string& trouble) {
-  return concat_text("shared memory: ", trouble,
-                     ". Use --transport tcp. A larger --shm-size would ",
-                     "not help, since this memory is not in /dev/shm.");
+  return fmt::format(
+      "shared memory: {}. Use --transport tcp. A larger --shm-size would not help, since this "
+      "memory is not in /dev/shm.",
+      trouble);
 }
 
 // The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
@@ -171,8 +173,9 @@ class SharedMemoryTransport final : public HostTransport, public Noticeboard {
 std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
                                                         const Ledger& ledger) {
   auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
-  if (const std::string trouble = transport->agree_on_trouble(); !trouble.empty())
+  if (const std::string trouble = transport->agree_on_trouble(); !trouble.empty()) {
     fail(refusal(trouble));
+  }
   return transport;
 }
 

@@ -11,6 +11,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::dist {
 namespace {
@@ -20,7 +21,7 @@ std::string machine_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   std::error_code ignored;
-  return concat_text(boot, std::filesystem::read_symlink("/proc/self/ns/pid", ignored),
+  return fmt::format("{}{}{}", boot, std::filesystem::read_symlink("/proc/self/ns/pid", ignored),
                      std::filesystem::read_symlink("/proc/self/ns/net", ignored));
 }
 
@@ -28,14 +29,14 @@ std::string machine_identity() {
 std::string invitation_to(const std::string& path, const Descriptor& file) {
   struct stat status{};
   fstat(file.get(), &status);
-  return concat_text(path, ' ', status.st_ino, ' ', machine_identity());
+  return fmt::format("{} {} {}", path, status.st_ino, machine_identity());
 }
 
 // In a PID namespace, /proc may know this process by another number than getpid().
 std::string path_in_proc(const Descriptor& file) {
   char process[32] = {};
   const bool has_proc = readlink("/proc/self", process, sizeof process - 1) > 0;
-  return concat_text("/proc/", has_proc ? process : std::to_string(getpid()), "/fd/", file.get());
+  return fmt::format("/proc/{}/fd/{}", has_proc ? process : std::to_string(getpid()), file.get());
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ void SharedSegment::reserve(size_t offset, size_t bytes) {
   if (error == 0) return;
   const int64_t free = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
   note("reserve " + readable_bytes(bytes),
-       concat_text(system_message(error), ", with ", readable_bytes(free), " of memory free"));
+       fmt::format("{}, with {} of memory free", system_message(error), readable_bytes(free)));
 }
 
 void SharedSegment::create(const Ledger& ledger) {
@@ -94,7 +95,7 @@ void SharedSegment::map(const Ledger& ledger) {
 }
 
 void SharedSegment::note(const std::string& action, const std::string& cause) {
-  trouble_ = concat_text("rank ", rank_, " cannot ", action, ": ", cause);
+  trouble_ = fmt::format("rank {} cannot {}: {}", rank_, action, cause);
 }
 
 }  // namespace coppice::dist

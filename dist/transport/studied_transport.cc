@@ -24,8 +24,8 @@ void StudiedTransport::send_receive(Stream& stream, const View& outgoing, int to
   const bool is_traced = trace_.is_on();
   if (is_traced) {
     const std::string name =
-        concat_text(sends ? concat_text("to ", to) : "", sends && receives ? ", " : "",
-                    receives ? concat_text("from ", from) : "");
+        fmt::format("{}{}{}", sends ? fmt::format("to {}", to) : "", sends && receives ? ", " : "",
+                    receives ? fmt::format("from {}", from) : "");
     trace_.begin(stream, {track_of(stream), Activity::kTransfer, name, bytes});
   }
   if (sends) delay(stream, bytes);

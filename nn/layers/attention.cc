@@ -2,7 +2,7 @@
 
 #include "autograd/ops/attention.h"
 #include "autograd/ops/matmul.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 
@@ -15,7 +15,7 @@ SelfAttention::SelfAttention(int64_t width, int64_t heads)
       out_(add<Linear>("out_proj", width, width,
                        LinearOptions{.bias_initializer = Initializer::constant(0)})) {
   if (width < 1 || heads < 1 || width % heads != 0) {
-    fail("SelfAttention: a width of ", width, " cannot be cut into ", heads, " heads");
+    fail_fmt("SelfAttention: a width of {} cannot be cut into {} heads", width, heads);
   }
 }
 

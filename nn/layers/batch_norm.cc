@@ -1,7 +1,7 @@
 #include "nn/layers/batch_norm.h"
 
 #include "autograd/checkpoint.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 
@@ -16,9 +16,10 @@ BatchNorm::BatchNorm(int64_t channels, const NormOptions& options, bool takes_im
 
 Variable BatchNorm::forward(const Variable& input, const NormFusion& fusion) {
   if (takes_images_ != (input.rank() == 4)) {
-    fail(takes_images_ ? "BatchNorm2d: the input must be [N, C, H, W], not "
-                       : "BatchNorm1d: the input must be [N, C] or [N, C, L], not ",
-         input.shape());
+    fail_fmt("{}{}",
+             takes_images_ ? "BatchNorm2d: the input must be [N, C, H, W], not "
+                           : "BatchNorm1d: the input must be [N, C] or [N, C, L], not ",
+             input.shape());
   }
   if (is_synchronous()) {
     return sync_batch_norm(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -17,7 +18,7 @@ Parameter make_weight(int64_t in, int64_t out, Size2d kernel, const Conv2dOption
     fail("Conv2d: channels, kernel size and groups must be at least 1");
   }
   if (in % groups != 0 || out % groups != 0) {
-    fail("Conv2d: ", in, " and ", out, " channels cannot both be cut into ", groups, " groups");
+    fail_fmt("Conv2d: {} and {} channels cannot both be cut into {} groups", in, out, groups);
   }
   const Shape shape{out, in / groups, kernel.height, kernel.width};
   return {shape, options.weight_initializer.value_or(default_initializer(shape)), Prunable::kYes};

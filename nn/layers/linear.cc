@@ -1,7 +1,7 @@
 #include "nn/layers/linear.h"
 
 #include "autograd/ops/matmul.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 
@@ -10,7 +10,7 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
           add_parameter("weight", {{out, in},
                                    options.weight_initializer.value_or(Initializer::for_fan_in(in)),
                                    Prunable::kYes})) {
-  if (in < 0 || out < 0) fail("Linear: it cannot turn ", in, " features into ", out);
+  if (in < 0 || out < 0) fail_fmt("Linear: it cannot turn {} features into {}", in, out);
   if (!options.bias) return;
   bias_ = add_parameter("bias",
                         {{out}, options.bias_initializer.value_or(Initializer::for_fan_in(in))});

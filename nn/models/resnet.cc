@@ -3,7 +3,7 @@
 #include <cmath>
 #include <string>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "nn/layers/layers.h"
 
 namespace coppice::nn {
@@ -146,7 +146,7 @@ ResNetConfig resnet_config(int depth) {
     case 32:
     case 56:
     case 110: return {Family::kCifar, Block::kBasic, std::vector<int>(3, (depth - 2) / 6)};
-    default: fail("resnet_config: no ResNet of depth ", depth, " is published");
+    default: fail_fmt("resnet_config: no ResNet of depth {} is published", depth);
   }
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "nn/layers/layers.h"
 
 namespace coppice::nn {
@@ -28,7 +28,7 @@ class Encoder : public Module {
         blocks_(add<Sequential>("layers")),
         norm_(add<LayerNorm>("ln", config.width, kNormEpsilon)) {
     for (int i = 0; i < config.blocks; ++i) {
-      blocks_.append_as<EncoderBlock>(concat_text("encoder_layer_", i), config);
+      blocks_.append_as<EncoderBlock>(fmt::format("encoder_layer_{}", i), config);
     }
   }
 
@@ -69,8 +69,8 @@ class VisionTransformer : public Module {
 
   Variable forward(const Variable& images) override {
     if (images.rank() != 4 || images.size(2) != spec_.height || images.size(3) != spec_.width) {
-      fail("vit: this model takes images [N, ", spec_.channels, ", ", spec_.height, ", ",
-           spec_.width, "], not ", images.shape());
+      fail_fmt("vit: this model takes images [N, {}, {}, {}], not {}", spec_.channels, spec_.height,
+               spec_.width, images.shape());
     }
     // Channels-last pixels are tokens already, so nothing is moved.
     const Variable patches = flatten(permute(patches_(images), {0, 2, 3, 1}), 1, 2);
@@ -108,11 +108,10 @@ Variable EncoderBlock::forward(const Variable& input) {
 
 std::unique_ptr<Module> vit(const ModelSpec& spec, const VitConfig& config) {
   if (config.patch < 1 || spec.height % config.patch != 0 || spec.width % config.patch != 0) {
-    refuse_input(
-        "vit: images of ", spec.height, " x ", spec.width, " cannot be cut into patches of ",
-        config.patch, " x ", config.patch,
-        ". Crop them to a multiple of that, or choose a model with other patches, such as ",
-        "vit_mini_4.");
+    refuse_fmt(
+        "vit: images of {} x {} cannot be cut into patches of {} x {}. Crop them to a multiple of "
+        "that, or choose a model with other patches, such as vit_mini_4.",
+        spec.height, spec.width, config.patch, config.patch);
   }
   return std::make_unique<VisionTransformer>(spec, config);
 }

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "autograd/ops/shaping.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -102,8 +102,8 @@ LazyTensors with_torchvision_names(const LazyTensors& stored, const std::string&
     for (const std::string& part_name : part_names) {
       const LazyTensor& part = parts.emplace_back(stored.at(part_name));
       if (parts.size() == 1 || (part.shape.rank() > 0 && part.shape == parts[0].shape)) continue;
-      refuse_input(source, ": ", join(part_names, ", "), " cannot be joined into ", name,
-                   ". They must have one shape.");
+      refuse_fmt("{}: {} cannot be joined into {}. They must have one shape.", source,
+                 join(part_names, ", "), name);
     }
     result[name] = parts.size() == 1 ? parts[0] : joined(parts);
   }

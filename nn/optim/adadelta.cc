@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 
@@ -10,7 +10,7 @@ Adadelta::Adadelta(std::vector<Parameter> parameters, const AdadeltaOptions& opt
     : Optimizer("Adadelta", std::move(parameters), options.learning_rate, options.weight_decay),
       options_(options) {
   if (!(options.rho >= 0 && options.rho <= 1)) {
-    refuse_input("Adadelta: rho must be in [0, 1], not ", options.rho);
+    refuse_fmt("Adadelta: rho must be in [0, 1], not {}", options.rho);
   }
   require_non_negative("epsilon", options.epsilon);
   grad_squares_ = add_moments("square_avg");

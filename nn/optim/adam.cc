@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 
@@ -12,7 +12,7 @@ Adam::Adam(std::vector<Parameter> parameters, const AdamOptions& options)
                 options.learning_rate, options.weight_decay),
       options_(options) {
   for (const double beta : {options.beta1, options.beta2}) {
-    if (!(beta >= 0 && beta < 1)) refuse_input("Adam: a beta must be in [0, 1), not ", beta);
+    if (!(beta >= 0 && beta < 1)) refuse_fmt("Adam: a beta must be in [0, 1), not {}", beta);
   }
   require_non_negative("epsilon", options.epsilon);
   means_ = add_moments("exp_avg");

@@ -4,6 +4,7 @@
 
 #include "autograd/ops/arithmetic.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {
@@ -14,14 +15,14 @@ constexpr double kEpsilon = 1e-6;  // PyTorch's.
 void check_slice(const GradientSlice& slice) {
   const Tensor& grad = slice.grad;
   if (grad.dtype() < DType::kFloat32 || grad.rank() != 1 || !grad.is_contiguous()) {
-    fail("clip_grad_norm: a slice must be flat fp32 or fp64, not ", grad.dtype(), ' ',
-         grad.shape());
+    fail_fmt("clip_grad_norm: a slice must be flat fp32 or fp64, not {} {}", grad.dtype(),
+             grad.shape());
   }
   const Tensor& mask = slice.mask;
   if (mask.is_defined() &&
       (mask.dtype() != DType::kBool || mask.shape() != grad.shape() || !mask.is_contiguous())) {
-    fail("clip_grad_norm: a mask must be flat bool ", grad.shape(), ", not ", mask.dtype(), ' ',
-         mask.shape());
+    fail_fmt("clip_grad_norm: a mask must be flat bool {}, not {} {}", grad.shape(), mask.dtype(),
+             mask.shape());
   }
 }
 
@@ -42,7 +43,7 @@ Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm)
 
 Tensor clip_grad_norm(Runtime& runtime, const std::vector<GradientSlice>& slices, double max_norm,
                       RankSum& ranks) {
-  if (!(max_norm > 0)) refuse_input("clip_grad_norm: the limit must be above 0, not ", max_norm);
+  if (!(max_norm > 0)) refuse_fmt("clip_grad_norm: the limit must be above 0, not {}", max_norm);
   const Tensor squares = Tensor::empty(runtime, {}, {DType::kFloat64});
   kernel::GradientSquares measure{.sum = squares};
   kernel::BlendStep shrink;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -26,7 +27,7 @@ MovingAverage::MovingAverage(const Module& model) : model_(model) {
 
 void MovingAverage::update(double decay) {
   if (!(decay >= 0 && decay <= 1)) {
-    refuse_input("MovingAverage: the decay must be in [0, 1], not ", decay);
+    refuse_fmt("MovingAverage: the decay must be in [0, 1], not {}", decay);
   }
   NamedTensors masks;
   for (const Parameter& parameter : model_.parameters()) {

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/captured_step.h"
 
 namespace coppice::nn {
@@ -16,16 +16,18 @@ Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double
       parameters_(std::move(parameters)),
       weight_decays_(std::make_shared<std::vector<double>>(parameters_.size(), weight_decay)) {
   require_non_negative("weight decay", weight_decay);
-  if (parameters_.empty()) fail(name_, ": there are no parameters to train");
+  if (parameters_.empty()) fail_fmt("{}: there are no parameters to train", name_);
   Runtime& runtime = parameters_.front().value().runtime();
   std::set<std::string> names;
   for (const Parameter& parameter : parameters_) {
     if (&parameter.value().runtime() != &runtime) {
-      fail(name_, ": the parameters belong to different runtimes");
+      fail_fmt("{}: the parameters belong to different runtimes", name_);
     }
     if (!names.insert(parameter.name()).second) {
-      fail(name_, ": two parameters are named ", parameter.name(),
-           ". List each once, and make separate models the children of one module.");
+      fail_fmt(
+          "{}: two parameters are named {}. List each once, and make separate models the children "
+          "of one module.",
+          name_, parameter.name());
     }
   }
   learning_rate_ =
@@ -47,7 +49,9 @@ void Optimizer::set_learning_rate(double rate) {
 void Optimizer::set_weight_decay(const Parameter& parameter, double weight_decay) {
   require_non_negative("weight decay", weight_decay);
   const auto found = std::ranges::find(parameters_, parameter);
-  if (found == parameters_.end()) fail(name_, ": ", parameter.name(), " is not one that it trains");
+  if (found == parameters_.end()) {
+    fail_fmt("{}: {} is not one that it trains", name_, parameter.name());
+  }
   (*weight_decays_)[found - parameters_.begin()] = weight_decay;
 }
 
@@ -57,7 +61,7 @@ void Optimizer::apply_masks() const {
 
 void Optimizer::require_non_negative(const char* option, double value) const {
   if (!std::isfinite(value) || value < 0) {
-    refuse_input(name_, ": the ", option, " must be finite and at least 0, not ", value);
+    refuse_fmt("{}: the {} must be finite and at least 0, not {}", name_, option, value);
   }
 }
 
@@ -87,8 +91,10 @@ kernel::ParameterUpdate Optimizer::begin_update(size_t index) const {
     CapturedStep::before_each_replay(
         runtime, [decays = weight_decays_, index, weight_decay, name = parameter.name()] {
           if ((*decays)[index] == weight_decay) return;
-          fail("CapturedStep::replay: the weight decay of ", name,
-               " has changed since the step was captured. Capture it again.");
+          fail_fmt(
+              "CapturedStep::replay: the weight decay of {} has changed since the step was "
+              "captured. Capture it again.",
+              name);
         });
   }
   return {.weight_decay = weight_decay,

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -35,15 +35,15 @@ double one_cycle(double peak, int64_t step, int64_t steps) {
 
 double cosine_schedule(double base_rate, int64_t step, int64_t total_steps) {
   if (step < 0 || total_steps < 1) {
-    fail("cosine_schedule: there is no step ", step, " of ", total_steps);
+    fail_fmt("cosine_schedule: there is no step {} of {}", step, total_steps);
   }
   return step >= total_steps ? 0 : along_cosine(base_rate, 0, fraction(step, total_steps));
 }
 
 double Schedule::rate_at(int64_t step) const {
   if (step < 0 || step >= epochs * steps_per_epoch || step_epochs < 1) {
-    fail("Schedule: there is no step ", step, " in ", epochs, " epochs of ", steps_per_epoch,
-         ", or step_epochs is below 1");
+    fail_fmt("Schedule: there is no step {} in {} epochs of {}, or step_epochs is below 1", step,
+             epochs, steps_per_epoch);
   }
   const int64_t epoch = step / steps_per_epoch;
   // Time is counted in ticks: epochs or steps.

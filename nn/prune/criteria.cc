@@ -6,6 +6,7 @@
 #include "autograd/ops/arithmetic.h"
 #include "autograd/ops/reduction.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {
@@ -29,7 +30,7 @@ class Lamp final : public Criterion {
     std::vector<float> values = whole_of(weight, weight.value()).flat().to_vector<float>();
     std::vector<std::pair<float, int64_t>> by_size;
     for (int64_t i = 0; i < std::ssize(values); ++i) {
-      if (std::isnan(values[i])) fail("LAMP: ", weight.name(), " holds a NaN");
+      if (std::isnan(values[i])) fail_fmt("LAMP: {} holds a NaN", weight.name());
       if (values[i] != 0) by_size.emplace_back(std::abs(values[i]), i);
     }
     std::ranges::sort(by_size, std::greater());

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {
@@ -34,10 +34,11 @@ void load_masks(const Module& model, const LazyTensors& masks, const std::string
   for (const auto& [name, mask] : masks) {
     const auto weight = std::ranges::find(weights, name, &Parameter::name);
     if (weight == weights.end() || weight->shape() != mask.shape) {
-      refuse_input(
-          source, ": the mask ", name, ' ', mask.shape,
-          " fits no weight of the model. Use the model that it was made with. Only convolution and "
-          "linear weights have masks: call prune.remove() on any other tensor.");
+      refuse_fmt(
+          "{}: the mask {} {} fits no weight of the model. Use the model that it was made with. "
+          "Only convolution and linear weights have masks: call prune.remove() on any other "
+          "tensor.",
+          source, name, mask.shape);
     }
     weight->set_mask(held_part(*weight, mask.get()).to(DType::kBool));
   }

@@ -8,7 +8,7 @@
 
 #include "autograd/ops/arithmetic.h"
 #include "autograd/ops/comparison.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "nn/prune/allocation.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
@@ -42,7 +42,7 @@ struct Contest {
 int64_t kept_of(const Amount& amount, int64_t live, int64_t total) {
   const auto* rate = std::get_if<Rate>(&amount);
   const double fraction = rate ? rate->of_live_weights : std::get<Sparsity>(amount).of_all_weights;
-  if (!(fraction >= 0 && fraction <= 1)) fail("prune: ", fraction, " is not from 0 to 1");
+  if (!(fraction >= 0 && fraction <= 1)) fail_fmt("prune: {} is not from 0 to 1", fraction);
   return rate ? live - share_of(live, fraction) : std::min(live, total - share_of(total, fraction));
 }
 
@@ -59,7 +59,7 @@ std::vector<Contest> plan_contests(const std::vector<Parameter>& weights, const 
   if (const auto* given = std::get_if<KeptCounts>(&amount)) {
     for (size_t i = 0; i < weights.size(); ++i) {
       const auto count = given->find(weights[i].name());
-      if (count == given->end()) fail("prune: there is no count for ", weights[i].name());
+      if (count == given->end()) fail_fmt("prune: there is no count for {}", weights[i].name());
       kept[i] = std::min(live[i], count->second);
     }
   } else if (scope == Scope::kLayer) {
@@ -95,8 +95,8 @@ bool completes_pattern(const Amount& amount, const PruneOptions& options) {
 ScoredSlice scored(Criterion& criterion, const Parameter& weight) {
   const Tensor scores = criterion.score(weight);
   if (!scores.is_defined() || scores.shape() != weight.value().shape()) {
-    fail("prune: the criterion must score ", weight.name(), " in the shape of its value(), ",
-         weight.value().shape());
+    fail_fmt("prune: the criterion must score {} in the shape of its value(), {}", weight.name(),
+             weight.value().shape());
   }
   return {scores.contiguous(Layout::kChannelsLast).flat(), weight.mask().flat(),
           criterion.ignores_sign()};

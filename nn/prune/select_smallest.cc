@@ -6,7 +6,7 @@
 #include <numeric>
 #include <span>
 
-#include "base/error.h"
+#include "base/text.h"
 
 // A radix selection. Ranks exchange only histograms, so no rank needs another's weights, and scores
 // pass through the host a piece at a time, so it needs no copy of them either.
@@ -104,7 +104,7 @@ class Selection {
       settled_bits |= Key{kDigits - 1} << shift;
     }
     if (count < 0 || threshold.key == kAlreadyPruned) {
-      fail("mask_smallest: cannot remove ", count, " weights: fewer than that are live");
+      fail_fmt("mask_smallest: cannot remove {} weights: fewer than that are live", count);
     }
     return threshold;
   }
@@ -136,8 +136,8 @@ void mask_smallest(const std::vector<ScoredSlice>& slices, int64_t count, RankSu
   bool is_fp64 = false;
   for (const ScoredSlice& slice : slices) {
     if (slice.mask.dtype() != DType::kBool || slice.mask.shape() != slice.scores.shape()) {
-      fail("mask_smallest: scores ", slice.scores.shape(), " need a bool mask of that shape, not ",
-           slice.mask.dtype(), ' ', slice.mask.shape());
+      fail_fmt("mask_smallest: scores {} need a bool mask of that shape, not {} {}",
+               slice.scores.shape(), slice.mask.dtype(), slice.mask.shape());
     }
     is_fp64 |= slice.scores.dtype() == DType::kFloat64;
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "autograd/ops/comparison.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -51,7 +51,7 @@ Tensor live_values(const Tensor& weight, const Tensor& mask) {
 Tensor spread_values(const Tensor& live, const Tensor& mask, const std::string& where) {
   const std::vector<uint8_t> keeps = mask.to_vector<uint8_t>();
   if (const int64_t count = std::ranges::count(keeps, 1); count != live.count()) {
-    refuse_input(where, " has ", live.count(), " values for ", count, " bits. Export it again.");
+    refuse_fmt("{} has {} values for {} bits. Export it again.", where, live.count(), count);
   }
   const std::vector<double> given = live.to_vector<double>();
   std::vector<double> values(keeps.size());
@@ -65,10 +65,12 @@ Tensor spread_values(const Tensor& live, const Tensor& mask, const std::string& 
 // The bits bound the count, so a damaged file cannot ask for more memory than it takes itself.
 Shape shape_for_bits(const LazyTensor& sizes, const LazyTensor& bits, const std::string& where) {
   const auto refuse = [&] {
-    refuse_input(where, " has a shape that does not fit its bits. Export it again.");
+    refuse_fmt("{} has a shape that does not fit its bits. Export it again.", where);
   };
-  if (sizes.dtype != DType::kInt64 || sizes.shape.count() > kMaxRank || bits.dtype != DType::kUInt8)
+  if (sizes.dtype != DType::kInt64 || sizes.shape.count() > kMaxRank ||
+      bits.dtype != DType::kUInt8) {
     refuse();
+  }
   Shape shape;
   int64_t room = 8 * bits.shape.count();
   for (const int64_t size : sizes.get().to_vector<int64_t>()) {
@@ -91,7 +93,7 @@ std::vector<std::string> names_before(const std::string& suffix, const LazyTenso
 
 LazyTensor take(LazyTensors& tensors, const std::string& name, const std::string& source) {
   auto entry = tensors.extract(name);
-  if (!entry) refuse_input(source, ": ", name, " is missing. Save the whole state dict again.");
+  if (!entry) refuse_fmt("{}: {} is missing. Save the whole state dict again.", source, name);
   return std::move(entry.mapped());
 }
 
@@ -100,7 +102,7 @@ LazyTensor as_mask(const LazyTensor& stored, const std::string& where) {
             const Tensor values = stored.get();
             Tensor mask = values.to(DType::kBool);
             if (values.to_vector<float>() != mask.to_vector<float>()) {
-              refuse_input(where, " holds more than zeros and ones. Give a file with masks.");
+              refuse_fmt("{} holds more than zeros and ones. Give a file with masks.", where);
             }
             return mask;
           }};
@@ -109,11 +111,11 @@ LazyTensor as_mask(const LazyTensor& stored, const std::string& where) {
 void unpack_compact(SparseState& state, const std::string& source) {
   const LazyTensor version = take(state.weights, kVersionName, source);
   if (version.shape.count() != 1 || version.get().item() != kCompactFormat) {
-    refuse_input(source, ": its ", kVersionName, " is not ", kCompactFormat,
-                 ", the one that this Coppice reads. Use a newer Coppice.");
+    refuse_fmt("{}: its {} is not {}, the one that this Coppice reads. Use a newer Coppice.",
+               source, kVersionName, kCompactFormat);
   }
   for (const std::string& name : names_before(".bits", state.weights)) {
-    const std::string where = concat_text(source, ": ", name);
+    const std::string where = fmt::format("{}: {}", source, name);
     const LazyTensor bits = take(state.weights, name + ".bits", source);
     const LazyTensor values = take(state.weights, name + ".values", source);
     const Shape shape = shape_for_bits(take(state.weights, name + ".shape", source), bits, where);
@@ -127,12 +129,12 @@ void unpack_compact(SparseState& state, const std::string& source) {
 void unpack_pytorch(SparseState& state, const std::string& source) {
   for (const std::string& name : names_before("_orig", state.weights)) {
     if (!state.weights.contains(name + "_mask")) continue;  // Spectral norm has such names too.
-    const std::string where = concat_text(source, ": ", name, "_mask");
+    const std::string where = fmt::format("{}: {}_mask", source, name);
     const LazyTensor unpruned = take(state.weights, name + "_orig", source);
     const LazyTensor mask = as_mask(take(state.weights, name + "_mask", source), where);
     if (mask.shape != unpruned.shape) {
-      refuse_input(where, " is ", mask.shape, " for a weight of ", unpruned.shape,
-                   ". Save the state dict again.");
+      refuse_fmt("{} is {} for a weight of {}. Save the state dict again.", where, mask.shape,
+                 unpruned.shape);
     }
     state.masks[name] = mask;
     state.weights[name] = {unpruned.dtype, unpruned.shape,
@@ -185,13 +187,14 @@ LazyTensors masks_in(LazyTensors stored, const std::string& source) {
   // PyTorch's named_buffers() has the masks among running statistics, and without the weights.
   const std::vector<std::string> names = names_before("_mask", state.weights);
   for (const std::string& name : names) {
-    state.masks[name] = as_mask(state.weights.at(name + "_mask"), concat_text(source, ": ", name));
+    state.masks[name] =
+        as_mask(state.weights.at(name + "_mask"), fmt::format("{}: {}", source, name));
   }
   if (!names.empty()) return state.masks;
   for (const auto& [name, tensor] : state.weights) {
-    state.masks[name] = as_mask(tensor, concat_text(source, ": ", name));
+    state.masks[name] = as_mask(tensor, fmt::format("{}: {}", source, name));
   }
-  if (state.masks.empty()) refuse_input(source, ": holds no masks. Give a file that does.");
+  if (state.masks.empty()) refuse_fmt("{}: holds no masks. Give a file that does.", source);
   return state.masks;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::nn {
 namespace {
@@ -30,8 +30,10 @@ Tensor mask_of(const Tensor& weight, const std::vector<int64_t>& runs, const std
     for (int64_t left = runs[run]; left > 0; --left) {
       zero = std::find(zero, keeps.end(), 0);
       if (zero == keeps.end()) {
-        refuse_input(where, " has fewer zeros than the file says are pruned. Restore the file, or ",
-                     "if you changed its tensors, save them without its metadata.");
+        refuse_fmt(
+            "{} has fewer zeros than the file says are pruned. Restore the file, or if you changed "
+            "its tensors, save them without its metadata.",
+            where);
       }
       *zero++ = run % 2;
     }
@@ -67,7 +69,7 @@ LazyTensors masks_from_runs(const LazyTensors& weights, const ZeroRuns& runs,
     if (found == weights.end()) continue;  // Whoever loads the weights says that it is missing.
     masks[name] = {
         DType::kBool, found->second.shape,
-        [get = found->second.get, own = counts, where = concat_text(source, ": ", name)] {
+        [get = found->second.get, own = counts, where = fmt::format("{}: {}", source, name)] {
           return mask_of(get(), own, where);
         }};
   }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/conformance/cases.h"
 #include "tensor/reference/reference.h"
 
@@ -55,7 +56,7 @@ std::string perform(const Case& kernel, Trial& trial) {
   try {
     trial.download();
   } catch (const Error& thrown) {
-    error = concat_text("while reading results: ", thrown.what());
+    error = fmt::format("while reading results: {}", thrown.what());
   }
   return error;
 }
@@ -65,7 +66,7 @@ void compare_values(const Case& kernel, const Plan& plan, const Trial& actual, R
   const auto output_of = [&](Pass pass) {
     Trial trial(reference, plan, pass);
     const std::string error = perform(kernel, trial);
-    if (!error.empty()) fail("conformance: the reference failed on ", kernel.name, ": ", error);
+    if (!error.empty()) fail_fmt("conformance: the reference failed on {}: {}", kernel.name, error);
     return trial;
   };
   const Trial expected = output_of(Pass::kExpected);
@@ -81,7 +82,7 @@ void compare_values(const Case& kernel, const Plan& plan, const Trial& actual, R
               magnitudes ? magnitudes->operands()[i].elements() : View{}, *operand.tolerance);
     if (verdict.worst_error <= result.worst_error) continue;
     result.worst_error = verdict.worst_error;
-    if (verdict.worst_error > 1) result.failure = concat_text("operand ", i, ": ", verdict.detail);
+    if (verdict.worst_error > 1) result.failure = fmt::format("operand {}: {}", i, verdict.detail);
   }
 }
 
@@ -92,15 +93,14 @@ ConformanceResult run_trial(const Case& kernel, const Plan& plan, Runtime& candi
   ConformanceResult result{.kernel = kernel.name, .description = actual.description()};
   const std::string& wanted = actual.expected_error();
   if (wanted.empty() && !error.empty()) {
-    result.failure = concat_text("threw \"", error, '"');
+    result.failure = fmt::format(R"(threw "{}")", error);
   } else if (error.find(wanted) == std::string::npos) {
-    result.failure = concat_text("should have thrown \"", wanted, "\", not \"", error, '"');
+    result.failure = fmt::format(R"(should have thrown "{}", not "{}")", wanted, error);
   }
   for (size_t i = 0; i < actual.operands().size() && result.failure.empty(); ++i) {
     const Operand& operand = actual.operands()[i];
     if (operand.has_stray_write()) {
-      result.failure =
-          concat_text("wrote to memory in or around operand ", i, " that is no output");
+      result.failure = fmt::format("wrote to memory in or around operand {} that is no output", i);
     }
     // What an output holds after an error is not defined.
     if (operand.tolerance && error.empty()) result.output_hash = operand.hash(result.output_hash);
@@ -135,7 +135,7 @@ std::vector<ConformanceResult> run_conformance(Runtime& candidate,
 }
 
 std::string to_string(const ConformanceResult& result) {
-  return concat_text(result.kernel, ' ', result.description, ": ",
+  return fmt::format("{} {}: {}", result.kernel, result.description,
                      result.passed ? "ok" : result.failure);
 }
 

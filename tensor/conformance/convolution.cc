@@ -109,8 +109,8 @@ Problem draw_problem(Trial& trial) {
   Layer layer = draw_layer(trial);
   if (trial.is_empty()) layer.input[0] = 0;
   const auto& [stride, padding, dilation, groups] = layer.geometry;
-  trial.note("stride ", stride[0], 'x', stride[1], " padding ", padding[0], 'x', padding[1],
-             " dilation ", dilation[0], 'x', dilation[1], " groups ", groups);
+  trial.note("stride {}x{} padding {}x{} dilation {}x{} groups {}", stride[0], stride[1],
+             padding[0], padding[1], dilation[0], dilation[1], groups);
   Shape output = {layer.input[0], layer.weight[0]};
   for (const int axis : {0, 1}) {
     const int64_t span = (layer.weight[2 + axis] - 1) * dilation[axis] + 1;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/text.h"
 #include "tensor/conformance/cases.h"
 
 namespace coppice::conformance {
@@ -105,7 +106,7 @@ void copy(Trial& trial) {
 
 void fill(Trial& trial) {
   const double value = trial.with_specials(trial.ordinary(), 3)(0);
-  trial.note("with ", value);
+  trial.note("with {}", value);
   trial.launch(kernel::Fill{value, trial.output(Views(trial).output(), exactly())});
 }
 
@@ -114,8 +115,8 @@ double alpha_for(Trial& trial, UnaryOp op) {
   double alpha = trial.any_of({0.01, -1.7, 2.0});
   if (op == UnaryOp::kPow) alpha = trial.in_turn({2.0, 0.5, -1.0, 3.0, 0.0, 1.0, -1.5});
   if (op == UnaryOp::kShift) alpha = trial.any_of({0.375, -3.0});
-  trial.note(kUnaryNames[trial.variant()],
-             op >= UnaryOp::kLeakyRelu ? concat_text(' ', alpha) : "");
+  trial.note("{}{}", kUnaryNames[trial.variant()],
+             op >= UnaryOp::kLeakyRelu ? fmt::format(" {}", alpha) : "");
   return alpha;
 }
 
@@ -152,7 +153,7 @@ void unary_backward(Trial& trial) {
 void binary(Trial& trial) {
   auto op = static_cast<BinaryOp>(trial.variant());
   if (op == BinaryOp::kDivide && trial.dtype() == DType::kInt64) op = BinaryOp::kAdd;
-  trial.note(kBinaryNames[static_cast<int>(op)]);
+  trial.note("{}", kBinaryNames[static_cast<int>(op)]);
   Views views(trial);
   const Draw draw = sometimes_special(trial, trial.ordinary());
   auto [a, output] = views.input_and_output(draw, within_roundings(2), /*huge_integers=*/true);
@@ -162,7 +163,7 @@ void binary(Trial& trial) {
 }
 
 void compare(Trial& trial) {
-  trial.note(kCompareNames[trial.variant()]);
+  trial.note("{}", kCompareNames[trial.variant()]);
   Views views(trial);
   const auto operand = [&]() -> View {
     Spec spec = views.input();
@@ -188,7 +189,7 @@ void dropout(Trial& trial) {
   if (trial.is_large()) shape = trial.in_turn<Shape>({{37, 3001}, {20011, 5}});
   if (trial.is_empty()) shape[trial.flag(0)] = 0;
   const double probability = trial.in_turn({0.5, 0.1, 0.9, 0.3, 0.0});
-  trial.note("p ", probability);
+  trial.note("p {}", probability);
   const auto layer_key = static_cast<uint64_t>(trial.between(1, int64_t{1} << 62));
   const Operand& position = trial.input({{2}, DType::kInt64}, trial.uniform(0, 0x1p40));
   const Operand& input = trial.input({shape}, sometimes_special(trial, trial.ordinary()));

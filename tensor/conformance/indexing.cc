@@ -1,5 +1,7 @@
 #include "tensor/conformance/cases.h"
 
+#include "base/text.h"
+
 namespace coppice::conformance {
 namespace {
 
@@ -33,7 +35,8 @@ Lookup draw_lookup(Trial& trial) {
       trial.variant() == kOutOfRangeVariant && !trial.is_empty() && !trial.is_large();
   const auto wrong = trial.any_of<int64_t>({-1, n, int64_t{1} << 32});
   if (is_wrong) {
-    trial.expect_error(concat_text(kCaller, ": index ", wrong, " is outside an axis of size ", n));
+    trial.expect_error(
+        fmt::format("{}: index {} is outside an axis of size {}", kCaller, wrong, n));
   }
   const Operand& index = trial.input({picks, DType::kInt64, strides}, [&](int64_t i) {
     return static_cast<double>(is_wrong && i + 1 == picks.count() ? wrong

@@ -77,7 +77,7 @@ void update_running_moments(Trial& trial) {
   const Spec per_channel{{trial.is_empty() ? 0 : draw_shape(trial)[1]}};
   const auto rows = trial.in_turn<int64_t>({1, 2, 3, 100000});
   const double momentum = trial.any_of({0.1, 0.5, 1.0});
-  trial.note("rows ", rows, " momentum ", momentum);
+  trial.note("rows {} momentum {}", rows, momentum);
   const Operand& mean = trial.input(per_channel);
   const Operand& variance = trial.input(per_channel, trial.uniform(0, 2));
   const auto running = [&](const Operand& fresh, const Draw& draw) -> View {
@@ -133,7 +133,7 @@ void backward_input(Trial& trial) {
   const Batch batch(trial);
   const auto rows = static_cast<double>(batch.shape[0]);
   const double share = trial.flag(2) || rows == 0 ? 0 : 1 / rows;
-  trial.note("share ", share);
+  trial.note("share {}", share);
   const Operand& weight = trial.input(batch.per_channel);
   const Operand& grad_weight = trial.input(batch.per_channel, trial.uniform(-rows, rows));
   const Operand& grad_bias = trial.input(batch.per_channel, trial.uniform(-rows, rows));

@@ -62,7 +62,7 @@ void sgd(Trial& trial) {
   const Operand& rate = draw_rate(trial);
   const double momentum = trial.in_turn({0.9, 0.5, 0.0});
   kernel::SgdStep step{rate, momentum, momentum > 0 && trial.one_in(2)};
-  trial.note("momentum ", momentum, step.nesterov ? " nesterov" : "");
+  trial.note("momentum {}{}", momentum, step.nesterov ? " nesterov" : "");
   for (const int64_t length : draw_lengths(trial)) {
     const Parameter parameter(trial, length);
     kernel::ParameterUpdate& update = step.updates.emplace_back(parameter.update());
@@ -85,7 +85,7 @@ void adam(Trial& trial) {
   const double beta1 = trial.flag(0) ? 0.9 : 0.5;
   const double beta2 = trial.flag(1) ? 0.999 : 0.9;
   kernel::AdamStep step{rate, beta1, beta2, trial.flag(2) ? 1e-8 : 0.1, trial.one_in(2)};
-  trial.note("betas ", beta1, ' ', beta2, " epsilon ", step.epsilon,
+  trial.note("betas {} {} epsilon {}{}", beta1, beta2, step.epsilon,
              step.decoupled_decay ? " decoupled" : "");
   for (const int64_t length : draw_lengths(trial)) {
     const Parameter parameter(trial, length);
@@ -119,7 +119,7 @@ void adam(Trial& trial) {
 void adadelta(Trial& trial) {
   const Operand& rate = draw_rate(trial);
   kernel::AdadeltaStep step{rate, trial.flag(0) ? 0.9 : 0.5, trial.flag(1) ? 1e-6 : 0.1};
-  trial.note("rho ", step.rho, " epsilon ", step.epsilon);
+  trial.note("rho {} epsilon {}", step.rho, step.epsilon);
   for (const int64_t length : draw_lengths(trial)) {
     const Parameter parameter(trial, length);
     Operand& grad_square = trial.input(parameter.spec, trial.uniform(0.25, 2));
@@ -144,7 +144,7 @@ void adadelta(Trial& trial) {
 
 void blend(Trial& trial) {
   const double keep = trial.in_turn({0.999, 0.3, 0.0, 1.0});
-  trial.note("keep ", keep);
+  trial.note("keep {}", keep);
   kernel::BlendStep step{trial.input({{}, DType::kFloat64}, [=](int64_t) { return keep; })};
   for (const int64_t length : draw_lengths(trial)) {
     const Parameter parameter(trial, length);

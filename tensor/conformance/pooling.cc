@@ -41,8 +41,8 @@ Problem draw_problem(Trial& trial) {
   }
   if (trial.is_empty()) pool.input[0] = 0;
   const auto& [window, stride, padding] = pool.geometry;
-  trial.note("window ", window[0], 'x', window[1], " stride ", stride[0], 'x', stride[1],
-             " padding ", padding[0], 'x', padding[1]);
+  trial.note("window {}x{} stride {}x{} padding {}x{}", window[0], window[1], stride[0], stride[1],
+             padding[0], padding[1]);
   pool.output = {pool.input[0], pool.input[1]};
   for (const int axis : {0, 1}) {
     pool.output.push_back((pool.input[2 + axis] + 2 * padding[axis] - window[axis]) / stride[axis] +

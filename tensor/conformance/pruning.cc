@@ -7,7 +7,7 @@ Pruning::Pruning(Trial& trial, const Spec& weight, bool is_pruned)
   if (!is_pruned) return;
   // From nearly as many as the sparse kernels take, down to none at all.
   const auto odds = trial.any_of<uint32_t>({5, 12, 12, 30, 30, 200, 1U << 30});
-  trial.note("1 weight in ", odds);
+  trial.note("1 weight in {}", odds);
   for (auto&& is_live : live_) is_live = trial.one_in(odds);
   mask_ = trial.input({weight.shape, DType::kBool, weight.strides},
                       [&](int64_t i) { return live_[i] ? 1.0 : 0.0; });

@@ -27,7 +27,7 @@ void sum(Trial& trial) {
   Shape shape = lanes(trial);
   if (trial.is_empty()) shape[trial.in_turn({0, 1, 2})] = 0;
   const double scale = is_floating(trial.dtype()) && trial.one_in(2) ? -1.0 / 49 : 1;
-  trial.note("scale ", scale);
+  trial.note("scale {}", scale);
   const Operand& input = trial.input({.shape = shape, .huge_integers = true});
   const Operand& output = trial.output(
       {{shape[0], shape[2]}, trial.flag(1) ? trial.accumulator() : trial.dtype()}, sum_of_terms());

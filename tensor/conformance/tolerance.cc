@@ -41,7 +41,7 @@ Verdict judge_integers(View actual, View expected) {
   const std::vector<int64_t> wanted = read<int64_t>(expected);
   for (size_t i = 0; i < got.size(); ++i) {
     if (got[i] != wanted[i]) {
-      return {kInfinity, concat_text("element ", i, " is ", got[i], ", not ", wanted[i])};
+      return {kInfinity, fmt::format("element {} is {}, not {}", i, got[i], wanted[i])};
     }
   }
   return {};
@@ -96,8 +96,8 @@ Verdict judge(const View& actual, const View& expected, const View& magnitudes,
     }
   }
   if (worst == 0) return {};
-  return {worst, concat_text("element ", at, " is ", got[at], ", not ", wanted[at], " (",
-                             fixed_point(worst, 2), " times the error allowed)")};
+  return {worst, fmt::format("element {} is {}, not {} ({:.2f} times the error allowed)", at,
+                             got[at], wanted[at], worst)};
 }
 
 }  // namespace coppice::conformance

@@ -6,6 +6,7 @@
 #include <numbers>
 #include <vector>
 
+#include "base/text.h"
 #include "tensor/reference/elements.h"
 
 namespace coppice::conformance {
@@ -93,12 +94,13 @@ void Trial::download() {
 
 std::string Trial::description() const {
   constexpr size_t kOperandsShown = 12;
-  std::string text = concat_text(plan_.dtype, notes_, misaligned_ ? " misaligned" : "");
+  std::string text = fmt::format("{}{}{}", plan_.dtype, notes_, misaligned_ ? " misaligned" : "");
   for (size_t i = 0; i < std::min(operands_.size(), kOperandsShown); ++i) {
     const View view = operands_[i].elements();
-    text += concat_text(' ', view.dtype == plan_.dtype ? "" : to_string(view.dtype), view.shape);
+    text +=
+        fmt::format(" {}{}", view.dtype == plan_.dtype ? "" : to_string(view.dtype), view.shape);
     if (view.strides != strides_for(view.shape, Layout::kRowMajor)) {
-      text += concat_text('/', view.strides);
+      text += fmt::format("/{}", view.strides);
     }
   }
   return operands_.size() > kOperandsShown ? text + " ..." : text;

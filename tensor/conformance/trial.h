@@ -87,9 +87,9 @@ class Trial {
   Operand& input(const Spec& spec, const Draw& draw = {});
   Operand& output(const Spec& spec, Tolerance tolerance);
 
-  template <class... Parts>
-  void note(const Parts&... parts) {
-    notes_ += concat_text(' ', parts...);
+  template <class... Args>
+  void note(fmt::format_string<Args...> format, Args&&... args) {
+    notes_ += ' ' + fmt::format(format, std::forward<Args>(args)...);
   }
   void expect_error(std::string message) { expected_error_ = std::move(message); }
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/backend/host_device.h"
 #include "tensor/cpu/families.h"
 #include "tensor/cpu/onednn.h"
@@ -57,11 +57,13 @@ std::string processor_name() {
 
 DeviceFactory cpu_device(const CpuOptions& options) {
   const InstructionSet set = options.instruction_set.value_or(best_instruction_set());
-  if (set > best_instruction_set()) fail("cpu_device: this processor lacks ", set);
-  if (options.threads < 1) fail("cpu_device: threads must be at least 1, not ", options.threads);
+  if (set > best_instruction_set()) fail_fmt("cpu_device: this processor lacks {}", set);
+  if (options.threads < 1) {
+    fail_fmt("cpu_device: threads must be at least 1, not {}", options.threads);
+  }
   cpu::onednn::ignore_environment();
   return [threads = options.threads, set](const Ledger& ledger) {
-    return make_host_device(ledger, concat_text("cpu (", set, ')'), [=](StreamRole role) {
+    return make_host_device(ledger, fmt::format("cpu ({})", set), [=](StreamRole role) {
       // The pool belongs to the compute stream; a ring's sums are small, and run where they are.
       return make_backend(ledger, role == StreamRole::kCompute ? threads : 1, set);
     });

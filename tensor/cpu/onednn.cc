@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 
 // From oneDNN's OpenMP runtime, which we use only to switch it off.
@@ -13,7 +14,7 @@ namespace coppice {
 
 std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
-  return concat_text(version.major, '.', version.minor, '.', version.patch);
+  return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
 }
 
 namespace cpu::onednn {
@@ -98,8 +99,8 @@ void gemm(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, flo
       dnnl_sgemm(a.is_transposed ? 'T' : 'N', b.is_transposed ? 'T' : 'N', m, n, k, 1, a.data,
                  a.leading, b.data, b.leading, 0, c, c_leading);
   if (status != dnnl_success) {
-    fail("matmul: oneDNN failed with status ", static_cast<int>(status), " on [", m, ", ", k,
-         "] x [", k, ", ", n, ']');
+    fail_fmt("matmul: oneDNN failed with status {} on [{}, {}] x [{}, {}]",
+             static_cast<int>(status), m, k, k, n);
   }
 }
 
@@ -176,9 +177,9 @@ ConvPlan::ConvPlan(const Ledger& ledger, const ConvProblem& problem, const ConvP
     primitives_ = std::make_unique<Primitives>(
         problem, packed_like ? packed_like->primitives_.get() : nullptr);
   } catch (const dnnl::error& error) {
-    fail("conv2d: oneDNN has no kernel for input ",
-         Shape{problem.images, problem.in_channels, problem.input[0], problem.input[1]}, " with a ",
-         problem.kernel[0], 'x', problem.kernel[1], " kernel: ", error.what());
+    fail_fmt("conv2d: oneDNN has no kernel for input {} with a {}x{} kernel: {}",
+             Shape{problem.images, problem.in_channels, problem.input[0], problem.input[1]},
+             problem.kernel[0], problem.kernel[1], error.what());
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::cpu {
 
@@ -14,8 +14,9 @@ void* Scratch::get_bytes(int64_t bytes) {
   memory_.reset();
   memory_.reset(std::aligned_alloc(kPage, capacity));
   if (!memory_) {
-    fail("out of memory on cpu: a kernel needs ", readable_bytes(bytes),
-         " of workspace. Held now: ", ledger_.balance(), ". Use a smaller batch.");
+    fail_fmt(
+        "out of memory on cpu: a kernel needs {} of workspace. Held now: {}. Use a smaller batch.",
+        readable_bytes(bytes), ledger_.balance());
   }
   // Touch it now, rather than in whichever later step this thread first gets the largest tile.
   std::memset(memory_.get(), 0, capacity);

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <system_error>
 
-#include "base/error.h"
 #include "base/range.h"
+#include "base/text.h"
 
 namespace coppice::cpu {
 namespace {
@@ -27,7 +27,7 @@ ThreadPool::ThreadPool(const Ledger& ledger, int threads) : shares_(threads) {
     }
   } catch (const std::system_error& error) {
     stop();
-    fail("cannot start ", threads, " threads: ", error.what(), ". Ask for fewer.");
+    fail_fmt("cannot start {} threads: {}. Ask for fewer.", threads, error.what());
   }
 }
 

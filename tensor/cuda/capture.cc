@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::cuda {
 namespace {
@@ -41,7 +42,7 @@ class GraphRecording final : public Recording, public Dependent {
   void replay() override {
     if (context() == nullptr) fail("a recording was replayed after its device closed");
     context()->forbid_in_capture("replays another");
-    if (!executable_) fail("cannot replay a captured step: ", why_destroyed_);
+    if (!executable_) fail_fmt("cannot replay a captured step: {}", why_destroyed_);
     for (const Prelude& prelude : border_.preludes) prelude.action();
     context()->make_current();
     cudaStream_t compute = context()->stream(StreamRole::kCompute);

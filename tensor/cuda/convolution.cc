@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <map>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/cudnn_convolution.h"
 #include "tensor/cuda/device_context.h"
 #include "tensor/cuda/families.h"
@@ -149,12 +149,16 @@ class Convolution final : public kernel::ConvolutionKernels {
                                  device_.ledger());
     std::vector<ConvAlgorithm> ranked = convolution.suggest(kWorkspaceLimit);
     if (ranked.empty() && convolution.suggest(SIZE_MAX).empty()) {
-      fail(to_string(problem), " has no deterministic algorithm in cuDNN on ", device_.name(),
-           ". Try another precision, or --devices cpu.");
+      fail_fmt(
+          "{} has no deterministic algorithm in cuDNN on {}. Try another precision, or --devices "
+          "cpu.",
+          to_string(problem), device_.name());
     }
     if (ranked.empty()) {
-      fail(to_string(problem), " has no deterministic algorithm in cuDNN that needs at most ",
-           readable_bytes(kWorkspaceLimit), " of workspace. Use a smaller batch.");
+      fail_fmt(
+          "{} has no deterministic algorithm in cuDNN that needs at most {} of workspace. Use a "
+          "smaller batch.",
+          to_string(problem), readable_bytes(kWorkspaceLimit));
     }
     if (device_.options().time_algorithms) {
       device_.forbid_in_capture("times convolutions, as its first eager run would have done");

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/capture.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/interop.h"
@@ -78,7 +79,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<CudaEvent> own(const std::shared_ptr<Event>& event) const {
     auto ours = std::dynamic_pointer_cast<CudaEvent>(event);
     if (!ours || ours->context() != &device_) {
-      fail("a stream of ", device_.name(), " was given an event of another device");
+      fail_fmt("a stream of {} was given an event of another device", device_.name());
     }
     return ours;
   }
@@ -108,7 +109,7 @@ class CudaDevice final : public Device {
 
   DeviceContext& context() { return context_; }
   Capture& capture() {
-    if (!capture_) fail(name(), " is not recording");
+    if (!capture_) fail_fmt("{} is not recording", name());
     return *capture_;
   }
 
@@ -130,7 +131,7 @@ class CudaDevice final : public Device {
     capture_ = std::make_unique<Capture>(context_);
   }
   std::unique_ptr<Recording> end_recording() override {
-    if (!capture_) fail("end_recording: ", name(), " is not recording");
+    if (!capture_) fail_fmt("end_recording: {} is not recording", name());
     return std::exchange(capture_, nullptr)->finish();
   }
 
@@ -142,7 +143,7 @@ class CudaDevice final : public Device {
 
 CudaDevice& gpu_of(Device& device) {
   auto* gpu = dynamic_cast<CudaDevice*>(&device);
-  if (gpu == nullptr) fail("a CUDA device is needed here, and not ", device.name());
+  if (gpu == nullptr) fail_fmt("a CUDA device is needed here, and not {}", device.name());
   return *gpu;
 }
 
@@ -186,19 +187,21 @@ DeviceFactory cuda_device(const CudaOptions& options) {
   return [options](const Ledger& ledger) -> std::unique_ptr<Device> {
     const CudaSurvey survey = survey_cuda();
     const auto count = static_cast<int>(survey.cards.size());
-    if (count == 0) refuse_input("cannot open GPU ", options.ordinal, ". ", survey.why_no_cards);
+    if (count == 0) refuse_fmt("cannot open GPU {}. {}", options.ordinal, survey.why_no_cards);
     if (options.ordinal < 0 || options.ordinal >= count) {
-      refuse_input("there is no GPU ", options.ordinal, ": ", count, count == 1 ? " is" : " are",
-                   " visible. --devices counts the visible GPUs from 0, whatever numbers "
-                   "CUDA_VISIBLE_DEVICES holds.");
+      refuse_fmt(
+          "there is no GPU {}: {}{} visible. --devices counts the visible GPUs from 0, whatever "
+          "numbers CUDA_VISIBLE_DEVICES holds.",
+          options.ordinal, count, count == 1 ? " is" : " are");
     }
     // NVIDIA's libraries obey this variable over anything that we ask of them.
     if (const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
         tf32 != nullptr && *tf32 != 0 && (std::string_view(tf32) != "0") != options.allow_tf32) {
-      refuse_input("NVIDIA_TF32_OVERRIDE=", tf32,
-                   options.allow_tf32 ? " turns off the TF32 that was asked for"
-                                      : " may round fp32 products to TF32",
-                   ". Unset it: --tf32, or CudaOptions::allow_tf32, decides that.");
+      refuse_fmt(
+          "NVIDIA_TF32_OVERRIDE={}{}. Unset it: --tf32, or CudaOptions::allow_tf32, decides that.",
+          tf32,
+          options.allow_tf32 ? " turns off the TF32 that was asked for"
+                             : " may round fp32 products to TF32");
     }
     return std::make_unique<cuda::CudaDevice>(options, survey.cards[options.ordinal], ledger);
   };

@@ -1,6 +1,6 @@
 #include "tensor/cuda/cudnn_convolution.h"
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/shape.h"
 
 namespace coppice::cuda {
@@ -34,13 +34,15 @@ void check_cudnn(cudnnStatus_t status, const std::string& what) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   char detail[512] = {};
   cudnnGetLastErrorString(detail, sizeof detail);
-  fail(what, " failed in cuDNN: ", cudnnGetErrorString(status), detail[0] == 0 ? "" : ". ", detail);
+  fail_fmt("{} failed in cuDNN: {}{}{}", what, cudnnGetErrorString(status),
+           detail[0] == 0 ? "" : ". ", detail);
 }
 
 std::string to_string(const ConvProblem& problem) {
   constexpr const char* kPasses[] = {"forward pass", "input gradient", "weight gradient"};
-  return concat_text("conv2d: the ", kPasses[static_cast<int>(problem.pass)], " of ", problem.dtype,
-                     ' ', to_shape(problem.input), " with weights ", to_shape(problem.weight));
+  return fmt::format("conv2d: the {} of {} {} with weights {}",
+                     kPasses[static_cast<int>(problem.pass)], problem.dtype,
+                     to_shape(problem.input), to_shape(problem.weight));
 }
 
 CudnnConvolution::CudnnConvolution(cudnnHandle_t handle, const ConvProblem& problem,
@@ -94,8 +96,9 @@ std::vector<ConvAlgorithm> CudnnConvolution::search(const Search& call) {
   std::vector<ConvAlgorithm> found;
   for (int i = 0; i < count; ++i) {
     const Result& result = results[i];
-    if (result.status != CUDNN_STATUS_SUCCESS || result.determinism != CUDNN_DETERMINISTIC)
+    if (result.status != CUDNN_STATUS_SUCCESS || result.determinism != CUDNN_DETERMINISTIC) {
       continue;
+    }
     // bf16 runs with the math that was ranked. For fp32 that might lower the precision.
     found.push_back({result.algo, problem_.dtype == DType::kBFloat16 ? result.mathType : math_});
   }

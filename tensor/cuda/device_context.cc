@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/status.h"
 
 namespace coppice::cuda {
@@ -19,7 +19,7 @@ Dependent::~Dependent() {
 DeviceContext::DeviceContext(const CudaOptions& options, CudaCard card, Ledger ledger)
     : options_(options),
       card_(std::move(card)),
-      name_(concat_text("GPU ", options.ordinal, " (", card_.name, ")")),
+      name_(fmt::format("GPU {} ({})", options.ordinal, card_.name)),
       ledger_(std::move(ledger)),
       streams_(make_streams()),
       waiter_(name_, options.wait_limit,
@@ -72,8 +72,10 @@ EventHandle DeviceContext::make_event() const {
 
 void DeviceContext::require_support(const char* op, DType dtype) const {
   if (dtype == DType::kBFloat16 && !card_.supports_bf16()) {
-    refuse_input(op, ": bf16 needs a card of sm_80 or later, such as an A100, and ", name_,
-                 " is sm_", card_.compute_capability, ". Use --precision fp32.");
+    refuse_fmt(
+        "{}: bf16 needs a card of sm_80 or later, such as an A100, and {} is sm_{}. Use "
+        "--precision fp32.",
+        op, name_, card_.compute_capability);
   }
 }
 
@@ -131,9 +133,10 @@ void DeviceContext::free_deferred() noexcept {
 
 void DeviceContext::forbid_in_capture(const char* action) const {
   if (is_capturing_) {
-    fail("cannot capture a step that ", action,
-         ": a CUDA graph repeats only the device's work. Move that out of the step, or do not "
-         "capture.");
+    fail_fmt(
+        "cannot capture a step that {}: a CUDA graph repeats only the device's work. Move that out "
+        "of the step, or do not capture.",
+        action);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <cublas_v2.h>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/device_context.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/status.h"
@@ -12,7 +12,7 @@ namespace coppice::cuda {
 namespace {
 
 void check_cublas(cublasStatus_t status, const char* what) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail(what, ": ", cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS) fail_fmt("{}: {}", what, cublasGetStatusString(status));
 }
 
 cudaDataType cublas_type(DType dtype) {
@@ -58,8 +58,8 @@ class Matmul final : public kernel::MatmulKernels {
     const cublasStatus_t status =
         a.dtype == DType::kFloat64 ? multiply<double>(call) : multiply<float>(call);
     if (status != CUBLAS_STATUS_SUCCESS) {
-      fail("matmul: cuBLAS failed on ", a.dtype, ' ', a.shape, " x ", b.shape, ": ",
-           cublasGetStatusString(status));
+      fail_fmt("matmul: cuBLAS failed on {} {} x {}: {}", a.dtype, a.shape, b.shape,
+               cublasGetStatusString(status));
     }
   }
 

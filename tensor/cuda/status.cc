@@ -2,7 +2,7 @@
 
 #include <climits>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::cuda {
 namespace {
@@ -25,16 +25,16 @@ const char* remedy_for(cudaError_t status) {
 void check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
   forget_last_error();
-  fail(what, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")",
-       remedy_for(status));
+  fail_fmt("{}: {} ({}){}", what, cudaGetErrorString(status), cudaGetErrorName(status),
+           remedy_for(status));
 }
 
 void forget_last_error() noexcept { static_cast<void>(cudaGetLastError()); }
 
 int to_int(int64_t size, const char* op) {
   if (size > INT_MAX) {
-    fail(op, ": a size of ", with_commas(size), " is more than the GPU's limit of ",
-         with_commas(INT_MAX), ". Use a smaller batch.");
+    fail_fmt("{}: a size of {} is more than the GPU's limit of {}. Use a smaller batch.", op,
+             with_commas(size), with_commas(INT_MAX));
   }
   return static_cast<int>(size);
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/device_context.h"
 
 namespace coppice::cuda {
@@ -28,9 +28,11 @@ void* StreamContext::reserve(int64_t bytes) {
         static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, kSmallestBlock)));
     void* memory = device_.allocate(MemoryKind::kDevice, size);
     if (memory == nullptr) {
-      fail("out of memory on ", device_.name(), ": a workspace of ", readable_bytes(size),
-           " was needed, and the limit is ", readable_bytes(device_.card().memory_bytes),
-           ". Held now: ", device_.ledger().balance(), ". Use a smaller batch, or bf16.");
+      fail_fmt(
+          "out of memory on {}: a workspace of {} was needed, and the limit is {}. Held now: {}. "
+          "Use a smaller batch, or bf16.",
+          device_.name(), readable_bytes(size), readable_bytes(device_.card().memory_bytes),
+          device_.ledger().balance());
     }
     blocks_.push_back({memory, size, device_.ledger().enter(Resource::kReservedBytes, size)});
   }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/cuda_device.h"
 #include "tensor/cuda/status.h"
 
@@ -14,7 +15,7 @@ namespace {
 using cuda::check;
 
 std::string cuda_version(int number) {
-  return number == 0 ? "" : concat_text(number / 1000, '.', number % 1000 / 10);
+  return number == 0 ? "" : fmt::format("{}.{}", number / 1000, number % 1000 / 10);
 }
 
 std::string cublas_version() {
@@ -22,14 +23,14 @@ std::string cublas_version() {
   for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
     int value = 0;
     if (cublasGetProperty(part, &value) != CUBLAS_STATUS_SUCCESS) return "";
-    parts.push_back(concat_text(value));
+    parts.push_back(fmt::to_string(value));
   }
   return join(parts, ".");
 }
 
 std::string cudnn_version() {
   const size_t number = cudnnGetVersion();
-  return concat_text(number / 10000, '.', number / 100 % 100, '.', number % 100);
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
 }
 
 // `status` is cudaGetDeviceCount's, which is the same for an old driver as for none.
@@ -37,21 +38,23 @@ std::string explain_absence(cudaError_t status, const CudaSurvey& survey) {
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     if (visible == nullptr) return "The NVIDIA driver finds no GPU. Use --devices cpu.";
-    return concat_text("The NVIDIA driver finds no GPU, and CUDA_VISIBLE_DEVICES is '", visible,
-                       "'. Change or unset that, or use --devices cpu.");
+    return fmt::format(
+        "The NVIDIA driver finds no GPU, and CUDA_VISIBLE_DEVICES is '{}'. Change or unset that, "
+        "or use --devices cpu.",
+        visible);
   }
   if (survey.driver_version.empty() || status == cudaErrorStubLibrary) {
     return "No NVIDIA driver is installed. Install one (in a container, pass the GPUs in), or use "
            "--devices cpu.";
   }
   if (status == cudaErrorInsufficientDriver) {
-    return concat_text("The NVIDIA driver is too old: it supports CUDA ", survey.driver_version,
-                       ", and this program needs ", survey.runtime_version,
-                       ". Update the driver, or use --devices cpu.");
+    return fmt::format(
+        "The NVIDIA driver is too old: it supports CUDA {}, and this program needs {}. Update the "
+        "driver, or use --devices cpu.",
+        survey.driver_version, survey.runtime_version);
   }
-  return concat_text("CUDA cannot start: ", cudaGetErrorString(status), " (",
-                     cudaGetErrorName(status),
-                     "). See what nvidia-smi says, or use --devices cpu.");
+  return fmt::format("CUDA cannot start: {} ({}). See what nvidia-smi says, or use --devices cpu.",
+                     cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
 CudaCard describe_card(int ordinal) {
@@ -88,7 +91,7 @@ CudaSurvey survey_cuda() {
       survey.cards.push_back(describe_card(ordinal));
   } catch (const Error& error) {
     survey.cards.clear();
-    survey.why_no_cards = concat_text(error.what(), ". See what nvidia-smi says.");
+    survey.why_no_cards = fmt::format("{}. See what nvidia-smi says.", error.what());
   }
   return survey;
 }

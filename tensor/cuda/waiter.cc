@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/status.h"
 
 namespace coppice::cuda {
@@ -55,9 +55,10 @@ void Waiter::poll(const std::function<cudaError_t()>& query) {
     const auto waited = Clock::now() - start;
     if (std::chrono::duration_cast<std::chrono::milliseconds>(waited) > limit) {
       gave_up_ = true;
-      fail(device_name_, " has not finished its work after ",
-           std::chrono::duration<double>(limit).count(),
-           " s. Another rank may have stopped, or the GPU has hung: see what nvidia-smi says.");
+      fail_fmt(
+          "{} has not finished its work after {} s. Another rank may have stopped, or the GPU has "
+          "hung: see what nvidia-smi says.",
+          device_name_, std::chrono::duration<double>(limit).count());
     }
     if (waited > kSpinTime) std::this_thread::sleep_for(kNap);
   }

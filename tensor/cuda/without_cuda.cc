@@ -1,4 +1,4 @@
-#include "base/error.h"
+#include "base/text.h"
 #include "tensor/cuda/cuda_device.h"
 
 // These are weak so that a test can link the real ones beside the rest of a build without CUDA.
@@ -12,7 +12,7 @@ namespace coppice {
 
 [[gnu::weak]] DeviceFactory cuda_device(const CudaOptions& options) {
   return [ordinal = options.ordinal](const Ledger&) -> std::unique_ptr<Device> {
-    refuse_input("cannot open GPU ", ordinal, ". ", survey_cuda().why_no_cards);
+    refuse_fmt("cannot open GPU {}. {}", ordinal, survey_cuda().why_no_cards);
   };
 }
 

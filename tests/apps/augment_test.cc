@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "data/formats/jpeg_encoder.h"
 #include "tensor/random.h"
 #include "tests/apps/program.h"
@@ -29,10 +30,10 @@ class Augment : public ProgramTest {
             as_photos ? data::ImageSize{70 + 9 * i, 200 - 7 * i} : data::ImageSize{12, 12};
         std::vector<uint8_t> pixels(size.height * size.width * 3);
         for (uint8_t& value : pixels) value = random.below(128) + i % 2 * 100;
-        const std::string parent = path(concat_text(folder, '/', split, '/', i % 2));
+        const std::string parent = path(fmt::format("{}/{}/{}", folder, split, i % 2));
         std::filesystem::create_directories(parent);
         replace_file(
-            concat_text(parent, '/', i, ".jpg"),
+            fmt::format("{}/{}.jpg", parent, i),
             data::encode_jpeg(
                 data::view_of_region(pixels.data(), size, 3, {0, 0, size.height, size.width}), {}));
       }
@@ -57,7 +58,7 @@ TEST_F(Augment, EachFlagChangesWhatIsLearned) {
         "--random-erase 0.5", "--mixup-alpha 1", "--cutmix-alpha 1", "--ra-sampler",
         "--ra-sampler --ra-reps 2"}) {
     const std::string run = std::to_string(outcomes.size());
-    succeed(concat_text(job_, " --ranks 1 --out ", run, ' ', flags));
+    succeed(fmt::format("{} --ranks 1 --out {} {}", job_, run, flags));
     ASSERT_TRUE(outcomes.insert(checksums(run).at(0)).second) << flags;
   }
 }

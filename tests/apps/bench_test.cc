@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {
@@ -48,7 +49,7 @@ TEST_F(Bench, CountsTheProductsOfTrainingAndOfEvaluation) {
 TEST_F(Bench, LeavesTheFlopsThatARealRunLeaves) {
   // Those of resnet20, pruned on the full Fashion-MNIST as in docs/benchmarks.md.
   for (const auto& [sparsity, share] : {std::pair{0.9, 0.209}, {0.95, 0.117}}) {
-    const json report = step(concat_text("--ranks 1 --sparsity ", sparsity));
+    const json report = step(fmt::format("--ranks 1 --sparsity {}", sparsity));
     EXPECT_NEAR(report["sparsity"].get<double>(), sparsity, 1e-5);
     EXPECT_NEAR(report["remaining_flops"].get<double>() / report["dense_flops"].get<double>(),
                 share, 0.1 * share);
@@ -58,7 +59,7 @@ TEST_F(Bench, LeavesTheFlopsThatARealRunLeaves) {
 TEST_F(Bench, TakesTheMasksAndChannelsOfALevel) {
   succeed("prune --levels 1 --rate 0.9 --epochs 1 --train-limit 8 --eval-limit 2 --out run");
   for (const char* flag : {"--weights run/levels/01/model", "--masks run/levels/01/masks"}) {
-    const json report = step(concat_text(flag, ".safetensors"));
+    const json report = step(fmt::format("{}.safetensors", flag));
     EXPECT_EQ(report["remaining_weights"].dump(), levels("run").at(1).at("remaining_weights"));
   }
 }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {
@@ -48,7 +49,7 @@ TEST_F(Command, BadInputIsRefusedOnceAndBeforeAnyRunFolder) {
 }
 
 TEST_F(Command, EachRunGetsAFreshFolderAndNoneIsOverwritten) {
-  const std::string train = concat_text("train --ranks 1", kQuick);
+  const std::string train = fmt::format("train --ranks 1{}", kQuick);
   succeed(train);
   succeed(train);
   EXPECT_EQ(shell("ls runs/*/levels.csv | wc -l").output, "2\n");
@@ -66,8 +67,8 @@ TEST_F(Command, EachRunGetsAFreshFolderAndNoneIsOverwritten) {
 }
 
 TEST_F(Command, RelativePathsMeanTheUsersFolderUnderBazelRun) {
-  const Outcome outcome = shell(concat_text(
-      "mkdir home; BUILD_WORKING_DIRECTORY=$PWD/home \"$COPPICE\" train --out 'my \"run\"'",
+  const Outcome outcome = shell(fmt::format(
+      "mkdir home; BUILD_WORKING_DIRECTORY=$PWD/home \"$COPPICE\" train --out 'my \"run\"'{}",
       kQuick));
   EXPECT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_EQ(levels("home/my \"run\"").size(), 1);
@@ -87,12 +88,12 @@ TEST_F(Command, AKilledRankEndsTheJobWithAMessageAndNoProcessIsLeft) {
 }
 
 TEST_F(Command, ABrokenPipeDoesNotEndARun) {
-  shell(concat_text("\"$COPPICE\" prune --levels 1 --out run", kQuick, " | true"));
+  shell(fmt::format(R"("$COPPICE" prune --levels 1 --out run{} | true)", kQuick));
   EXPECT_EQ(levels("run").size(), 2);
 }
 
 TEST_F(Command, ALossThatIsNotFiniteStopsTheRun) {
-  const Outcome outcome = run(concat_text("train --out run", kQuick, " --lr 1e9 --epochs 20"));
+  const Outcome outcome = run(fmt::format("train --out run{} --lr 1e9 --epochs 20", kQuick));
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.output, AllOf(HasSubstr("not finite"), HasSubstr("--lr")));
   EXPECT_FALSE(std::filesystem::exists(path("run/levels.csv")));
@@ -102,7 +103,7 @@ TEST_F(Command, AFailureBeforeTheFirstStepLeavesTheFolderFree) {
 #ifdef __SANITIZE_THREAD__
   GTEST_SKIP() << "the sanitizer writes a file before main(), which the limit forbids";
 #endif
-  const std::string train = concat_text("train --ranks 1 --out run", kQuick);
+  const std::string train = fmt::format("train --ranks 1 --out run{}", kQuick);
   // No file may grow, so the manifest cannot be written.
   const Outcome outcome = shell("ulimit -f 0; \"$COPPICE\" " + train);
   EXPECT_EQ(outcome.status, 1);
@@ -145,11 +146,11 @@ TEST_F(Command, VersionGivesTheCommitAndTheBackEnds) {
 }
 
 TEST_F(Command, APipeGetsPlainLinesAndATerminalNoColour) {
-  const std::string train = concat_text("train", kQuick, " --train-limit 6000 --batch-size 16");
+  const std::string train = fmt::format("train{} --train-limit 6000 --batch-size 16", kQuick);
   EXPECT_EQ(succeed(train).find_first_of("\r\x1b"), std::string::npos);
 
   const Outcome terminal =
-      shell(concat_text("NO_COLOR=1 TERM=xterm script -qec \"'$COPPICE' ", train, "\" /dev/null"));
+      shell(fmt::format(R"(NO_COLOR=1 TERM=xterm script -qec "'$COPPICE' {}" /dev/null)", train));
   if (terminal.status == 127) GTEST_SKIP() << "there is no `script` to make a terminal";
   EXPECT_EQ(terminal.status, 0) << terminal.output;
   // The progress bar erases its line, and there is no other escape sequence.
@@ -179,11 +180,10 @@ TEST_F(OwnModel, LearnsAndIsPrunedOnTwoRanksWithDropoutCaptured) {
 // Its recipe, read from the folder, sets the model, the normalisation and the images to count.
 TEST_F(OwnModel, OpensARunFolderOfFormatOne) {
   const std::string stored = std::filesystem::absolute("tests/apps/run_folder_v1");
-  ASSERT_EQ(shell(concat_text("cp -RL '", stored, "' old")).status, 0);
+  ASSERT_EQ(shell(fmt::format("cp -RL '{}' old", stored)).status, 0);
   const Row row = levels("old").at(0);
-  EXPECT_THAT(
-      succeed("eval --weights old/levels/00/model.safetensors"),
-      HasSubstr(concat_text("top-1 ", fixed_point(100 * std::stod(row.at("top1")), 2), '%')));
+  EXPECT_THAT(succeed("eval --weights old/levels/00/model.safetensors"),
+              HasSubstr(fmt::format("top-1 {:.2f}%", 100 * std::stod(row.at("top1")))));
   succeed("train --recipe old/recipe.toml --out new");
   EXPECT_NEAR(std::stod(levels("new").at(0).at("train_loss")), std::stod(row.at("train_loss")),
               1e-3);

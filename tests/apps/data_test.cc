@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tests/apps/program.h"
 #include "tests/data/formats/samples.h"
 
@@ -48,7 +49,8 @@ TEST_F(Data, EvalOfARunHoldsOutTheSameImagesButNotFromOtherData) {
   add_photos("other", {"b/0.jpg", "b/1.jpg", "a/0.jpg", "a/1.jpg", "a/2.jpg"});
   train("--data set --out run");
   EXPECT_THAT(content("run/recipe.toml"), HasSubstr("val-fraction = 0.1"));
-  const std::string loss = "loss " + fixed_point(std::stod(levels("run")[0].at("eval_loss")), 4);
+  const std::string loss =
+      "loss " + fmt::format("{:.4f}", std::stod(levels("run")[0].at("eval_loss")));
   shell("cp -r set copy");
   succeed("export run/levels/00 m.safetensors");
   for (const char* flags :
@@ -66,9 +68,9 @@ TEST_F(Data, APackTrainsAndEvaluatesAsItsFolderDoes) {
   // A crop is never twice the input, so the folder too is decoded at full scale.
   for (const std::string name : {"set", "raw.pack"}) {
     succeed(
-        concat_text("train --model lenet300 --train-crop-size 24 --val-crop-size 24 --epochs 1 "
-                    "--lr 0.01 --data ",
-                    name, " --out ", name == "set" ? "run" : "packed"));
+        fmt::format("train --model lenet300 --train-crop-size 24 --val-crop-size 24 --epochs 1 "
+                    "--lr 0.01 --data {} --out {}",
+                    name, name == "set" ? "run" : "packed"));
   }
   EXPECT_EQ(checksums("packed"), checksums("run"));
 

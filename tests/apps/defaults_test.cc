@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "tests/apps/small_jobs.h"
 
 namespace coppice::test {
@@ -62,14 +63,14 @@ TEST_F(Defaults, EmptyNoLayerOfAVitWhoseHeadStartsAtZero) {
 
 TEST_F(Defaults, ARequestThatLeavesNoPathIsRefusedBeforeItCostsALevel) {
   for (const std::string flags : {"--sparsities 0.5,1", "--rate 1", "--levels 100"}) {
-    EXPECT_THAT(refusal(concat_text("prune", kSmall, " --out early ", flags)),
+    EXPECT_THAT(refusal(fmt::format("prune{} --out early {}", kSmall, flags)),
                 HasSubstr("cuts the output off"));
     EXPECT_FALSE(std::filesystem::exists(path("early")));
   }
   // Every layer keeps a weight or more, but they do not meet.
   EXPECT_THAT(
-      refusal(concat_text("prune", kSmall,
-                          " --out late --criterion random --scope erk --sparsities 0.99996")),
+      refusal(fmt::format("prune{} --out late --criterion random --scope erk --sparsities 0.99996",
+                          kSmall)),
       AllOf(HasSubstr("cuts the output off"), Not(HasSubstr("none in"))));
   EXPECT_EQ(levels("late").size(), 1);
   succeed("prune --resume late --sparsities 0.9");
@@ -143,7 +144,7 @@ TEST_F(Defaults, AFlagThatWouldDoNothingIsRefused) {
            {"--branch run/levels/01 --sparsities 0.8", "reached already"},
            {"--thresholds 0,01", "looks like one number"},
            {"--thresholds 0,5", "0 would prune nothing"}}) {
-    EXPECT_THAT(refusal(concat_text("prune", kSmall, ' ', flags)), HasSubstr(cause));
+    EXPECT_THAT(refusal(fmt::format("prune{} {}", kSmall, flags)), HasSubstr(cause));
   }
   // A run's recipe has every key, and the levels on the way to a sparsity start from what is
   // reached.

@@ -1,10 +1,12 @@
 #include "tests/apps/regression.h"
 
+#include "base/text.h"
+
 namespace coppice::test {
 namespace {
 
 TEST_F(Regression, MatchesPyTorchOnOneToFourRanks) {
-  for (int ranks = 1; ranks <= 4; ++ranks) expect_pytorchs_result(concat_text("--ranks ", ranks));
+  for (int ranks = 1; ranks <= 4; ++ranks) expect_pytorchs_result(fmt::format("--ranks {}", ranks));
 }
 
 TEST_F(Regression, LearnsItsOwnDataAndNamesABadFlag) {

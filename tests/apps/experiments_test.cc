@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {
@@ -15,7 +16,7 @@ constexpr const char* kSmall =
 class Experiments : public ProgramTest {
  protected:
   std::string prune(const std::string& out, const std::string& flags) const {
-    return succeed(concat_text("prune", kSmall, " --out ", out, ' ', flags));
+    return succeed(fmt::format("prune{} --out {} {}", kSmall, out, flags));
   }
   void expect_refusal(const std::string& arguments, const std::string& error) const {
     const Outcome outcome = run(arguments);
@@ -30,7 +31,7 @@ TEST_F(Experiments, EachSeedIsThePlainRunAndItsControlsShareItsMasksOrCounts) {
   EXPECT_EQ(checksums("all/seed-2"), checksums("alone"));
   EXPECT_NE(checksums("all/seed-1"), checksums("alone"));
   const auto last = [&](const std::string& run, const std::string& file) {
-    return content(concat_text("all/", run, "/levels/02/", file));
+    return content(fmt::format("all/{}/levels/02/{}", run, file));
   };
   EXPECT_TRUE(last("seed-2-reinit", "masks.safetensors") == last("seed-2", "masks.safetensors"));
   EXPECT_FALSE(last("seed-2-reinit", "model.safetensors") == last("seed-2", "model.safetensors"));
@@ -41,10 +42,9 @@ TEST_F(Experiments, EachSeedIsThePlainRunAndItsControlsShareItsMasksOrCounts) {
   const double one = 100 * std::stod(levels("all/seed-1").at(2).at("top1"));
   const double two = 100 * std::stod(levels("all/seed-2").at(2).at("top1"));
   const std::string curves = content("all/report/accuracy.csv");
-  EXPECT_THAT(curves, HasSubstr(concat_text("\"magnitude, rewound\",64.0000,",
-                                            fixed_point((one + two) / 2, 4), ',',
-                                            fixed_point(std::min(one, two), 4), ',',
-                                            fixed_point(std::max(one, two), 4), ",2\n")));
+  EXPECT_THAT(curves,
+              HasSubstr(fmt::format("\"magnitude, rewound\",64.0000,{:.4f},{:.4f},{:.4f},2\n",
+                                    (one + two) / 2, std::min(one, two), std::max(one, two))));
   EXPECT_EQ(occurrences(curves, "\"same masks, reinitialised\""), 3);
   EXPECT_EQ(occurrences(curves, "\"random with the same counts, rewound\""), 3);
   EXPECT_EQ(occurrences(succeed("status all"), "3 levels are finished"), 6);
@@ -52,7 +52,7 @@ TEST_F(Experiments, EachSeedIsThePlainRunAndItsControlsShareItsMasksOrCounts) {
 
 TEST_F(Experiments, AnExperimentResumesGrowsAndReproduces) {
   prune("all", "--levels 1 --controls reinit");
-  expect_refusal(concat_text("prune", kSmall, " --seeds 1,2 --out all"), "Add --resume");
+  expect_refusal(fmt::format("prune{} --seeds 1,2 --out all", kSmall), "Add --resume");
   expect_refusal("prune --resume all --lr 0.5", "--lr from 0.02 to 0.5");
   const std::string recipe = content("all/experiment.toml");
   expect_refusal("prune --resume all --data nowhere --seeds 3", "nowhere");
@@ -69,7 +69,7 @@ TEST_F(Experiments, ABranchWithTheSameOptionsHasItsParentsBits) {
   for (const std::string parallel : {"ddp", "fsdp"}) {
     prune(parallel, "--sparsities 0.3,0.6,0.9 --rewind-step 3 --ranks 3 --parallel " + parallel);
     const std::string output =
-        succeed(concat_text("prune --branch ", parallel, "/levels/01 --out same", parallel));
+        succeed(fmt::format("prune --branch {}/levels/01 --out same{}", parallel, parallel));
     EXPECT_THAT(output, Not(HasSubstr("level 1 epoch")));
     EXPECT_EQ(checksums("same" + parallel), checksums(parallel));
   }
@@ -82,14 +82,14 @@ TEST_F(Experiments, ABranchWithTheSameOptionsHasItsParentsBits) {
 }
 
 TEST_F(Experiments, ABranchFromPlainTrainingFindsItsRewindPointAgain) {
-  succeed(concat_text("train", kSmall, " --out dense"));
+  succeed(fmt::format("train{} --out dense", kSmall));
   succeed("prune --branch dense/levels/00 --levels 1 --rewind-step 4 --out branch");
   prune("whole", "--levels 1 --rewind-step 4");
   EXPECT_EQ(checksums("branch"), checksums("whole"));
 
   succeed("prune --branch dense/levels/00 --levels 1 --between finetune --seed 7 --out tuned");
   expect_refusal("prune --branch tuned/levels/00 --between rewind", "has not kept step 0");
-  succeed(concat_text("train", kSmall, " --when init --sparsity 0.5 --out sparse"));
+  succeed(fmt::format("train{} --when init --sparsity 0.5 --out sparse", kSmall));
   expect_refusal("prune --branch sparse/levels/00 --when end --levels 1 --rewind-step 3",
                  "has not kept step 3");
 }
@@ -140,9 +140,8 @@ TEST_F(Experiments, TheReportIsWholeOfflineAndKeepsTextAsText) {
   EXPECT_THAT(page, AllOf(HasSubstr("machine.processor"), HasSubstr("rate = 0.2")));
   for (const char* plot :
        {"accuracy", "density", "training-loss", "training-accuracy", "flops", "time"}) {
-    EXPECT_THAT(page, HasSubstr(content(concat_text("<b>&/report/", plot, ".svg"))));
-    EXPECT_THAT(content(concat_text("<b>&/report/", plot, ".csv")),
-                HasSubstr(",least,most,runs\n"));
+    EXPECT_THAT(page, HasSubstr(content(fmt::format("<b>&/report/{}.svg", plot))));
+    EXPECT_THAT(content(fmt::format("<b>&/report/{}.csv", plot)), HasSubstr(",least,most,runs\n"));
   }
 }
 
@@ -193,14 +192,14 @@ TEST_F(Experiments, ANewerVersionOfEitherFolderIsRefused) {
 TEST_F(Experiments, EveryExportedFormLoadsWithItsMasks) {
   prune("run", "--sparsities 0.9");
   const auto go_on_from = [&](const std::string& out, const std::string& flags) {
-    succeed(concat_text("train", kSmall, ' ', flags, " --out ", out));
+    succeed(fmt::format("train{} {} --out {}", kSmall, flags, out));
     return checksums(out);
   };
   const auto expected = go_on_from("level", "--weights run/levels/01/model.safetensors");
   for (const std::string form : {"pytorch", "compact", "plain"}) {
-    succeed(concat_text("export run/levels/01 ", form, ".safetensors --form ", form));
+    succeed(fmt::format("export run/levels/01 {}.safetensors --form {}", form, form));
     const std::string masks = form == "plain" ? " --masks pytorch.safetensors" : "";
-    EXPECT_EQ(go_on_from(form, concat_text("--weights ", form, ".safetensors", masks)), expected);
+    EXPECT_EQ(go_on_from(form, fmt::format("--weights {}.safetensors{}", form, masks)), expected);
   }
   // A tenth of the values, and one bit for each 32.
   EXPECT_LT(content("compact.safetensors").size(), content("plain.safetensors").size() * 0.14);

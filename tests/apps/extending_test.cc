@@ -2,13 +2,15 @@
 
 #include "tests/apps/small_jobs.h"
 
+#include "base/text.h"
+
 namespace coppice::test {
 namespace {
 
 using Extending = SmallJobs;
 
 TEST_F(Extending, MoreEpochsGiveTheLongerRunIfTheScheduleIgnoresTheEnd) {
-  const std::string job = concat_text("train", kSmall, " --lr-scheduler step --lr-step-size 1 ");
+  const std::string job = fmt::format("train{} --lr-scheduler step --lr-step-size 1 ", kSmall);
   succeed(job + "--out run");
   succeed(job + "--epochs 3 --out whole");
   succeed("train --resume run --epochs 3");
@@ -59,7 +61,7 @@ TEST_F(Extending, ControlsMayBeAddedToAFinishedRun) {
 }
 
 TEST_F(Extending, ARequeuedExperimentFindsItsFolder) {
-  const std::string job = concat_text("SLURM_JOB_ID=7 \"$COPPICE\" train --seeds 1,2", kSmall);
+  const std::string job = fmt::format(R"(SLURM_JOB_ID=7 "$COPPICE" train --seeds 1,2{})", kSmall);
   EXPECT_EQ(shell(job).status, 0);
   EXPECT_EQ(occurrences(shell("SLURM_RESTART_COUNT=1 " + job).output, "Resuming from"), 2);
   EXPECT_EQ(shell("ls runs | wc -l").output, "1\n");

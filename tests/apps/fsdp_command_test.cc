@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -25,15 +26,16 @@ class FsdpCommand : public ProgramTest {
 
 // Two terms have only one sum, so on two ranks even the bits agree, while no layer runs sparse.
 TEST_F(FsdpCommand, WritesTheVeryFilesThatDdpDoes) {
-  const std::string job =
-      concat_text("prune --model vit_mini_4 --optimizer adamw --levels 1 --rewind-step 1 --ranks 2",
-                  " --model-ema --model-ema-steps 1 --threads 1", kShort);
+  const std::string job = fmt::format(
+      "prune --model vit_mini_4 --optimizer adamw --levels 1 --rewind-step 1 --ranks 2 --model-ema "
+      "--model-ema-steps 1 --threads 1{}",
+      kShort);
   succeed(job + " --out ddp");
   succeed(job + " --out fsdp --parallel fsdp --checkpoint-activations --capture");
   ASSERT_EQ(checksums("ddp").size(), 2);
   EXPECT_EQ(checksums("fsdp"), checksums("ddp"));
   for (const char* name : {"masks", "model_ema"}) {
-    const std::string file = concat_text("/levels/01/", name, ".safetensors");
+    const std::string file = fmt::format("/levels/01/{}.safetensors", name);
     EXPECT_TRUE(content("fsdp" + file) == content("ddp" + file)) << name;
   }
   for (const char* column : {"remaining_weights", "eval_loss"}) {
@@ -47,29 +49,29 @@ TEST_F(FsdpCommand, WritesTheVeryFilesThatDdpDoes) {
 }
 
 TEST_F(FsdpCommand, CheckpointingActivationsChangesNoBitUnderDdp) {
-  const std::string job = concat_text("train --ranks 2 --precision bf16", kShort);
+  const std::string job = fmt::format("train --ranks 2 --precision bf16{}", kShort);
   succeed(job + " --out plain");
   succeed(job + " --out checkpointed --checkpoint-activations --capture");
   EXPECT_EQ(checksums("checkpointed"), checksums("plain"));
 }
 
 TEST_F(FsdpCommand, SharesNormStatisticsAsDdpDoes) {
-  const std::string job = concat_text("train --ranks 2 --sync-bn", kShort);
+  const std::string job = fmt::format("train --ranks 2 --sync-bn{}", kShort);
   succeed(job + " --out ddp");
   succeed(job + " --out fsdp --parallel fsdp --checkpoint-activations");
   EXPECT_EQ(checksums("fsdp"), checksums("ddp"));
 }
 
 TEST_F(FsdpCommand, ClipsAndAccumulatesAsOneProcessDoes) {
-  const std::string job = concat_text("train --model lenet300 --clip-grad-norm 0.5", kShort);
+  const std::string job = fmt::format("train --model lenet300 --clip-grad-norm 0.5{}", kShort);
   succeed(job + " --ranks 1 --out one");
   succeed(job + " --ranks 3 --parallel fsdp --fsdp-unit-size 20000 --accumulate 2 --out three");
   expect_close("three/levels/00/model.safetensors", "one/levels/00/model.safetensors");
 }
 
 TEST_F(FsdpCommand, ResumesExactlyAndOnAnotherNumberOfRanks) {
-  const std::string job = concat_text(
-      "prune --model lenet300 --parallel fsdp --lr 0.02 --rewind-step 1 --ranks 3", kShort);
+  const std::string job = fmt::format(
+      "prune --model lenet300 --parallel fsdp --lr 0.02 --rewind-step 1 --ranks 3{}", kShort);
   succeed(job + " --levels 2 --out whole");
   succeed(job + " --levels 1 --out same");
   std::filesystem::copy(path("same"), path("other"), std::filesystem::copy_options::recursive);
@@ -97,7 +99,7 @@ TEST_F(FsdpCommand, LoadsTimmsNamesWithAnotherHeadIntoItsSlices) {
   add_layer("norm", {128});
   add_layer("head", {7, 128});
   for (int i = 0; i < 6; ++i) {
-    const std::string block = concat_text("blocks.", i);
+    const std::string block = fmt::format("blocks.{}", i);
     for (const char* norm : {".norm1", ".norm2"}) add_layer(block + norm, {128});
     add_layer(block + ".attn.qkv", {384, 128});
     add_layer(block + ".attn.proj", {128, 128});
@@ -105,9 +107,11 @@ TEST_F(FsdpCommand, LoadsTimmsNamesWithAnotherHeadIntoItsSlices) {
     add_layer(block + ".mlp.fc2", {128, 256});
   }
   save_safetensors(path("timm"), timm);
-  EXPECT_THAT(succeed(concat_text("train --model vit_mini_4 --weights timm --parallel fsdp",
-                                  " --ranks 2 --lr 0 --out run", kShort)),
-              HasSubstr("a new heads.head is trained"));
+  EXPECT_THAT(
+      succeed(fmt::format(
+          "train --model vit_mini_4 --weights timm --parallel fsdp --ranks 2 --lr 0 --out run{}",
+          kShort)),
+      HasSubstr("a new heads.head is trained"));
   const NamedTensors saved = load_safetensors(runtime_, path("run/levels/00/model.safetensors"));
   EXPECT_TRUE(is_close(saved.at("conv_proj.weight"), timm.at("patch_embed.proj.weight"), 0));
   EXPECT_TRUE(is_close(saved.at("encoder.layers.encoder_layer_5.mlp.3.weight"),

@@ -2,6 +2,7 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -21,7 +22,7 @@ constexpr const char* kJob =
 constexpr const char* kLevels = " --levels 2 --rate 0.5 --rewind-step 6";
 
 TEST_F(FullRecipe, GivesTheSameFilesWhenCapturedAndWhenKilledAndResumed) {
-  const std::string prune = concat_text("prune", kJob, kLevels);
+  const std::string prune = fmt::format("prune{}{}", kJob, kLevels);
   const std::string output = succeed(prune + " --out whole");
   EXPECT_TRUE(std::regex_search(
       output, std::regex("level 2 epoch 3/3  train loss [0-9.]+  eval loss [0-9.]+  top-1 \\S+  "
@@ -31,7 +32,7 @@ TEST_F(FullRecipe, GivesTheSameFilesWhenCapturedAndWhenKilledAndResumed) {
 
   // The kill follows a line of level 0's second epoch, unless the run outpaces the watcher.
   const std::string cut = prune + " --out cut --capture --checkpoint-every 0";
-  shell(concat_text("\"$COPPICE\" ", cut, R"sh( & job=$!
+  shell(fmt::format(R"("$COPPICE" {}{})", cut, R"sh( & job=$!
       until grep -qs '"step":7' cut/metrics.jsonl || ! kill -0 $job; do sleep 0.01; done
       kill -9 $job; wait $job)sh"));
   EXPECT_THAT(succeed(cut + " --resume"), HasSubstr("Resuming"));
@@ -48,7 +49,7 @@ TEST_F(FullRecipe, GivesTheSameFilesWhenCapturedAndWhenKilledAndResumed) {
 
 // With one update an epoch, none comes between the rewind and the end of the level.
 TEST_F(FullRecipe, ARewoundAverageIsZeroWhereTheModelIsPruned) {
-  succeed(concat_text("prune", kJob, " --levels 1 --rewind-step 10 --model-ema-steps 4 --out run"));
+  succeed(fmt::format("prune{} --levels 1 --rewind-step 10 --model-ema-steps 4 --out run", kJob));
   Runtime runtime(cpu_device());
   const NamedTensors average =
       load_safetensors(runtime, path("run/levels/01/model_ema.safetensors"));

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/apps/small_jobs.h"
 
 namespace coppice::test {
@@ -17,7 +18,7 @@ class Identity : public SmallJobs {
   }
   // Holds a run in `q` still while `meanwhile` runs, and then asks it to stop.
   Outcome disturb(const std::string& meanwhile, const std::string& variables = "") const {
-    return shell(concat_text(variables, " setsid \"$COPPICE\" train", kSmall,
+    return shell(fmt::format(R"({} setsid "$COPPICE" train{}{}{}{})", variables, kSmall,
                              R"sh( --epochs 100000 --out q > first 2>&1 & job=$!
       until grep -qs 'epoch 2/' q/logs/run.log || ! kill -0 $job; do sleep 0.01; done
       ranks=$(grep -ls "^PPid:.$job\$" /proc/[0-9]*/status | cut -d/ -f3)
@@ -27,7 +28,7 @@ class Identity : public SmallJobs {
       kill -CONT $ranks $job; kill $job; wait $job; echo "status $?"; cat first)sh"));
   }
   std::string listing(const std::string& folder) const {
-    return concat_text("(cd ", folder, "; find . -type f | sort | xargs cksum)");
+    return fmt::format("(cd {}; find . -type f | sort | xargs cksum)", folder);
   }
 };
 
@@ -70,7 +71,7 @@ TEST_F(Identity, ADamagedLevelIsNeverUsed) {
     for (const std::string& command : std::vector<std::string>{
              "eval --weights run/levels/01", "export run/levels/01 m.safetensors",
              "prune --branch run/levels/01", "prune --resume run",
-             concat_text("prune", kSmall, " --masks-of run")}) {
+             fmt::format("prune{} --masks-of run", kSmall)}) {
       EXPECT_THAT(refusal(command), HasSubstr(damaged)) << command;
     }
   }
@@ -104,8 +105,8 @@ TEST_F(Identity, RanksCompareTheirDataAndWeights) {
   };
   EXPECT_THAT(on_two_ranks("train --data set$RANK"), HasSubstr("but rank 1 has '--data"));
   for (const char* seed : {"0", "1"}) {
-    succeed(concat_text("train --data set0 --epochs 1 --lr 0.01 --ranks 1 --seed ", seed,
-                        " --out run", seed, flags));
+    succeed(fmt::format("train --data set0 --epochs 1 --lr 0.01 --ranks 1 --seed {} --out run{}{}",
+                        seed, seed, flags));
   }
   EXPECT_THAT(on_two_ranks("eval --data set0 --weights run$RANK/levels/00"),
               HasSubstr("but rank 1 has '--weights"));
@@ -113,8 +114,8 @@ TEST_F(Identity, RanksCompareTheirDataAndWeights) {
 
 TEST_F(Identity, ARunFollowsItsRenamedFolderAndLeavesTheNextRunAlone) {
   const std::string output =
-      disturb(concat_text("mv q moved; \"$COPPICE\" train", kSmall, " --out q > /dev/null; ",
-                          listing("q"), " > before"))
+      disturb(fmt::format(R"(mv q moved; "$COPPICE" train{} --out q > /dev/null; {} > before)",
+                          kSmall, listing("q")))
           .output;
   EXPECT_THAT(output, AllOf(HasSubstr("status 143"), HasSubstr("/moved\n")));
   EXPECT_EQ(shell(listing("q")).output, content("before"));
@@ -123,8 +124,8 @@ TEST_F(Identity, ARunFollowsItsRenamedFolderAndLeavesTheNextRunAlone) {
 
 TEST_F(Identity, ARunWhoseFolderIsDeletedSaysSoAndLeavesTheNextRunAlone) {
   const std::string output =
-      disturb(concat_text("rm -r q; \"$COPPICE\" train", kSmall, " --out q > /dev/null; ",
-                          listing("q"), " > before"))
+      disturb(fmt::format(R"(rm -r q; "$COPPICE" train{} --out q > /dev/null; {} > before)", kSmall,
+                          listing("q")))
           .output;
   EXPECT_THAT(output,
               AllOf(HasSubstr("status 1\n"), HasSubstr("was deleted while the run was live")));
@@ -138,7 +139,7 @@ TEST_F(Identity, ResumeStartsNoRunInAMistypedPlace) {
     EXPECT_THAT(refusal("prune --resume " + flags), HasSubstr("there is no run to resume"));
   }
   EXPECT_EQ(shell("ls").output, "run\n");
-  succeed(concat_text("train", kSmall, " --resume requeued"));
+  succeed(fmt::format("train{} --resume requeued", kSmall));
   EXPECT_THAT(refusal("prune --resume $(ls run/checkpoint/* | head -n 1)"),
               HasSubstr("not the run's newest checkpoint"));
 }
@@ -152,7 +153,7 @@ TEST_F(Identity, NoFileOfTheUsersIsLost) {
   EXPECT_THAT(succeed("bench step --model lenet300 --steps 1 --trace"),
               HasSubstr("Open trace-2.json"));
   for (const char* folder : {"locked", "late"}) {
-    EXPECT_THAT(refusal(concat_text("prune", kSmall, " --out ", folder)),
+    EXPECT_THAT(refusal(fmt::format("prune{} --out {}", kSmall, folder)),
                 HasSubstr("never overwritten"));
   }
   for (const auto& [name, bytes] : mine) EXPECT_EQ(content(name), bytes);

@@ -1,5 +1,6 @@
 // Each way to prune, through a whole run.
 
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -15,7 +16,7 @@ class Methods : public ProgramTest {
   using ProgramTest::ProgramTest;
 
   std::string prune(const std::string& out, const std::string& flags) const {
-    return succeed(concat_text("prune", kSmall, " --out ", out, ' ', flags));
+    return succeed(fmt::format("prune{} --out {} {}", kSmall, out, flags));
   }
   std::vector<int64_t> counts(const std::string& run) const {
     std::vector<int64_t> all;
@@ -24,7 +25,7 @@ class Methods : public ProgramTest {
   }
   std::vector<float> values(const std::string& run, int level, const std::string& file = "model",
                             const std::string& name = "fc2.weight") {
-    const std::string where = concat_text(run, "/levels/0", level, '/', file, ".safetensors");
+    const std::string where = fmt::format("{}/levels/0{}/{}.safetensors", run, level, file);
     return load_safetensors(runtime_, path(where)).at(name).to_vector<float>();
   }
   void expect_zeros_where_pruned(const std::string& run, int level,
@@ -43,8 +44,9 @@ TEST_F(Methods, EveryCriterionMeetsItsCountUnderDdpAndFsdp) {
   for (const std::string criterion : {"magnitude", "lamp", "random", "snip", "synflow"}) {
     for (const std::string parallel : {"ddp", "fsdp"}) {
       prune(criterion + parallel,
-            concat_text("--ranks 2 --sparsity 0.9 --when init --rounds 2", " --criterion ",
-                        criterion, " --parallel ", parallel));
+            fmt::format(
+                "--ranks 2 --sparsity 0.9 --when init --rounds 2 --criterion {} --parallel {}",
+                criterion, parallel));
       EXPECT_THAT(counts(criterion + parallel), ElementsAre(266200, 26620));
       expect_zeros_where_pruned(criterion + parallel, 1);
       EXPECT_THAT(content(criterion + parallel + "/metrics.jsonl"),
@@ -105,7 +107,7 @@ TEST_F(Methods, ScopesExclusionsAndPatternsShapeTheLayers) {
       ASSERT_LE(keeps[i] + keeps[i + 1] + keeps[i + 2] + keeps[i + 3], 2) << run;
     }
   }
-  const Outcome empty = run(concat_text("prune", kSmall, " --thresholds 10"));
+  const Outcome empty = run(fmt::format("prune{} --thresholds 10", kSmall));
   EXPECT_EQ(empty.status, 2);
   EXPECT_THAT(empty.output, HasSubstr("none in fc1.weight"));
 }
@@ -142,9 +144,9 @@ TEST_F(Methods, TheLearningRateFollowsCyclesAndFineTuning) {
 
 TEST_F(Methods, MasksHoldThroughGradualPruningUnderEveryOptimiserAndCapture) {
   for (const std::string optimizer : {"sgd", "adam", "adamw", "adadelta"}) {
-    const std::string job =
-        concat_text("train", kSmall, " --when gradual --sparsity 0.8 --model-ema",
-                    " --model-ema-steps 1 --optimizer ", optimizer);
+    const std::string job = fmt::format(
+        "train{} --when gradual --sparsity 0.8 --model-ema --model-ema-steps 1 --optimizer {}",
+        kSmall, optimizer);
     EXPECT_THAT(succeed(job + " --out " + optimizer),
                 HasSubstr("keeps 53,240 of 266,200 weights from step 8"));
     expect_zeros_where_pruned(optimizer, 0);
@@ -160,13 +162,13 @@ TEST_F(Methods, AStoppedRunEndsOnTheSameBits) {
        {"--when gradual --criterion snip", "--between lr-rewind --cycles 2",
         "--between reinit --validation 0.25"}) {
     const std::string flags = method + " --sparsities 0.5,0.9 --epochs 8 --model-ema";
-    const std::string whole = concat_text("whole", ++number);
-    const std::string cut = concat_text("cut", number);
+    const std::string whole = fmt::format("whole{}", ++number);
+    const std::string cut = fmt::format("cut{}", number);
     prune(whole, flags);
     const Outcome stopped =
-        shell(concat_text("\"$COPPICE\" prune", kSmall, ' ', flags, " --out ", cut,
-                          " & until grep -qs 'level 1 epoch 2' ", cut,
-                          "/logs/run.log; do sleep 0.005; done; kill $!; wait $!"));
+        shell(fmt::format("\"$COPPICE\" prune{} {} --out {} & until grep -qs 'level 1 epoch 2' "
+                          "{}/logs/run.log; do sleep 0.005; done; kill $!; wait $!",
+                          kSmall, flags, cut, cut));
     succeed("prune --resume " + cut);
     EXPECT_EQ(checksums(cut), checksums(whole)) << stopped.output;
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tensor/safetensors_header.h"
 #include "tests/apps/small_jobs.h"
 
@@ -157,7 +158,7 @@ TEST_F(Card, ZerosThatRoundingLeftAreNoMask) {
   prune("run", "--levels 0");
   NamedTensors state = load("run/levels/00/model.safetensors");
   state.at("fc3.weight").select(0, 0).fill(0);  // A tenth of the layer, and little of the model.
-  const std::string job = concat_text("train", kSmall, " --weights w.safetensors");
+  const std::string job = fmt::format("train{} --weights w.safetensors", kSmall);
   save_safetensors(path("w.safetensors"), state);
   EXPECT_THAT(succeed(job), HasSubstr("100 of 266,200 weights are pruned"));
   EXPECT_THAT(succeed(job + " --bare-weights"), Not(HasSubstr("are pruned")));
@@ -184,10 +185,10 @@ TEST_F(Card, PlainlyPrunedWeightsStayPruned) {
   prune("run", "--sparsities 0.9");
   succeed("export run/levels/01 m.safetensors");
   save_without_card("m.safetensors", "bare.safetensors");
-  succeed(concat_text("train", kSmall, " --weights run/levels/01 --out level"));
+  succeed(fmt::format("train{} --weights run/levels/01 --out level", kSmall));
   for (const std::string name : {"m", "bare"}) {
     EXPECT_THAT(
-        succeed(concat_text("train", kSmall, " --weights ", name, ".safetensors --out ", name)),
+        succeed(fmt::format("train{} --weights {}.safetensors --out {}", kSmall, name, name)),
         HasSubstr("239,580 of 266,200 weights are pruned"));
     EXPECT_EQ(checksums(name), checksums("level"));
   }

@@ -7,14 +7,16 @@
 
 #include "base/file.h"
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::test {
 
 ProgramTest::ProgramTest(const std::string& binary) : binary_(std::filesystem::absolute(binary)) {}
 
 Outcome ProgramTest::shell(const std::string& script) const {
-  const std::string command = concat_text("exec 2>&1; unset BUILD_WORKING_DIRECTORY; cd '", folder_,
-                                          "' || exit 99; COPPICE='", binary_, "'; ", script);
+  const std::string command =
+      fmt::format("exec 2>&1; unset BUILD_WORKING_DIRECTORY; cd '{}' || exit 99; COPPICE='{}'; {}",
+                  folder_, binary_, script);
   FILE* pipe = popen(command.c_str(), "r");
   if (pipe == nullptr) fail("cannot start a shell");
   std::string output;

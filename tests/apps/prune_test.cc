@@ -1,4 +1,5 @@
 #include "base/sha256.h"
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -13,7 +14,7 @@ class Prune : public ProgramTest {
  protected:
   NamedTensors load(const std::string& run, int level, const std::string& file = "model") {
     return load_safetensors(runtime_,
-                            path(concat_text(run, "/levels/0", level, '/', file, ".safetensors")));
+                            path(fmt::format("{}/levels/0{}/{}.safetensors", run, level, file)));
   }
   static void expect_close(const NamedTensors& actual, const NamedTensors& expected,
                            double tolerance) {
@@ -28,7 +29,7 @@ class Prune : public ProgramTest {
 
 TEST_F(Prune, BitsDoNotDependOnThreadsWorkersTransportOrCapture) {
   const std::string job =
-      concat_text("prune --levels 2 --epochs 1 --rewind-step 1 --augment crop-flip", kShortEpoch);
+      fmt::format("prune --levels 2 --epochs 1 --rewind-step 1 --augment crop-flip{}", kShortEpoch);
   succeed(job + " --out a --threads 1 --workers 0");
   succeed(job + " --out b --threads 2 --workers 1 --transport tcp");
   succeed(job + " --out c --threads 3 --workers 4 --capture");
@@ -42,9 +43,9 @@ TEST_F(Prune, BitsDoNotDependOnThreadsWorkersTransportOrCapture) {
 }
 
 TEST_F(Prune, CapturedBf16AdamReplaysAllButALevelsFirstStepsWithTheEagerBits) {
-  const std::string job =
-      concat_text("prune --model lenet300 --levels 3 --epochs 2 --precision bf16",
-                  " --optimizer adam --lr 0.001", kShortEpoch);
+  const std::string job = fmt::format(
+      "prune --model lenet300 --levels 3 --epochs 2 --precision bf16 --optimizer adam --lr 0.001{}",
+      kShortEpoch);
   succeed(job + " --out eager");
   // Each of the four levels captures its three sizes of batch.
   EXPECT_THAT(succeed(job + " --out captured --capture"), HasSubstr("Replayed 12 of 24 steps"));
@@ -52,9 +53,9 @@ TEST_F(Prune, CapturedBf16AdamReplaysAllButALevelsFirstStepsWithTheEagerBits) {
 }
 
 TEST_F(Prune, AModelWithoutBatchNormTrainsAlikeOnOneToFourRanks) {
-  const std::string job = concat_text("train --model lenet300 --epochs 2 --lr 0.02", kShortEpoch);
+  const std::string job = fmt::format("train --model lenet300 --epochs 2 --lr 0.02{}", kShortEpoch);
   for (int ranks = 1; ranks <= 4; ++ranks) {
-    succeed(concat_text(job, " --ranks ", ranks, " --out ", ranks));
+    succeed(fmt::format("{} --ranks {} --out {}", job, ranks, ranks));
     expect_close(load(std::to_string(ranks), 0), load("1", 0), 1e-6);
   }
   // The weights move by far more than that.
@@ -63,8 +64,10 @@ TEST_F(Prune, AModelWithoutBatchNormTrainsAlikeOnOneToFourRanks) {
 }
 
 TEST_F(Prune, LevelsRemoveExactCountsAndPrunedWeightsStayZero) {
-  succeed(concat_text("prune --model lenet300 --levels 3 --rate 0.3 --epochs 2 --lr 0.02",
-                      " --weight-decay 0.01 --rewind-step 2 --out run", kShortEpoch));
+  succeed(
+      fmt::format("prune --model lenet300 --levels 3 --rate 0.3 --epochs 2 --lr 0.02 "
+                  "--weight-decay 0.01 --rewind-step 2 --out run{}",
+                  kShortEpoch));
   // What torch.nn.utils.prune leaves of this model at this rate.
   const std::vector<int64_t> expected = {266200, 186340, 130438, 91307};
   const std::vector<Row> rows = levels("run");
@@ -85,7 +88,7 @@ TEST_F(Prune, LevelsRemoveExactCountsAndPrunedWeightsStayZero) {
     EXPECT_EQ(mismatches, 0);
     EXPECT_EQ(rows[level].at("remaining_weights"), std::to_string(expected[level]));
     EXPECT_EQ(rows[level].at("weights_sha256"),
-              sha256(content(concat_text("run/levels/0", level, "/model.safetensors"))));
+              sha256(content(fmt::format("run/levels/0{}/model.safetensors", level))));
   }
 }
 
@@ -94,23 +97,23 @@ TEST_F(Prune, LevelsRemoveExactCountsAndPrunedWeightsStayZero) {
 TEST_F(Prune, ARewindRestoresEverything) {
   for (const std::string optimizer : {"sgd", "adam"}) {
     succeed(
-        concat_text("prune --rate 0 --levels 1 --train-limit 1 --eval-limit 1 --epochs 4 --lr 0.01",
-                    " --rewind-step 2 --optimizer ", optimizer, " --out ", optimizer));
+        fmt::format("prune --rate 0 --levels 1 --train-limit 1 --eval-limit 1 --epochs 4 --lr 0.01 "
+                    "--rewind-step 2 --optimizer {} --out {}",
+                    optimizer, optimizer));
     EXPECT_EQ(checksums(optimizer).at(1), checksums(optimizer).at(0));
     EXPECT_EQ(occurrences(content(optimizer + "/metrics.jsonl"), R"("kind":"step","level":1)"), 2);
   }
 }
 
 TEST_F(Prune, EvalOfALevelsFileGivesItsFigureOnAnyNumberOfRanks) {
-  succeed(concat_text("prune --levels 1 --epochs 2 --lr 0.02 --mean 0.5 --out run", kShortEpoch));
+  succeed(fmt::format("prune --levels 1 --epochs 2 --lr 0.02 --mean 0.5 --out run{}", kShortEpoch));
   const Row row = levels("run").at(1);
-  const std::string figures =
-      concat_text("loss ", fixed_point(std::stod(row.at("eval_loss")), 4), "  top-1 ",
-                  fixed_point(100 * std::stod(row.at("top1")), 2), "%  top-5 ",
-                  fixed_point(100 * std::stod(row.at("top5")), 2), "%  on 21 images");
+  const std::string figures = fmt::format(
+      "loss {:.4f}  top-1 {:.2f}%  top-5 {:.2f}%  on 21 images", std::stod(row.at("eval_loss")),
+      100 * std::stod(row.at("top1")), 100 * std::stod(row.at("top5")));
   const std::string eval = "eval --weights run/levels/01/model.safetensors --predictions all.csv";
   for (int ranks = 1; ranks <= 4; ++ranks) {
-    EXPECT_THAT(succeed(concat_text(eval, " --ranks ", ranks)), HasSubstr(figures));
+    EXPECT_THAT(succeed(fmt::format("{} --ranks {}", eval, ranks)), HasSubstr(figures));
     const Outcome hits = shell(
         "awk -F, 'NR > 1 && $1 == NR - 2 { n++; hits += $2 == $3 } "
         "END { printf \"%d %.6f\", n, hits / n }' all.csv");
@@ -128,7 +131,7 @@ TEST_F(Prune, ARankThatNeverHasASampleChangesNothing) {
 }
 
 TEST_F(Prune, ALevelsWeightsBringTheirMasks) {
-  const std::string flags = concat_text(" --model lenet300 --epochs 1 --ranks 1", kShortEpoch);
+  const std::string flags = fmt::format(" --model lenet300 --epochs 1 --ranks 1{}", kShortEpoch);
   succeed("prune --levels 1 --rate 0.5 --out first" + flags);
   succeed("prune --levels 1 --rate 0.5 --weights first/levels/01/model.safetensors --out more" +
           flags);
@@ -142,7 +145,7 @@ TEST_F(Prune, ALevelsWeightsBringTheirMasks) {
 
 TEST_F(Prune, TrainIsLevelZeroAndARunsRecipeRepeatsIt) {
   const std::string flags =
-      concat_text(" --model lenet300 --epochs 1 --seed 7 --nesterov", kShortEpoch);
+      fmt::format(" --model lenet300 --epochs 1 --seed 7 --nesterov{}", kShortEpoch);
   succeed("prune --levels 1 --out first" + flags);
   succeed("prune --recipe first/recipe.toml --out again");
   succeed("train --recipe first/recipe.toml --out dense");

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -11,7 +12,7 @@ namespace coppice::test {
 
 inline double number_after(const std::string& output, const std::string& words) {
   const size_t at = output.find(words);
-  if (at == std::string::npos) fail("no '", words, "' in:\n", output);
+  if (at == std::string::npos) fail_fmt("no '{}' in:\n{}", words, output);
   return std::stod(output.substr(at + words.size()));
 }
 
@@ -24,12 +25,12 @@ class Regression : public ProgramTest {
     SCOPED_TRACE(flags);
     const std::string start =
         std::filesystem::absolute("tests/fixtures/regression_start.safetensors");
-    const std::string output = succeed(concat_text(flags, " --from '", start, "' --save end"));
+    const std::string output = succeed(fmt::format("{} --from '{}' --save end", flags, start));
     Runtime runtime(reference_device());
     const NamedTensors expected = load_fixture(runtime, "regression_end");
     int epoch = 0;
     for (const double loss : expected.at("losses").to_vector<double>()) {
-      EXPECT_NEAR(number_after(output, concat_text("epoch ", ++epoch, " loss ")), loss, 1e-5);
+      EXPECT_NEAR(number_after(output, fmt::format("epoch {} loss ", ++epoch)), loss, 1e-5);
     }
     // The norm cancels the linear layer's bias, whose gradient is then rounding error alone, and
     // Adam scales that up. So that bias, and the running mean that follows it, match nothing.

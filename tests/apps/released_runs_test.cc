@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "tests/apps/small_jobs.h"
 
 namespace coppice::test {
@@ -14,8 +15,7 @@ class ReleasedRuns : public SmallJobs {
  protected:
   ReleasedRuns() : SmallJobs("apps/examples/own_model") {
     const std::string stored = std::filesystem::absolute("tests/apps");
-    shell(
-        concat_text("cp -RL '", stored, "'/stopped_run_v1/* '", stored, "'/card_v1.safetensors ."));
+    shell(fmt::format("cp -RL '{}'/stopped_run_v1/* '{}'/card_v1.safetensors .", stored, stored));
   }
 };
 
@@ -41,8 +41,8 @@ TEST_F(ReleasedRuns, ALevelIsDescribedByItsRunAndSoIsItsExport) {
 TEST_F(ReleasedRuns, LevelsWithNoCardAreReproduced) {
   succeed("prune --recipe run/recipe.toml --data set --levels 0 --out new");
   save_without_card("new/levels/00/model.safetensors", "new/levels/00/model.safetensors");
-  shell(concat_text("sed -i s/", checksums("new").at(0), '/',
-                    sha256(content("new/levels/00/model.safetensors")), "/ new/levels.csv"));
+  shell(fmt::format("sed -i s/{}/{}/ new/levels.csv", checksums("new").at(0),
+                    sha256(content("new/levels/00/model.safetensors"))));
   EXPECT_THAT(succeed("reproduce new"), HasSubstr("Their bits match"));
 }
 

@@ -7,6 +7,7 @@
 
 #include "apps/output/json_object.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {
@@ -46,14 +47,15 @@ class Report : public ::testing::Test {
     std::string metrics;
     for (int level = 0; level < std::ssize(run.top1); ++level) {
       const int left = 64 >> level;
-      levels += concat_text(level, ',', 1 - left / 64.0, ',', left, ',', run.loss, ',', run.loss,
-                            ',', run.top1[level], ",1,2,", run.bits, level, '\n');
-      metrics += concat_text(R"({"kind":"epoch","epoch":0,"top1":0.5,"level":)", level,
-                             R"(,"train_loss":)", run.json_loss, "}\n");
-      const std::string home = path(concat_text(name, "/levels/0", level));
+      levels += fmt::format("{},{},{},{},{},{},1,2,{}{}\n", level, 1 - left / 64.0, left, run.loss,
+                            run.loss, run.top1[level], run.bits, level);
+      metrics += fmt::format(
+          "{{\"kind\":\"epoch\",\"epoch\":0,\"top1\":0.5,\"level\":{},\"train_loss\":{}}}\n", level,
+          run.json_loss);
+      const std::string home = path(fmt::format("{}/levels/0{}", name, level));
       std::filesystem::create_directories(home);
       append_to_file(home + "/layers.csv",
-                     concat_text("layer,weights,remaining_weights,uses\nfc,64,", left, ",1\n"));
+                     fmt::format("layer,weights,remaining_weights,uses\nfc,64,{},1\n", left));
     }
     JsonObject manifest;
     manifest.set("format", int64_t{1})
@@ -152,13 +154,15 @@ TEST_F(Report, ADivergedRunIsReportedWithTheRest) {
   add("sound", {});
   int number = 0;
   for (const char* loss : {"inf", "nan", "-nan"}) {
-    const std::string name = concat_text(++number);
+    const std::string name = fmt::to_string(++number);
     add(name, {.options = {{"lr", "9"}}, .top1 = {0.1}, .loss = loss, .json_loss = "null"});
     EXPECT_THAT(report({"sound", name}), HasSubstr("lr 9: 10.00% top-1"));
     EXPECT_THAT(content("page/training-loss.csv"), Not(HasSubstr("lr 9")));
   }
-  add("huge",
-      {.options = {{"lr", "9"}}, .top1 = {0.1}, .loss = fixed_point(3e38, 6), .json_loss = "3e38"});
+  add("huge", {.options = {{"lr", "9"}},
+               .top1 = {0.1},
+               .loss = fmt::format("{:.6f}", 3e38),
+               .json_loss = "3e38"});
   for (const std::vector<std::string>& names :
        {std::vector<std::string>{"huge"}, {"sound", "huge"}}) {
     EXPECT_THAT(report(names), HasSubstr("10.00% top-1"));

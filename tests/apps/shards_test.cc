@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -18,7 +19,7 @@ class Shards : public ProgramTest {
   // levels.csv, less the times.
   std::vector<Row> figures(const std::string& flags) {
     const std::string run = std::to_string(++runs_);
-    succeed(concat_text(kJob, flags, " --out ", run));
+    succeed(fmt::format("{}{} --out {}", kJob, flags, run));
     EXPECT_EQ(occurrences(content(run + "/metrics.jsonl"), "\"at_baseline\":true"), 2) << flags;
     std::vector<Row> rows = levels(run);
     for (Row& row : rows) row.erase("seconds");
@@ -29,7 +30,7 @@ class Shards : public ProgramTest {
   bool are_close(int first, int second, double tolerance) {
     Runtime runtime(cpu_device());
     const auto load = [&](int run) {
-      return load_safetensors(runtime, path(concat_text(run, "/levels/00/model.safetensors")));
+      return load_safetensors(runtime, path(fmt::format("{}/levels/00/model.safetensors", run)));
     };
     const NamedTensors others = load(second);
     return std::ranges::all_of(load(first), [&](const auto& entry) {

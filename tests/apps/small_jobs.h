@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -22,7 +23,7 @@ class SmallJobs : public ProgramTest {
   using ProgramTest::ProgramTest;
 
   std::string prune(const std::string& out, const std::string& flags) const {
-    return succeed(concat_text("prune", kSmall, " --out ", out, ' ', flags));
+    return succeed(fmt::format("prune{} --out {} {}", kSmall, out, flags));
   }
   std::string refusal(const std::string& arguments) const {
     const Outcome outcome = run(arguments);

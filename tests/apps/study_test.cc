@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "tests/apps/tree.h"
 
 namespace coppice::test {
@@ -22,7 +23,7 @@ TEST_F(Study, ATraceShowsEveryRankAndChangesNoBit) {
   for (const std::string mode : {"", "--capture", "--link=10gbit,50us"}) {
     const std::string out = "traced" + mode;
     const std::string output =
-        succeed(concat_text(kJob, mode, " --trace --trace-steps 5 --out ", out));
+        succeed(fmt::format("{}{} --trace --trace-steps 5 --out {}", kJob, mode, out));
     EXPECT_EQ(checksums(out), checksums("plain"));
     // Two ranks each send the 266,610 gradients once.
     EXPECT_THAT(output, AllOf(HasSubstr("Traced 5 steps"), HasSubstr("sends 1.0 MiB"),
@@ -59,7 +60,7 @@ TEST_F(Study, BenchAllreduceTimesEachSizeAndNamesBadFlags) {
 }
 
 TEST_F(TreeExample, MatchesPyTorchOnOneToFourRanks) {
-  for (int ranks = 1; ranks <= 4; ++ranks) expect_pytorchs_result(concat_text("--ranks ", ranks));
+  for (int ranks = 1; ranks <= 4; ++ranks) expect_pytorchs_result(fmt::format("--ranks {}", ranks));
 }
 
 TEST_F(TreeExample, LearnsAndKeepsNoMemoryFromADeepTree) {

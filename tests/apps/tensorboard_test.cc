@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {
@@ -14,7 +15,7 @@ using test::HasSubstr;
 class Events : public ::testing::Test {
  protected:
   std::string file(int number) const {
-    return read_file(concat_text(folder_, "/events.out.tfevents.000000000", number, ".coppice"),
+    return read_file(fmt::format("{}/events.out.tfevents.000000000{}.coppice", folder_, number),
                      1 << 20);
   }
 

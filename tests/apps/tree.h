@@ -2,6 +2,8 @@
 
 #include "tests/apps/regression.h"
 
+#include "base/text.h"
+
 namespace coppice::test {
 
 class TreeExample : public ProgramTest {
@@ -12,7 +14,7 @@ class TreeExample : public ProgramTest {
   void expect_pytorchs_result(const std::string& flags) {
     SCOPED_TRACE(flags);
     const std::string start = std::filesystem::absolute("tests/fixtures/tree_start.safetensors");
-    succeed(concat_text(flags, " --trees 40 --depth 30 --from '", start, "' --save end"));
+    succeed(fmt::format("{} --trees 40 --depth 30 --from '{}' --save end", flags, start));
     Runtime runtime(reference_device());
     const NamedTensors actual = load_safetensors(runtime, path("end"));
     for (const auto& [name, expected] : load_fixture(runtime, "tree_end")) {

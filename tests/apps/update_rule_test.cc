@@ -5,6 +5,7 @@
 #include "apps/options/flags.h"
 #include "apps/trainer/schedule.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "nn/layers/layers.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
@@ -63,10 +64,10 @@ TEST(Schedules, StayWithinThePeakInRunsOfAnyLength) {
        {"cosine", "triangular", "onecycle", "constant", "cosineannealinglr"}) {
     for (int64_t steps = 1; steps < 12; ++steps) {
       for (const int warmup : {0, 1, 3}) {
-        const nn::Schedule schedule =
-            make_schedule(options_of(concat_text("--lr 1 --epochs 2 --lr-scheduler ", name,
-                                                 " --lr-warmup-epochs ", warmup)),
-                          steps);
+        const nn::Schedule schedule = make_schedule(
+            options_of(fmt::format("--lr 1 --epochs 2 --lr-scheduler {} --lr-warmup-epochs {}",
+                                   name, warmup)),
+            steps);
         for (int64_t step = 0; step < 2 * steps; ++step) {
           EXPECT_THAT(schedule.rate_at(step), AllOf(::testing::Gt(0), ::testing::Le(1))) << name;
         }
@@ -99,14 +100,15 @@ struct Training {
       rule->zero_grad();
       for (const nn::Parameter& parameter : model.parameters()) {
         Variable(parameter).backward(
-            hashed(runtime, concat_text(parameter.name(), step), parameter.shape(), dtype));
+            hashed(runtime, fmt::format("{}{}", parameter.name(), step), parameter.shape(), dtype));
       }
       model.buffers()
           .at("1.running_mean")
-          .copy_from(hashed(runtime, concat_text("mean", step), {2}, dtype));
+          .copy_from(hashed(runtime, fmt::format("mean{}", step), {2}, dtype));
       rule->step();
-      if (const auto decay = average_decay_at(options, step, kSteps))
+      if (const auto decay = average_decay_at(options, step, kSteps)) {
         rule->average()->update(*decay);
+      }
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -24,7 +25,7 @@ class VitFsdp : public ProgramTest {
     const std::string output = succeed(flags + " --from start --save end");
     int epoch = 0;
     for (const double loss : losses_.to_vector<double>()) {
-      const std::string words = concat_text("epoch ", ++epoch, " loss ");
+      const std::string words = fmt::format("epoch {} loss ", ++epoch);
       ASSERT_THAT(output, HasSubstr(words));
       EXPECT_NEAR(std::stod(output.substr(output.find(words) + words.size())), loss, of_losses);
     }

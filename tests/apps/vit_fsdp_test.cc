@@ -1,11 +1,13 @@
 #include "tests/apps/vit_fsdp.h"
 
+#include "base/text.h"
+
 namespace coppice::test {
 namespace {
 
 TEST_F(VitFsdp, MatchesPyTorchOnOneToFourRanks) {
   for (int ranks = 1; ranks <= 4; ++ranks) {
-    expect_pytorchs_result(concat_text("--ranks ", ranks), 2e-5, 1e-5);
+    expect_pytorchs_result(fmt::format("--ranks {}", ranks), 2e-5, 1e-5);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/text.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
@@ -50,7 +51,7 @@ class OpTable : public ::testing::TestWithParam<OpCase> {
     for (const OpInput& input : GetParam().inputs) {
       Shape shape;
       for (const int64_t size : input.shape) shape.push_back(size == kBatch ? batch : size);
-      const std::string name = concat_text(GetParam().name, inputs.size());
+      const std::string name = fmt::format("{}{}", GetParam().name, inputs.size());
       inputs.push_back(input.kind == Kind::kIndices
                            ? hashed_indices(runtime, name, shape, input.bound)
                            : hashed(runtime, name, shape, dtype));

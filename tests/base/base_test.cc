@@ -136,14 +136,13 @@ TEST(File, ReadingRefusesWhatIsMissingTooLargeOrNoFile) {
 }
 
 TEST(Text, JoinsWordsAndNumbers) {
-  EXPECT_EQ(concat_text("a", ' ', -3, std::string(" "), 0.1, ' ', Shape{2, 3}), "a -3 0.1 [2, 3]");
+  EXPECT_EQ(fmt::format("a {}{}{} {}", -3, std::string(" "), 0.1, Shape{2, 3}), "a -3 0.1 [2, 3]");
   EXPECT_EQ(join({"a", "", "b"}, ", "), "a, , b");
   EXPECT_EQ(join({}, ", "), "");
 }
 
 TEST(Text, WritesNumbersForPeople) {
   EXPECT_EQ(shortest_decimal(0.1 + 0.2), "0.30000000000000004");
-  EXPECT_EQ(fixed_point(2.0 / 3, 2), "0.67");
   EXPECT_EQ(with_commas(999), "999");
   EXPECT_EQ(with_commas(-100000), "-100,000");
   EXPECT_EQ(with_commas(std::numeric_limits<int64_t>::min()), "-9,223,372,036,854,775,808");
@@ -154,7 +153,7 @@ TEST(Text, WritesNumbersForPeople) {
 
 TEST(Error, ClosingQuietlyPrintsInsteadOfThrowing) {
   ::testing::internal::CaptureStderr();
-  close_quietly([] { fail("disk ", 2, " is gone"); });
+  close_quietly([] { fail_fmt("disk {} is gone", 2); });
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("disk 2 is gone"));
 }
 

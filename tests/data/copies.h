@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "base/text.h"
 #include "data/image_source.h"
 
 namespace coppice::test {
@@ -18,7 +19,7 @@ class Copies : public data::ImageSource {
   data::ImageShape shape() const override { return shape_; }
   int64_t label(int64_t index) const override { return index; }
   std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
-    if (damaged_.contains(index)) throw data::BadImage(concat_text(index, ".jpg: is damaged."));
+    if (damaged_.contains(index)) throw data::BadImage(fmt::format("{}.jpg: is damaged.", index));
     return scratch = image_;
   }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tests/data/lazy_device.h"
 #include "tests/support/support.h"
@@ -223,7 +224,7 @@ TEST_F(LoaderTest, ReportsTheEarliestFailureAtItsOwnStep) {
 std::shared_ptr<Dataset> partly_damaged() {
   return counting(13, [](int64_t index, Sample& sample) {
     sample.set<int64_t>("index", -1);
-    if (index == 2 || index == 3 || index >= 8) refuse_input(index, ".jpg: is damaged");
+    if (index == 2 || index == 3 || index >= 8) refuse_fmt("{}.jpg: is damaged", index);
   });
 }
 

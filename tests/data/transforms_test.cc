@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/split.h"
+#include "base/text.h"
 #include "data/image_pipeline.h"
 #include "data/transforms/mix.h"
 #include "data/transforms/normalizer.h"
@@ -102,7 +103,7 @@ TEST_F(Transforms, ResizedCropsHavePillowsBytes) {
       for (const BlendLines blend : {blend_lines_portable, fastest_blend_lines()}) {
         EXPECT_EQ(resized(photo, {n[0], n[1]}, Filter(mode, whole(n[2], n[4])),
                           Filter(mode, whole(n[3], n[5])), blend),
-                  expected(concat_text("resized_crop/", name, '/', i)))
+                  expected(fmt::format("resized_crop/{}/{}", name, i)))
             << name << ' ' << i;
       }
     }
@@ -135,7 +136,7 @@ TEST_F(Transforms, EvaluationHasTheBytesOfResizeAndCenterCrop) {
     for (const auto& [side, crop] : {std::pair{20, 15}, {45, 12}, {58, 14}}) {
       EXPECT_EQ(bytes_of(pipeline.run(source, 0, {Framing::kCentreCrop, {crop, crop}, side, mode},
                                       random)),
-                expected(concat_text("centre_crop/", name, '/', side)))
+                expected(fmt::format("centre_crop/{}/{}", name, side)))
           << name << ' ' << side;
     }
   }

@@ -5,6 +5,7 @@
 #include <latch>
 #include <thread>
 
+#include "base/text.h"
 #include "dist/launch/socket.h"
 #include "dist/transport/shared_memory.h"
 #include "dist/transport/tcp.h"
@@ -287,7 +288,7 @@ TEST(Rendezvous, NamesTheRanksThatNeverCame) {
               HasSubstr("rank 0 waited 0.05 s for rank 1, 2"));
   members[0].listener.reset();
   EXPECT_THAT(peer_error_of([&] { ProcessGroup(runtime, members[1]); }),
-              HasSubstr(concat_text("rank 0 does not answer at 127.0.0.1:", members[1].port)));
+              HasSubstr(fmt::format("rank 0 does not answer at 127.0.0.1:{}", members[1].port)));
   runtime.close();
 }
 

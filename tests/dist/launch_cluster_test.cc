@@ -5,6 +5,7 @@
 
 #include <tuple>
 
+#include "base/text.h"
 #include "dist/launch/interfaces.h"
 #include "dist/launch/membership.h"
 #include "dist/launch/socket.h"
@@ -31,8 +32,8 @@ Membership member_under(const Variables& variables) {
 
 std::string place_under(const Variables& variables) {
   const Membership member = member_under(variables);
-  return concat_text(member.launcher, ": ", member.rank, '/', member.size, ", here ",
-                     member.local_rank, '/', member.local_size, ", at ", member.address);
+  return fmt::format("{}: {}/{}, here {}/{}, at {}", member.launcher, member.rank, member.size,
+                     member.local_rank, member.local_size, member.address);
 }
 
 Variables plain() {
@@ -194,7 +195,7 @@ TEST(Membership, IsNamedAfterTheProcessThatServesPmi) {
   const Descriptor server(ends[0]);
   const Descriptor client(ends[1]);
   EXPECT_THAT(member_under(hydra() + Variables{{"PMI_FD", std::to_string(client.get())}}).job_name,
-              ::testing::EndsWith(concat_text(' ', getpid())));
+              ::testing::EndsWith(fmt::format(" {}", getpid())));
 }
 
 TEST(Membership, HasAPortThatTellsNothingOfItsSecret) {
@@ -266,7 +267,7 @@ TEST_F(PlainJob, NamesAPeerThatIsNotListening) {
   Runtime runtime(reference_device());
   EXPECT_THAT(error_of([&] { ProcessGroup(runtime, member(1, 2), {.timeout = 200ms}); }),
               AllOf(HasSubstr("rank 1 gave up after 0.2 s"),
-                    HasSubstr(concat_text("rank 0 does not answer at ", place_)),
+                    HasSubstr(fmt::format("rank 0 does not answer at {}", place_)),
                     HasSubstr("loopback"), HasSubstr("--master-addr")));
 }
 
@@ -275,7 +276,7 @@ TEST_F(PlainJob, NamesAPortInUse) {
   const Descriptor other_program = listen_at(place_, Ledger());
   EXPECT_THAT(
       input_error_of([&] { ProcessGroup(runtime, member(0, 2)); }),
-      AllOf(HasSubstr(concat_text(place_, ": the port is in use")), HasSubstr("COPPICE_PORT")));
+      AllOf(HasSubstr(fmt::format("{}: the port is in use", place_)), HasSubstr("COPPICE_PORT")));
 }
 
 TEST_F(PlainJob, GoesOnWithoutARankThatCountsOtherwise) {

@@ -9,6 +9,7 @@
 #include <future>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/socket.h"
 #include "tests/apps/program.h"
@@ -32,12 +33,12 @@ class Launch : public ProgramTest {
       is_gone() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
     )sh");
     replace_file(path("rank.sh"), ". ./tools.sh\n" + rank);
-    return shell(concat_text(". ./tools.sh; export COPPICE TMPDIR=$PWD; PORT=",
-                             local_endpoint(reservation_).port, '\n', user));
+    return shell(fmt::format(". ./tools.sh; export COPPICE TMPDIR=$PWD; PORT={}\n{}",
+                             local_endpoint(reservation_).port, user));
   }
 
   std::string undisturbed() const {
-    succeed(concat_text(kJob, " --ranks 2 --out undisturbed"));
+    succeed(fmt::format("{} --ranks 2 --out undisturbed", kJob));
     return checksums("undisturbed").at(1);
   }
 
@@ -53,7 +54,7 @@ TEST_F(Launch, SetsTorchrunsVariablesAndKeepsALogForEachRank) {
       R"($COPPICE launch --nproc_per_node=2 --max-restarts 3 --master_port $PORT --log-dir logs \
            sh rank.sh --help > out 2> err; echo $PORT)");
   const std::string figures =
-      concat_text(std::stoi(outcome.output), ' ', std::max(usable_cores() / 2, 1), '\n');
+      fmt::format("{} {}\n", std::stoi(outcome.output), std::max(usable_cores() / 2, 1));
   EXPECT_THAT(content("out"), AllOf(HasSubstr("0 2 0 2 0 0 3 127.0.0.1 --help\n"),
                                     HasSubstr("1 2 1 2 0 0 3 127.0.0.1 --help\n")));
   EXPECT_EQ(content("err"), figures + figures);
@@ -122,7 +123,7 @@ TEST_F(Launch, TakesNeitherATypedCommandNorAJobScriptForATask) {
   Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
   ASSERT_EQ(unlockpt(terminal.get()), 0);
   replace_file(path("slurm_script"), "SLURM_TASK_PID=$$ $COPPICE launch true; exit $?");
-  const Outcome outcome = script("", concat_text(R"sh(
+  const Outcome outcome = script("", fmt::format("{}{}{}", R"sh(
     export SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_PROCID=0 SLURM_NODEID=0
     export SLURM_LOCALID=0 SLURM_PTY_PORT=40000 TERMINAL=)sh",
                                                  ptsname(terminal.get()), R"sh(
@@ -143,7 +144,7 @@ TEST_F(Launch, GivesEachJobOnSeveralNodesASecretOfItsOwn) {
 }
 
 TEST_F(Launch, RunsOneJobUnderMpichsVariables) {
-  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob, " --out run"), R"(
+  const Outcome outcome = script(fmt::format("exec $COPPICE {} --out run", kJob), R"(
     export PMI_SIZE=2 MPI_LOCALNRANKS=2 COPPICE_PORT=$PORT
     PMI_RANK=0 MPI_LOCALRANKID=0 sh rank.sh &
     PMI_RANK=1 MPI_LOCALRANKID=1 sh rank.sh && wait $!)");
@@ -152,7 +153,7 @@ TEST_F(Launch, RunsOneJobUnderMpichsVariables) {
 }
 
 TEST_F(Launch, ResumesIfAnyNodeHasCountedARestart) {
-  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob), R"(
+  const Outcome outcome = script(fmt::format("exec $COPPICE {}", kJob), R"(
     export WORLD_SIZE=2 GROUP_WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=$PORT
     node() { RANK=$1 GROUP_RANK=$1 TORCHELASTIC_RUN_ID=job TORCHELASTIC_RESTART_COUNT=$2 sh rank.sh; }
     for counts in 00 01 10; do
@@ -165,10 +166,11 @@ TEST_F(Launch, ResumesIfAnyNodeHasCountedARestart) {
 }
 
 TEST_F(Launch, ResumesEachRunOfARequeuedSlurmJob) {
-  const Outcome outcome =
-      script(concat_text("for flag in --seed=1 --seed=2 --out=named; do $COPPICE ", kJob,
-                         " --ranks 1 $flag || exit; done"),
-             R"(export SLURM_JOB_ID=12; sh rank.sh && SLURM_RESTART_COUNT=1 sh rank.sh || exit
+  const Outcome outcome = script(
+      fmt::format(
+          "for flag in --seed=1 --seed=2 --out=named; do $COPPICE {} --ranks 1 $flag || exit; done",
+          kJob),
+      R"(export SLURM_JOB_ID=12; sh rank.sh && SLURM_RESTART_COUNT=1 sh rank.sh || exit
          echo folders $(ls runs | wc -l))");
   ASSERT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_THAT(outcome.output, HasSubstr("folders 2"));
@@ -180,9 +182,9 @@ TEST_F(Launch, NamesAPortInUse) {
   const Endpoint place = local_endpoint(other_program);
   for (const char* nodes : {"", "--nnodes 2 --node-rank 0"}) {
     EXPECT_THAT(
-        script("", concat_text("$COPPICE launch ", nodes, " --master-port ", place.port, " true"))
+        script("", fmt::format("$COPPICE launch {} --master-port {} true", nodes, place.port))
             .output,
-        HasSubstr(concat_text(place, ": the port is in use")));
+        HasSubstr(fmt::format("{}: the port is in use", place)));
   }
 }
 
@@ -191,11 +193,12 @@ TEST_F(Launch, PassesOnEachStopSignalAndWaits) {
            {"INT", SIGINT}, {"TERM", SIGTERM}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2}}) {
     // Rank 1 takes longer than a failed job's ranks are given.
     const Outcome outcome = script(
-        concat_text("trap 'sleep $((RANK * ", number == SIGTERM ? 2 : 0, ")); echo saved; exit ",
-                    128 + number, "' ", name, "; touch ready$RANK; await false"),
-        concat_text(
-            "rm -f ready*; $COPPICE launch --nproc-per-node 2 --max-restarts 1 sh rank.sh &\n",
-            "await '[ -e ready0 -a -e ready1 ]'; kill -", name, " $!; wait $!"));
+        fmt::format(
+            "trap 'sleep $((RANK * {})); echo saved; exit {}' {}; touch ready$RANK; await false",
+            number == SIGTERM ? 2 : 0, 128 + number, name),
+        fmt::format("rm -f ready*; $COPPICE launch --nproc-per-node 2 --max-restarts 1 sh rank.sh "
+                    "&\nawait '[ -e ready0 -a -e ready1 ]'; kill -{} $!; wait $!",
+                    name));
     EXPECT_EQ(outcome.status, 128 + number);
     EXPECT_EQ(occurrences(outcome.output, "saved"), 2) << outcome.output;
     EXPECT_THAT(outcome.output,
@@ -223,10 +226,10 @@ TEST_F(Launch, LeavesNoChildOfARankBehind) {
   for (const char* victim : {"$!", "$(cat rank1)"}) {
     const Outcome outcome =
         script("trap '' TERM; echo $$ > rank$RANK; sleep 200 & echo $! > child$RANK; wait",
-               concat_text("rm -f child*; $COPPICE launch --nproc-per-node 2 sh rank.sh &\n",
-                           "await '[ -s child0 -a -s child1 ]'; kill -KILL ", victim, '\n',
-                           "for pid in $(cat rank0 rank1 child0 child1); do await \"is_gone "
-                           "$pid\"; done; wait $!"));
+               fmt::format("rm -f child*; $COPPICE launch --nproc-per-node 2 sh rank.sh &\nawait "
+                           "'[ -s child0 -a -s child1 ]'; kill -KILL {}\nfor pid in $(cat rank0 "
+                           "rank1 child0 child1); do await \"is_gone $pid\"; done; wait $!",
+                           victim));
     EXPECT_EQ(outcome.status, 128 + SIGKILL) << outcome.output;
   }
 }
@@ -234,10 +237,10 @@ TEST_F(Launch, LeavesNoChildOfARankBehind) {
 TEST_F(Launch, RestartsAfterAFailureButNotAfterBadInput) {
   const auto with_status = [this](int status, int restarts) {
     return script(
-        concat_text("[ $RANK = 0 ] && exit; echo try $TORCHELASTIC_RESTART_COUNT; [ "
-                    "$TORCHELASTIC_RESTART_COUNT = 2 ] || exit ",
+        fmt::format("[ $RANK = 0 ] && exit; echo try $TORCHELASTIC_RESTART_COUNT; [ "
+                    "$TORCHELASTIC_RESTART_COUNT = 2 ] || exit {}",
                     status),
-        concat_text("$COPPICE launch --nproc-per-node 2 --max_restarts ", restarts, " sh rank.sh"));
+        fmt::format("$COPPICE launch --nproc-per-node 2 --max_restarts {} sh rank.sh", restarts));
   };
   for (const auto& [status, restarts, expected, tries] :
        {std::array{1, 5, 0, 3}, {1, 1, 1, 2}, {2, 5, 2, 1}, {143, 5, 143, 1}}) {
@@ -264,11 +267,12 @@ TEST_F(Launch, TrainsOnWithTheSameBitsOnceItsTerminalCloses) {
     const std::string name = ptsname(terminal.get());
     const Descriptor held_open(open(name.c_str(), O_RDWR | O_NOCTTY | O_CLOEXEC));
     auto job = std::async(std::launch::async, [&] {
-      return script(concat_text("[ -t 1 ] && echo ready; await '[ -e closed ]'; exec $COPPICE ",
-                                kJob, " --out run"),
-                    concat_text("rm -rf run closed; setsid -w sh -c '", start,
-                                " exec $COPPICE launch --nproc-per-node 2 sh rank.sh <> ", name,
-                                " >&0 2>&0'"));
+      return script(
+          fmt::format("[ -t 1 ] && echo ready; await '[ -e closed ]'; exec $COPPICE {} --out run",
+                      kJob),
+          fmt::format("rm -rf run closed; setsid -w sh -c '{} exec $COPPICE launch "
+                      "--nproc-per-node 2 sh rank.sh <> {} >&0 2>&0'",
+                      start, name));
     });
     pollfd ready{terminal.get(), POLLIN};
     EXPECT_TRUE(wait_for_any({&ready, 1}, Clock::now() + std::chrono::minutes(1)));
@@ -292,7 +296,7 @@ TEST_F(Launch, FallsBackToTcpWithoutSharedMemory) {
 }
 
 TEST_F(Launch, RunsAJobOnTwoNodesWithTheSameBits) {
-  const Outcome outcome = script(concat_text("exec $COPPICE ", kJob, " --out run"), R"(
+  const Outcome outcome = script(fmt::format("exec $COPPICE {} --out run", kJob), R"(
     node="$COPPICE launch --nnodes 2 --rdzv-endpoint localhost:$PORT --rdzv-id"
     $node ours --node-rank 0 sh rank.sh & first=$!
     $node theirs --node-rank 1 sh rank.sh && exit 97
@@ -333,13 +337,13 @@ TEST_F(Launch, ResumesARunByItselfAndStopsItWhoeverIsSignalled) {
       "$COPPICE train --model lenet300 --epochs 100000 --train-limit 64 --eval-limit 8 --ranks 2 "
       "--max-restarts 1 --out run";
   for (const char* victims : {"-USR1 $!", "-USR2 $(ranks | cut -d' ' -f2)", "-INT $! $(ranks)"}) {
-    const Outcome outcome = script("", concat_text("rm -rf run; ", job, R"sh( > out &
+    const Outcome outcome = script("", fmt::format("rm -rf run; {}{}{}; wait $!", job, R"sh( > out &
       ranks() { cat /proc/$!/task/*/children; }
       await 'grep -qs "epoch 1/" run/logs/rank-0.log'
       kill -KILL $(ranks | cut -d' ' -f2)
       await 'sed -n "/attempt 2/,\$p" run/logs/rank-0.log | grep -q "top-1"'
       kill )sh",
-                                                   victims, "; wait $!"));
+                                                   victims));
     EXPECT_THAT(outcome.status, ::testing::AnyOf(128 + SIGUSR1, 128 + SIGUSR2, 128 + SIGINT))
         << outcome.output;
     EXPECT_THAT(outcome.output, AllOf(HasSubstr("restart 1 of 1"), HasSubstr("stopped by")));

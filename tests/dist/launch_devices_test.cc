@@ -1,6 +1,7 @@
 // The GPUs and threads that a rank takes under a launcher.
 
 #include "apps/trainer/devices.h"
+#include "base/text.h"
 #include "dist/launch/cores.h"
 #include "tests/dist/launcher_variables.h"
 #include "tests/support/support.h"
@@ -13,7 +14,7 @@ using namespace coppice::test;
 // The first task on the first of two nodes.
 Variables srun(int tasks_per_node) {
   return {{"SLURM_STEP_NUM_TASKS", std::to_string(2 * tasks_per_node)},
-          {"SLURM_STEP_TASKS_PER_NODE", concat_text(tasks_per_node, "(x2)")},
+          {"SLURM_STEP_TASKS_PER_NODE", fmt::format("{}(x2)", tasks_per_node)},
           {"SLURM_PROCID", "0"},
           {"SLURM_LOCALID", "0"},
           {"SLURM_NODEID", "0"}};

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/membership.h"
 #include "dist/launch/socket.h"
@@ -39,7 +40,7 @@ class SampleJob {
         {"tests/dist/sample_job", std::to_string(ranks), std::move(transport), std::move(scenario)},
         Descriptor(input[0]), Descriptor(output[1]));
     while (std::ssize(pids_) < ranks) {
-      if (!read_line()) fail("the job ended early: ", text_);
+      if (!read_line()) fail_fmt("the job ended early: {}", text_);
     }
   }
   ~SampleJob() {
@@ -77,7 +78,7 @@ class SampleJob {
     char* argv[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
     const int error = posix_spawn(&launcher_, argv[0], &actions, nullptr, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) fail(words[0], ": ", system_message(error));
+    if (error != 0) fail_fmt("{}: {}", words[0], system_message(error));
   }
 
   bool read_line() {
@@ -102,7 +103,7 @@ class SampleJob {
 
 std::string mappings_of(pid_t pid) {
   std::string text;
-  std::getline(std::ifstream(concat_text("/proc/", pid, "/maps")), text, '\0');
+  std::getline(std::ifstream(fmt::format("/proc/{}/maps", pid)), text, '\0');
   return text;
 }
 
@@ -126,9 +127,9 @@ TEST(Supervise, NamesAKilledRankAndSoDoItsPeers) {
       kill(job.pid_of(victim), SIGKILL);
       EXPECT_EQ(job.finish(), 128 + SIGKILL);
       EXPECT_THAT(job.text(),
-                  AllOf(HasSubstr(concat_text("coppice: rank ", victim, " was killed by SIGKILL")),
+                  AllOf(HasSubstr(fmt::format("coppice: rank {} was killed by SIGKILL", victim)),
                         HasSubstr("unconfirmed"), HasSubstr("out-of-memory"),
-                        HasSubstr(concat_text("error: rank ", victim, " has died"))));
+                        HasSubstr(fmt::format("error: rank {} has died", victim))));
       job.expect_nothing_left();
     }
   }
@@ -161,7 +162,7 @@ TEST(Supervise, StopsOnASignal) {
     SampleJob job(2, "shm", "forever");
     kill(job.launcher(), signal);
     EXPECT_EQ(job.finish(), 128 + signal);
-    EXPECT_THAT(job.text(), HasSubstr(concat_text("coppice: stopped by ", name)));
+    EXPECT_THAT(job.text(), HasSubstr(fmt::format("coppice: stopped by {}", name)));
     job.expect_nothing_left();
   }
 }

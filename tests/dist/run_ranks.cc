@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include "base/text.h"
+
 #ifdef __SANITIZE_THREAD__
 // Ranks that are threads share oneDNN's tables and its cache of plans. That library is not built
 // with the sanitizer, which therefore cannot see the atomics that guard them.
@@ -30,7 +32,7 @@ void run_members(std::vector<dist::Membership> members,
   threads.reserve(members.size());
   for (dist::Membership& member : members) {
     threads.emplace_back([&body, &device, member = std::move(member)] {
-      SCOPED_TRACE(concat_text("rank ", member.rank, " of ", member.size));
+      SCOPED_TRACE(fmt::format("rank {} of {}", member.rank, member.size));
       try {
         Runtime runtime(device);
         body(runtime, member);

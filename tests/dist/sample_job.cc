@@ -14,6 +14,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/text.h"
 #include "dist/launch/supervisor.h"
 #include "dist/process_group.h"
 #include "tensor/reference/reference.h"
@@ -23,8 +24,9 @@ namespace {
 
 ProcessGroupOptions options_named(const std::string& name) {
   if (name == "mpi") return {.transport = TransportKind::kMpi};
-  if (name == "mpi-ring")
+  if (name == "mpi-ring") {
     return {.transport = TransportKind::kMpi, .collectives = CollectivesKind::kRing};
+  }
   return {.transport = name == "tcp" ? TransportKind::kTcp : TransportKind::kSharedMemory};
 }
 
@@ -37,8 +39,9 @@ void check_collectives(ProcessGroup& group, int64_t width) {
     return Tensor::from(group.runtime(), {size, width}, values);
   };
   const auto expect = [&](const char* op, const Tensor& result, const Tensor& expected) {
-    if (result.to_vector<float>() != expected.to_vector<float>())
-      fail(op, " is wrong at width ", width);
+    if (result.to_vector<float>() != expected.to_vector<float>()) {
+      fail_fmt("{} is wrong at width {}", op, width);
+    }
   };
   const Tensor total = ramp(size * (size + 1) / 2);
   const Tensor own = ramp(group.rank() + 1);
@@ -84,7 +87,7 @@ void run_rank(const Membership& member, const ProcessGroupOptions& options,
   }
   const Tensor sum = Tensor::full(runtime, {}, member.rank);
   group.all_reduce(sum);
-  if (2 * sum.item() != member.size * (member.size - 1)) fail("a wrong sum: ", sum.item());
+  if (2 * sum.item() != member.size * (member.size - 1)) fail_fmt("a wrong sum: {}", sum.item());
 }
 
 int run(const std::vector<std::string>& arguments) {

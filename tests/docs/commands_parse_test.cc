@@ -7,6 +7,7 @@
 #include "apps/options/recipe.h"
 #include "base/file.h"
 #include "base/split.h"
+#include "base/text.h"
 #include "tests/docs/page_commands.h"
 #include "tests/support/support.h"
 
@@ -57,7 +58,7 @@ TEST(Docs, EveryCommandInTheManualParses) {
 
 TEST(Docs, EveryExampleInTheHelpParses) {
   for (const CommandSpec& spec : all_commands()) {
-    EXPECT_EQ(refusal_of(concat_text(spec.name, ' ', spec.example)), kAccepted) << spec.name;
+    EXPECT_EQ(refusal_of(fmt::format("{} {}", spec.name, spec.example)), kAccepted) << spec.name;
   }
 }
 

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/text.h"
 #include "tests/apps/program.h"
 #include "tests/data/formats/samples.h"
 #include "tests/docs/page_commands.h"
@@ -25,7 +26,7 @@ constexpr const char* kTiny = " --model lenet300 --epochs 1 --train-limit 32 --e
 TEST_F(Manual, TheReadmesCommandsRun) {
   Files photos;
   for (int i = 0; i < 8; ++i) {
-    photos[concat_text(i < 4 ? "train" : "val", i % 2 ? "/cat/" : "/dog/", i, ".jpg")] =
+    photos[fmt::format("{}{}{}.jpg", i < 4 ? "train" : "val", i % 2 ? "/cat/" : "/dog/", i)] =
         photo({40, 48}, i);
   }
   write_files(path("my-photos"), photos);
@@ -34,15 +35,15 @@ TEST_F(Manual, TheReadmesCommandsRun) {
   succeed(
       "train --model lenet300 --epochs 1 --data other --train-crop-size 4 --lr 0.01 --out first");
   shell("cp -r first/levels/00 resnet18");
-  follow("README.md", concat_text(kTiny, " --ranks 1"));
+  follow("README.md", fmt::format("{} --ranks 1", kTiny));
   EXPECT_EQ(levels("runs/lamp").size(), 9);
   EXPECT_EQ(checksums("runs/lamp")[0], checksums("runs/mine")[0]);
 }
 
 TEST_F(Manual, ResumingAndThenTheExperimentsRun) {
-  follow("docs/resume.md", concat_text(kTiny, " --ranks 1"));
+  follow("docs/resume.md", fmt::format("{} --ranks 1", kTiny));
   EXPECT_EQ(levels("runs/sweep").size(), 16);
-  follow("docs/experiments.md", concat_text(kTiny, " --ranks 1 --levels 1"));
+  follow("docs/experiments.md", fmt::format("{} --ranks 1 --levels 1", kTiny));
   EXPECT_EQ(levels("runs/tickets/seed-3-random").size(), 2);
   EXPECT_THAT(content("methods.html"), HasSubstr("lamp"));
   EXPECT_TRUE(std::filesystem::exists(path("small.safetensors")));

@@ -10,6 +10,7 @@
 #include <sstream>
 #include <thread>
 
+#include "base/text.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/faults/harness.h"
 
@@ -23,9 +24,9 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-template <class... Parts>
-void report(const Parts&... parts) {
-  std::puts(concat_text("figure: ", parts...).c_str());
+template <class... Args>
+void report(fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print("figure: {}\n", fmt::format(format, std::forward<Args>(args)...));
 }
 
 // Keeps four threads busy while it lives.
@@ -51,10 +52,10 @@ class Endurance : public FaultTest {
     succeed(job + " --out whole");
     int harmed = 0;
     for (int call = 1;; call += count_of(7, 1), ++harmed) {
-      SCOPED_TRACE(concat_text(fault, '=', call));
+      SCOPED_TRACE(fmt::format("{}={}", fault, call));
       remove("run");
       remove("disk-calls");
-      const int status = start(job + " --out run", concat_text(fault, '=', call)).wait();
+      const int status = start(job + " --out run", fmt::format("{}={}", fault, call)).wait();
       if (std::ssize(content("disk-calls")) < call) break;
       check(status);
       // A mixed or torn checkpoint would be reported as damaged.
@@ -63,7 +64,7 @@ class Endurance : public FaultTest {
       reap_orphans();
     }
     EXPECT_GT(harmed, count_of(5, 40));
-    report(fault, ": ", harmed, " calls harmed");
+    report("{}: {} calls harmed", fault, harmed);
   }
 };
 
@@ -75,14 +76,14 @@ TEST_F(Endurance, JobsStartTrainAndEndWithNothingLeftOver) {
     if (cycle % 10 == 9) load.emplace();
     const int ranks = 2 + cycle % 2;
     remove("run");
-    const std::string job = concat_text("train --epochs 1 --workers 2 --out run --ranks ", ranks,
-                                        cycle % 4 < 2 ? "" : " --transport tcp");
+    const std::string job = fmt::format("train --epochs 1 --workers 2 --out run --ranks {}{}",
+                                        ranks, cycle % 4 < 2 ? "" : " --transport tcp");
     ASSERT_EQ(start(job).wait(), 0) << "cycle " << cycle << '\n' << content("output");
     ASSERT_FALSE(has_children());
     ASSERT_THAT(files("tmp"), IsEmpty());
     ASSERT_EQ(results("run"), expected.emplace(ranks, results("run")).first->second);
   }
-  report(cycles, " cycles, ", cycles / 10, " of them under load");
+  report("{} cycles, {} of them under load", cycles, cycles / 10);
 }
 
 TEST_F(Endurance, ProcessGroupsComeAndGoInOneProcess) {
@@ -110,7 +111,7 @@ TEST_F(Endurance, ProcessGroupsComeAndGoInOneProcess) {
   wait_until([&] { return proc_entries("task") <= threads + 1; }, "threads to end");
   EXPECT_EQ(proc_entries("fd"), descriptors);
   EXPECT_EQ(shared_mappings(), mappings);
-  report(groups, " process groups");
+  report("{} process groups", groups);
 }
 
 TEST_F(Endurance, RunsKilledAtRandomMomentsEndOnTheSameBits) {
@@ -131,8 +132,9 @@ TEST_F(Endurance, RunsKilledAtRandomMomentsEndOnTheSameBits) {
     const std::vector<pid_t> ranks = attempt.ranks();
     const bool hits_rank = !ranks.empty() && random() % 3 != 0;
     const Clock::time_point hit = Clock::now();
-    if (!attempt.has_ended())
+    if (!attempt.has_ended()) {
       kill(hits_rank ? ranks[random() % ranks.size()] : attempt.pid(), SIGKILL);
+    }
     is_done = attempt.wait() == 0;
     const double delay = seconds_since(hit);
     reap_orphans();
@@ -151,9 +153,10 @@ TEST_F(Endurance, RunsKilledAtRandomMomentsEndOnTheSameBits) {
     EXPECT_THAT(content("output"), HasSubstr("SIGKILL"));
   }
   EXPECT_LT(slowest_report, 30);
-  report(kills, " kills in ", runs, " runs, ", of_ranks, " of a rank, ", in_writes,
-         " left a half-written file; the slowest report took ", fixed_point(slowest_report, 2),
-         " s");
+  report(
+      "{} kills in {} runs, {} of a rank, {} left a half-written file; the slowest report took "
+      "{:.2f} s",
+      kills, runs, of_ranks, in_writes, slowest_report);
 }
 
 TEST_F(Endurance, AKillAtAnyDiskCallLeavesTheOldCheckpointOrTheNew) {
@@ -191,8 +194,8 @@ TEST_F(Endurance, MemoryThreadsAndDescriptorsStayFlatOverThirtyLevels) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // These keep freed memory.
     EXPECT_LT(growth, 1 << 20);
 #endif
-    report(file, ": ", readable_bytes(least(0, 3) * getpagesize()), " resident grew by ", growth,
-           " bytes; ", least(1, 26), " threads, ", least(2, 26), " descriptors");
+    report("{}: {} resident grew by {} bytes; {} threads, {} descriptors", file,
+           readable_bytes(least(0, 3) * getpagesize()), growth, least(1, 26), least(2, 26));
   }
 }
 

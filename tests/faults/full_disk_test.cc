@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "dist/postmortem/signal_stack.h"
 #include "tests/faults/harness.h"
 
@@ -35,10 +36,10 @@ TEST_F(FullDisk, OfAnySizeIsNamedAndTheRunGoesOnOnceThereIsRoom) {
   int failures = 0;
   int diagnoses = 0;
   for (int kibibytes = 4;; kibibytes += count_of(28, 4), ++failures) {
-    SCOPED_TRACE(concat_text(kibibytes, " KiB"));
+    SCOPED_TRACE(fmt::format("{} KiB", kibibytes));
     remove("run");
     const Outcome outcome =
-        shell(concat_text("export COPPICE; unshare -rm sh script ", kibibytes, " '", job, '\''));
+        shell(fmt::format("export COPPICE; unshare -rm sh script {} '{}'", kibibytes, job));
     if (outcome.status == 98) break;  // The whole run fits.
     ASSERT_EQ(outcome.status, 0) << outcome.output;
     EXPECT_EQ(content("failed-with"), "1\n");

@@ -14,6 +14,7 @@
 #include <set>
 
 #include "base/split.h"
+#include "base/text.h"
 
 namespace coppice::test {
 namespace {
@@ -31,7 +32,7 @@ int count_of(int quick, int full) {
 void wait_until(const std::function<bool()>& condition, const std::string& what) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) fail("waited in vain for ", what);
+    if (std::chrono::steady_clock::now() > deadline) fail_fmt("waited in vain for {}", what);
     usleep(1000);
   }
 }
@@ -44,7 +45,7 @@ Job::Job(const std::string& script) {
   const int error =
       posix_spawn(&pid_, "/bin/sh", nullptr, &attributes, const_cast<char**>(arguments), environ);
   posix_spawnattr_destroy(&attributes);
-  if (error != 0) fail("cannot start a job: ", system_message(error));
+  if (error != 0) fail_fmt("cannot start a job: {}", system_message(error));
 }
 
 Job::~Job() {
@@ -85,8 +86,8 @@ FaultTest::FaultTest() : ProgramTest(kJob) {
 
 Job FaultTest::start(const std::string& arguments, const std::string& variables) const {
   remove("held");
-  return Job(concat_text("cd '", path(""), "' && TMPDIR=$PWD/tmp ", variables, " exec '",
-                         fs::absolute(kJob), "' ", arguments, " >output 2>&1"));
+  return Job(fmt::format("cd '{}' && TMPDIR=$PWD/tmp {} exec '{}' {} >output 2>&1", path(""),
+                         variables, fs::absolute(kJob), arguments));
 }
 
 pid_t FaultTest::held_rank() const {
@@ -95,11 +96,11 @@ pid_t FaultTest::held_rank() const {
 }
 
 std::string FaultTest::launched(const std::string& launch_flags) {
-  return concat_text("launch ", launch_flags, " -- '", fs::absolute(kJob), "' ");
+  return fmt::format("launch {} -- '{}' ", launch_flags, fs::absolute(kJob));
 }
 
 void FaultTest::stop_at(int read, const std::string& arguments) const {
-  Job job = start(arguments + " --workers 0", concat_text("HOLD_TRAIN=", read));
+  Job job = start(arguments + " --workers 0", fmt::format("HOLD_TRAIN={}", read));
   kill(held_rank(), SIGTERM);
   EXPECT_EQ(job.wait(), 128 + SIGTERM) << content("output");
 }
@@ -120,12 +121,13 @@ std::vector<std::string> FaultTest::results(const std::string& run) const {
   for (Row& row : levels(run)) {
     row.erase("seconds");
     std::string& kept = lines.emplace_back();
-    for (const auto& [column, cell] : row) kept += concat_text(column, '=', cell, ' ');
+    for (const auto& [column, cell] : row) kept += fmt::format("{}={} ", column, cell);
   }
   for (const std::string& file : files(run)) {
     if (file.find(".partial") != file.npos && !file.starts_with("logs/")) lines.push_back(file);
     if (!file.starts_with("levels/")) continue;
-    lines.push_back(concat_text(file, ' ', std::hash<std::string>()(content(run + '/' + file))));
+    lines.push_back(
+        fmt::format("{} {}", file, std::hash<std::string>()(content(run + '/' + file))));
   }
   return lines;
 }

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
 #include "tests/faults/harness.h"
@@ -221,7 +222,7 @@ TEST_F(Resume, ARestartKeepsItsOptionsThoughTheFilesHaveBeenEdited) {
 TEST_F(Resume, ARunTakesNoMoreThreadsThanItNowHasCores) {
   stop_at(5, "train --ranks 1 --threads 3 --out run");
   const Outcome outcome =
-      shell(concat_text("taskset -c ", sched_getcpu(), " \"$COPPICE\" train --resume run"));
+      shell(fmt::format(R"(taskset -c {} "$COPPICE" train --resume run)", sched_getcpu()));
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.output, HasSubstr("--threads from 3 to 1"));
 }

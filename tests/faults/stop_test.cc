@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/split.h"
+#include "base/text.h"
 #include "tests/faults/harness.h"
 
 namespace coppice::test {
@@ -15,7 +16,7 @@ TEST_F(Stop, ASignalToARankTheLauncherOrAllStopsEveryRankAtOneStep) {
   succeed("prune --ranks 2 --out whole");
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) {
     for (const std::string target : {"rank", "launcher", "all"}) {
-      SCOPED_TRACE(concat_text("signal ", signal, " to ", target));
+      SCOPED_TRACE(fmt::format("signal {} to {}", signal, target));
       remove("run");
       // Rank 1 reads 12 images an epoch: four, four, two and two.
       Job job = start("prune --ranks 2 --workers 0 --out run", "HOLD_TRAIN=13");
@@ -82,7 +83,7 @@ TEST_F(Stop, ATensorThatIsNotFiniteReachesNoCheckpointAndNoLevel) {
   for (const char* every : {"0", "1000"}) {
     remove("run");
     Job job =
-        start(concat_text("prune --ranks 2 --out run --checkpoint-every ", every), "SPOIL=10");
+        start(fmt::format("prune --ranks 2 --out run --checkpoint-every {}", every), "SPOIL=10");
     EXPECT_EQ(job.wait(), 1);
     EXPECT_THAT(content("output"), HasSubstr("gauge is not finite"));
     EXPECT_FALSE(std::filesystem::exists(path("run/levels/01")));

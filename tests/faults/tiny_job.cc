@@ -21,6 +21,7 @@
 #include "apps/app.h"
 #include "apps/trainer/stop_signals.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "nn/layers/layers.h"
 
 namespace coppice::test {
@@ -48,8 +49,8 @@ void take_census() {
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
   append_to_file(
-      concat_text("census-", variable("RANK")),
-      concat_text(pages, ' ', count("/proc/self/task"), ' ', count("/proc/self/fd"), '\n'));
+      fmt::format("census-{}", variable("RANK")),
+      fmt::format("{} {} {}\n", pages, count("/proc/self/task"), count("/proc/self/fd")));
 }
 
 class Patterns : public data::ImageSource {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 namespace coppice::fuzz {
 
@@ -32,7 +33,7 @@ FileInMemory::FileInMemory(std::string_view content) : file_(memfd_create("input
   append_to_file(path(), content);
 }
 
-std::string FileInMemory::path() const { return concat_text("/proc/self/fd/", file_.get()); }
+std::string FileInMemory::path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
 
 data::ChooseRegion region_chosen_by(int mode) {
   return [mode](data::ImageSize size) -> data::RegionRequest {
@@ -60,9 +61,13 @@ void use_splits(const data::ImageSplits& splits, int mode) {
   for (const auto& split : {splits.train, splits.test}) {
     for (int64_t i = 0; i < split->size(); ++i) {
       const int64_t label = split->label(i);
-      if (label < 0 || label >= splits.classes) fail(split->name(i), ": has the label ", label);
+      if (label < 0 || label >= splits.classes) {
+        fail_fmt("{}: has the label {}", split->name(i), label);
+      }
       const data::ImageView view = split->read(i, region_chosen_by(mode), scratch);
-      if (view.channels != splits.shape.channels) fail(split->name(i), ": has other channels");
+      if (view.channels != splits.shape.channels) {
+        fail_fmt("{}: has other channels", split->name(i));
+      }
       use_view(view);
     }
   }

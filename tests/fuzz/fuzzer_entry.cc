@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/fuzz/fuzz_target.h"
 
 // Adds the seeds to the corpus that tools/fuzz names.
@@ -10,7 +11,7 @@ extern "C" int LLVMFuzzerInitialize(int*, char***) {
   if (corpus == nullptr) return 0;
   int number = 0;
   for (const std::string& seed : coppice::fuzz::seeds()) {
-    coppice::replace_file(coppice::concat_text(corpus, "/seed-", number++), seed);
+    coppice::replace_file(coppice::fmt::format("{}/seed-{}", corpus, number++), seed);
   }
   return 0;
 }

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "data/formats/idx_images.h"
 #include "tests/data/formats/samples.h"
 #include "tests/fuzz/fuzz_target.h"

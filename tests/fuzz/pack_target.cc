@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/sha256.h"
+#include "base/text.h"
 #include "data/formats/pack_index.h"
 #include "data/formats/pack_reader.h"
 #include "tests/data/formats/samples.h"
@@ -25,8 +26,9 @@ void seal(std::string& file) {
   for (uint64_t i = 0; i < entries; ++i) {
     const size_t at = header.index_offset + sizeof summary + i * sizeof(PackEntry);
     auto entry = load_part<PackEntry>(bytes.substr(at));
-    if (entry.offset <= file.size())
+    if (entry.offset <= file.size()) {
       entry.crc32 = record_checksum(bytes.substr(entry.offset, entry.bytes));
+    }
     std::ranges::copy(stored_form(entry), &file[at]);
   }
   std::ranges::copy(sha256(index), header.index_sha256.begin());
@@ -51,7 +53,7 @@ void read(std::string_view input) {
     const PackEntry entry = index.entry(i);
     if (entry.offset > exact.size() || entry.bytes > exact.size() - entry.offset ||
         index.name(entry).size() != entry.name_bytes) {
-      fail("entry ", i, " points outside the file");
+      fail_fmt("entry {} points outside the file", i);
     }
   }
   use_splits(open_pack(FileInMemory(bytes).path(), Ledger()), mode);

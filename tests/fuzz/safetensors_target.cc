@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/runtime.h"
 #include "tensor/safetensors.h"
@@ -18,11 +19,11 @@ std::vector<std::string> seeds() {
                                                               {"F32", 4},
                                                               {"I64", 8},
                                                               {"F64", 8}}) {
-    const std::string input =
-        concat_text(R"({"__metadata__":{"coppice_format":"1"},"a":{"dtype":")", dtype,
-                    R"(","shape":[2,3],"data_offsets":[0,)", 6 * size,
-                    R"(]},"b":{"dtype":"F32","shape":[0,7],"data_offsets":[0,0]}})", '\n',
-                    std::string(6 * size, '\1'));
+    const std::string input = fmt::format(
+        "{{\"__metadata__\":{{\"coppice_format\":\"1\"}},\"a\":{{\"dtype\":\"{}\",\"shape\":[2,3],"
+        "\"data_offsets\":[0,{}]}},\"b\":{{\"dtype\":\"F32\",\"shape\":[0,7],\"data_offsets\":[0,0]"
+        "}}}}\n{}",
+        dtype, 6 * size, std::string(6 * size, '\1'));
     inputs.push_back('\1' + input);
     inputs.push_back('\0' + with_header_length(input));
   }
@@ -34,8 +35,9 @@ void read(std::string_view input) {
   const FileInMemory file(mode % 2 == 1 ? with_header_length(input) : std::string(input));
   Runtime runtime(reference_device());
   for (const auto& [name, tensor] : load_safetensors(runtime, file.path())) {
-    if (std::ssize(tensor.to_vector<double>()) != tensor.shape().count())
-      fail(name, ": lost elements");
+    if (std::ssize(tensor.to_vector<double>()) != tensor.shape().count()) {
+      fail_fmt("{}: lost elements", name);
+    }
   }
 }
 

@@ -1,4 +1,5 @@
 #include "apps/trainer/learner.h"
+#include "base/text.h"
 #include "nn/prune/prune.h"
 #include "tensor/captured_step.h"
 #include "tests/gpu/gpu_ranks.h"
@@ -30,7 +31,7 @@ INSTANTIATE_TEST_SUITE_P(Each, GpuCollectives,
                                            Job{CollectivesKind::kRing, 3}),
                          [](const auto& job) {
                            const bool is_ring = job.param.collectives == CollectivesKind::kRing;
-                           return concat_text(is_ring ? "Ring" : "Native", job.param.ranks);
+                           return fmt::format("{}{}", is_ring ? "Ring" : "Native", job.param.ranks);
                          });
 
 std::vector<double> ramp(int64_t count, int factor) {
@@ -46,7 +47,7 @@ Tensor own_ramp(ProcessGroup& group, int64_t count, DType dtype) {
 int sum_of_factors(const ProcessGroup& group) { return group.size() * (group.size() + 1) / 2; }
 
 void check_collectives(ProcessGroup& group, int64_t count, DType dtype) {
-  SCOPED_TRACE(concat_text(count, " of ", dtype));
+  SCOPED_TRACE(fmt::format("{} of {}", count, dtype));
   const Tensor gathered = group.all_gather(own_ramp(group, count, dtype));
   for (int from = 0; from < group.size(); ++from) {
     EXPECT_TRUE(gathered.select(0, from).to_vector<double>() == ramp(count, from + 1));

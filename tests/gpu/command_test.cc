@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/split.h"
+#include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
 #include "tests/apps/program.h"
@@ -54,7 +55,7 @@ class GpuCommand : public ProgramTest {
 constexpr char kJob[] = "prune --levels 2 --epochs 1 --lr 0.05 --rewind-step 1 --threads 1 ";
 
 std::string weights_of(const std::string& run, int level) {
-  return concat_text(run, "/levels/0", level, "/model.safetensors");
+  return fmt::format("{}/levels/0{}/model.safetensors", run, level);
 }
 
 TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
@@ -77,8 +78,8 @@ TEST_F(GpuCommand, EveryCriterionAndScheduleGivesTheCpusWeights) {
     const std::string job =
         "prune --epochs 1 --threads 1 --train-limit 32 --sparsity 0.5 --levels 1 " + method;
     const std::string name = std::to_string(++number);
-    succeed(concat_text(job, " --devices cpu --out cpu", name));
-    succeed(concat_text(job, " --devices 0,1 --out gpu", name));
+    succeed(fmt::format("{} --devices cpu --out cpu{}", job, name));
+    succeed(fmt::format("{} --devices 0,1 --out gpu{}", job, name));
     EXPECT_LT(distance(weights_of("cpu" + name, 1), weights_of("gpu" + name, 1)), 1e-5) << method;
   }
 }
@@ -136,7 +137,7 @@ TEST_F(GpuCommand, CapturedBf16PruningOnTwoGpusIsTheJobThatTheCpuDoes) {
   EXPECT_EQ(checksums("ring"), checksums("eager"));
   for (const std::string run : {"native", "ring"}) {
     for (int level = 0; level < 3; ++level) {
-      SCOPED_TRACE(concat_text(run, ", level ", level));
+      SCOPED_TRACE(fmt::format("{}, level {}", run, level));
       EXPECT_EQ(levels(run).at(level).at("remaining_weights"),
                 levels("cpu").at(level).at("remaining_weights"));
       // Rounding decides which weights near the threshold are pruned, so its effect grows with each

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "base/text.h"
 #include "dist/transport/last_deadline.h"
 #include "tensor/captured_step.h"
 #include "tensor/cuda/cuda_device.h"
@@ -43,7 +44,7 @@ std::vector<pid_t> process_ids(ProcessGroup& group) {
 void await_stop_of(pid_t process) {
   for (std::string state; state != "T"; std::this_thread::sleep_for(1ms)) {
     std::string skipped;
-    ASSERT_TRUE(std::ifstream(concat_text("/proc/", process, "/stat")) >> skipped >> skipped >>
+    ASSERT_TRUE(std::ifstream(fmt::format("/proc/{}/stat", process)) >> skipped >> skipped >>
                 state);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/text.h"
 #include "dist/launch/supervisor.h"
 #include "tensor/cuda/cuda_device.h"
 
@@ -9,7 +10,7 @@ namespace coppice::test {
 
 void run_in_processes(int size, const std::function<void(const dist::Membership&)>& body) {
   if (const auto membership = dist::Membership::from_environment()) {
-    SCOPED_TRACE(concat_text("rank ", membership->rank, " of ", size));
+    SCOPED_TRACE(fmt::format("rank {} of {}", membership->rank, size));
     stand_in::Machine machine = stand_in::MachineFromEnvironment();
     machine.device_count = size;
     stand_in::Configure(machine);
@@ -20,7 +21,7 @@ void run_in_processes(int size, const std::function<void(const dist::Membership&
     unsetenv(name);
   }
   const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
-  const std::string only = concat_text("--gtest_filter=", test.test_suite_name(), '.', test.name());
+  const std::string only = fmt::format("--gtest_filter={}.{}", test.test_suite_name(), test.name());
   EXPECT_EQ(dist::supervise({"/proc/self/exe", only, "--gtest_brief=1"}, size), 0);
 }
 

@@ -1,6 +1,7 @@
 #include "nn/prune/criteria.h"
 
 #include "autograd/ops/ops.h"
+#include "base/text.h"
 #include "dist/fsdp/fsdp.h"
 #include "nn/layers/layers.h"
 #include "nn/models/models.h"
@@ -109,7 +110,8 @@ TEST(Criteria, MagnitudeMasksArePyTorchs) {
     whole_and_sharded([&](Subject& subject) {
       for (const char* level : {"1", "2"}) {
         prune(*magnitude_criterion(), subject.scoring(), Rate{0.3}, {.scope = scope});
-        subject.expect_masks(concat_text(scope == Scope::kGlobal ? "global" : "layer", level));
+        subject.expect_masks(
+            fmt::format("{}{}", scope == Scope::kGlobal ? "global" : "layer", level));
       }
     });
   }

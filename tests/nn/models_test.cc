@@ -4,6 +4,7 @@
 
 #include "autograd/ops/ops.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "nn/optim/sgd.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
@@ -58,7 +59,7 @@ void expect_like_torchvision(const std::string& name, MakeModel make) {
   std::string lines;
   for (const Parameter& parameter : model->parameters()) {
     const Shape& shape = parameter.shape();
-    lines += concat_text(parameter.name(), ' ', shape, '\n');
+    lines += fmt::format("{} {}\n", parameter.name(), shape);
     if (shape.rank() != 4) continue;
     // He initialisation by fan-out, to within five standard errors.
     const auto count = static_cast<double>(shape.count());
@@ -67,7 +68,7 @@ void expect_like_torchvision(const std::string& name, MakeModel make) {
         << parameter.name();
   }
   for (const auto& [key, buffer] : model->buffers()) {
-    lines += concat_text(key, ' ', buffer.shape(), '\n');
+    lines += fmt::format("{} {}\n", key, buffer.shape());
   }
   EXPECT_EQ(lines, read_file("tests/fixtures/" + name + "_names.txt", 1 << 20));
 }
@@ -145,11 +146,12 @@ class PyTorchRun {
                   {.learning_rate = 0.002, .momentum = 0.9, .weight_decay = 0.01});
     for (int step = 0; step < 5; ++step) {
       optimizer.zero_grad();
-      const Variable logits = expect_logits(step, concat_text("logits", step), tolerances.outputs);
+      const Variable logits =
+          expect_logits(step, fmt::format("logits{}", step), tolerances.outputs);
       const Variable loss =
           cross_entropy(logits, hashed_indices(runtime_, batch_name(step), {4}, 10));
       EXPECT_TRUE(
-          is_close(loss.value(), expected_.at(concat_text("loss", step)), tolerances.outputs));
+          is_close(loss.value(), expected_.at(fmt::format("loss{}", step)), tolerances.outputs));
       loss.backward();
       if (step == 0) expect_summaries("gradients", gradients(), tolerances.gradients);
       optimizer.step();
@@ -164,7 +166,7 @@ class PyTorchRun {
 
  private:
   std::string batch_name(int step) const {
-    return concat_text("batch", static_cast<int>(expected_.at("seed").item()), '.', step);
+    return fmt::format("batch{}.{}", static_cast<int>(expected_.at("seed").item()), step);
   }
 
   NamedTensors gradients() const {

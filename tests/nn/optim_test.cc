@@ -1,6 +1,7 @@
 #include <cmath>
 #include <memory>
 
+#include "base/text.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/adadelta.h"
 #include "nn/optim/adam.h"
@@ -34,8 +35,9 @@ std::unique_ptr<Optimizer> make_optimizer(const std::string& name, const Module&
       {"adamw", {.weight_decay = 0.05, .decoupled_decay = true}}};
   const std::map<std::string, AdadeltaOptions> adadelta = {
       {"adadelta", {}}, {"adadelta_tuned", {.rho = 0.5, .epsilon = 0.1, .weight_decay = 0.05}}};
-  if (adadelta.contains(name))
+  if (adadelta.contains(name)) {
     return std::make_unique<Adadelta>(model.parameters(), adadelta.at(name));
+  }
   if (sgd.contains(name)) return std::make_unique<Sgd>(model.parameters(), sgd.at(name));
   return std::make_unique<Adam>(model.parameters(), adam.at(name));
 }
@@ -56,7 +58,7 @@ struct Training {
     for (const Parameter& parameter : model.parameters()) {
       if (parameter.name() == "bias" && step % 2 == 0) continue;
       Variable(parameter).backward(
-          hashed(runtime, concat_text(parameter.name(), step), parameter.shape(), dtype));
+          hashed(runtime, fmt::format("{}{}", parameter.name(), step), parameter.shape(), dtype));
     }
     optimizer->set_learning_rate(cosine_schedule(kRate, step, kSteps));
   }

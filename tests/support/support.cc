@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/text.h"
 #include "tensor/random.h"
 
 namespace coppice::test {
@@ -29,7 +30,7 @@ std::string input_error_of(const std::function<void()>& action) {
 
 std::string fresh_folder() {
   std::string path = ::testing::TempDir() + "folder-XXXXXX";
-  if (mkdtemp(path.data()) == nullptr) fail(path, ": cannot create");
+  if (mkdtemp(path.data()) == nullptr) fail_fmt("{}: cannot create", path);
   return path;
 }
 
@@ -47,7 +48,7 @@ Tensor random_tensor(Runtime& runtime, const Shape& shape, uint64_t seed,
                                     double tolerance) {
   if (actual.shape() != expected.shape()) {
     return ::testing::AssertionFailure()
-           << concat_text("shape ", actual.shape(), ", expected ", expected.shape());
+           << fmt::format("shape {}, expected {}", actual.shape(), expected.shape());
   }
   const std::vector<double> got = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
@@ -57,8 +58,8 @@ Tensor random_tensor(Runtime& runtime, const Shape& shape, uint64_t seed,
         std::abs(got[i] - wanted[i]) <= tolerance * std::max(1.0, std::abs(wanted[i]))) {
       continue;
     }
-    return ::testing::AssertionFailure() << concat_text("element ", i, " of ", actual.shape(),
-                                                        " is ", got[i], ", expected ", wanted[i]);
+    return ::testing::AssertionFailure() << fmt::format("element {} of {} is {}, expected {}", i,
+                                                        actual.shape(), got[i], wanted[i]);
   }
   return ::testing::AssertionSuccess();
 }

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tensor/conformance/conformance.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/support/support.h"
@@ -66,7 +67,7 @@ TEST(CpuBackend, ConvolutionIsExactWhenTheLastTileOfImagesOrChannelsIsShort) {
        {std::pair{Shape{7, 24, 22, 22}, 40}, std::pair{Shape{3, 136, 3, 3}, 150}}) {
     const ConvResults exact = convolve(runtime, input, outputs, DType::kFloat64);
     for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
-      SCOPED_TRACE(concat_text(input, ' ', dtype));
+      SCOPED_TRACE(fmt::format("{} {}", input, dtype));
       const ConvResults tuned = convolve(runtime, input, outputs, dtype);
       EXPECT_TRUE(test::is_close(tuned.output, exact.output.to(dtype), 0));
       EXPECT_TRUE(test::is_close(tuned.grad_input, exact.grad_input.to(dtype), 0));

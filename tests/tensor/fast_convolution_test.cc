@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/random.h"
@@ -98,7 +99,7 @@ TEST(SparseConvolution, ReadsNoPrunedWeightAndIsExactOnEachInstructionSet) {
       exact.prune(15, 1, 0);
       exact.run();
       for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
-        SCOPED_TRACE(concat_text(set, ' ', dtype, ' ', exact.x.shape(), exact.weight.shape()));
+        SCOPED_TRACE(fmt::format("{} {} {}{}", set, dtype, exact.x.shape(), exact.weight.shape()));
         const Layer sparse(runtime, sizes, dtype);
         sparse.prune(15, 1, std::nan(""));
         sparse.run();

@@ -7,6 +7,7 @@
 #include <memory>
 #include <thread>
 
+#include "base/text.h"
 #include "tensor/captured_step.h"
 #include "tensor/reference/reference.h"
 #include "tensor/staging_buffer.h"
@@ -27,7 +28,7 @@ TEST(Runtime, TheLedgerAgreesWithProcAndEndsAtZero) {
   // A sanitizer starts a thread of its own along with the program's first.
   pid_t warm_up = 0;
   std::thread([&] { warm_up = gettid(); }).join();
-  while (::access(concat_text("/proc/self/task/", warm_up).c_str(), F_OK) == 0) {
+  while (::access(fmt::format("/proc/self/task/{}", warm_up).c_str(), F_OK) == 0) {
     std::this_thread::yield();
   }
   const int threads = proc_entries("task");

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "apps/options/areas/areas.h"
-#include "base/error.h"
+#include "base/text.h"
 
 namespace coppice::app {
 
@@ -29,8 +29,9 @@ int64_t DiagnosisArea::memory_limit_bytes() const {
   std::string unit;
   for (const char* letter = std::from_chars(memory_limit.data(), end, amount).ptr; letter != end;
        ++letter) {
-    if (*letter != ' ')
+    if (*letter != ' ') {
       unit += static_cast<char>(std::toupper(static_cast<unsigned char>(*letter)));
+    }
   }
   // Powers of 1,024 however they are spelt, as in Slurm and Docker.
   for (const std::string prefix : {"K", "M", "G", "T"}) {
@@ -38,8 +39,8 @@ int64_t DiagnosisArea::memory_limit_bytes() const {
     const bool is_meant = unit == prefix || unit == prefix + "B" || unit == prefix + "IB";
     if (is_meant && amount >= 1 && amount < 1e18) return std::llround(amount);
   }
-  refuse_input("--memory-limit: '", memory_limit,
-               "' is not a size. Give one with a unit, such as 800M or 12G.");
+  refuse_fmt("--memory-limit: '{}' is not a size. Give one with a unit, such as 800M or 12G.",
+             memory_limit);
 }
 
 }  // namespace coppice::app

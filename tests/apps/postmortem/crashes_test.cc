@@ -1,6 +1,7 @@
 // Errors, crashes, kills and disagreements, each provoked in a real job.
 
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
 namespace coppice::test {
@@ -14,7 +15,7 @@ class Crash : public FaultyJob {
     const std::string name = "tests/apps/postmortem/faulty_app.cc";
     const std::string source = read_file(name, 1 << 20);
     const std::string before = source.substr(0, source.find("// The line that crashes."));
-    return concat_text("write_through at ", name, ':', occurrences(before, "\n") + 1, '\n');
+    return fmt::format("write_through at {}:{}\n", name, occurrences(before, "\n") + 1);
   }
 };
 
@@ -72,11 +73,10 @@ TEST_F(Failure, ASilentExitIsNamed) {
 
 TEST_F(Failure, SigkillIsNotCalledOutOfMemoryWithoutProof) {
   for (const int ranks : {1, 2}) {
-    EXPECT_THAT(
-        report_of("rm -rf run; " + command("kill", ranks), 137),
-        AllOf(StartsWith(concat_text("coppice: rank ", ranks - 1, " was killed by SIGKILL")),
-              HasSubstr("unconfirmed"), Not(HasSubstr("out of memory")), HasSubstr("step 3"),
-              HasSubstr("Its memory, at most ")));
+    EXPECT_THAT(report_of("rm -rf run; " + command("kill", ranks), 137),
+                AllOf(StartsWith(fmt::format("coppice: rank {} was killed by SIGKILL", ranks - 1)),
+                      HasSubstr("unconfirmed"), Not(HasSubstr("out of memory")),
+                      HasSubstr("step 3"), HasSubstr("Its memory, at most ")));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "dist/postmortem/signal_stack.h"
 #include "tests/apps/program.h"
 
@@ -16,8 +17,8 @@ class FaultyJob : public ProgramTest {
 
   // The last of `ranks` has the fault.
   static std::string command(const std::string& fault, int ranks, const std::string& flags = "") {
-    return concat_text("FAULT=", fault, " FAULTY_RANK=", ranks - 1,
-                       " \"$COPPICE\" train --out run --ranks ", ranks, ' ', flags);
+    return fmt::format(R"(FAULT={} FAULTY_RANK={} "$COPPICE" train --out run --ranks {} {})", fault,
+                       ranks - 1, ranks, flags);
   }
 
   // Checks that the job ends with `status` and one report, which `status` repeats. Returns that.

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/text.h"
 #include "dist/postmortem/memory_limits.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
@@ -21,7 +22,7 @@ class SmallCgroup {
  public:
   explicit SmallCgroup(int64_t bytes) {
     const std::string parent = dist::find_shared_limit().cgroup;
-    const std::string folder = concat_text(parent, "/coppice-test-", getpid());
+    const std::string folder = fmt::format("{}/coppice-test-{}", parent, getpid());
     std::error_code error;
     if (parent.empty() || !std::filesystem::create_directory(folder, error)) return;
     folder_ = folder;
@@ -35,12 +36,12 @@ class SmallCgroup {
 
   bool is_usable() const { return is_usable_; }
   std::string around(const std::string& command) const {
-    return concat_text("(echo 0 > '", folder_, "/cgroup.procs' && ", command, ')');
+    return fmt::format("(echo 0 > '{}/cgroup.procs' && {})", folder_, command);
   }
 
  private:
   bool set(const char* name, int64_t value) const {
-    return static_cast<bool>(std::ofstream(concat_text(folder_, '/', name), std::ios::in)
+    return static_cast<bool>(std::ofstream(fmt::format("{}/{}", folder_, name), std::ios::in)
                              << value << std::flush);
   }
 
@@ -83,7 +84,7 @@ TEST_F(Memory, AHealthyRunIsNotWarnedOf) {
 
 TEST_F(Memory, ALimitNeedsAUnit) {
   for (const char* size : {"12", "lots", "0G", "nanG", "1e30G", "4GX"}) {
-    const Outcome outcome = run(concat_text("train --memory-limit ", size));
+    const Outcome outcome = run(fmt::format("train --memory-limit {}", size));
     EXPECT_EQ(outcome.status, 2);
     EXPECT_THAT(outcome.output, HasSubstr("is not a size"));
   }

@@ -1,5 +1,6 @@
 // `status`, later attempts, and jobs that no launcher of ours watches.
 
+#include "base/text.h"
 #include "dist/launch/socket.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
@@ -17,10 +18,10 @@ class Status : public FaultyJob {
 
   // Three ranks, started as a foreign launcher does. Their exit statuses go to "ends".
   std::string without_launcher(const std::string& fault, const std::string& flags = "") const {
-    return concat_text(
-        "for r in 0 1 2; do (RANK=$r WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT=",
-        dist::local_endpoint(port_).port, ' ', command(fault, 3, flags),
-        "; echo $? >> ends) & done; wait");
+    return fmt::format(
+        "for r in 0 1 2; do (RANK=$r WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT={} {}; echo $? "
+        ">> ends) & done; wait",
+        dist::local_endpoint(port_).port, command(fault, 3, flags));
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "data/formats/arrange.h"
 #include "data/formats/jpeg_encoder.h"
 #include "data/formats/pack_writer.h"
@@ -45,7 +46,7 @@ Files two_splits(ImageSize size = {8, 70}) {
   int shade = 0;
   for (const char* name :
        {"train/a/0", "train/a/1", "train/b/0", "train/b/1", "val/a/0", "val/b/0"}) {
-    files[concat_text(name, ".jpg")] = padded_photo(++shade, size);
+    files[fmt::format("{}.jpg", name)] = padded_photo(++shade, size);
   }
   return files;
 }
@@ -57,8 +58,8 @@ Files idx_set(const std::vector<uint8_t>& train, const std::vector<uint8_t>& tes
     const auto count = static_cast<uint32_t>(pixels.size() / 2);
     std::vector<uint8_t> labels(count);
     for (uint32_t i = 0; i < count; ++i) labels[i] = i % 2;
-    files[concat_text(split, "-images-idx3-ubyte")] = idx({count, 1, 2}, pixels);
-    files[concat_text(split, "-labels-idx1-ubyte")] = idx({count}, labels);
+    files[fmt::format("{}-images-idx3-ubyte", split)] = idx({count, 1, 2}, pixels);
+    files[fmt::format("{}-labels-idx1-ubyte", split)] = idx({count}, labels);
   }
   return files;
 }
@@ -113,7 +114,7 @@ TEST(Checksum, OfFoldersFollowsEveryFileAndNoNameOrPlace) {
 TEST(Checksum, OfLargeFoldersHasEverySizeAndBytesFromEachClass) {
   // Holes make the files large at no cost. The sample has room for 3 of the 41.
   Files files = {{"b/0.jpg", padded_photo(0)}};
-  for (int i = 10; i < 50; ++i) files[concat_text("a/", i, ".jpg")] = padded_photo(i);
+  for (int i = 10; i < 50; ++i) files[fmt::format("a/{}.jpg", i)] = padded_photo(i);
   const std::string root = folder_of(files);
   fs::resize_file(root + "/a/11.jpg", uint64_t{3} << 30);
   const auto checksum = [&] { return open_image_data(root, {DataUse::kTiming}).checksum; };

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "data/formats/image_file.h"
 #include "data/formats/pack_layout.h"
 #include "tensor/random.h"
@@ -94,7 +95,7 @@ TEST(Decoders, ReduceATurnedJpegToPillowsUprightPixels) {
                                               {6, 0, 0.75},
                                               {7, 0.75, 0.75},
                                               {8, 0.75, 0}}) {
-    const std::string name = concat_text("turned", orientation, ".jpg");
+    const std::string name = fmt::format("turned{}.jpg", orientation);
     const std::string file = image_fixture(name);
     const auto read = [&](ImageSize at_least) {
       const RegionRequest request{{8, 4, 16, 32}, at_least};

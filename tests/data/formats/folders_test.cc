@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/split.h"
+#include "base/text.h"
 #include "data/formats/selection.h"
 #include "data/image_data.h"
 #include "tests/data/formats/samples.h"
@@ -69,7 +70,7 @@ TEST(ClassFolders, AMessyFolderLoadsInTorchvisionsOrder) {
 TEST(ClassFolders, SmallImagesOfOneSizeAreNoPhotos) {
   Files files = {{"test/b/0.png", image_fixture("grey.png")}};
   for (int i = 100; i < 400; ++i)
-    files[concat_text("train/", i < 250 ? 'a' : 'b', '/', i, ".png")] = image_fixture("grey.png");
+    files[fmt::format("train/{}/{}.png", i < 250 ? 'a' : 'b', i)] = image_fixture("grey.png");
   files["train/a/101.png"] = photo({20, 30});  // Between two that are sampled.
   const ImageSplits splits = open_image_data(folder_of({}, files));
   EXPECT_FALSE(splits.are_photos);
@@ -88,13 +89,13 @@ TEST(ClassFolders, ABadFileIsNamedWhenItIsRead) {
   for (int64_t i = 1; i < 4; ++i) {
     EXPECT_THROW(pixels_of(*splits.test, i), BadImage);
     EXPECT_THAT(error_of([&] { pixels_of(*splits.test, i); }),
-                StartsWith(concat_text(root, "/b/", i)));
+                StartsWith(fmt::format("{}/b/{}", root, i)));
   }
 }
 
 TEST(ClassFolders, ASingleFolderIsSplitByClass) {
   std::vector<std::string> images = {"bus/0.jpg", "car/0.jpg", "car/1.jpg"};
-  for (int i = 0; i < 20; ++i) images.push_back(concat_text("train/", i, ".jpg"));
+  for (int i = 0; i < 20; ++i) images.push_back(fmt::format("train/{}.jpg", i));
   const std::string root = folder_of(images);
   const ImageSplits splits = open_image_data(root, {.val_fraction = 0.25});
   EXPECT_THAT(splits.class_names, ElementsAre("bus", "car", "train"));
@@ -232,8 +233,9 @@ TEST(ClassFolders, OneFolderIsNeverTwoSplitsOrTwoClasses) {
                                      {"/train/c", "/train/a"}}) {
     const std::string root = with_link(link, target);
     for (const DataUse use : {DataUse::kTraining, DataUse::kEvaluation, DataUse::kPacking}) {
-      EXPECT_THAT(refusal_of(root, {use}),
-                  StartsWith(concat_text(root, link, ": is the same folder as ", root, target)));
+      EXPECT_THAT(
+          refusal_of(root, {use}),
+          StartsWith(fmt::format("{}{}: is the same folder as {}{}", root, link, root, target)));
     }
   }
   EXPECT_EQ(open_image_data(with_link("/val", "/train"), {.val_fraction = 0.5}).test->size(), 1);
@@ -246,7 +248,7 @@ TEST(ClassFolders, RunsInsideTheDataAreNoPartOfIt) {
   for (const std::string out : {"runs/train-1", "out", "results/x/1", "a/run", "."}) {
     Files run;
     for (const char* name : {"manifest.json", "recipe.toml", "levels/00/model", "logs/run.log"}) {
-      run[concat_text(out, '/', name)] = "";
+      run[fmt::format("{}/{}", out, name)] = "";
     }
     if (out != ".") run[out + "/my_plot.png"] = image_fixture("colour.png");
     const ImageSplits splits = open_image_data(folder_of(kTwoClasses, run));
@@ -308,8 +310,7 @@ TEST(Cifar, ReadsBothEditions) {
 
 TEST(Cifar, RefusesASetThatLacksAnyBatch) {
   Files whole = {{"test_batch.bin", cifar_record({0})}};
-  for (char i = 1; i <= 5; ++i)
-    whole[concat_text("data_batch_", int{i}, ".bin")] = cifar_record({i});
+  for (char i = 1; i <= 5; ++i) whole[fmt::format("data_batch_{}.bin", int{i})] = cifar_record({i});
   for (const auto& [name, content] : whole) {
     Files rest = whole;
     rest.erase(name);
@@ -321,7 +322,7 @@ TEST(Cifar, NamesTheFileAndTheCause) {
   const std::string good = cifar_record({1});
   const auto refusal = [&](Files files) {
     files.emplace("test_batch.bin", good);
-    for (int i = 1; i <= 5; ++i) files.emplace(concat_text("data_batch_", i, ".bin"), good);
+    for (int i = 1; i <= 5; ++i) files.emplace(fmt::format("data_batch_{}.bin", i), good);
     return refusal_of(folder_of({}, files));
   };
   EXPECT_THAT(refusal({{"test_batch.bin", good + "x"}}), HasSubstr("test_batch.bin: is truncated"));

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "data/formats/jpeg_encoder.h"
 
 namespace coppice::test {
@@ -61,7 +62,7 @@ std::string gzip(std::string content) {
   const int status = deflate(&stream, Z_FINISH);
   file.resize(stream.total_out);
   deflateEnd(&stream);
-  if (status != Z_STREAM_END) fail("gzip: ", zError(status));
+  if (status != Z_STREAM_END) fail_fmt("gzip: {}", zError(status));
   return file;
 }
 
