@@ -34,7 +34,10 @@ coppice_library(
 
 coppice_library(
     name = "extensions",
-    hdrs = ["extensions.h"],
+    hdrs = [
+        "extensions.h",
+        "task.h",
+    ],
     deps = [
         "//data",
         "//nn/models",
@@ -59,7 +62,7 @@ coppice_library(
     visibility = ["//visibility:private"],
     deps = [
         ":version",
-        "//apps/trainer",
+        "//apps/train",
         "//dist/transport:mpi",
         "//dist/transport:nccl",
         "//tensor/cpu",

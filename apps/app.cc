@@ -8,13 +8,12 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "apps/cli/command_line.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/commands/launch.h"
-#include "apps/commands/read_options.h"
-#include "apps/options/command_line.h"
-#include "apps/options/flags.h"
-#include "apps/options/help.h"
-#include "apps/trainer/catalog.h"
+#include "apps/job/job.h"
+#include "apps/job/read_options.h"
+#include "apps/tasks/catalog.h"
 #include "apps/version_text.h"
 #include "base/error.h"
 #include "base/split.h"
@@ -54,10 +53,10 @@ int dispatch(const Invocation& invocation, const std::string& program) {
     std::fputs(command_help(program, defaults, model_names(extensions)).c_str(), stdout);
     return 0;
   }
-  const std::vector<std::string> paths =
-      has_operands(command) ? take_operands(flags) : std::vector<std::string>();
-  if (command == Command::kReproduce) return reproduce_command(invocation, paths, flags);
-  const Options options = read_options(command, flags, extensions);
+  if (command == Command::kReproduce) return reproduce_command(invocation, flags);
+  const CommandLine line = parse_command_line(command, flags);
+  const std::vector<std::string>& paths = line.operands;
+  const Options options = read_options(command, line, extensions);
   switch (command) {
     case Command::kPrune:
     case Command::kTrain:

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/task.h"
 #include "data/image_splits.h"
 #include "nn/models/model_spec.h"
 #include "nn/module.h"
@@ -36,6 +37,9 @@ struct Extensions {
   std::vector<std::string> defaults = {};
   // By the name that --criterion takes.
   std::map<std::string, CriterionFactory> criteria = {};
+  // Takes the place of image classification, with its models and data sets. It is given --data,
+  // which may be empty. Each rank calls it for itself.
+  std::function<Task(const std::string& data)> task = {};
 };
 
 }  // namespace coppice

@@ -1,7 +1,7 @@
 #include "apps/version_text.h"
 
 #include "apps/commit.h"
-#include "apps/trainer/devices.h"
+#include "apps/train/devices.h"
 #include "apps/version.h"
 #include "base/text.h"
 #include "dist/transport/mpi_transport.h"

@@ -1,11 +1,12 @@
 #pragma once
 
 // Public. run_app(), which gives a main() every command of `coppice`, and all that a model, a data
-// set or a criterion is written with: coppice/nn.h and coppice/data.h.
+// set, a criterion or a task is written with: coppice/nn.h and coppice/data.h.
 
 // IWYU pragma: begin_exports
 #include "apps/app.h"
 #include "apps/extensions.h"
+#include "apps/task.h"
 #include "coppice/data.h"
 #include "coppice/nn.h"
 // IWYU pragma: end_exports

@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "apps/cli/console.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/output/json_object.h"
-#include "apps/trainer/stopwatch.h"
+#include "apps/job/job.h"
+#include "apps/run/json.h"
+#include "apps/run/rank.h"
 #include "apps/version.h"
 #include "base/text.h"
 

@@ -4,12 +4,16 @@
 #include <algorithm>
 #include <fstream>
 
+#include "apps/cli/console.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/output/json_object.h"
-#include "apps/trainer/bad_images.h"
-#include "apps/trainer/devices.h"
-#include "apps/trainer/stopwatch.h"
-#include "apps/trainer/task.h"
+#include "apps/job/job.h"
+#include "apps/run/json.h"
+#include "apps/run/rank.h"
+#include "apps/tasks/classification.h"
+#include "apps/train/devices.h"
+#include "apps/train/loaders.h"
 #include "apps/version.h"
 #include "base/text.h"
 
@@ -42,8 +46,8 @@ int64_t private_bytes() {
   return (resident - of_files) * sysconf(_SC_PAGESIZE);
 }
 
-Measurements measure(const Rank& rank, const Task& task) {
-  data::Loader loader = training_loader(rank, task);
+Measurements measure(const Rank& rank, const Classification& task) {
+  data::Loader loader = training_loader(rank, task.train);
   Measurements epochs;
   for (int64_t epoch = 0; epoch < rank.options.epochs; ++epoch) {
     const Stopwatch watch;
@@ -67,7 +71,7 @@ double mean_after_first(const std::vector<double>& values) {
   return sum / static_cast<double>(values.size() - 1);
 }
 
-void print_json(const Rank& rank, const Task& task, const Measurements& epochs) {
+void print_json(const Rank& rank, const Classification& task, const Measurements& epochs) {
   JsonObject object;
   for (const char* name : {"batch-size", "workers", "prefetch", "augment", "auto-augment"}) {
     std::string key = name;
@@ -88,12 +92,12 @@ void print_json(const Rank& rank, const Task& task, const Measurements& epochs) 
           .one_line());
 }
 
-void print_table(const Rank& rank, const Task& task, const Measurements& epochs) {
+void print_table(const Rank& rank, const Classification& task, const Measurements& epochs) {
   const Options& options = rank.options;
   const auto images = static_cast<double>(task.train->size());
   rank.console.print(fmt::format("{}: {} images at {}x{}; augment {}, batch {}, workers {}",
                                  task.splits.description, with_commas(task.train->size()),
-                                 task.spec.height, task.spec.width, options.augment,
+                                 task.spec.height, task.spec.width, *options.augment,
                                  options.batch_size, *options.workers));
   std::vector<std::vector<std::string>> rows = {
       {"epoch", "images/s", "CPU ms an image", "private memory"}};
@@ -113,7 +117,7 @@ int bench_loader_command(const Invocation& invocation, Options options) {
   resolve_devices(options);
   if (!options.train_limit) options.train_limit = kDefaultImages;
   if (options.image_size) options.train_crop_size = options.image_size;
-  const Task task(options, invocation.extensions);
+  const Classification task(options, invocation.extensions);
   return run_on_ranks(invocation, options, [&](const Rank& rank) {
     (options.json ? print_json : print_table)(rank, task, measure(rank, task));
   });

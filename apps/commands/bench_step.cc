@@ -2,28 +2,141 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <fstream>
 
-#include "apps/commands/bench_masks.h"
-#include "apps/commands/bench_model.h"
+#include "apps/cli/console.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/commands/machine.h"
-#include "apps/commands/random_shard.h"
-#include "apps/output/json_object.h"
-#include "apps/trainer/catalog.h"
-#include "apps/trainer/identity.h"
-#include "apps/trainer/learner.h"
-#include "apps/trainer/stopwatch.h"
+#include "apps/extensions.h"
+#include "apps/job/job.h"
+#include "apps/job/machine.h"
+#include "apps/run/identity.h"
+#include "apps/run/json.h"
+#include "apps/run/model_card.h"
+#include "apps/run/rank.h"
+#include "apps/run/weights.h"
+#include "apps/tasks/catalog.h"
+#include "apps/tasks/classification.h"
+#include "apps/train/learner.h"
+#include "apps/train/workload.h"
 #include "apps/version.h"
 #include "autograd/modes.h"
+#include "autograd/ops/ops.h"
+#include "base/error.h"
 #include "base/text.h"
+#include "nn/models/resnet.h"
+#include "nn/module.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/allocator.h"
+#include "tensor/cpu/cpu_device.h"
+#include "tensor/random.h"
 
 namespace coppice::app {
 namespace {
+
+// Pruned to 90% and to 95% on Fashion-MNIST, a layer of resnet20 has a density of about
+// exp(-t fan_in^0.7), for one t. That is what a threshold leaves of Laplace weights of this scale.
+double laplace_scale(const Shape& shape) {
+  const int64_t fan_in = shape.count() / std::max<int64_t>(shape[0], 1);
+  return 2 * std::pow(static_cast<double>(std::max<int64_t>(fan_in, 1)), -0.7);
+}
+
+constexpr int64_t kDefaultImageSize = 32;
+
+// What does not fit is left for check_model() to explain.
+void fit_to_file(nn::ModelSpec& spec, const nn::Module& model, const std::string& path) {
+  Runtime runtime(cpu_device());
+  const LazyTensors stored = open_weights(runtime, path).weights;
+  const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
+  for (const auto& [name, weight] : model.named_parameters()) {
+    const auto found = stored.find(name);
+    if (!weight.is_prunable() || found == stored.end()) continue;
+    const Shape& shape = found->second.shape;
+    if (shape.rank() != weight.shape().rank() || shape.rank() < 2 || shape.count() == 0) continue;
+    if (weight == weights.back()) spec.classes = shape[0];
+    if (weight == weights.front() && spec.channels * shape[1] % weight.shape()[1] == 0) {
+      spec.channels = spec.channels * shape[1] / weight.shape()[1];
+    }
+  }
+}
+
+// Redraws the prunable weights with the sizes that training would give them, so that pruning by
+// magnitude leaves each layer about as dense as in a real run. Fresh weights would not do: they are
+// bounded, or nearly so, and one threshold for all layers empties the widest.
+void imitate_trained_weights(const nn::Module& model, RandomKey key) {
+  for (const nn::Parameter& weight : nn::prunable_parameters(model)) {
+    const Range held = weight.held();
+    // Within (-1, 1), so that the logarithm is finite.
+    const std::vector<float> drawn =
+        nn::Initializer::uniform(1 - 0x1p-23).draw(key.with(weight.name()), held.begin, held.end);
+    const Variable uniform = Tensor::from(weight.value().runtime(), {held.size()}, drawn);
+    const Variable size = abs(uniform);
+    const Variable sign = uniform / maximum(size, 0x1p-30);
+    weight.value().flat().copy_from((sign * log(1 - size) * laplace_scale(weight.shape())).value());
+  }
+}
+
+// Colour images, and the classes of ImageNet or CIFAR-10, whichever the model was designed for. A
+// file of weights or masks has the last word on both, and its card on the images' size.
+nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions) {
+  bool is_for_imagenet = options.model.starts_with("vit_") && options.model != "vit_mini_4";
+  for (const int depth : nn::kResNetDepths) {
+    is_for_imagenet |= options.model == fmt::format("resnet{}", depth) &&
+                       nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
+  }
+  nn::ModelSpec spec{3, kDefaultImageSize, kDefaultImageSize, is_for_imagenet ? 1000 : 10};
+  const ModelCard card = card_of(options);
+  if (card.channels > 0) spec.channels = card.channels;
+  if (card.has_image_size()) {
+    spec.height = card.height;
+    spec.width = card.width;
+  }
+  if (options.forward_only && card.val_crop_size > 0) spec.height = spec.width = card.val_crop_size;
+  if (options.image_size) spec.height = spec.width = *options.image_size;
+  if (const std::string& path = options.weights.empty() ? options.masks : options.weights;
+      !path.empty()) {
+    fit_to_file(spec, *declare_model(options, spec, extensions), path);
+  }
+  return spec;
+}
+
+struct StepWork {
+  int64_t weights = 0;  // The prunable ones.
+  int64_t remaining_weights = 0;
+  int64_t unprunable_values = 0;  // In the other parameters.
+  int64_t buffer_values = 0;
+  // Of the whole batch, in convolutions and linear layers. A multiply-add counts as two.
+  double dense_flops = 0;
+  double remaining_flops = 0;
+};
+
+// Under FSDP it is a collective.
+StepWork work_of_step(const nn::Module& model, const Options& options, const Workload& task) {
+  StepWork work;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    (parameter.is_prunable() ? work.weights : work.unprunable_values) += parameter.shape().count();
+  }
+  for (const auto& [name, buffer] : model.buffers()) work.buffer_values += buffer.count();
+
+  const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
+  const std::vector<int64_t> live = nn::live_counts(weights);
+  std::map<std::string, int64_t> uses = count_weight_uses(task);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    // Backward has two products for each of forward's, but the images need no gradient.
+    const int64_t products = options.forward_only ? 1 : (i == 0 ? 2 : 3);
+    const auto each =
+        static_cast<double>(2 * products * options.batch_size * uses[weights[i].name()]);
+    work.remaining_weights += live[i];
+    work.dense_flops += each * static_cast<double>(weights[i].shape().count());
+    work.remaining_flops += each * static_cast<double>(live[i]);
+  }
+  return work;
+}
 
 struct Measurement {
   std::vector<double> step_seconds;
@@ -60,17 +173,17 @@ void measure_pruning(const nn::Module& model, double sparsity, Measurement& resu
       std::max<int64_t>(0, process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE));
 }
 
-void evaluate(const Rank& rank, nn::Module& model, const Shard& shard) {
+void run_forward(const Rank& rank, nn::Module& model, const data::Batch& batch) {
   const NoGrad no_grad(rank.runtime);
   const Autocast autocast(rank.runtime, rank.precision());
   model.eval();
-  model(shard.images);
+  model(batch.tensors.at("image"));
 }
 
-Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Extensions& extensions) {
+Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Workload& task) {
   const Options& options = rank.options;
   Runtime& runtime = rank.runtime;
-  Learner learner(rank, make_model(runtime, options, spec, extensions), spec);
+  Learner learner(rank, make_model(runtime, options, task), task);
   Measurement result{.step_seconds = std::vector<double>(options.steps)};
   if (options.sparsity > 0) {
     if (options.weights.empty()) {
@@ -79,13 +192,13 @@ Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Extension
     }
     measure_pruning(learner.model(), options.sparsity, result);
   }
-  const Shard shard = random_shard(rank, spec);
+  const data::Batch batch = random_images(rank, spec);
   const auto timed_step = [&] {
     const Stopwatch watch;
     if (options.forward_only) {
-      evaluate(rank, learner.model(), shard);
+      run_forward(rank, learner.model(), batch);
     } else {
-      learner.step(shard, *options.lr, RandomKey(options.seed).with(learner.steps()), 0);
+      learner.step(batch, *options.lr, RandomKey(options.seed).with(learner.steps()));
     }
     runtime.synchronize();
     return watch.seconds();
@@ -101,7 +214,7 @@ Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Extension
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
   result.reserved_bytes = runtime.ledger().balance()[Resource::kReservedBytes];
   learner.finish_trace();
-  result.work = work_of_step(learner.model(), options, spec, extensions);
+  result.work = work_of_step(learner.model(), options, task);
   return result;
 }
 
@@ -171,10 +284,11 @@ int bench_step_command(const Invocation& invocation, Options options) {
   }
   const nn::ModelSpec spec = bench_spec(options, invocation.extensions);
   options.image_size = spec.height;
-  check_model(options, spec, invocation.extensions);
+  const Workload task = classifier(options, spec, invocation.extensions);
+  check_model(options, task);
   return run_on_ranks(invocation, options, [&](const Rank& rank) {
     require_same_inputs_on_all_ranks(rank, digests_of_inputs(options));
-    report(rank, measure(rank, spec, invocation.extensions));
+    report(rank, measure(rank, spec, task));
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "apps/commands/job.h"
+#include "apps/cli/options.h"
+#include "apps/job/job.h"
 
 // Each returns the exit status. It runs first in the user's process, which checks all that it can
 // and starts the ranks, and then again in each rank.
@@ -10,9 +11,8 @@ namespace coppice::app {
 int prune_command(const Invocation& invocation, Options options);
 // With --seeds or --controls: several of those, one after the other.
 int experiment_command(const Invocation& invocation, const Options& options);
-// `flags` go to the new run.
-int reproduce_command(const Invocation& invocation, const std::vector<std::string>& folders,
-                      const std::vector<std::string>& flags);
+// All but the folder go to the new run.
+int reproduce_command(const Invocation& invocation, std::vector<std::string> given_flags);
 int report_command(const std::vector<std::string>& folders, const Options& options);
 int export_command(const std::vector<std::string>& files, const Options& options);
 // Runs `prune` or `train` as if these had been this process's arguments.
@@ -26,5 +26,8 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
 int doctor_command(const Invocation& invocation, const Options& options);
 // It takes a folder and no options, and starts no ranks.
 int status_command(const std::vector<std::string>& arguments, const std::string& program);
+
+// It has torchrun's flags, and no Options.
+int launch_command(const std::vector<std::string>& arguments, const std::string& program);
 
 }  // namespace coppice::app

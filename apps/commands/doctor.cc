@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/commands/machine.h"
-#include "apps/commands/random_shard.h"
-#include "apps/trainer/devices.h"
-#include "apps/trainer/learner.h"
+#include "apps/job/job.h"
+#include "apps/job/machine.h"
+#include "apps/run/rank.h"
+#include "apps/tasks/classification.h"
+#include "apps/train/devices.h"
+#include "apps/train/learner.h"
+#include "apps/train/workload.h"
 #include "apps/version.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -29,13 +34,13 @@ void print_facts(const Options& options) {
       console.print(fmt::format("  {} {}", name, value));
     }
   }
-  if (!uses_gpus(options)) console.print("To list and check GPUs, add --devices all.");
+  if (!options.uses_gpus()) console.print("To list and check GPUs, add --devices all.");
 }
 
 // Every rank tries its own device.
 std::string check_kernels(const Rank& rank) {
   constexpr size_t kMostListed = 10;
-  ConformanceOptions suite{.bf16_weight_gradients = uses_gpus(rank.options)};
+  ConformanceOptions suite{.bf16_weight_gradients = rank.options.uses_gpus()};
   const bool has_bf16 = all_support_bf16(rank.options);
   if (!has_bf16) std::erase(suite.dtypes, DType::kBFloat16);
   const std::vector<ConformanceResult> results = run_conformance(rank.runtime, suite);
@@ -94,11 +99,13 @@ std::string check_training(const Rank& outer, bool capture) {
   auto model = nn::resnet(
       kSpec, {nn::ResNetConfig::Family::kCifar, nn::ResNetConfig::Block::kBasic, {1, 1}});
   model->initialize(rank.runtime, options.seed);
-  Learner learner(rank, std::move(model), kSpec);
-  const Shard shard = random_shard(rank, kSpec);
+  const Extensions none;
+  const Workload task = classifier(options, kSpec, none);
+  Learner learner(rank, std::move(model), task);
+  const data::Batch batch = random_images(rank, kSpec);
   std::vector<double> losses;
   for (int step = 0; step < kSteps; ++step) {
-    learner.step(shard, 0.05, RandomKey(step), 0);
+    learner.step(batch, 0.05, RandomKey(step));
     if (step == 0 || step == kSteps - 2 || step == kSteps - 1) {
       losses.push_back(learner.collect_scores().loss());
     }

@@ -4,17 +4,23 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "apps/commands/changed_options.h"
-#include "apps/commands/claim_folder.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/console.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
+#include "apps/cli/settings.h"
 #include "apps/commands/commands.h"
-#include "apps/commands/read_options.h"
-#include "apps/commands/resume_flag.h"
-#include "apps/commands/run_claim.h"
-#include "apps/options/pruning_checks.h"
-#include "apps/options/recipe.h"
+#include "apps/job/claim.h"
+#include "apps/job/job.h"
+#include "apps/job/read_options.h"
+#include "apps/job/resume.h"
 #include "apps/report/report.h"
 #include "apps/report/run_record.h"
-#include "apps/trainer/task.h"
+#include "apps/run/changed_options.h"
+#include "apps/run/folder_lock.h"
+#include "apps/run/run_folder.h"
+#include "apps/tasks/tasks.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -34,18 +40,11 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
     const OptionValue value = option.get(options);
     const bool is_set_per_run =
         option.name == "recipe" || option.name == "out" || option.name == "resume";
-    if (option.is_in_recipe || !option.applies_to(options.command) ||
-        value == option.get(Options()) || is_set_per_run) {
+    if (!option.is(kNotInRecipe) || !option.applies_to(options) || value == option.get(Options()) ||
+        is_set_per_run) {
       continue;
     }
-    const auto add = [&]<class T>(const T& given) {
-      if constexpr (std::is_same_v<T, bool>) {
-        flags.push_back(fmt::format("--{}", option.name));
-      } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-        flags.push_back(fmt::format("--{}={}", option.name, given));
-      }
-    };
-    std::visit(add, value);
+    flags.push_back(fmt::format("--{}={}", option.name, value_text(value)));
   }
   return flags;
 }
@@ -57,7 +56,7 @@ void plan_controls(const Options& options, const std::string& ticket, int64_t se
     PlannedRun run{fmt::format("{}-{}", ticket, control),
                    {fmt::format("--seed={}", seed), "--branch=" + RunFolder(ticket).level_path(0),
                     fmt::format("--levels={}", options.levels),
-                    options.when == "gradual" ? "--when=init" : "--when=" + options.when}};
+                    options.when == When::kEnd ? "--when=end" : "--when=init"}};
     if (control == "reinit") {
       run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
     } else {
@@ -144,7 +143,8 @@ void take_back_record(const RunFolder& folder, const std::string& earlier) {
 
 int run_again_with(const Invocation& invocation, Command command, std::vector<std::string> flags) {
   unsetenv(kClaimedVariable);  // That was the last run's folder.
-  const Options options = read_options(command, flags, invocation.extensions);
+  const Options options =
+      read_options(command, parse_command_line(command, flags), invocation.extensions);
   flags.emplace(flags.begin(), spec_of(command).name);
   const Invocation next{std::move(flags), invocation.extensions, invocation.postmortem};
   return options.is_experiment() ? experiment_command(next, options) : prune_command(next, options);
@@ -167,7 +167,7 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   // the weights, or from the command line being torchvision's.
   const bool is_new = !RunFolder(given.out).holds_experiment();
   if (is_new && (!given.weights.empty() || given.follows_torchvision)) {
-    const Task resolving(options, invocation.extensions);
+    open_task(options, invocation.extensions);
   }
   const RunFolder folder = choose_folder(options, "experiment");
   options.out = folder.path();

@@ -2,9 +2,12 @@
 
 #include <filesystem>
 
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/trainer/identity.h"
-#include "apps/trainer/weights.h"
+#include "apps/run/identity.h"
+#include "apps/run/model_card.h"
+#include "apps/run/weights.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "nn/prune/zeros.h"
@@ -42,20 +45,20 @@ int export_command(const std::vector<std::string>& files, const Options& options
   require_intact(source);
   // What is only inferred from a plain file's zeros is left for its next reader to infer.
   const nn::SparseState state =
-      (options.form == "plain" ? open_weights : open_pruned_weights)(runtime, source);
+      (options.form == Form::kPlain ? open_weights : open_pruned_weights)(runtime, source);
   for (const auto& [name, mask] : state.masks) {
     if (state.weights.contains(name) && state.weights.at(name).shape == mask.shape) continue;
     refuse_fmt("{}: the mask {} fits none of its weights. Restore both files.", source, name);
   }
-  if (state.masks.empty() && options.form != "plain") {
+  if (state.masks.empty() && options.form != Form::kPlain) {
     refuse_fmt("{}: has no masks, so only --form plain applies. Give a run's level.", source);
   }
-  const LazyTensors tensors = options.form == "plain"     ? state.weights
-                              : options.form == "pytorch" ? nn::in_pytorch_form(state)
-                                                          : nn::in_compact_form(state);
+  const LazyTensors tensors = options.form == Form::kPlain     ? state.weights
+                              : options.form == Form::kPytorch ? nn::in_pytorch_form(state)
+                                                               : nn::in_compact_form(state);
   ModelCard card = read_model_card(source);
   card.pruned.reset();
-  if (options.form == "plain" && !state.masks.empty()) card.pruned = nn::zero_runs_of(state);
+  if (options.form == Form::kPlain && !state.masks.empty()) card.pruned = nn::zero_runs_of(state);
   replace_file_with(target,
                     [&](ByteSink& file) { write_safetensors(&file, tensors, metadata_of(card)); });
   const auto size_of_file = [](const std::string& path) {

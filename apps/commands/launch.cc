@@ -1,12 +1,11 @@
-#include "apps/commands/launch.h"
-
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 
-#include "apps/options/launch_flags.h"
-#include "apps/trainer/devices.h"
+#include "apps/cli/launch_flags.h"
+#include "apps/commands/commands.h"
+#include "apps/train/devices.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "dist/launch/cores.h"

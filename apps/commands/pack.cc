@@ -3,9 +3,11 @@
 #include <filesystem>
 #include <fstream>
 
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/trainer/open_data.h"
-#include "apps/trainer/progress_meter.h"
+#include "apps/job/job.h"
+#include "apps/tasks/images.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/formats/pack_writer.h"
@@ -47,14 +49,15 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
   if (invocation.membership && invocation.membership->rank != 0) return 0;
   check_destination(options);
   const data::ImageSplits splits = open_data(options, invocation.extensions);
-  const bool is_jpeg = options.records == "auto" ? splits.are_photos : options.records == "jpeg";
+  const bool is_jpeg =
+      options.records == Records::kAuto ? splits.are_photos : options.records == Records::kJpeg;
   const int64_t images = splits.train->size() + splits.test->size();
   Console console(STDOUT_FILENO);
   console.print(fmt::format("Packing {}: {} images of {} classes, as {} records",
                             splits.description, with_commas(images), with_commas(splits.classes),
                             is_jpeg ? "JPEG" : "raw"));
 
-  ProgressMeter meter(console, "pack", images);
+  ProgressMeter meter(console, {.label = "pack", .total = images});
   const data::PackOptions pack{
       .records = {.kind = is_jpeg ? data::RecordKind::kJpeg : data::RecordKind::kRaw,
                   .max_side = options.max_side,
@@ -64,7 +67,7 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
       .on_image = [&] { meter.advance(1); },
       .on_bad_image =
           [&](const data::BadImage& error) {
-            if (options.bad_images != "skip") {
+            if (options.bad_images != BadImages::kSkip) {
               refuse_fmt("{} To go on without it, give --bad-images skip.", error.what());
             }
             console.print(fmt::format("Skipped {}", error.what()));

@@ -3,19 +3,25 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "apps/commands/branch_flag.h"
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
 #include "apps/commands/commands.h"
-#include "apps/commands/introduction.h"
-#include "apps/commands/machine.h"
-#include "apps/commands/manifest.h"
-#include "apps/commands/read_options.h"
-#include "apps/commands/resume_flag.h"
-#include "apps/commands/run_claim.h"
-#include "apps/options/recipe.h"
-#include "apps/trainer/catalog.h"
-#include "apps/trainer/identity.h"
-#include "apps/trainer/stop_signals.h"
-#include "apps/trainer/trainer.h"
+#include "apps/job/claim.h"
+#include "apps/job/job.h"
+#include "apps/job/machine.h"
+#include "apps/job/manifest.h"
+#include "apps/job/read_options.h"
+#include "apps/job/resume.h"
+#include "apps/pruning/level_loop.h"
+#include "apps/pruning/pruner.h"
+#include "apps/run/folder_lock.h"
+#include "apps/run/identity.h"
+#include "apps/run/rank.h"
+#include "apps/run/run_folder.h"
+#include "apps/tasks/tasks.h"
+#include "apps/train/stop_signals.h"
+#include "apps/train/workload.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -24,11 +30,11 @@
 namespace coppice::app {
 namespace {
 
-void resolve_rewind_step(Options& options, const Task& task) {
+void resolve_rewind_step(Options& options, const Workload& task) {
   const int64_t steps =
       options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
   if (!options.rewind_step) options.rewind_step = steps / 20;
-  if (options.levels > 0 && options.between.ends_with("rewind") && *options.rewind_step >= steps) {
+  if (options.levels > 0 && options.rewinds_rate() && *options.rewind_step >= steps) {
     refuse_fmt(
         "--rewind-step: a level has only {} steps, so there is no step {} to rewind to. Give one "
         "from 0 to {}.",
@@ -60,10 +66,10 @@ std::string claim_among_ranks(const Rank& rank, const std::function<std::string(
 }
 
 // Returns the exit status.
-int train(const Rank& rank, const Task& task, const Extensions& extensions) {
+int train(const Rank& rank, const Workload& task, const Extensions& extensions) {
   const Options& options = rank.options;
   // No rank gets past this until the leader has found the folder to be the job's.
-  require_same_inputs_on_all_ranks(rank, task.inputs, task.splits.checksum);
+  require_same_inputs_on_all_ranks(rank, task.inputs, task.checksum);
   dist::keep_state_in(rank.runtime, options.out + "/logs");
   if (rank.is_leader()) {
     rank.console.keep_log([lock = rank.lock] { return RunFolder(lock->folder()).log_path(); });
@@ -74,9 +80,11 @@ int train(const Rank& rank, const Task& task, const Extensions& extensions) {
     return resume_command(moved);
   };
   try {
-    Trainer trainer(rank, task, extensions, recipe_text(with_absolute_paths(options, extensions)));
-    introduce_run(rank, task, trainer.model());
-    const int signal = trainer.run();
+    LevelLoop levels(rank, task, extensions, recipe_text(with_absolute_paths(options, extensions)));
+    introduce(rank, task, levels.model());
+    rank.console.print(describe_job(options, rank.runtime.device().name()));
+    rank.console.print("Run folder: " + options.out);
+    const int signal = levels.run();
     if (signal == 0) return 0;
     rank.console.print("To go on, run:\n  " + way_on());
     rank.group.barrier();  // A launcher may kill rank 0 as soon as another has exited.
@@ -92,15 +100,15 @@ int train(const Rank& rank, const Task& task, const Extensions& extensions) {
 int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported as a full disk is.
-  std::optional<Task> task(std::in_place, options, extensions);
+  std::unique_ptr<const Workload> task = open_task(options, extensions);
   resolve_rewind_step(options, *task);
 
   std::optional<RunClaim> claim;
   const auto claim_folder = [&] {
-    check_model(options, task->spec, extensions);
-    check_evaluation_size(options, *task, extensions);
+    check_model(options, *task);
+    task->check_evaluation(options);
     check_pruning(options, *task, extensions);
-    if (options.earlier_run.empty()) check_norm_batches(options, *task, extensions);
+    if (options.earlier_run.empty()) check_norm_batches(options, *task);
     check_branch(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, *task, extensions);

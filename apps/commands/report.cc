@@ -1,8 +1,9 @@
-#include "apps/report/report.h"
-
 #include <unistd.h>
 
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
+#include "apps/report/report.h"
 #include "base/error.h"
 #include "base/text.h"
 

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "apps/cli/command_line.h"
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/cli/settings.h"
 #include "apps/commands/commands.h"
-#include "apps/options/flags.h"
-#include "apps/output/run_folder.h"
+#include "apps/job/job.h"
 #include "apps/report/run_record.h"
-#include "apps/trainer/identity.h"
+#include "apps/run/identity.h"
+#include "apps/run/run_folder.h"
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -80,9 +84,11 @@ bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
 
 }  // namespace
 
-int reproduce_command(const Invocation& invocation, const std::vector<std::string>& folders,
-                      const std::vector<std::string>& given_flags) {
+int reproduce_command(const Invocation& invocation, std::vector<std::string> given_flags) {
+  const std::vector<std::string> folders =
+      parse_command_line(Command::kReproduce, given_flags).operands;
   if (folders.size() != 1) refuse_input("reproduce: needs one folder, as in: reproduce runs/sweep");
+  given_flags.erase(std::ranges::find(given_flags, folders[0]));
   if (!invocation.is_first_process()) {
     refuse_input("reproduce: starts its own ranks, so run it without a launcher.");
   }
@@ -106,7 +112,7 @@ int reproduce_command(const Invocation& invocation, const std::vector<std::strin
 
   const Command command = records[0].fact("command") == "train" ? Command::kTrain : Command::kPrune;
   Options given;
-  apply_settings(parse_flags(command, given_flags), given);
+  apply_settings(parse_command_line(command, given_flags).settings, given);
   std::vector<std::string> flags = {
       "--recipe=" + (is_experiment ? folder.experiment_path() : folder.recipe_path())};
   if (command == Command::kPrune) flags.push_back(fmt::format("--levels={}", most_levels - 1));

@@ -1,12 +1,13 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "apps/cli/command_line.h"
+#include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/options/help.h"
-#include "apps/output/folder_lock.h"
-#include "apps/output/run_folder.h"
 #include "apps/report/run_record.h"
-#include "apps/report/table_reader.h"
+#include "apps/run/folder_lock.h"
+#include "apps/run/run_folder.h"
+#include "apps/run/tables.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -32,7 +33,7 @@ std::string levels_done(const fs::path& folder) {
 
 int status_command(const std::vector<std::string>& arguments, const std::string& program) {
   if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
-    std::printf("%sThe exit status is 1 if the run has failed.\n",
+    std::printf("%s\nThe exit status is 1 if the run has failed.\n",
                 help_heading(program, Command::kStatus).c_str());
     return 0;
   }

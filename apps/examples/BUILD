@@ -20,6 +20,12 @@ coppice_binary(
 )
 
 coppice_binary(
+    name = "regression",
+    srcs = ["regression.cc"],
+    deps = ["//:coppice"],
+)
+
+coppice_binary(
     name = "logits",
     srcs = ["logits.cc"],
     deps = ["//:coppice"],
@@ -33,8 +39,8 @@ coppice_binary(
 
 # A library too, so that the tests can link it to the CUDA stand-in.
 coppice_library(
-    name = "regression_main",
-    srcs = ["regression.cc"],
+    name = "own_loop_main",
+    srcs = ["own_loop.cc"],
     deps = [
         ":example_main",
         "//data",
@@ -48,8 +54,8 @@ coppice_library(
 )
 
 coppice_binary(
-    name = "regression",
-    deps = [":regression_main"],
+    name = "own_loop",
+    deps = [":own_loop_main"],
 )
 
 coppice_library(

@@ -1,99 +1,96 @@
-// A small data-parallel job from end to end, on the library alone: a loader with workers, a
-// synchronous batch norm, DDP and Adam.
+// A task of one's own, on Coppice's trainer: it prunes a regression model, on any number of ranks.
 //
-//   regression [--devices cpu|0,1,...] [--ranks N] [--epochs N] [--from FILE] [--save FILE]
+//   ./bazelw run //apps/examples:regression -- prune [--data FILE]
 //
-// --from gives "x" [80, 10], "y" [80, 1] and the model's start, in place of random ones.
+// The file is safetensors, with "x" [N, features] and "y" [N, 1]. Its last fifth is the test set.
 
-#include <iostream>
+#include <cmath>
+#include <numbers>
 
-#include "apps/examples/example_main.h"
-#include "autograd/ops/ops.h"
-#include "data/loader.h"
-#include "dist/ddp/data_parallel.h"
-#include "dist/sync_batch_norm.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/adam.h"
-#include "tensor/safetensors.h"
+#include "coppice/app.h"
 
 using namespace coppice;
 
 namespace {
 
-constexpr int64_t kSamples = 80;
-constexpr int64_t kFeatures = 10;
-constexpr int64_t kBatchSize = 8;
-
-struct Points : data::Dataset {
-  // y is a noisy sum of x, cut off at zero.
-  Points() {
-    Random random{RandomKey(0)};
-    for (int64_t i = 0; i < kSamples; ++i) {
-      float total = random.normal();
-      for (int64_t j = 0; j < kFeatures; ++j) total += x.emplace_back(random.normal());
-      y.push_back(std::max(total / 3, 0.0F));
-    }
-  }
-
-  int64_t size() const override { return kSamples; }
-  std::vector<data::Field> fields() const override {
-    return {{.name = "x", .shape = {kFeatures}}, {.name = "y", .shape = {1}}};
-  }
-  void get(int64_t index, Random&, data::Sample& sample) const override {
-    std::copy_n(&x[index * kFeatures], kFeatures, sample.values<float>("x").begin());
-    sample.set("y", y[index]);
-  }
-
+struct Table {
+  int64_t features = 10;
   std::vector<float> x;
   std::vector<float> y;
 };
 
-void start_from(const std::string& path, Runtime& runtime, Points& points, nn::Module& model) {
-  NamedTensors file = load_safetensors(runtime, path);
-  if (file["x"].shape() != Shape{kSamples, kFeatures} || file["y"].shape() != Shape{kSamples, 1}) {
-    refuse_input(path, ": it must hold x [80, 10] and y [80, 1].");
+// Friedman's first problem (1991), scaled by a tenth. Half of the inputs have no bearing on y.
+Table friedman(int64_t rows) {
+  Table table;
+  Random random{RandomKey(0)};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < table.features; ++i) table.x.push_back(random.uniform());
+    const float* x = &table.x[row * table.features];
+    table.y.push_back(std::sin(std::numbers::pi_v<float> * x[0] * x[1]) +
+                      2 * (x[2] - 0.5F) * (x[2] - 0.5F) + x[3] + x[4] / 2 + random.normal() / 10);
   }
-  points.x = file.extract("x").mapped().to_vector<float>();
-  points.y = file.extract("y").mapped().to_vector<float>();
-  model.load_state_dict(file, path);
+  return table;
 }
 
-// What it makes is destroyed in reverse: the loader, then DDP, then the tensors.
-void train(const example::Flags& flags, dist::ProcessGroup& group) {
-  Runtime& runtime = group.runtime();
-  nn::Sequential model;
-  model.append<nn::Linear>(kFeatures, 1);
-  model.append<nn::BatchNorm1d>(1);
-  model.append<nn::LeakyReLU>(0.3);
-  model.initialize(runtime, 0);
-  dist::convert_to_sync_batch_norm(model, group);
-  const auto points = std::make_shared<Points>();
-  if (!flags.text("--from").empty()) start_from(flags.text("--from"), runtime, *points, model);
+Table read_table(const std::string& path) {
+  Runtime runtime(cpu_device());
+  NamedTensors file = load_safetensors(runtime, path);
+  if (file["x"].rank() != 2 || file["y"].shape() != Shape{file["x"].size(0), 1}) {
+    refuse_input(path, ": it must hold x [N, features] and y [N, 1].");
+  }
+  return {file["x"].size(1), file["x"].to_vector<float>(), file["y"].to_vector<float>()};
+}
 
-  nn::Adam adam(model.parameters(), {.learning_rate = 1e-3, .beta1 = 0.5, .beta2 = 0.999});
-  dist::DataParallel ddp(model, group);
-  data::Loader loader(runtime, points, {kBatchSize, group.size(), group.rank()}, {.workers = 2});
-  for (int epoch = 1; epoch <= flags.number("--epochs", 1); ++epoch) {
-    const Tensor loss_sum = Tensor::zeros(runtime, {});
-    loader.start();
-    while (const data::Batch* batch = loader.next()) {
-      const Variable loss = mse_loss(model(batch->tensors.at("x")), batch->tensors.at("y"));
-      loss_sum.add_in_place((loss.detach() * batch->size).value());
-      adam.zero_grad();
-      ddp.backward(loss, static_cast<double>(batch->size) / kBatchSize);
-      adam.step();
-    }
-    group.all_reduce(loss_sum);
-    const double loss = loss_sum.item() / kSamples;
-    if (group.rank() == 0) std::cout << "epoch " << epoch << " loss " << loss << '\n';
+class Rows : public data::Dataset {
+ public:
+  Rows(std::shared_ptr<const Table> table, Range rows) : table_(std::move(table)), rows_(rows) {}
+
+  int64_t size() const override { return rows_.size(); }
+  std::vector<data::Field> fields() const override {
+    return {{.name = "x", .shape = {table_->features}}, {.name = "y", .shape = {1}}};
   }
-  if (group.rank() == 0 && !flags.text("--save").empty()) {
-    save_safetensors(flags.text("--save"), model.state_dict());
+  void get(int64_t index, Random&, data::Sample& sample) const override {
+    const int64_t row = rows_.begin + index;
+    std::copy_n(&table_->x[row * table_->features], table_->features,
+                sample.values<float>("x").begin());
+    sample.set("y", table_->y[row]);
   }
+
+ private:
+  std::shared_ptr<const Table> table_;
+  Range rows_;
+};
+
+std::unique_ptr<nn::Module> perceptron(int64_t features) {
+  auto model = std::make_unique<nn::Sequential>();
+  model->append<nn::Linear>(features, 64);
+  model->append<nn::ReLU>();
+  model->append<nn::Linear>(64, 64);
+  model->append<nn::ReLU>();
+  model->append<nn::Linear>(64, 1);
+  return model;
+}
+
+StepOutput step(nn::Module& model, const NamedTensors& batch) {
+  const Variable error = model(batch.at("x")) - batch.at("y");
+  return {.loss = error * error, .metrics = {abs(error)}};
+}
+
+Task regression(const std::string& path) {
+  const auto table = std::make_shared<Table>(path.empty() ? friedman(5000) : read_table(path));
+  const int64_t rows = std::ssize(table->y);
+  return {.name = "regression",
+          .train = std::make_shared<Rows>(table, Range{0, rows - rows / 5}),
+          .test = std::make_shared<Rows>(table, Range{rows - rows / 5, rows}),
+          .model = [table] { return perceptron(table->features); },
+          .step = step,
+          .metrics = {{"mae"}}};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return example::run(argc, argv, {{"--epochs", "5"}, {"--from", ""}, {"--save", ""}}, train);
+  return run_app(argc, argv,
+                 {.defaults = {"--optimizer=adam", "--lr=0.01", "--epochs=10", "--rate=0.4"},
+                  .task = regression});
 }

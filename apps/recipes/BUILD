@@ -1,15 +1,10 @@
-load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
+load("//tools:defs.bzl", "coppice_library")
 
 package(default_visibility = ["//:apps_and_above"])
 
 coppice_library(
     name = "recipes",
-    srcs = [
-        "recipes.s",
-        "shipped.cc",
-    ],
-    hdrs = ["shipped.h"],
-    copts = UNOPTIMIZED,
+    srcs = ["recipes.s"],
 )
 
 filegroup(

@@ -7,9 +7,5 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = UNOPTIMIZED,
-    deps = [
-        "//apps/options",
-        "//apps/output",
-        "//base:split",
-    ],
+    deps = ["//apps/run"],
 )

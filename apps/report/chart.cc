@@ -4,8 +4,8 @@
 #include <array>
 #include <deque>
 
-#include "apps/output/csv.h"
-#include "apps/report/ruler.h"
+#include "apps/report/axis_layout.h"
+#include "apps/run/tables.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -54,7 +54,8 @@ struct Pen {
   size_t number;
 };
 
-std::string draw_curve(const Curve& curve, const Pen& pen, const Ruler& across, const Ruler& up) {
+std::string draw_curve(const Curve& curve, const Pen& pen, const AxisLayout& across,
+                       const AxisLayout& up) {
   std::vector<std::string> means;
   std::deque<std::string> band;
   std::string markers;
@@ -72,16 +73,16 @@ std::string draw_curve(const Curve& curve, const Pen& pen, const Ruler& across, 
          pen.line('M' + join(means, "L")) + markers;
 }
 
-std::string draw_axes(const Ruler& across, const Ruler& up, bool has_names) {
+std::string draw_axes(const AxisLayout& across, const AxisLayout& up, bool has_names) {
   std::string grid;
   std::string labels;
-  for (const Ruler::Tick& tick : across.ticks()) {
+  for (const AxisLayout::Tick& tick : across.ticks()) {
     const double x = across.place(tick.value);
     grid += fmt::format("M{}V{}", at(x, kTop), kBottom);
     labels += has_names ? label(tick.label, x + 4, kBottom + 8, "end", -90, 11)
                         : label(tick.label, x, kBottom + 19, "middle");
   }
-  for (const Ruler::Tick& tick : up.ticks()) {
+  for (const AxisLayout::Tick& tick : up.ticks()) {
     grid += fmt::format("M{}H{}", at(kLeft, up.place(tick.value)), kRight);
     labels += label(tick.label, kLeft - 7, up.place(tick.value) + 5, "end");
   }
@@ -115,8 +116,8 @@ std::string Chart::svg() const {
       ys.insert(ys.end(), {point.y.least, point.y.most});
     }
   }
-  const Ruler across(x, xs, kLeft, kRight);
-  const Ruler up(y, ys, kBottom, kTop);
+  const AxisLayout across(x, xs, kLeft, kRight);
+  const AxisLayout up(y, ys, kBottom, kTop);
   std::string body = draw_axes(across, up, x.scale == Scale::kNames);
   double bottom = kBottom + 42;
   for (const std::string& name : x.names) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "apps/options/option_table.h"
+#include "apps/cli/option_table.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -21,7 +21,7 @@ constexpr std::string_view kOfTicket = "ticket's ";
 constexpr std::string_view kOfParent = "parent's ";
 
 bool is_about_pruning(std::string_view name) {
-  return name.starts_with(kOfTicket) || name.starts_with(kOfParent) || is_pruning_option(name);
+  return name.starts_with(kOfTicket) || name.starts_with(kOfParent) || has_trait(name, kPruning);
 }
 
 std::string shortened(const std::string& checksum) {
@@ -65,7 +65,7 @@ void add_data(const RunRecord& run, Facts& identity) {
 void add_pruning_of_other(std::string_view whose, const Facts& other, const RunRecord& run,
                           int64_t level, Facts& identity) {
   for (const auto& [name, value] : options_of({.facts = other})) {
-    if (is_pruning_option(name)) identity[fmt::format("{}{}", whose, name)] = value;
+    if (has_trait(name, kPruning)) identity[fmt::format("{}{}", whose, name)] = value;
   }
   if (other.empty() && level >= 0 && level < std::ssize(run.levels)) {
     identity[fmt::format("{}last sparsity", whose)] = fmt::to_string(run.levels[level].sparsity);
@@ -202,6 +202,10 @@ Spread Method::spread(int64_t level, double LevelResult::* column) const {
   return spread(level, [&](const RunRecord& run, int64_t) { return run.levels[level].*column; });
 }
 
+Spread Method::score(int64_t level) const {
+  return spread(level, [&](const RunRecord& run, int64_t) { return run.levels[level].metrics[0]; });
+}
+
 double Method::remaining(int64_t level) const {
   return 100 * (1 - spread(level, &LevelResult::sparsity).mean);
 }
@@ -211,11 +215,16 @@ bool Method::has_validation() const {
 }
 
 std::optional<int64_t> Method::sparsest_match(double within) const {
-  const auto column = has_validation() ? &LevelResult::validation_top1 : &LevelResult::top1;
+  const auto merit = [&](int64_t level) {
+    const Spread figure =
+        has_validation() ? spread(level, &LevelResult::validation_top1) : score(level);
+    return figure.count == 0 ? NAN : (headline().higher_is_better ? figure.mean : -figure.mean);
+  };
+  const double unit = headline().is_percent ? 1 : std::abs(merit(0));
   // The files have six decimals, and a level that is exactly at the bound matches.
-  const double bound = spread(0, column).mean - within / 100 - 1e-9;
+  const double bound = merit(0) - unit * (within / 100 + 1e-9);
   for (int64_t level = level_count() - 1; level > 0 && level >= first_level(); --level) {
-    if (spread(level, column).mean >= bound) return level;
+    if (merit(level) >= bound) return level;
   }
   return {};
 }

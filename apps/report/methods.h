@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "apps/report/run_record.h"
+#include "apps/run/run_state.h"
 
 namespace coppice::app {
 
@@ -31,11 +32,15 @@ struct Method {
   // Over the runs that have finished the level. A NaN stands for a figure that a run lacks.
   Spread spread(int64_t level, const Figure& figure) const;
   Spread spread(int64_t level, double LevelResult::* column) const;
+  // What the runs are judged by, and its value on the test set.
+  const Metric& headline() const { return runs.at(0).headline; }
+  Spread score(int64_t level) const;
   // As a percentage of all prunable weights.
   double remaining(int64_t level) const;
   bool has_validation() const;
-  // The sparsest pruned level whose mean top-1 is at most `within` points below the dense one's: on
-  // the validation images, if there are any.
+  // The sparsest pruned level whose mean score is at most `within` worse than the dense one's: in
+  // points if it is a percentage, and else in percent of it. Validation scores count, if there are
+  // any.
   std::optional<int64_t> sparsest_match(double within) const;
 
   std::string name;

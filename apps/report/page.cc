@@ -1,12 +1,17 @@
 #include "apps/report/page.h"
 
 #include <cctype>
+#include <cmath>
 #include <cstdlib>
 #include <map>
 #include <set>
 
-#include "apps/output/console.h"
+#include "apps/cli/console.h"
 #include "apps/report/plots.h"
+#include "apps/report/run_record.h"
+#include "apps/run/run_state.h"
+#include "apps/run/tables.h"
+#include "base/split.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -64,31 +69,33 @@ std::string figure(const Chart& chart) {
                      download(chart.file + ".csv", "text/csv", "CSV", chart.csv()), svg);
 }
 
-std::string percent_text(const Spread& spread) {
-  const auto points = [](double fraction) { return fmt::format("{:.2f}", 100 * fraction); };
-  if (spread.count < 2) return points(spread.mean) + '%';
-  return fmt::format("{}% ({} to {})", points(spread.mean), points(spread.least),
-                     points(spread.most));
+std::string spread_text(const Metric& metric, const Spread& spread) {
+  const auto bare = [&](double value) { return split(metric_text(metric, value), '%')[0]; };
+  if (spread.count == 0) return "not finite";
+  if (spread.count == 1) return metric_text(metric, spread.mean);
+  return fmt::format("{} ({} to {})", metric_text(metric, spread.mean), bare(spread.least),
+                     bare(spread.most));
 }
 
 std::string level_table(const Method& method, double within) {
-  std::vector<std::string> heading = {"Level",      "Weights left", "FLOPs left",
-                                      "Test top-1", "Time",         "Runs"};
+  std::vector<std::string> heading = {
+      "Level", "Weights left", "FLOPs left", "Test " + label_of(method.headline()), "Time", "Runs"};
   if (method.has_validation()) heading.emplace_back("Validation top-1");
   std::string html = "<div class=\"wide\"><table>\n" + row("th", heading);
   const std::optional<int64_t> match = method.sparsest_match(within);
   for (int64_t level = 0; level < method.level_count(); ++level) {
     if (level > 0 && level < method.first_level()) continue;  // Level 0 is the yardstick.
-    const Spread top1 = method.spread(level, &LevelResult::top1);
+    const Spread score = method.score(level);
     const Spread flops = method.spread(level, remaining_flops);
     std::vector<std::string> cells = {fmt::to_string(level),
                                       fmt::format("{:.2f}%", method.remaining(level)),
                                       flops.count > 0 ? fmt::format("{:.2f}%", flops.mean) : "",
-                                      percent_text(top1),
+                                      spread_text(method.headline(), score),
                                       clock_time(method.spread(level, &LevelResult::seconds).mean),
-                                      fmt::to_string(top1.count)};
+                                      fmt::to_string(score.count)};
     if (method.has_validation()) {
-      cells.push_back(percent_text(method.spread(level, &LevelResult::validation_top1)));
+      cells.push_back(
+          spread_text(method.headline(), method.spread(level, &LevelResult::validation_top1)));
     }
     html += row("td", cells, level == match);
   }
@@ -130,20 +137,24 @@ std::string provenance(const RunRecord& run) {
 
 std::string finding_of(const Method& method, double within) {
   if (method.level_count() <= method.first_level()) return "no level is finished yet.";
-  const auto top1 = [&](int64_t level) {
-    return fmt::format("{:.2f}%", 100 * method.spread(level, &LevelResult::top1).mean);
+  const Metric& metric = method.headline();
+  const std::string name = label_of(metric);
+  const auto score = [&](int64_t level) {
+    const Spread spread = method.score(level);
+    return metric_text(metric, spread.count > 0 ? spread.mean : NAN);
   };
   const auto left = [&](int64_t level) { return fmt::format("{:.2f}%", method.remaining(level)); };
-  if (method.level_count() == 1) {
-    return fmt::format("{} top-1 with {} of the weights.", top1(0), left(0));
-  }
-  const std::string rule = fmt::format("within {} points of level 0 on the {} images", within,
-                                       method.has_validation() ? "validation" : "test");
+  if (method.level_count() == 1)
+    return fmt::format("{} {} with {} of the weights.", score(0), name, left(0));
+  const std::string rule = fmt::format("within {}{} of level 0 on the {} {}", within,
+                                       metric.is_percent ? " points" : "%",
+                                       method.has_validation() ? "validation" : "test",
+                                       metric.name == "top1" ? "images" : "samples");
   const std::optional<int64_t> level = method.sparsest_match(within);
-  if (!level) return fmt::format("no pruned level is {}. Level 0 has {} top-1.", rule, top1(0));
+  if (!level) return fmt::format("no pruned level is {}. Level 0 has {} {}.", rule, score(0), name);
   return fmt::format(
-      "level {}, with {} of the weights, is the sparsest {}. Its test top-1 is {}, against {}.",
-      *level, left(*level), rule, top1(*level), top1(0));
+      "level {}, with {} of the weights, is the sparsest {}. Its test {} is {}, against {}.",
+      *level, left(*level), rule, name, score(*level), score(0));
 }
 
 std::vector<std::string> leaks_of(const std::vector<Method>& methods) {
@@ -203,7 +214,7 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
       "content=\"width=device-width, initial-scale=1\">\n{}\n<style>{}</style>\n{}\n<p "
       "class=\"note\">{}</p>\n{}<ul>\n{}{}</ul>\n<h2>Plots</h2>\n<p class=\"note\">A line is the "
       "mean over the seeds, and its band runs from the least to the most. FLOPs are those of the "
-      "convolution and linear weights, for one image.</p>\n<div "
+      "convolution and linear weights, for one sample.</p>\n<div "
       "class=\"plots\">\n{}</div>\n<h2>Levels</h2>\n{}<h2>Recipes and machines</h2>\n{}</html>\n",
       kPageMark, element("title", title), kStyle, element("h1", title),
       escaped(fmt::format("First run: {}; {}; Coppice {}.", first.fact("data.description"),

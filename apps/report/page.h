@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "apps/report/chart.h"
+#include "apps/report/methods.h"
 
 namespace coppice::app {
 

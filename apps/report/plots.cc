@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "apps/run/run_state.h"
+#include "apps/run/tables.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -13,11 +15,9 @@ Axis remaining_weights_axis() {
   return {"Remaining weights (%)", "remaining_weights_percent", Scale::kLogFalling};
 }
 
-Method::Figure percent_of(double LevelResult::* column) {
-  return [column](const RunRecord& run, int64_t level) {
-    const double fraction = run.levels[level].*column;
-    return fraction < 0 ? NAN : 100 * fraction;
-  };
+double validation_percent(const RunRecord& run, int64_t level) {
+  const double fraction = run.levels[level].validation_top1;
+  return fraction < 0 ? NAN : 100 * fraction;
 }
 
 Chart by_level(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure) {
@@ -119,20 +119,27 @@ double remaining_flops(const RunRecord& run, int64_t level) {
 
 std::vector<Chart> plots_of(const std::vector<Method>& methods) {
   const Axis epochs{"Epoch", "epoch", Scale::kWhole};
-  const Axis top1{"Test top-1 (%)", "top1_percent"};
+  const Metric& metric = methods.at(0).headline();
+  const std::string name = metric.name == "top1" ? "Accuracy" : "Test " + label_of(metric);
+  const double factor = metric.is_percent ? 100 : 1;
+  const Axis score{"Test " + label_of(metric) + (metric.is_percent ? " (%)" : ""),
+                   metric.name + (metric.is_percent ? "_percent" : "")};
   std::vector<Chart> charts = {
-      by_level({"accuracy", "Accuracy against remaining weights", remaining_weights_axis(), top1},
-               methods, percent_of(&LevelResult::top1)),
+      by_level({"accuracy", name + " against remaining weights", remaining_weights_axis(), score},
+               methods,
+               [&](const RunRecord& run, int64_t level) {
+                 return factor * run.levels[level].metrics[0];
+               }),
       by_level({"validation",
                 "Validation accuracy",
                 remaining_weights_axis(),
                 {"Validation top-1 (%)", "validation_top1_percent"}},
-               methods, percent_of(&LevelResult::validation_top1)),
+               methods, validation_percent),
       density_by_layer(methods),
       by_epoch({"training-loss", "Training loss", epochs, {"Training loss", "train_loss"}}, methods,
                &EpochRecord::train_loss, 1),
-      by_epoch({"training-accuracy", "Accuracy during training", epochs, top1}, methods,
-               &EpochRecord::top1, 100),
+      by_epoch({"training-accuracy", name + " during training", epochs, score}, methods,
+               &EpochRecord::score, factor),
       by_level({"flops",
                 "Remaining FLOPs",
                 remaining_weights_axis(),

@@ -4,6 +4,7 @@
 
 #include "apps/report/chart.h"
 #include "apps/report/methods.h"
+#include "apps/report/run_record.h"
 
 namespace coppice::app {
 

@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "apps/options/areas/experiment_options.h"
+#include "apps/cli/options.h"
+#include "apps/report/chart.h"
+#include "apps/report/methods.h"
 #include "apps/report/page.h"
 #include "apps/report/plots.h"
+#include "apps/report/run_record.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -66,7 +69,7 @@ std::string write_report(const std::vector<std::string>& folders, const std::str
 
 void write_own_report(const std::string& folder) {
   try {
-    write_report({folder}, folder + "/report.html", ExperimentArea().within);
+    write_report({folder}, folder + "/report.html", ExperimentOptions().within);
   } catch (const InputError& error) {
     // A file that its user has edited must not turn a finished run into a failed one.
     std::fprintf(stderr, "warning: no report: %s\n", error.what());

@@ -7,12 +7,13 @@
 #include <fstream>
 #include <set>
 
-#include "apps/options/option_table.h"
-#include "apps/options/recipe.h"
-#include "apps/options/text_file.h"
-#include "apps/output/manifest_reader.h"
-#include "apps/output/run_folder.h"
-#include "apps/report/table_reader.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
+#include "apps/cli/text_file.h"
+#include "apps/run/json.h"
+#include "apps/run/run_folder.h"
+#include "apps/run/tables.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -29,44 +30,8 @@ void find_runs(const fs::path& folder, int depth, std::vector<std::string>& foun
   }
 }
 
-std::vector<LevelResult> read_levels(const std::string& file) {
-  std::vector<LevelResult> levels;
-  for (const TableRow& row : read_table(file, "level")) {
-    levels.push_back({.level = row.count("level"),
-                      .sparsity = row.number("sparsity"),
-                      .remaining_weights = row.count("remaining_weights"),
-                      .train_loss = row.loss("train_loss"),
-                      .eval_loss = row.loss("eval_loss"),
-                      .top1 = row.number("top1"),
-                      .top5 = row.number("top5"),
-                      .seconds = row.number("seconds"),
-                      .weights_sha256 = row.text("weights_sha256")});
-    if (row.has("validation_top1")) levels.back().validation_top1 = row.number("validation_top1");
-  }
-  std::ranges::sort(levels, {}, &LevelResult::level);
-  for (int64_t level = 0; level < std::ssize(levels); ++level) {
-    if (levels[level].level == level && levels[level].top1 <= 1 && levels[level].sparsity <= 1) {
-      continue;
-    }
-    refuse_fmt(
-        "{}: level {} is missing, or its figures are not fractions. Restore the file as the run "
-        "wrote it.",
-        file, level);
-  }
-  return levels;
-}
-
-std::vector<LayerResult> read_layers(const std::string& file) {
-  std::vector<LayerResult> layers;
-  for (const TableRow& row : read_table(file, "layer")) {
-    layers.push_back({row.text("layer"), row.count("weights"), row.count("remaining_weights"),
-                      row.count("uses")});
-  }
-  return layers;
-}
-
 // A live run's last line may be half written, so lines that cannot be read are passed over.
-std::vector<EpochRecord> read_epochs(const std::string& file) {
+std::vector<EpochRecord> read_epochs(const std::string& file, const Metric& headline) {
   std::vector<EpochRecord> epochs;
   std::ifstream lines(file);
   for (std::string line; std::getline(lines, line);) {
@@ -74,11 +39,11 @@ std::vector<EpochRecord> read_epochs(const std::string& file) {
     std::map<std::string, std::string> texts = json_texts(line);
     if (texts["kind"] != "epoch") continue;
     // JSON has null for what is not finite.
-    const auto figure = [&](const char* key) {
+    const auto figure = [&](const std::string& key) {
       return texts[key].empty() ? NAN : std::atof(texts[key].c_str());
     };
     epochs.push_back({std::atoi(texts["level"].c_str()), std::atoi(texts["epoch"].c_str()),
-                      figure("train_loss"), figure("top1")});
+                      figure("train_loss"), figure(headline.name)});
   }
   return epochs;
 }
@@ -114,7 +79,7 @@ bool changes_bits(const std::string& fact) {
   }
   if (fact.starts_with("data.")) return fact != "data.description" && fact != "data.test_copies";
   if (!fact.starts_with("options.")) return fact.starts_with("inputs.");
-  return !never_changes_bits(fact.substr(fact.find('.') + 1)) && fact != "options.transport" &&
+  return !has_trait(fact.substr(fact.find('.') + 1), kKeepsBits) && fact != "options.transport" &&
          fact != "options.capture";
 }
 
@@ -133,18 +98,23 @@ RunRecord read_run(const std::string& path) {
                path);
   }
   require_known_format(path);
-  const PruningArea pruning{.like = run.fact("options.like"),
-                            .masks_of = run.fact("options.masks-of")};
+  const PruningOptions pruning{.like = run.fact("options.like"),
+                               .masks_of = run.fact("options.masks-of")};
   run.ticket_facts = facts_of_other(pruning.followed_run(), path);
   if (const fs::path level = run.fact("options.branch"); !level.empty()) {
     run.parent_facts = facts_of_other((level / "../..").lexically_normal().parent_path(), path);
   }
   if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
-  run.levels = read_levels(path + "/levels.csv");
+  run.headline =
+      run.fact("headline.name").empty()
+          ? Metric{"top1", true, true, "top-1"}
+          : Metric{run.fact("headline.name"), run.fact("headline.higher_is_better") == "true",
+                   run.fact("headline.is_percent") == "true", run.fact("headline.label")};
+  run.levels = read_levels(folder.levels_path(), run.headline);
   for (const LevelResult& row : run.levels) {
-    run.layers.push_back(read_layers(folder.level_path(row.level) + "/layers.csv"));
+    run.layers.push_back(read_layers(folder.layers_path(row.level)));
   }
-  run.epochs = read_epochs(folder.metrics_path());
+  run.epochs = read_epochs(folder.metrics_path(), run.headline);
   return run;
 }
 
@@ -157,7 +127,11 @@ std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
       refuse_fmt("{}: holds no run. Give the folder that a run printed, or its --out.", folder);
     }
     for (const std::string& path : paths) {
-      if (seen.insert(fs::canonical(path)).second) runs.push_back(read_run(path));
+      if (!seen.insert(fs::canonical(path)).second) continue;
+      const RunRecord& run = runs.emplace_back(read_run(path));
+      if (run.headline.name == runs[0].headline.name) continue;
+      refuse_fmt("{}: measures {}, and {} measures {}. Make a report for each task.", path,
+                 run.headline.name, runs[0].path, runs[0].headline.name);
     }
   }
   return runs;

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "apps/output/level_result.h"
+#include "apps/run/run_state.h"
+#include "apps/task.h"
 
 namespace coppice::app {
 
@@ -13,7 +14,7 @@ struct EpochRecord {
   int64_t level;
   int64_t epoch;
   double train_loss;
-  double top1;
+  double score;
 };
 
 // What a run folder says. The run may be unfinished, or still at work.
@@ -30,6 +31,7 @@ struct RunRecord {
   std::map<std::string, std::string> ticket_facts;  // Of the run that --like or --masks-of names.
   std::map<std::string, std::string> parent_facts;  // Of the run that --branch names.
   std::string recipe;
+  Metric headline;  // What the levels' only metric and the epochs' scores are.
   std::vector<LevelResult> levels;
   std::vector<std::vector<LayerResult>> layers;  // By level. Empty where there is no layers.csv.
   std::vector<EpochRecord> epochs;

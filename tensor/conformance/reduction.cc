@@ -38,7 +38,7 @@ void find_extreme(Trial& trial) {
   Shape shape = lanes(trial);
   if (trial.is_empty()) shape[trial.flag(0) ? 0 : 2] = 0;
   const bool largest = trial.is_large() ? trial.one_in(2) : trial.flag(1);
-  trial.note(largest ? "largest" : "smallest");
+  trial.note("{}", largest ? "largest" : "smallest");
   Draw draw = trial.flag(2) ? trial.ties() : trial.ordinary();
   if (trial.flag(3) || trial.is_large()) draw = trial.with_specials(draw, shape[1] / 8 + 2);
   const Operand& input = trial.input({.shape = shape, .huge_integers = true}, draw);

@@ -65,27 +65,27 @@ coppice_test(
 
 coppice_test(
     name = "tensorboard_test",
-    deps = ["//apps/output"],
+    deps = ["//apps/monitor"],
 )
 
 coppice_test(
     name = "recipe_options_test",
     data = ["//apps/recipes:files"],
     deps = [
-        "//apps/commands",
+        "//apps/job",
         "//base:split",
     ],
 )
 
 coppice_test(
     name = "weights_test",
-    deps = ["//apps/trainer"],
+    deps = ["//apps/tasks"],
 )
 
 coppice_test(
     name = "learner_test",
     deps = [
-        "//apps/trainer",
+        "//apps/tasks",
         "//base:split",
         "//nn/layers",
     ],
@@ -94,7 +94,7 @@ coppice_test(
 coppice_test(
     name = "update_rule_test",
     deps = [
-        "//apps/trainer",
+        "//apps/tasks",
         "//base:split",
         "//nn/layers",
         "//tensor/reference",
@@ -105,7 +105,7 @@ coppice_test(
 coppice_test(
     name = "options_test",
     deps = [
-        "//apps/commands",
+        "//apps/job",
         "//base:split",
     ],
 )
@@ -144,7 +144,7 @@ coppice_test(
     name = "resume_checkpoint_test",
     data = ["checkpoint_v1.safetensors"],
     deps = [
-        "//apps/trainer",
+        "//apps/tasks",
         "//tests/dist:run_ranks",
     ],
 )
@@ -176,7 +176,7 @@ coppice_test(
     name = "examples_test",
     data = [
         "//apps/examples:own_hook",
-        "//apps/examples:regression",
+        "//apps/examples:own_loop",
     ],
     deps = [":regression"],
 )
@@ -271,7 +271,7 @@ coppice_library(
 coppice_test(
     name = "folder_lock_test",
     linkopts = ["-Wl,--wrap=fcntl"],
-    deps = ["//apps/output"],
+    deps = ["//apps/monitor"],
 )
 
 coppice_test(
@@ -284,4 +284,19 @@ coppice_test(
         ":small_jobs",
         "//base:sha256",
     ],
+)
+
+coppice_test(
+    name = "task_test",
+    data = ["//apps/examples:regression"],
+    deps = [
+        ":program",
+        "//tensor:safetensors",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "pruning_schedule_test",
+    deps = ["//apps/pruning"],
 )

@@ -1,7 +1,5 @@
 // On a file system with no locks, such as Lustre without `flock`.
 
-#include "apps/output/folder_lock.h"
-
 #include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +7,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "apps/run/folder_lock.h"
 #include "base/file.h"
 #include "tests/support/support.h"
 
@@ -47,7 +46,7 @@ TEST(FolderLock, OfAKilledJobIsFree) {
 TEST(FolderLock, OfAnotherMachineHoldsUntilItFallsSilentAndThenEndsItsOwner) {
   const std::string folder = test::fresh_folder();
   const std::optional<FolderLock> ours = FolderLock::take(folder);
-  replace_file(folder + "/lock", "coppice elsewhere 1 0\n");
+  replace_file(folder + "/lock", "coppice elsewhere 1 0 0\n");
   EXPECT_TRUE(FolderLock::is_held(folder));
   EXPECT_THAT(test::error_of([&] {
                 if (ours) ours->folder();

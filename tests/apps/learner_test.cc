@@ -1,6 +1,11 @@
-#include "apps/trainer/learner.h"
-
-#include "apps/options/flags.h"
+#include "apps/train/learner.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/cli/settings.h"
+#include "apps/run/rank.h"
+#include "apps/tasks/classification.h"
+#include "apps/train/workload.h"
 #include "base/split.h"
 #include "nn/layers/layers.h"
 #include "tensor/cpu/cpu_device.h"
@@ -13,7 +18,7 @@ using namespace test;
 
 TEST(Learner, TurnsDenseGradientsOffWhenTheirPassFails) {
   Options options;
-  apply_settings(parse_flags(Command::kTrain, split("--lr 0.1", ' ')), options);
+  apply_settings(parse_command_line(Command::kTrain, split("--lr 0.1", ' ')).settings, options);
   Runtime runtime(cpu_device());
   dist::ProcessGroup group(runtime, {});
   Console console(-1);
@@ -21,11 +26,16 @@ TEST(Learner, TurnsDenseGradientsOffWhenTheirPassFails) {
   auto model = std::make_unique<nn::Linear>(3, 2);
   model->initialize(runtime, 0);
   const nn::Parameter weight = model->weight();
-  Learner learner(rank, std::move(model), {1, 1, 3, 2});
+  const Extensions none;
+  const Workload task = classifier(options, {1, 1, 3, 2}, none);
+  Learner learner(rank, std::move(model), task);
 
-  const Shard bad_label{Tensor::zeros(runtime, {1, 3}), Tensor::from<int64_t>(runtime, {1}, {7}),
-                        1};
-  EXPECT_THAT(error_of([&] { learner.compute_gradients(bad_label, RandomKey(0), 0); }),
+  const data::Batch bad_label{.tensors = {{"image", Tensor::zeros(runtime, {1, 3})},
+                                          {"label", Tensor::from<int64_t>(runtime, {1}, {7})}},
+                              .size = 1,
+                              .global_size = 1,
+                              .shards = {{0, 1}}};
+  EXPECT_THAT(error_of([&] { learner.compute_gradients(bad_label, RandomKey(0)); }),
               HasSubstr("index 7"));
   EXPECT_FALSE(weight.wants_dense_grad());
 }

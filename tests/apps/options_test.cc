@@ -4,9 +4,12 @@
 #include <cstdlib>
 #include <thread>
 
-#include "apps/commands/read_options.h"
-#include "apps/options/recipe.h"
-#include "apps/output/console.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
+#include "apps/cli/settings.h"
+#include "apps/job/read_options.h"
 #include "base/descriptor.h"
 #include "base/file.h"
 #include "base/split.h"
@@ -20,7 +23,8 @@ using test::ElementsAre;
 using test::HasSubstr;
 
 Options options_of(const std::string& flags, const Extensions& extensions = {}) {
-  return read_options(Command::kPrune, split(flags, ' '), extensions);
+  return read_options(Command::kPrune, parse_command_line(Command::kPrune, split(flags, ' ')),
+                      extensions);
 }
 
 std::string recipe_flag(const std::string& content) {
@@ -76,7 +80,7 @@ TEST(Recipe, OfAThousandLevelsIsReadBack) {
   EXPECT_THAT(refusal_of(recipe_flag(deep_key + " = 1")), HasSubstr("over 8.0 KiB"));
 }
 
-TEST(Console, ShowsASlowRate) { EXPECT_EQ(image_rate(0.3), "0.30 images/s"); }
+TEST(Console, ShowsASlowRate) { EXPECT_EQ(rate_text(0.3, "images"), "0.30 images/s"); }
 
 TEST(Recipe, OverridesAnAppsDefaultsAndYieldsToFlags) {
   const Options options = options_of("--lr 0.3 " + recipe_flag("lr = 0.2\nepochs = 7\nsteps = 1\n"),
@@ -131,7 +135,7 @@ TEST(Console, DrawsABarOnATerminalAndErasesItForALine) {
   setenv("TERM", "xterm", 1);
   Console console(terminal.get());
   std::this_thread::sleep_for(std::chrono::milliseconds(110));  // It redraws ten times a second.
-  console.show({.label = "epoch 1", .done = 3000, .total = 6000, .images_per_second = 40});
+  console.show({.label = "epoch 1", .done = 3000, .total = 6000, .samples_per_second = 40});
   console.print("done");
   std::string shown;
   char letter = 0;

@@ -1,5 +1,7 @@
-#include "apps/commands/read_options.h"
-#include "apps/options/recipe.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
+#include "apps/job/read_options.h"
 #include "base/split.h"
 #include "tests/support/support.h"
 
@@ -11,7 +13,7 @@ using test::ElementsAre;
 using test::HasSubstr;
 
 Options options_of(const std::string& flags, Command command = Command::kTrain) {
-  return read_options(command, split(flags, ' '), {});
+  return read_options(command, parse_command_line(command, split(flags, ' ')), {});
 }
 
 std::string refusal_of(const std::string& flags) {
@@ -31,7 +33,7 @@ TEST(Torchvision, ItsResNet50CommandLineMeansTheShippedRecipe) {
 
 TEST(Torchvision, ItsOtherSpellingsAreRead) {
   const Options options = options_of(
-      "--opt SGD_Nesterov --wd=0.5 --mean 1 2 -j 3 --output_dir there --print-freq 7 "
+      "--opt SGD_Nesterov --wd=0.5 --mean 1 2 -j=3 --output_dir there --print-freq 7 "
       "--lr-scheduler StepLR --use-v2 --backend PIL --cache-dataset --dist-url env://");
   EXPECT_TRUE(options.nesterov);
   EXPECT_EQ(options.weight_decay, 0.5);
@@ -39,7 +41,7 @@ TEST(Torchvision, ItsOtherSpellingsAreRead) {
   EXPECT_EQ(options.workers, 3);
   EXPECT_EQ(options.out, "there");
   EXPECT_EQ(options.log_every, 7);
-  EXPECT_EQ(options.lr_scheduler, "steplr");
+  EXPECT_EQ(options.lr_scheduler, Scheduler::kStepLr);
 }
 
 TEST(Torchvision, ItsDefaultsComeWithDataPathUnlessThereIsARecipe) {
@@ -48,10 +50,10 @@ TEST(Torchvision, ItsDefaultsComeWithDataPathUnlessThereIsARecipe) {
   EXPECT_EQ(options.epochs, 90);
   EXPECT_EQ(options.batch_size, 64);
   EXPECT_EQ(options.lr, 0.1);
-  EXPECT_EQ(options.lr_scheduler, "steplr");
-  EXPECT_EQ(options.lr_warmup_method, "constant");
-  EXPECT_EQ(options_of("--data here").lr_scheduler, "cosine");
-  EXPECT_EQ(options_of("--data-path here --recipe cifar10").lr_warmup_method, "linear");
+  EXPECT_EQ(options.lr_scheduler, Scheduler::kStepLr);
+  EXPECT_EQ(options.lr_warmup_method, Warmup::kConstant);
+  EXPECT_EQ(options_of("--data here").lr_scheduler, Scheduler::kCosine);
+  EXPECT_EQ(options_of("--data-path here --recipe cifar10").lr_warmup_method, Warmup::kLinear);
 }
 
 TEST(Torchvision, WhatIsLackingOrAmbiguousIsRefusedByName) {

@@ -18,8 +18,7 @@ inline double number_after(const std::string& output, const std::string& words) 
 
 class Regression : public ProgramTest {
  protected:
-  explicit Regression(const std::string& binary = "apps/examples/regression")
-      : ProgramTest(binary) {}
+  explicit Regression(const std::string& binary = "apps/examples/own_loop") : ProgramTest(binary) {}
 
   void expect_pytorchs_result(const std::string& flags) {
     SCOPED_TRACE(flags);

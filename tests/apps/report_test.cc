@@ -1,11 +1,10 @@
 // What the report makes of run folders, which are written here by hand.
 
-#include "apps/report/report.h"
-
 #include <filesystem>
 #include <map>
 
-#include "apps/output/json_object.h"
+#include "apps/report/report.h"
+#include "apps/run/json.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "tests/support/support.h"

@@ -1,6 +1,10 @@
 #include <random>
 
-#include "apps/trainer/checkpointer.h"
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/run/checkpoint_format.h"
+#include "apps/run/checkpoints.h"
+#include "apps/run/rank.h"
 #include "base/file.h"
 #include "tensor/reference/reference.h"
 #include "tests/dist/run_ranks.h"

@@ -1,7 +1,6 @@
-#include "apps/output/tensorboard.h"
-
 #include <filesystem>
 
+#include "apps/monitor/tensorboard.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "tests/support/support.h"

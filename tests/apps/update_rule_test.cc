@@ -1,9 +1,9 @@
-#include "apps/trainer/update_rule.h"
-
 #include <cmath>
 
-#include "apps/options/flags.h"
-#include "apps/trainer/schedule.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/options.h"
+#include "apps/cli/settings.h"
+#include "apps/train/update_rule.h"
 #include "base/split.h"
 #include "base/text.h"
 #include "nn/layers/layers.h"
@@ -22,7 +22,7 @@ constexpr int64_t kSteps = 5;  // In an epoch.
 
 Options options_of(const std::string& flags) {
   Options options;
-  apply_settings(parse_flags(Command::kTrain, split(flags, ' ')), options);
+  apply_settings(parse_command_line(Command::kTrain, split(flags, ' ')).settings, options);
   return options;
 }
 

@@ -1,5 +1,4 @@
-#include "apps/trainer/weights.h"
-
+#include "apps/run/weights.h"
 #include "nn/models/resnet.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"

@@ -27,7 +27,7 @@ coppice_test(
         ":page_commands",
         ":snippet_files",
         "//:coppice",
-        "//apps/commands",
+        "//apps/cli",
         "//tests/apps:program",
         "//tests/data/formats:samples",
     ],

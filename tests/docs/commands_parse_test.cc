@@ -1,10 +1,10 @@
 #include <filesystem>
 
-#include "apps/commands/resume_flag.h"
-#include "apps/options/command_line.h"
-#include "apps/options/flags.h"
-#include "apps/options/launch_flags.h"
-#include "apps/options/recipe.h"
+#include "apps/cli/command_line.h"
+#include "apps/cli/launch_flags.h"
+#include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
+#include "apps/cli/settings.h"
 #include "base/file.h"
 #include "base/split.h"
 #include "base/text.h"
@@ -25,9 +25,7 @@ std::string refusal_of(const std::string& arguments) {
     Options options;
     options.command = take_command(words);
     if (options.command == Command::kLaunch) return static_cast<void>(parse_launch_flags(words));
-    if (options.command == Command::kStatus || has_operands(options.command)) take_operands(words);
-    take_resumed_path(words);
-    apply_settings(parse_flags(options.command, words), options);
+    apply_settings(parse_command_line(options.command, words).settings, options);
     if (!options.recipe.empty() && !options.recipe.ends_with(".toml")) {
       apply_settings(read_recipe(options.recipe, options.command), options);
     }

@@ -12,7 +12,7 @@ coppice_binary(
     linkopts = ["-Wl,--wrap=write,--wrap=fsync,--wrap=rename"],
     deps = [
         "//apps:app",
-        "//apps/trainer",
+        "//apps/train",
     ],
 )
 

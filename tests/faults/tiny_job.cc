@@ -19,7 +19,7 @@
 #include <fstream>
 
 #include "apps/app.h"
-#include "apps/trainer/stop_signals.h"
+#include "apps/train/stop_signals.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "nn/layers/layers.h"

@@ -33,5 +33,5 @@ coppice_test(
 
 coppice_test(
     name = "trends_test",
-    deps = ["//apps/trainer"],
+    deps = ["//apps/monitor"],
 )

@@ -9,6 +9,8 @@
 #include <thread>
 
 #include "apps/app.h"
+#include "apps/cli/option_table.h"
+#include "base/text.h"
 #include "nn/layers/layers.h"
 
 namespace coppice {

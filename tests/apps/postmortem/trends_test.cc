@@ -1,5 +1,4 @@
-#include "apps/trainer/growth_detector.h"
-#include "apps/trainer/slowdown_detector.h"
+#include "apps/monitor/trends.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {

@@ -1,0 +1,17 @@
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "job",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = UNOPTIMIZED,
+    deps = [
+        "//apps:version",
+        "//apps/train",
+        "//base:shell_quoted",
+        "//dist/transport:mpi",
+        "//dist/transport:nccl",
+    ],
+)

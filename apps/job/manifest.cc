@@ -1,0 +1,81 @@
+#include "apps/job/manifest.h"
+
+#include <set>
+
+#include "apps/cli/command_line.h"
+#include "apps/cli/option_table.h"
+#include "apps/job/machine.h"
+#include "apps/run/run_folder.h"
+#include "apps/version.h"
+#include "base/split.h"
+#include "base/text.h"
+
+namespace coppice::app {
+namespace {
+
+JsonObject object_of(const Facts& facts) {
+  JsonObject object;
+  for (const auto& [name, value] : facts) object.set(name, value);
+  return object;
+}
+
+}  // namespace
+
+JsonObject manifest_of(const Options& options, const Workload& task) {
+  JsonObject settings;
+  for (const OptionSpec& option : all_options()) {
+    if (!option.is(kNotInRecipe) && option.applies_to(options)) {
+      settings.set(std::string(option.name), option.get(options));
+    }
+  }
+  JsonObject inputs;
+  for (const auto& [name, digest] : task.inputs) inputs.set(name, digest);
+  JsonObject manifest;
+  manifest.set("format", kRunFolderFormat)
+      .set("version", kVersion)
+      .set("build", build_id())
+      .set("command", std::string(spec_of(options.command).name))
+      .set("machine", object_of(machine_facts(options)))
+      .set("libraries", object_of(library_facts(options)));
+  JsonObject data;
+  data.set("description", task.description)
+      .set("checksum", task.checksum)
+      .set("train_images", task.train->size())
+      .set("test_images", task.test->size());
+  manifest.set("data", data).set("inputs", inputs).set("options", settings);
+  task.add_to_manifest(manifest, data);
+  manifest.set("data", data);  // With the task's additions, in the place that it has.
+  return manifest;
+}
+
+void require_same_test_images(const std::string& run_folder, const Workload& task) {
+  const std::string before = manifest_texts(run_folder)["data.test_images"];
+  if (before.empty() || before == std::to_string(task.test->size())) return;
+  refuse_fmt(
+      "--eval-limit: the levels of {} were scored on {} images, and the next would be on {}. Leave "
+      "it out, and score any level on other images with 'eval'.",
+      run_folder, before, task.test->size());
+}
+
+std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {
+  const std::set<std::string> deciding_bits = {"processor", "instruction_set", "compiler",
+                                               "onednn",    "cublas",          "cudnn",
+                                               "nccl",      "cuda_variables"};
+  const auto recorded = manifest_texts(run_folder);
+  std::vector<std::string> changes;
+  const auto compare = [&](const char* section, const Facts& facts) {
+    for (const auto& [name, now] : facts) {
+      const auto before = recorded.find(fmt::format("{}.{}", section, name));
+      if (deciding_bits.contains(name) && before != recorded.end() && before->second != now) {
+        changes.push_back(fmt::format("{} was {}, and is {}", name, before->second, now));
+      }
+    }
+  };
+  compare("machine", machine_facts(options));
+  compare("libraries", library_facts(options));
+  if (changes.empty()) return "";
+  return "warning: the run goes on, but may end on other bits than if it had not moved: " +
+         join(changes, "; ");
+}
+
+}  // namespace coppice::app

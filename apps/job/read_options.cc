@@ -1,0 +1,298 @@
+#include "apps/job/read_options.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <utility>
+
+#include "apps/cli/checks.h"
+#include "apps/cli/option_table.h"
+#include "apps/cli/recipe.h"
+#include "apps/cli/settings.h"
+#include "apps/cli/torchvision_flags.h"
+#include "apps/job/claim.h"
+#include "apps/job/resume.h"
+#include "apps/run/identity.h"
+#include "apps/run/model_card.h"
+#include "apps/run/run_folder.h"
+#include "apps/run/weights.h"
+#include "apps/train/devices.h"
+#include "apps/train/sharding.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "tensor/cpu/cpu_device.h"
+
+namespace coppice::app {
+namespace {
+
+// Only what decides the figures: the run's devices and threads may not exist here.
+std::vector<Setting> settings_of_run(const std::string& recipe, const std::string& data,
+                                     const ModelCard& card) {
+  std::vector<Setting> settings = read_recipe(recipe, Command::kEval);
+  const bool has_other_data =
+      !data.empty() && std::ranges::none_of(settings, [&](const Setting& s) {
+        std::error_code missing;
+        return s.option->name == "data" && !s.words.empty() &&
+               std::filesystem::equivalent(s.words[0], data, missing);
+      });
+  std::erase_if(settings, [&](const Setting& setting) {
+    const std::string_view name = setting.option->name;
+    // A branch's recipe is not that of the levels that it copied.
+    if (card.pruned && setting.option->is(kOnCard)) return true;
+    return name == "devices" || name == "ranks" || name == "threads" || name == "transport" ||
+           (has_other_data && (name == "eval-limit" || name == "val-fraction")) ||
+           (has_other_data && name == "classes" && !card.class_names.empty());
+  });
+  return settings;
+}
+
+// `flags` are those of `prune`, and other commands pass over the ones that they lack.
+void apply_defaults(const std::vector<std::string>& flags, Options& options) {
+  std::vector<Setting> settings = parse_command_line(Command::kPrune, flags).settings;
+  std::erase_if(settings, [&](const Setting& s) { return !s.option->applies_to(options.command); });
+  apply_settings(settings, options);
+}
+
+int64_t levels_of_other_run(const Options& options) {
+  const std::string& other = options.followed_run();
+  if (other.empty()) return 0;
+  const int64_t levels = RunFolder(other).last_saved_level();
+  if (levels > 0) return levels;
+  refuse_fmt(
+      "{}{}: has no finished level after 0. Give the folder of one 'prune' run, or for one set of "
+      "masks, --masks FILE.",
+      options.like.empty() ? "--masks-of " : "--like ", other);
+}
+
+// That of the weights that the first pruning starts from.
+double first_sparsity(const Options& options) {
+  const bool asks = options.sparsity > 0 || !options.sparsities.empty();
+  // These two have a say in each layer, whatever the whole has reached.
+  if (!asks || !options.pattern.empty() || options.scope == Scope::kLayer) return 0;
+  Runtime runtime(cpu_device());
+  nn::SparseState state;
+  std::error_code error;
+  if (!options.branch.empty() && options.when == When::kEnd) {
+    // Once a branch has begun, it needs only its own copy.
+    std::string level = RunFolder(options.out).level_file(options.branch_level, "model");
+    if (!options.resume || !std::filesystem::exists(level, error)) {
+      level = options.branch + "/model.safetensors";
+    }
+    require_intact(level);
+    state = open_pruned_weights(runtime, level);
+  } else if (!options.masks.empty()) {
+    state.masks = open_masks(runtime, options.masks);
+  } else if (!options.weights.empty()) {
+    state = (options.bare_weights ? open_weights : open_pruned_weights)(runtime, options.weights);
+  }
+  return sparsity_in(state, names_in(options.exclude));
+}
+
+Options defaults_for(Command command, const std::vector<Setting>& flagged,
+                     const Extensions& extensions) {
+  Options options;
+  options.command = command;
+  options.has_own_task = extensions.task != nullptr;
+  options.follows_torchvision = !options.has_own_task && is_torchvision_line(flagged);
+  if (options.follows_torchvision) {
+    apply_defaults(torchvision_defaults(), options);
+    if (find_setting(flagged, "devices") == nullptr && !survey_gpus().cards.empty()) {
+      options.devices = "all";
+    }
+    options.chosen.clear();
+  }
+  apply_defaults(extensions.defaults, options);
+  // The weights know these better than an app's defaults do.
+  std::erase_if(options.chosen, [](std::string_view name) { return has_trait(name, kOnCard); });
+  return options;
+}
+
+// A level, or a published model, may be named by its folder.
+std::string weights_file(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error)) return path;
+  if (RunFolder(path).holds_run()) {
+    refuse_fmt("{}: is a whole run. Name one of its levels, such as {}.", path,
+               RunFolder(path).level_path(0));
+  }
+  return std::filesystem::path(path) / "model.safetensors";
+}
+
+// The rest of the card waits for the data: see resolve_image_options().
+void default_to_card(const ModelCard& card, Options& options) {
+  const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
+  if (is_open("model") && !card.model.empty()) options.model = card.model;
+  if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
+  if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
+    refuse_fmt(
+        "{}: its config has {}, which {} here does not follow, so its outputs would not be the "
+        "published model's. To start from its tensors all the same, give --bare-weights.",
+        options.weights, card.unsupported, options.model);
+  }
+  if (is_open("mean") && !card.mean.empty()) options.mean.clear();
+  if (is_open("std") && !card.std.empty()) options.std.clear();
+  if (card.has_image_size()) {
+    if (is_open("train-crop-size")) options.train_crop_size.reset();
+    if (is_open("val-resize-size")) options.val_resize_size.reset();
+    if (is_open("val-crop-size")) options.val_crop_size.reset();
+  }
+  if (is_open("squash") && card.has_image_size()) options.squash = card.squash;
+  if (is_open("interpolation") && !card.interpolation.empty()) {
+    Setting{find_option("interpolation"), {card.interpolation}, card.source + ": interpolation"}
+        .apply(options);
+  }
+}
+
+// "" unless the recipe is the one that a run wrote.
+std::string run_of_recipe(const std::filesystem::path& recipe) {
+  const RunFolder folder(std::filesystem::absolute(recipe).parent_path());
+  return recipe.filename() == "recipe.toml" && folder.has_recipe() ? folder.path() : "";
+}
+
+// Applies the options of what is resumed or branched from. Returns the former's pruning.
+std::optional<PruningOptions> take_earlier_options(const Options& given, Options& options) {
+  const RunFolder folder(given.out);
+  const bool is_experiment = folder.holds_experiment() && !folder.has_recipe();
+  if (given.resume && (folder.has_recipe() || is_experiment)) {
+    const std::vector<Setting> settings = read_recipe(
+        is_experiment ? folder.experiment_path() : folder.recipe_path(), options.command);
+    apply_settings(settings, options);
+    if (!is_experiment) options.earlier_run = folder.path();
+    PruningOptions resumed = options;
+    if (find_setting(settings, "levels") == nullptr) resumed.levels = 0;
+    return resumed;
+  }
+  if (!given.branch.empty()) {
+    const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
+                              !given.recipe.empty() || given.chosen.contains("rate") ||
+                              given.chosen.contains("when");
+    if (!inherit_options(given.branch, options) && !gives_amount) {
+      refuse_fmt(
+          "--branch {}: is the last level in its run's list. Say how much to prune next, with "
+          "--sparsities or --rate.",
+          given.branch);
+    }
+  } else if (!given.recipe.empty() && given.weights.empty() && given.data.empty() &&
+             options.command != Command::kEval) {
+    options.earlier_run = run_of_recipe(given.recipe);
+  }
+  return {};
+}
+
+void resolve_machine(Options& options, const Options& given, bool continues) {
+  require_launchers_ranks(given.ranks);
+  // The run's threads suited the cores and the ranks that it had then.
+  const bool inherits_threads = continues && !given.threads && given.recipe.empty();
+  const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
+  resolve_devices(options);
+  if (most_threads) options.threads = std::min(options.threads, most_threads);
+  check_sharding(options);
+  if (options.batch_size_per_rank) {
+    options.batch_size = *options.batch_size_per_rank * *options.ranks;
+  }
+  options.batch_size_per_rank.reset();
+}
+
+void refuse_image_flags(Command command, const std::vector<Setting>& flagged) {
+  constexpr const char* kCause = "is for image classification, and this app has a task of its own";
+  if (command == Command::kPack || command == Command::kBenchStep ||
+      command == Command::kBenchLoader) {
+    refuse_fmt("{}: {}. Use 'coppice' itself.", spec_of(command).name, kCause);
+  }
+  for (const Setting& flag : flagged) {
+    if (flag.option->is(kImages) || flag.option->name == "model")
+      refuse_fmt("{}: {}. Leave it out.", flag.where, kCause);
+  }
+}
+
+}  // namespace
+
+Options default_options(Command command, const Extensions& extensions) {
+  return defaults_for(command, {}, extensions);
+}
+
+Options read_options(Command command, const CommandLine& line, const Extensions& extensions) {
+  const bool is_run = command == Command::kPrune || command == Command::kTrain;
+  const std::vector<Setting>& flagged = line.settings;
+  if (extensions.task) refuse_image_flags(command, flagged);
+  Options given;
+  apply_settings(flagged, given);
+  given.weights = weights_file(given.weights);
+  if (is_run) resolve_resume(given, line.resumed_path);
+
+  Options options = defaults_for(command, flagged, extensions);
+  PruningHistory history{.resumed = take_earlier_options(given, options)};
+  const bool continues = history.resumed && !options.earlier_run.empty();
+  // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
+  const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
+  if (!given.recipe.empty() && !is_settled) {
+    apply_settings(read_recipe(given.recipe, command), options);
+  } else if (const auto level = RunFolder::of_level_file(given.weights);
+             level && command == Command::kEval) {
+    options.recipe = level->first.recipe_path();
+    apply_settings(settings_of_run(options.recipe, given.data, card_of(given)), options);
+  }
+  if (command == Command::kEval) {  // Those are what a run started from.
+    options.weights.clear();
+    options.masks.clear();
+  }
+  apply_settings(flagged, options);
+  options.out = given.out;
+  options.resume = given.resume;
+  options.named_checkpoint = given.named_checkpoint;
+  options.weights = weights_file(options.weights);
+  options.masks = weights_file(options.masks);
+  if (!history.resumed && given.branch.empty() && !given.weights.empty()) {
+    options.bare_weights = given.bare_weights;
+  }
+  // A file that is missing is reported with the data's faults, after those of the flags.
+  if (std::error_code error; !history.resumed && options.earlier_run.empty() &&
+                             std::filesystem::exists(options.weights, error)) {
+    default_to_card(card_of(options), options);
+  }
+  resolve_training(options);
+  options.branch_level = RunFolder::level_named_by(options.branch);
+  if (is_run) {
+    history.levels_of_other_run = levels_of_other_run(options);
+    history.first_sparsity = first_sparsity(options);
+    resolve_pruning(options, flagged, history);
+  }
+  // `doctor` describes the machine before any refusal.
+  if (command == Command::kReport || command == Command::kExport || command == Command::kDoctor) {
+    return options;
+  }
+
+  // With no launcher, train.py is one process. Our own --devices asks for one on each GPU.
+  const bool lists_devices = std::ranges::count(line.typed, "--devices") > 0;
+  if (options.follows_torchvision && !options.ranks && !(lists_devices && options.uses_gpus())) {
+    options.ranks = 1;
+  }
+  if (command != Command::kPack) resolve_machine(options, given, continues);
+  if (command != Command::kPrune) options.levels = 0;
+  // A resumed run is held against its own options instead, and they fix what its flags mean.
+  if (history.resumed) {
+    options.follows_torchvision &= !continues;
+    return options;
+  }
+  require_plain_batch_size(line.typed, flagged, options.ranks.value_or(1));
+  refuse_idle_flags(options, flagged);
+  return options;
+}
+
+Options with_absolute_paths(Options options, const Extensions& extensions) {
+  const auto make_absolute = [](std::string& path) {
+    if (!path.empty()) path = std::filesystem::absolute(path);
+  };
+  for (std::string* path : {&options.weights, &options.masks, &options.classes, &options.like,
+                            &options.masks_of, &options.branch}) {
+    make_absolute(*path);
+  }
+  // An app may know its data by a name.
+  if (extensions.task ? is_there(options.data) : !extensions.datasets.contains(options.data)) {
+    make_absolute(options.data);
+  }
+  return options;
+}
+
+}  // namespace coppice::app

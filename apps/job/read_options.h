@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/cli/command_line.h"
+#include "apps/cli/options.h"
+#include "apps/extensions.h"
+
+namespace coppice::app {
+
+Options default_options(Command command, const Extensions& extensions);
+
+// The defaults, then what --weights say, then a resumed run's own options, then the recipe, then
+// the flags; with the devices, ranks, threads and global batch size worked out. `eval` of a run's
+// weights takes that run's recipe unless it is given another.
+Options read_options(Command command, const CommandLine& line, const Extensions& extensions);
+
+// So that a recipe repeats its run from any folder.
+Options with_absolute_paths(Options options, const Extensions& extensions);
+
+}  // namespace coppice::app

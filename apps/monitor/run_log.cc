@@ -1,0 +1,157 @@
+#include "apps/monitor/run_log.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "apps/cli/console.h"
+#include "apps/cli/options.h"
+#include "apps/report/report.h"
+#include "apps/run/json.h"
+#include "apps/run/tables.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "tensor/lazy_safetensors.h"
+
+namespace coppice::app {
+namespace {
+
+JsonObject metrics_line(const char* kind, const Position& position) {
+  JsonObject line;
+  line.set("kind", kind).set("level", position.level);
+  line.set("epoch", position.epoch).set("step", position.step);
+  return line;
+}
+
+}  // namespace
+
+EventFiles& RunLog::events() {
+  events_.follow(folder().path() + "/tensorboard");
+  return events_;
+}
+
+std::string RunLog::label(const Position& position) const {
+  const Options& options = rank_.options;
+  return fmt::format("{}epoch {}/{}",
+                     options.levels > 0 ? fmt::format("level {} ", position.level) : "",
+                     position.epoch + 1, options.level_epochs());
+}
+
+void RunLog::step(const RunState& state, const TrainingFigures& figures) {
+  if (!rank_.is_leader()) return;
+  JsonObject line = metrics_line("step", state.at);
+  figures.add_to(line, metrics_);
+  folder().add_metrics(line);
+  events().add(state.steps, figures.scalars(metrics_));
+}
+
+void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
+  if (!rank_.is_leader()) return;
+  JsonObject line = metrics_line("epoch", state.at);
+  figures.add_to(line, metrics_);
+  folder().add_metrics(line);
+  events().add(state.steps, figures.scalars(metrics_));
+  rank_.console.print(fmt::format("{}  {}", label(state.at), figures.text(metrics_, unit_)));
+}
+
+void RunLog::pruned(const RunState& state, const nn::Density& density, const std::string& restart) {
+  if (!rank_.is_leader()) return;
+  events().add(state.steps, {{"pruning/sparsity", density.sparsity()}});
+  rank_.console.print(fmt::format("level {} keeps {} of {} weights{}", state.at.level,
+                                  with_commas(density.live), with_commas(density.total), restart));
+  if (!density.emptied.empty()) {
+    rank_.console.print(fmt::format("No weight is left in {}, but other paths lead to the output.",
+                                    join(density.emptied, ", ")));
+  }
+}
+
+void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
+  if (!rank_.is_leader()) return;
+  const std::string file = folder().levels_path();
+  if (!levels.empty() || is_there(file)) replace_file(file, levels_csv(levels, metrics_));
+}
+
+void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) const {
+  if (!rank_.is_leader()) return;
+  const bool is_level = now.without_caches() == baseline.without_caches();
+  folder().add_metrics(JsonObject()
+                           .set("kind", "ledger")
+                           .set("level", level)
+                           .set("at_baseline", is_level)
+                           .set("live", to_string(now)));
+  if (is_level) return;
+  rank_.console.print(
+      fmt::format("warning: level {} leaves more alive than the run began with. Does the model "
+                  "keep tensors?\n  at the start: {}\n  now: {}",
+                  level, baseline.without_caches(), now.without_caches()));
+}
+
+void RunLog::summary(const RunState& state, int64_t steps, int64_t replays) const {
+  if (!rank_.is_leader()) return;
+  std::vector<std::vector<std::string>> rows = {
+      {"level", "sparsity", "weights", "train loss", "eval loss"}};
+  for (const Metric& metric : metrics_) rows[0].push_back(label_of(metric));
+  rows[0].insert(rows[0].end(), {"time", "sha256"});
+  if (rank_.options.validation) rows[0].emplace_back("validation");
+  for (const LevelResult& level : state.levels) {
+    std::vector<std::string> row = {
+        std::to_string(level.level), percent(level.sparsity), with_commas(level.remaining_weights),
+        decimal_text(level.train_loss, 4), decimal_text(level.eval_loss, 4)};
+    for (size_t i = 0; i < metrics_.size(); ++i)
+      row.push_back(metric_text(metrics_[i], level.metrics.at(i)));
+    row.insert(row.end(), {clock_time(level.seconds), level.weights_sha256.substr(0, 12)});
+    if (rank_.options.validation) row.push_back(percent(level.validation_top1));
+    rows.push_back(std::move(row));
+  }
+  Console& console = rank_.console;
+  console.print('\n' + aligned_table(rows) + '\n');
+  std::map<std::string, std::string> facts = manifest_texts(folder().path());
+  if (const std::string& copies = facts["data.test_copies"]; !copies.empty() && copies != "0") {
+    console.print(
+        fmt::format("These scores are too high: at least {} of the {} test images are copies of "
+                    "training images.\n",
+                    copies, facts["data.test_images"]));
+  }
+  folder().add_metrics(JsonObject()
+                           .set("kind", "end")
+                           .set("steps", state.steps)
+                           .set("replays", replays)
+                           .set("seconds", state.seconds));
+  if (rank_.options.capture) {
+    console.print(
+        fmt::format("Replayed {} of {} steps.", with_commas(replays), with_commas(steps)));
+  }
+  write_own_report(folder().path());
+  if (state.levels.size() > 1 && rank_.options.validation) {
+    console.print(summary_of({folder().path()}, rank_.options.within));
+  }
+  console.print(
+      fmt::format("Done in {}. Results are in {}", clock_time(state.seconds), folder().path()));
+}
+
+void RunLog::sync(RunState& state) {
+  if (!rank_.is_leader()) return;
+  state.metrics_bytes = sync_file(folder().metrics_path());
+  state.events_bytes = events().bytes();
+}
+
+void RunLog::stopped(const Position& position, int signal) const {
+  rank_.console.print(fmt::format("Stopped by SIG{} in {} at step {}, with a checkpoint.",
+                                  sigabbrev_np(signal), label(position), position.step));
+  if (rank_.is_leader()) close_quietly([&] { write_own_report(folder().path()); });
+}
+
+void RunLog::resuming(const std::string& checkpoint, const RunState& state) const {
+  rank_.console.print(fmt::format(
+      "Resuming from {}, {}", checkpoint,
+      state.level_is_done() ? fmt::format("after level {}", state.at.level)
+                            : fmt::format("in {} at step {}", label(state.at), state.at.step)));
+}
+
+void RunLog::resume(const RunState& state) {
+  if (!rank_.is_leader()) return;
+  events().roll_back(state.events_bytes, state.steps);
+  folder().roll_back(state.metrics_bytes);
+  list_levels(state.levels);
+}
+
+}  // namespace coppice::app

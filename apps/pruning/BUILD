@@ -1,0 +1,10 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "pruning",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = ["//apps/train"],
+)

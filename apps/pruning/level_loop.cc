@@ -1,0 +1,242 @@
+#include "apps/pruning/level_loop.h"
+
+#include <algorithm>
+
+#include "apps/monitor/figures.h"
+#include "apps/run/run_folder.h"
+#include "apps/run/weights.h"
+#include "apps/train/stop_signals.h"
+#include "base/text.h"
+#include "dist/fsdp/whole_tensors.h"
+#include "dist/postmortem/notes.h"
+#include "nn/prune/masks.h"
+#include "nn/slices.h"
+
+namespace coppice::app {
+namespace {
+
+constexpr const char* kRewindPrefix = "rewind/";
+
+// A slice is cut from its whole tensor, as this job's ranks share it out.
+void restore(const Checkpoint& checkpoint, NamedTensors tensors, const nn::Module& model) {
+  for (const auto& [name, parameter] : nn::slices_in(tensors, model)) {
+    const Tensor slice = tensors.extract(name).mapped();
+    const Tensor whole = Tensor::empty(slice.runtime(), parameter.shape(),
+                                       {.dtype = slice.dtype(), .purpose = Purpose::kSnapshots});
+    checkpoint.restore({{name, whole}});
+    slice.copy_from(nn::held_part(parameter, whole));
+  }
+  checkpoint.restore(tensors);
+}
+
+}  // namespace
+
+LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& extensions,
+                     std::string recipe)
+    : rank_(rank),
+      options_(rank.options),
+      task_(task),
+      log_(rank, task.metrics, task.unit),
+      checkpointer_(rank,
+                    {.recipe = std::move(recipe),
+                     .data_checksum = task.checksum,
+                     .rewind_step = options_.keeps_rewind_point() ? *options_.rewind_step : -1,
+                     .inputs = task.inputs,
+                     .metrics = task.metric_names()}),
+      learner_(rank, make_model(rank.runtime, options_, task), task),
+      pruner_(rank, task, extensions, learner_),
+      writer_(rank, task),
+      finite_check_(learner_.state()),
+      trainer_(rank, task, learner_, state_, log_),
+      schedule_(options_, options_.level_epochs() * trainer_.steps_per_epoch()) {
+  if (schedule_.restart() != PruningSchedule::Restart::kRewind) return;
+  for (const auto& [name, tensor] : learner_.state()) {
+    rewind_point_[kRewindPrefix + name] = tensor.clone(Purpose::kSnapshots);
+  }
+}
+
+int LevelLoop::run() {
+  bool is_new = true;
+  try {
+    checkpointer_.load([&](const Checkpoint& checkpoint) {
+      is_new = false;
+      resume(checkpoint);
+    });
+    if (is_new && !options_.branch.empty()) branch();
+  } catch (const Stop& stop) {
+    return stop.signal;  // There is nothing new to save.
+  }
+  log_.resume(state_);
+  try {
+    if (is_new) pruner_.require_connection(0);
+    if (is_new && schedule_.prunes_first_weights(0)) {
+      pruner_.prune_for(0, schedule_.amount(0));
+      learner_.rule().apply_masks();
+      log_pruning();
+    }
+    train_levels();
+  } catch (const Stop& stop) {
+    if (!stop.is_in_mid_pruning) save_checkpoint();
+    learner_.finish_trace();
+    log_.stopped(state_.at, stop.signal);
+    return stop.signal;
+  }
+  learner_.finish_trace();
+  log_.summary(state_, learner_.steps(), learner_.replays());
+  return 0;
+}
+
+void LevelLoop::train_levels() {
+  const Balance baseline = rank_.runtime.ledger().balance();
+  while (std::ssize(state_.levels) <= options_.levels) {
+    if (state_.level_is_done()) begin_next_level();
+    train_level();
+    learner_.forget_masks();
+    log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
+    save_checkpoint();
+    log_.list_levels(state_.levels);
+  }
+}
+
+void LevelLoop::begin_next_level() {
+  using enum PruningSchedule::Restart;
+  const int64_t level = state_.at.level + 1;
+  schedule_.prunes_trained_weights() ? pruner_.prune_for(level, schedule_.amount(level))
+                                     : pruner_.restore_first_masks();
+  if (schedule_.restart() == kRewind) {
+    // In place, so that captured steps stay valid. The masks are not rewound.
+    for (const auto& [name, tensor] : learner_.state())
+      tensor.copy_from(rewind_point_.at(kRewindPrefix + name));
+    learner_.rule().apply_masks();
+  } else {
+    if (schedule_.restart() == kRedraw) {
+      learner_.model().initialize(rank_.runtime,
+                                  RandomKey(options_.seed).with("reinit").with(level).bits());
+    }
+    learner_.forget_history();
+  }
+  if (schedule_.prunes_first_weights(level)) pruner_.prune_for(level, schedule_.amount(level));
+  learner_.rule().apply_masks();
+  const int64_t step = schedule_.first_step();
+  state_.at = {level, step / trainer_.steps_per_epoch(), step};
+  state_.level_began = seconds();
+  if (!schedule_.prunes_while_training(level)) log_pruning();
+}
+
+void LevelLoop::train_level() {
+  Position& at = state_.at;
+  trainer_.hold_rate(schedule_.constant_rate(at.level, *options_.lr));
+  EpochFigures last{};
+  for (; at.epoch < options_.level_epochs(); ++at.epoch) {
+    trainer_.train_epoch({[&] { before_step(); }, [&] { after_step(); }});
+    // No test sample has been read yet, and a bad one must not cost the epoch.
+    if (at.level == 0 && at.epoch == 0 && options_.bad_images == BadImages::kFail)
+      save_checkpoint();
+    last = trainer_.evaluate_epoch();
+    // At the pace of the run so far, evaluations included.
+    last.seconds_left = seconds() * static_cast<double>(schedule_.steps_left(at)) /
+                        static_cast<double>(state_.steps);
+    log_.epoch(state_, last);
+  }
+  dist::note_phase(rank_.runtime, dist::Phase::kSaving);
+  require_finite_state();
+  state_.levels.push_back(writer_.save(at.level, last, seconds() - state_.level_began, learner_));
+}
+
+void LevelLoop::before_step() {
+  if (schedule_.saves_rewind_point_before(state_.at)) save_rewind_point();
+  if (const auto cut = schedule_.cut_before(state_.at)) {
+    pruner_.prune_to(cut->sparsity, state_.at);
+    if (cut->is_last) log_pruning();
+  }
+}
+
+void LevelLoop::after_step() {
+  dist::note_phase(rank_.runtime, dist::Phase::kStep);
+  const Pause pause = agree_on_pause(rank_.group, checkpointer_.is_due());
+  if (pause.signal != 0) throw Stop{pause.signal};
+  if (pause.is_checkpoint_due) save_checkpoint();
+}
+
+void LevelLoop::log_pruning() {
+  log_.pruned(state_, nn::density_of(learner_.model()), schedule_.restart_text(state_.at.step));
+}
+
+void LevelLoop::save_rewind_point() const {
+  for (const auto& [name, tensor] : learner_.state())
+    rewind_point_.at(kRewindPrefix + name).copy_from(tensor);
+}
+
+// It changes no bit of the run, so it may come at any step.
+void LevelLoop::save_checkpoint() {
+  dist::note_phase(rank_.runtime, dist::Phase::kSaving);
+  trainer_.collect_scores();
+  if (!state_.level_is_done()) require_finite_state();  // A finished level has been checked.
+  state_.seconds = seconds();
+  log_.sync(state_);
+  NamedTensors tensors = lasting_tensors();
+  tensors.insert(rewind_point_.begin(), rewind_point_.end());
+  checkpointer_.save(state_, dist::whole_tensors(tensors, learner_.model(), rank_.group));
+}
+
+void LevelLoop::resume(const Checkpoint& checkpoint) {
+  RunState stored = checkpoint.state;
+  // The level has been given more epochs.
+  if (stored.level_is_done() && stored.at.epoch < options_.level_epochs()) stored.levels.pop_back();
+  log_.resuming(checkpoint.path, stored);
+  restore_rewind_point(checkpoint);
+  restore(checkpoint, lasting_tensors(), learner_.model());
+  learner_.model().apply_masks();
+  state_ = std::move(stored);
+  earlier_seconds_ = state_.seconds;
+}
+
+// A level's files hold all that the next needs, apart from the rewind point and the buckets' order.
+void LevelLoop::branch() {
+  const auto [parent, level] = RunFolder::of_level(options_.branch).value();
+  CheckpointFolder checkpoints(parent.path());
+  checkpointer_.load_from(checkpoints, [&](const Checkpoint& checkpoint) {
+    restore_rewind_point(checkpoint);
+    NamedTensors lasting = learner_.lasting_state();
+    std::erase_if(lasting, [&](const auto& entry) {
+      return std::ranges::count(checkpoint.content.tensors, entry.first, &StoredTensor::name) == 0;
+    });
+    checkpoint.restore(lasting);
+    state_.levels = checkpoint.state.levels;
+  });
+  if (std::ssize(state_.levels) <= level) {
+    fail_fmt("{}: is no finished level any more", options_.branch);
+  }
+  state_.levels.resize(level + 1);
+  state_.at = {level, options_.level_epochs(), schedule_.level_steps()};
+  pruner_.lift_masks();
+  load_weights(learner_.model(), parent.level_file(level, "model"), task_.classes);
+  writer_.copy_levels(parent, level);
+  save_checkpoint();
+}
+
+void LevelLoop::restore_rewind_point(const Checkpoint& checkpoint) {
+  if (rewind_point_.empty()) return;
+  if (checkpoint.origin.rewind_step == *options_.rewind_step)
+    return restore(checkpoint, rewind_point_, learner_.model());
+  // A run with no levels spends no memory on a rewind point. If it is given some later, the same
+  // steps lead to the same bits again.
+  rank_.console.print(
+      fmt::format("Repeating the first {} steps, for the rewind point", *options_.rewind_step));
+  trainer_.repeat_first_steps(*options_.rewind_step);
+  save_rewind_point();
+}
+
+NamedTensors LevelLoop::lasting_tensors() const {
+  NamedTensors tensors = learner_.state();
+  tensors.merge(learner_.lasting_state());
+  for (const auto& [name, mask] : nn::masks_of(learner_.model())) tensors["masks/" + name] = mask;
+  return tensors;
+}
+
+void LevelLoop::require_finite_state() const {
+  const std::string name = finite_check_.find_spoilt(rank_.group, learner_.state());
+  if (!name.empty()) trainer_.fail_as_not_finite(name);
+}
+
+}  // namespace coppice::app

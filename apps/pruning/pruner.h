@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "apps/cli/options.h"
+#include "apps/extensions.h"
+#include "apps/run/rank.h"
+#include "apps/run/run_state.h"
+#include "apps/train/learner.h"
+#include "apps/train/workload.h"
+#include "nn/prune/prune.h"
+
+namespace coppice::app {
+
+// Throws the InputError that a rank would, for a criterion, a layer or a run that is not there, or
+// for an amount that leaves no model.
+void check_pruning(const Options& options, const Workload& task, const Extensions& extensions);
+
+// Chooses the masks, by the criterion or from the run that this one follows. Each call is a
+// collective.
+class Pruner {
+ public:
+  Pruner(const Rank& rank, const Workload& task, const Extensions& extensions, Learner& learner)
+      : rank_(rank),
+        options_(rank.options),
+        task_(task),
+        extensions_(extensions),
+        learner_(learner) {}
+
+  // All of a level's pruning at once. It may throw Stop between two rounds.
+  void prune_for(int64_t level, const nn::Amount& amount);
+  // In one round, in the middle of a level.
+  void prune_to(double sparsity, const Position& position);
+  // Throws InputError if the masks have cut the output off from the input.
+  void require_connection(int64_t level) const;
+  // Lets every weight back in.
+  void lift_masks() const;
+  // Those of --weights and --masks. It leaves the weights to be rewound or drawn again.
+  void restore_first_masks() const;
+
+ private:
+  std::string masks_of_followed_run(int64_t level) const;
+  void prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method);
+  void compute_gradients(RandomKey key);
+
+  const Rank& rank_;
+  const Options& options_;
+  const Workload& task_;
+  const Extensions& extensions_;
+  Learner& learner_;
+};
+
+}  // namespace coppice::app

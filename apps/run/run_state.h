@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace coppice::app {
+
+// A row of levels.csv.
+struct LevelResult {
+  int64_t level = 0;
+  double sparsity = 0;
+  int64_t remaining_weights = 0;
+  double train_loss = 0;
+  double eval_loss = 0;
+  std::vector<double> metrics;  // On the test set.
+  double seconds = 0;
+  std::string weights_sha256;
+  double validation_top1 = -1;  // Negative if the run has no validation split.
+  std::string ema_sha256;       // Empty if it has no moving average.
+};
+
+// A row of a level's layers.csv.
+struct LayerResult {
+  std::string name;
+  int64_t weights = 0;
+  int64_t remaining_weights = 0;
+  int64_t uses = 0;  // The multiplications by each weight, for one sample.
+};
+
+// Sums over some samples.
+struct Scores {
+  Scores& operator+=(const Scores& more) {
+    samples += more.samples;
+    loss_sum += more.loss_sum;
+    metric_sums.resize(std::max(metric_sums.size(), more.metric_sums.size()));
+    for (size_t i = 0; i < more.metric_sums.size(); ++i) metric_sums[i] += more.metric_sums[i];
+    return *this;
+  }
+  double loss() const { return loss_sum / samples; }
+  double metric(size_t i) const { return metric_sums.at(i) / samples; }
+
+  double samples = 0;
+  double loss_sum = 0;
+  std::vector<double> metric_sums;
+};
+
+// Where a run has got to. `step` counts from the start of the level's schedule. The learning rate,
+// the order of the samples and every random number follow from it and the options.
+struct Position {
+  int64_t level = 0;
+  int64_t epoch = 0;
+  int64_t step = 0;
+};
+
+// All that a run must remember, apart from its tensors.
+struct RunState {
+  bool level_is_done() const { return std::ssize(levels) > at.level; }
+
+  Position at;                      // Of the next step.
+  Scores unlogged;                  // Collected from the device, but in no line of the metrics yet.
+  Scores epoch_scores;              // Of this epoch's logged steps.
+  double samples_per_second = 0;    // In this epoch.
+  double data_seconds = 0;          // That its steps have waited for their batches, on average.
+  std::vector<LevelResult> levels;  // The finished ones.
+  int64_t steps = 0;                // Over all levels.
+  double seconds = 0;               // Over all levels, not counting the time between processes.
+  double level_began = 0;           // On the same clock.
+  int64_t metrics_bytes = 0;        // The length of metrics.jsonl.
+  int64_t events_bytes = 0;         // The length of TensorBoard's files.
+};
+
+// The SHA-256 of files, by the names that digests_of_inputs() gives them.
+using Digests = std::map<std::string, std::string>;
+
+inline constexpr const char* kClassifierMetrics = "top1,top5";
+inline constexpr size_t kMaxMetrics = 32;
+
+// What a run is made from, to hold against the run that wants to continue it.
+struct RunOrigin {
+  std::string recipe;
+  std::string data_checksum;
+  int64_t rewind_step = -1;  // -1 if it keeps no rewind point.
+  Digests inputs;
+  std::string metrics = kClassifierMetrics;  // Their names, between commas.
+};
+
+}  // namespace coppice::app

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "apps/cli/options.h"
+#include "apps/run/model_card.h"
+#include "nn/module.h"
+#include "nn/prune/sparse_state.h"
+
+namespace coppice::app {
+
+// The last layer of a model, as a file has it.
+struct OtherHead {
+  std::string layer;  // "fc"
+  int64_t classes;    // The file's.
+};
+
+// That of --weights. It is blank without them.
+ModelCard card_of(const ModelOptions& options);
+
+// A file in any form. Its masks are its own, or those that its card tells, or if it is a level's,
+// those beside it.
+nn::SparseState open_weights(Runtime& runtime, const std::string& path);
+
+// Those of a file of masks, or of weights that have some.
+LazyTensors open_masks(Runtime& runtime, const std::string& path);
+
+// As open_weights(), but a plainly pruned file with no masks gets them from its zeros.
+nn::SparseState open_pruned_weights(Runtime& runtime, const std::string& path);
+
+// Of the layers that `excluded` leaves.
+double sparsity_in(const nn::SparseState& state, const std::vector<std::string>& excluded);
+
+// The file's head, if it would fit a model for its own number of classes. `model` may be only
+// declared.
+std::optional<OtherHead> head_in(const nn::Module& model, const std::string& path, int64_t classes);
+
+struct WeightLoading {
+  bool has_new_head = false;  // Even if the file's is for as many classes.
+  bool takes_zeros_for_masks = true;
+};
+
+// Loads a state dict as we, timm, torchvision or (of a ViT) transformers save one, and its
+// masks with it. A head for other classes is returned instead, and the model keeps its own. Throws
+// an InputError that names any other tensor that is missing or does not fit.
+std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path, int64_t classes,
+                                      const WeightLoading& how = {});
+
+// Replaces the masks that the file has, and zeroes what they prune.
+void load_mask_file(const nn::Module& model, const std::string& path);
+
+// The last layer of a classifier. A task with no classes has none.
+struct Head {
+  int64_t classes = 0;
+  bool is_new = false;  // Whether that of --weights is for other classes.
+};
+
+// --weights and --masks, where they are given.
+std::optional<OtherHead> load_starting_point(nn::Module& model, const ModelOptions& options,
+                                             Head head);
+
+}  // namespace coppice::app

@@ -1,0 +1,14 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "tasks",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//apps/train",
+        "//data/formats:arrange",
+        "//data/formats:test_copies",
+    ],
+)

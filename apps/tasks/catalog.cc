@@ -1,0 +1,71 @@
+#include "apps/tasks/catalog.h"
+
+#include "apps/cli/settings.h"
+#include "apps/run/model_card.h"
+#include "apps/run/weights.h"
+#include "base/text.h"
+#include "nn/models/models.h"
+#include "nn/rank_sum.h"
+
+namespace coppice::app {
+namespace {
+
+std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
+  std::map<std::string, ModelFactory> models = extensions.models;
+  models.insert({{"lenet300", nn::lenet300},
+                 {"vit_mini_4", nn::vit_mini_4},
+                 {"vit_ti_16", nn::vit_ti_16},
+                 {"vit_s_16", nn::vit_s_16},
+                 {"vit_b_16", nn::vit_b_16},
+                 {"vit_b_32", nn::vit_b_32},
+                 {"vit_l_16", nn::vit_l_16}});
+  for (const int depth : nn::kResNetDepths) {
+    models.emplace(fmt::format("resnet{}", depth), [depth](const nn::ModelSpec& spec) {
+      return nn::resnet(spec, nn::resnet_config(depth));
+    });
+  }
+  return models;
+}
+
+std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::ModelSpec& spec) {
+  for (const int depth : nn::kResNetDepths) {
+    nn::ResNetConfig config = nn::resnet_config(depth);
+    if (name != fmt::format("resnet{}", depth) ||
+        config.family != nn::ResNetConfig::Family::kImageNet)
+      continue;
+    config.small_stem = true;
+    return nn::resnet(spec, config);
+  }
+  refuse_fmt("--small-stem: is for resnet18, 34, 50, 101 and 152, not {}. Leave it out.", name);
+}
+
+}  // namespace
+
+std::unique_ptr<nn::Module> declare_model(const ModelOptions& options, const nn::ModelSpec& spec,
+                                          const Extensions& extensions) {
+  const std::string& name = options.model;
+  const std::map<std::string, ModelFactory> models = all_models(extensions);
+  if (!models.contains(name)) {
+    const std::vector<std::string> names = model_names(extensions);
+    if (const ModelCard card = card_of(options); card.model == name) {
+      refuse_fmt(
+          "{}: is of the model '{}', which this program lacks. Use the app that has it, or give "
+          "--model one of {}.",
+          card.source, name, join(names, ", "));
+    }
+    refuse_fmt("--model: there is no '{}' among {}.{}", name, join(names, ", "),
+               suggest(name, names));
+  }
+  if (options.small_stem) return with_small_stem(name, spec);
+  std::unique_ptr<nn::Module> model = models.at(name)(spec);
+  if (!model) fail_fmt("--model {}: its factory returned no model", name);
+  return model;
+}
+
+std::vector<std::string> model_names(const Extensions& extensions) {
+  std::vector<std::string> names;
+  for (const auto& [name, factory] : all_models(extensions)) names.push_back(name);
+  return names;
+}
+
+}  // namespace coppice::app

@@ -1,0 +1,236 @@
+#include "apps/tasks/classification.h"
+
+#include <algorithm>
+
+#include "apps/cli/checks.h"
+#include "apps/cli/settings.h"
+#include "apps/run/identity.h"
+#include "apps/run/weights.h"
+#include "apps/tasks/catalog.h"
+#include "apps/tasks/class_matching.h"
+#include "apps/tasks/images.h"
+#include "apps/train/loaders.h"
+#include "autograd/modes.h"
+#include "autograd/ops/ops.h"
+#include "base/text.h"
+#include "data/formats/arrange.h"
+#include "data/formats/test_copies.h"
+#include "data/image_dataset.h"
+#include "tensor/cpu/cpu_device.h"
+
+namespace coppice::app {
+namespace {
+
+// Why the head of --weights cannot serve these classes, or "".
+std::string fault_of_head(const Options& options, const ModelCard& card,
+                          const data::ImageSplits& splits, const OtherHead& head) {
+  const std::vector<std::string>& names = splits.class_names;
+  const bool goes_by_name = options.classes.empty() && !options.bare_weights;
+  std::string fault = goes_by_name ? sign_of_other_classes(card, names) : "";
+  if (!fault.empty()) return fault;
+  if (head.classes != splits.classes) {
+    return fmt::format("{} is for {} classes, and the data has {}", head.layer, head.classes,
+                       splits.classes);
+  }
+  if (goes_by_name && options.earlier_run.empty()) {
+    require_known_order(card, names, options);
+  }
+  return "";
+}
+
+std::string model_text(const ModelOptions& options, const nn::Module& model) {
+  const auto parameters = model.named_parameters();
+  const auto stem = parameters.find("conv1.weight");
+  const bool has_large_stem = options.model.starts_with("resnet") && stem != parameters.end() &&
+                              stem->second.shape().rank() == 4 && stem->second.shape()[2] == 7;
+  return options.model +
+         (options.small_stem ? " (3x3 stem)" : (has_large_stem ? " (7x7 stem)" : ""));
+}
+
+std::string classes_text(const data::ImageSplits& splits) {
+  constexpr size_t kMostShown = 6;
+  std::vector<std::string> names = splits.class_names;
+  if (names.size() > kMostShown) {
+    names.resize(kMostShown - 1);
+    names.insert(names.end(), {"...", splits.class_names.back()});
+  }
+  return "Classes: " +
+         (names.empty() ? fmt::format("0 to {}", splits.classes - 1) : join(names, ", "));
+}
+
+std::string evaluation_text(const TransformOptions& options, data::ImageShape shape) {
+  const std::string framing =
+      options.val_resize_size
+          ? fmt::format(" from {}{}, {}", *options.val_resize_size,
+                        options.squash ? " each way" : "", options.interpolation)
+          : "";
+  return fmt::format("evaluated at {}x{}{}; mean {}, std {}", shape.height, shape.width, framing,
+                     value_text(options.mean), value_text(options.std));
+}
+
+std::string augmentation_text(const TransformOptions& options) {
+  std::vector<std::string> steps = {to_string(*options.augment)};
+  if (options.auto_augment != AutoAugment::kNone) steps.push_back(to_string(options.auto_augment));
+  if (options.random_erase > 0) steps.emplace_back("erasing");
+  if (options.mixup_alpha > 0) steps.emplace_back("mixup");
+  if (options.cutmix_alpha > 0) steps.emplace_back("cutmix");
+  if (options.ra_sampler) steps.emplace_back("repeats");
+  if (steps.size() > 1) std::erase(steps, "none");
+  return join(steps, " + ");
+}
+
+}  // namespace
+
+// Of mixed labels [rows, classes], the largest share counts.
+StepOutput score_logits(const Variable& logits, const Variable& labels, double label_smoothing) {
+  const Variable losses = cross_entropy(logits, labels, Reduction::kNone, label_smoothing);
+  const Variable places = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
+  return {losses, {places < 1, places < std::min<int64_t>(5, logits.size(1))}};
+}
+
+Workload classifier(const Options& options, const nn::ModelSpec& spec,
+                    const Extensions& extensions) {
+  Workload task;
+  task.name = options.model;
+  task.model = [chosen = ModelOptions(options), spec, &extensions] {
+    return declare_model(chosen, spec, extensions);
+  };
+  task.step = [smoothing = options.label_smoothing](nn::Module& model, const NamedTensors& batch) {
+    return score_logits(model(batch.at("image")), batch.at("label"),
+                        model.is_training() ? smoothing : 0);
+  };
+  task.metrics = {{"top1", true, true, "top-1"}, {"top5", true, true, "top-5"}};
+  task.sample_shape = Shape{1, spec.channels, spec.height, spec.width};
+  task.classes = spec.classes;
+  return task;
+}
+
+data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec) {
+  const int64_t batch_size = rank.options.batch_size;
+  const data::Sampler sampler(batch_size, batching_of(rank));
+  const Range own = sampler.own_places(0);
+  const Tensor images =
+      Tensor::empty(rank.runtime, {own.size(), spec.channels, spec.height, spec.width},
+                    {DType::kFloat32, Layout::kChannelsLast, Purpose::kBatches});
+  Random random(RandomKey(rank.options.seed).with("noise"), rank.group.rank());
+  std::vector<float> pixels(images.count());
+  for (float& pixel : pixels) pixel = random.normal();
+  images.flat().write_bytes(pixels.data(), images.bytes());
+  std::vector<int64_t> labels(own.size());
+  for (int64_t& label : labels) label = random.below(spec.classes);
+  data::Batch batch{
+      .tensors = {{"image", images}, {"label", Tensor::from(rank.runtime, {own.size()}, labels)}},
+      .size = own.size(),
+      .global_size = batch_size};
+  for (int64_t shard = sampler.own_shards().begin; shard < sampler.own_shards().end; ++shard) {
+    const Range places = sampler.shard_places(0, shard);
+    batch.shards.push_back({places.begin - own.begin, places.end - own.begin});
+  }
+  return batch;
+}
+
+Classification::Classification(Options& options, const Extensions& extensions) {
+  const ModelCard first_card = card_of(options);
+  splits = open_data(options, extensions, first_card);
+  resolve_image_options(options, splits, options.earlier_run.empty() ? first_card : ModelCard());
+  std::shared_ptr<const data::Dataset> held_out;
+  if (options.validation) {
+    const data::ImageSplits parts = data::held_out(splits, *options.validation, "--validation");
+    splits.train = parts.train;
+    held_out = std::make_shared<data::ImageDataset>(parts.test, evaluation_images(options));
+  }
+  const auto train_images =
+      std::make_shared<data::ImageDataset>(splits.train, training_images(options, splits));
+  const auto test_images =
+      std::make_shared<data::ImageDataset>(splits.test, evaluation_images(options));
+  const data::ImageShape shape = train_images->shape();
+  spec = {shape.channels, shape.height, shape.width, splits.classes};
+  test_shape_ = test_images->shape();
+
+  Workload::operator=(classifier(options, spec, extensions));
+  train = train_images;
+  test = test_images;
+  validation = held_out;
+  description = splits.description;
+  checksum = splits.checksum;
+  version1_checksum = splits.version1_checksum;
+  weights_source = first_card.source;
+  card = {.model = options.model,
+          .small_stem = options.small_stem,
+          .channels = spec.channels,
+          .height = spec.height,
+          .width = spec.width,
+          .val_resize_size = options.val_resize_size.value_or(0),
+          .val_crop_size = options.val_crop_size.value_or(0),
+          .squash = options.squash,
+          .interpolation = to_string(options.interpolation),
+          .mean = options.mean,
+          .std = options.std,
+          .classes = spec.classes,
+          .class_names = splits.class_names};
+  inputs = digests_of_inputs(options);
+  if (!options.weights.empty()) match_head(options, first_card);
+}
+
+void Classification::match_head(Options& options, const ModelCard& first_card) {
+  // If the file has no such layer, loading it will say what does not fit.
+  const OtherHead stored =
+      head_in(*model(), options.weights, classes).value_or(OtherHead{"last layer", classes});
+  const std::string fault = fault_of_head(options, first_card, splits, stored);
+  if (fault.empty()) return;
+  if (options.command == Command::kEval) {
+    refuse_fmt(
+        "{}: {}. List all of the model's classes, by the data's names for them, in --classes FILE; "
+        "or for other classes, train a new head first.",
+        options.weights, fault);
+  }
+  new_head = fmt::format("{}, so a new {} is trained", fault, stored.layer);
+  default_to_fine_tuning(options);
+}
+
+std::vector<std::string> Classification::introduction(const Options& options,
+                                                      const nn::Module& module) const {
+  const std::string evaluation = evaluation_text(options, test_shape_);
+  if (options.command == Command::kEval) {
+    return {fmt::format("Evaluating {} on {}", model_text(options, module), description),
+            classes_text(splits), "Images: " + evaluation};
+  }
+  std::vector<std::string> lines = {fmt::format(
+      "{} on {}: {} training and {} test images in {} classes", model_text(options, module),
+      description, with_commas(train->size()), with_commas(test->size()), classes)};
+  if (validation)
+    lines.push_back(with_commas(validation->size()) + " more are kept for validation");
+  lines.push_back(classes_text(splits));
+  lines.push_back(fmt::format("Images: trained at {}x{}, augment {}; {}", spec.height, spec.width,
+                              augmentation_text(options), evaluation));
+  return lines;
+}
+
+void Classification::add_to_manifest(JsonObject& manifest, JsonObject& data) const {
+  data.set("test_copies", coppice::data::count_test_copies(splits))
+      .set("classes", classes)
+      .set("class_names_sha256", checksum_of_class_names(splits.class_names));
+  manifest.set_texts("class_names", splits.class_names);
+}
+
+void Classification::check_evaluation(const Options& options) const {
+  const data::ImageShape shape = test_shape_;
+  if (shape == data::ImageShape{spec.channels, spec.height, spec.width}) return;
+  Runtime runtime(cpu_device());
+  Options unsharded = options;
+  unsharded.parallel = Parallel::kDdp;
+  const auto twin = make_model(runtime, unsharded, *this);
+  twin->eval();
+  const NoGrad no_grad(runtime);
+  try {
+    twin->forward(Tensor::zeros(runtime, {1, shape.channels, shape.height, shape.width},
+                                {.layout = Layout::kChannelsLast}));
+  } catch (const Error& error) {
+    refuse_fmt(
+        "--val-crop-size: {} is made for images of {}x{}, and cannot take {}x{} ({}). Give "
+        "--train-crop-size and --val-crop-size the same value.",
+        options.model, spec.height, spec.width, shape.height, shape.width, error.what());
+  }
+}
+
+}  // namespace coppice::app

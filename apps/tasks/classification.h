@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/cli/options.h"
+#include "apps/extensions.h"
+#include "apps/run/json.h"
+#include "apps/run/model_card.h"
+#include "apps/run/rank.h"
+#include "apps/train/workload.h"
+#include "data/batch.h"
+
+namespace coppice::app {
+
+// Cross-entropy with top-1 and top-5, on the fields "image" and "label". It has no data.
+Workload classifier(const Options& options, const nn::ModelSpec& spec,
+                    const Extensions& extensions);
+// Its step, after the model.
+StepOutput score_logits(const Variable& logits, const Variable& labels, double label_smoothing = 0);
+
+// This rank's part of one batch of noise, with random labels.
+data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec);
+
+// The built-in task, on the images of --data.
+class Classification final : public Workload {
+ public:
+  // Reads and checks the data, and fills in the options whose defaults follow from it and from
+  // --weights.
+  Classification(Options& options, const Extensions& extensions);
+
+  std::vector<std::string> introduction(const Options& options,
+                                        const nn::Module& module) const override;
+  void add_to_manifest(JsonObject& manifest, JsonObject& data) const override;
+  void check_evaluation(const Options& options) const override;
+
+  data::ImageSplits splits;
+  nn::ModelSpec spec;
+
+ private:
+  void match_head(Options& options, const ModelCard& first_card);
+
+  data::ImageShape test_shape_;
+};
+
+}  // namespace coppice::app

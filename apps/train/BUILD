@@ -1,0 +1,20 @@
+load("//tools:defs.bzl", "coppice_library")
+
+package(default_visibility = ["//:apps_and_above"])
+
+coppice_library(
+    name = "train",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//apps/monitor",
+        "//autograd/ops",
+        "//dist:sync_batch_norm",
+        "//dist/ddp",
+        "//dist/fsdp",
+        "//dist/parallelism",
+        "//dist/transport:choice",
+        "//nn/optim",
+        "//tensor/cuda",
+    ],
+)

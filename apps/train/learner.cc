@@ -1,0 +1,133 @@
+#include "apps/train/learner.h"
+
+#include <utility>
+
+#include "apps/train/loaders.h"
+#include "apps/train/sharding.h"
+#include "autograd/modes.h"
+#include "autograd/ops/ops.h"
+#include "autograd/random_state.h"
+#include "dist/postmortem/notes.h"
+#include "nn/prune/masks.h"
+#include "nn/prune/prune.h"
+
+namespace coppice::app {
+namespace {
+
+// A version only rises, so the sum changes whenever any mask does.
+int64_t sum_of_mask_versions(const std::vector<nn::Parameter>& weights) {
+  int64_t sum = 0;
+  for (const nn::Parameter& weight : weights) sum += weight.mask().version();
+  return sum;
+}
+
+// While it lives, backward computes the gradients of pruned weights too.
+class DenseGradients {
+ public:
+  explicit DenseGradients(const std::vector<nn::Parameter>& weights) : weights_(weights) {
+    for (const nn::Parameter& weight : weights_) weight.set_dense_grad(true);
+  }
+  DenseGradients(const DenseGradients&) = delete;
+  DenseGradients& operator=(const DenseGradients&) = delete;
+  ~DenseGradients() {
+    for (const nn::Parameter& weight : weights_) weight.set_dense_grad(false);
+  }
+
+ private:
+  const std::vector<nn::Parameter>& weights_;
+};
+
+}  // namespace
+
+Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Workload& task)
+    : rank_(rank),
+      task_(task),
+      model_(std::move(model)),
+      parallel_(make_parallelism(rank, *model_, task.head())),
+      weights_(nn::prunable_parameters(*model_)),
+      rule_(rank.options, *model_),
+      metrics_(rank.runtime, task),
+      captures_(rank.runtime) {
+  // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
+  nn::attach_masks(*model_);
+  rank.runtime.state<RandomState>().position(rank.runtime);
+}
+
+// The training step. A rank usually has one shard of the batch.
+void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates) {
+  rule_.zero_grad();
+  int64_t shard = parallel_->own_shards().begin;
+  int64_t rows_before = 0;
+  for (const Range& rows : batch.shards) {
+    parallel_->begin_shard(shard);
+    skip_random_numbers(std::exchange(rows_before, rows.size()));
+    const Variable loss = forward(batch, rows, metrics);
+    const double share = static_cast<double>(rows.size()) / static_cast<double>(batch.global_size);
+    dist::note_phase(rank_.runtime, dist::Phase::kBackward);
+    parallel_->backward_shard(shard++, {loss, share});
+  }
+  if (!updates) return;
+  dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
+  rule_.step();
+}
+
+// Returns the mean loss of the rows.
+Variable Learner::forward(const data::Batch& batch, const Range& rows, Metrics& metrics) {
+  dist::note_phase(rank_.runtime, dist::Phase::kForward);
+  // An empty shard still joins in the sums, but may skip the model. A capture may not, since it
+  // cannot ask the other ranks which parameters they used.
+  if (rows.size() == 0 && !parallel_->needs_every_forward() && !rank_.options.capture) return {};
+  const NamedTensors samples = rows_of(batch, rows);
+  const Autocast autocast(rank_.runtime, rank_.precision());
+  const StepOutput output = task_.step(*model_, samples);
+  metrics.add(output, rows.size());
+  return mean(output.loss);
+}
+
+// Past the rows of the shard before, so that each draws what it would on a rank of its own.
+void Learner::skip_random_numbers(int64_t rows) const {
+  RandomState& random = rank_.runtime.state<RandomState>();
+  random.restart_draws();
+  if (rows == 0) return;
+  const Tensor passed = Tensor::full(rank_.runtime, {}, static_cast<double>(rows), {DType::kInt64});
+  random.position(rank_.runtime).select(0, 1).add_in_place(passed);
+}
+
+void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key) {
+  // These two change at every step, so they are set in tensors, outside what may be captured.
+  rule_.set_learning_rate(learning_rate);
+  rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
+  ++steps_;
+  // A capture holds what was prepared for its masks, such as the list of gradients that travel.
+  const int64_t masks = sum_of_mask_versions(weights_);
+  if (std::exchange(captured_masks_, masks) != masks) captures_.clear();
+  trace_.begin_step();
+  const auto train_on = [&](const data::Batch& inputs) {
+    run_step(inputs, metrics_, /*updates=*/true);
+  };
+  rank_.options.capture ? captures_.run(batch, train_on) : train_on(batch);
+  trace_.end_step();
+}
+
+void Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
+  NamedTensors statistics = model_->buffers();
+  for (auto& [name, buffer] : statistics) buffer = buffer.clone();
+  rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
+  Metrics unreported(rank_.runtime, task_);
+  const DenseGradients dense(weights_);
+  run_step(batch, unreported, /*updates=*/false);
+  for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
+}
+
+void Learner::forget_masks() {
+  captures_.clear();
+  parallel_->forget_masks();
+}
+
+NamedTensors Learner::state() const {
+  NamedTensors state = model_->state_dict();
+  state.merge(rule_.state());
+  return state;
+}
+
+}  // namespace coppice::app

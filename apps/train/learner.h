@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "apps/monitor/step_watch.h"
+#include "apps/run/rank.h"
+#include "apps/run/run_state.h"
+#include "apps/train/metrics.h"
+#include "apps/train/step_cache.h"
+#include "apps/train/update_rule.h"
+#include "apps/train/workload.h"
+#include "dist/parallelism/parallelism.h"
+#include "tensor/random.h"
+
+namespace coppice::app {
+
+// One rank's copy or share of the model, and all that it takes to train it by one step.
+class Learner {
+ public:
+  Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Workload& task);
+
+  // `key` and the batch's first place decide the random numbers: see RandomState::seek().
+  void step(const data::Batch& batch, double learning_rate, RandomKey key);
+  // The same without the update: only the parameters' gradients change.
+  void compute_gradients(const data::Batch& batch, RandomKey key);
+  // Keeps the weights, and starts the optimiser and the moving average afresh.
+  void forget_history() { rule_.reset(); }
+  // Frees what steps have prepared for the present masks. All ranks call it together.
+  void forget_masks();
+
+  // Collectives.
+  Scores collect_scores() { return metrics_.collect(rank_.group); }
+  void finish_trace() { trace_.finish(); }
+
+  nn::Module& model() const { return *model_; }
+  const UpdateRule& rule() const { return rule_; }
+  // The live tensors of the model and of the update rule: all that a step changes.
+  // Between steps they are the same on every rank, whatever the number of ranks. Under FSDP, most
+  // are slices instead.
+  NamedTensors state() const;
+  // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
+  NamedTensors lasting_state() const { return parallel_->lasting_state(); }
+  int64_t steps() const { return steps_; }
+  int64_t replays() const { return captures_.replays(); }
+
+ private:
+  void run_step(const data::Batch& batch, Metrics& metrics, bool updates);
+  Variable forward(const data::Batch& batch, const Range& rows, Metrics& metrics);
+  void skip_random_numbers(int64_t rows) const;
+
+  const Rank& rank_;
+  const Workload& task_;
+  int64_t steps_ = 0;
+  int64_t captured_masks_ = 0;  // The sum of the masks' versions at the last step.
+  StepTrace trace_{rank_};
+  // Destroyed from the bottom up: captured steps first, and the model last.
+  std::unique_ptr<nn::Module> model_;
+  std::unique_ptr<dist::Parallelism> parallel_;
+  std::vector<nn::Parameter> weights_;  // Those with masks.
+  UpdateRule rule_;
+  Metrics metrics_;
+  StepCache captures_;
+};
+
+}  // namespace coppice::app

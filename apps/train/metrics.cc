@@ -1,0 +1,87 @@
+#include "apps/train/metrics.h"
+
+#include "apps/train/loaders.h"
+#include "autograd/modes.h"
+#include "autograd/ops/ops.h"
+#include "base/text.h"
+#include "dist/postmortem/notes.h"
+
+namespace coppice::app {
+namespace {
+
+Variable sum_over_samples(const Variable& values, int64_t samples, const Task& task,
+                          std::string_view name) {
+  if (!values.is_defined() || (values.rank() > 0 && values.size(0) != samples)) {
+    fail_fmt("{}: its step's {} is {}. Give a row for each of the {} samples, or their mean.",
+             task.name, name, values.is_defined() ? to_string(values.shape()) : "undefined",
+             samples);
+  }
+  const Variable total = sum(values.detach());
+  const int64_t count = values.shape().count();
+  if (count == samples || count == 0) return total;
+  return cast(total, DType::kFloat32) * (static_cast<double>(samples) / static_cast<double>(count));
+}
+
+}  // namespace
+
+// fp64 counts exactly, however many samples there are.
+Metrics::Metrics(Runtime& runtime, const Task& task)
+    : task_(task),
+      sums_(Tensor::zeros(runtime, {2 + std::ssize(task.metrics)}, {DType::kFloat64})) {}
+
+void Metrics::add(const StepOutput& output, int64_t samples) {
+  if (output.metrics.size() != task_.metrics.size()) {
+    fail_fmt("{}: its step gives {} metrics, and Task::metrics names {}. Make the two agree.",
+             task_.name, output.metrics.size(), task_.metrics.size());
+  }
+  if (samples == 0) return;  // A mean of nothing may be NaN.
+  const Tensor batch = sums_.empty_like(sums_.dtype());
+  batch.select(0, 0).fill(static_cast<double>(samples));
+  batch.select(0, 1).copy_from(sum_over_samples(output.loss, samples, task_, "loss").value());
+  for (int64_t i = 0; i < std::ssize(output.metrics); ++i) {
+    batch.select(0, 2 + i).copy_from(
+        sum_over_samples(output.metrics[i], samples, task_, task_.metrics[i].name).value());
+  }
+  // Adding and removing this rounds to a multiple of 2^-24. Sums of such numbers are exact, so they
+  // do not depend on their order, or on when they were collected.
+  const Tensor rounder = Tensor::full(batch.runtime(), {}, 0x1p28, {DType::kFloat64});
+  batch.add_in_place(rounder);
+  rounder.fill(-0x1p28);
+  batch.add_in_place(rounder);
+  sums_.add_in_place(batch);
+}
+
+Scores Metrics::collect(dist::ProcessGroup& group) {
+  group.all_reduce(sums_);
+  const std::vector<double> sums = sums_.to_vector<double>();
+  sums_.fill(0);
+  return {sums[0], sums[1], {sums.begin() + 2, sums.end()}};
+}
+
+Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loader& loader,
+                const std::function<void(const data::Batch&)>& after_batch) {
+  const NoGrad no_grad(rank.runtime);
+  const Autocast autocast(rank.runtime, rank.precision());
+  const bool was_training = model.is_training();
+  model.eval();
+  Metrics metrics(rank.runtime, task);
+  dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
+  loader.start();
+  while (const data::Batch* batch = loader.next()) {
+    dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
+    // Shard by shard, so that kernels see the same shapes on any number of ranks.
+    for (const Range& rows : batch->shards) {
+      // Under FSDP the other ranks need this one's slices, even if it has no samples.
+      if (rows.size() == 0 && !rank.options.uses_fsdp()) continue;
+      metrics.add(task.step(model, rows_of(*batch, rows)), rows.size());
+    }
+    after_batch(*batch);
+  }
+  model.train(was_training);
+  report_skipped_count(rank, loader, "test");
+  Scores scores = metrics.collect(rank.group);
+  if (scores.samples == 0) refuse_input("--data: every test image is bad. Replace them.");
+  return scores;
+}
+
+}  // namespace coppice::app

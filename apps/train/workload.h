@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/cli/options.h"
+#include "apps/run/json.h"
+#include "apps/run/model_card.h"
+#include "apps/run/run_state.h"
+#include "apps/run/weights.h"
+#include "apps/task.h"
+
+namespace coppice::app {
+
+// A task as one run has it: with its data open, and what the run records of it. apps/tasks/ makes
+// them.
+struct Workload : Task {
+  virtual ~Workload() = default;
+
+  // The first lines of a run or of `eval`, which say what is trained on what.
+  virtual std::vector<std::string> introduction(const Options&, const nn::Module&) const {
+    return {};
+  }
+  // `data` becomes a part of the manifest.
+  virtual void add_to_manifest(JsonObject& /*manifest*/, JsonObject& /*data*/) const {}
+  // Throws InputError if the model cannot take the test set.
+  virtual void check_evaluation(const Options&) const {}
+
+  Head head() const { return {classes, !new_head.empty()}; }
+  // As RunOrigin has them.
+  std::string metric_names() const;
+  bool has_data_of(const RunOrigin& run) const {
+    return run.data_checksum == checksum || run.data_checksum == version1_checksum;
+  }
+
+  std::shared_ptr<const data::Dataset> validation;  // Null without --validation.
+  std::string_view unit = "images";
+  std::string description;
+  std::optional<std::string> version1_checksum;  // Those runs knew class folders by names alone.
+  // Of a batch of one sample, if the model takes one tensor. FLOP counts and SynFlow need it.
+  std::optional<Shape> sample_shape;
+  int64_t classes = 0;
+  std::string new_head;        // Why the last layer of --weights is replaced, if it is.
+  std::string weights_source;  // The file that describes --weights, if one does.
+  ModelCard card;              // For the files that the run saves.
+  Digests inputs;
+};
+
+// The task's model, drawn from the seed or loaded from --weights, which bring their masks. Under
+// FSDP it is only declared, and shard_model() does the rest.
+std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
+                                       const Workload& task);
+// Throws whatever make_model() would throw in a rank, so that the user hears it once, and at once.
+// It also refuses a level that is not as its run saved it.
+void check_model(const Options& options, const Workload& task);
+// Throws InputError if a norm layer would see one value a channel, and so pass no gradient.
+void check_norm_batches(const Options& options, const Workload& task);
+// See nn::weight_uses(). Empty for a model that cannot run in that way.
+std::map<std::string, int64_t> count_weight_uses(const Workload& task);
+
+}  // namespace coppice::app
