@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "base/ledger.h"
@@ -23,6 +24,22 @@ class Descriptor {
  private:
   int number_ = -1;
   Ledger::Entry entry_;
+};
+
+// Follows a folder through renames: another may take its name while a long job runs.
+class OpenFolder {
+ public:
+  OpenFolder() = default;
+  explicit OpenFolder(const std::string& path);
+
+  // Where it is now, or "" if it has been deleted.
+  std::string path() const;
+
+ private:
+  bool is_at(const std::string& path) const;
+
+  std::string path_;
+  Descriptor folder_;
 };
 
 }  // namespace coppice

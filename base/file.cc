@@ -9,7 +9,6 @@
 #include <memory>
 #include <tuple>
 
-#include "base/byte_stream.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -19,9 +18,9 @@ namespace {
 
 [[noreturn]] void fail_to_write(const std::string& path, int error_number) {
   const bool full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
-  throw WriteError(fmt::format("{}: cannot write: {}{}", path, system_message(error_number),
-                               full ? ". Free some space, or choose another disk."
-                                    : ". Check that its folder exists and is writable."));
+  throw WriteError(fmt::format("{}: cannot write: {}. {}", path, system_message(error_number),
+                               full ? "Free some space, or choose another disk."
+                                    : "Check that its folder exists and is writable."));
 }
 
 // Leaves errno set on failure.
@@ -122,8 +121,8 @@ std::pair<Descriptor, int64_t> open_with_size(const std::string& path, int64_t m
     refuse_fmt("{}: cannot read: {}. Check the path.", path, system_message(errno));
   }
   if (!S_ISREG(status.st_mode)) {
-    refuse_fmt("{}{}. Give the path of a file.", path,
-               S_ISDIR(status.st_mode) ? ": is a folder" : ": is not a regular file");
+    refuse_fmt("{}: is {}. Give the path of a file.", path,
+               S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   if (status.st_size > max_bytes) {
     refuse_fmt("{}: is {}, over the limit of {} for this kind of file. Check the path.", path,
@@ -133,6 +132,8 @@ std::pair<Descriptor, int64_t> open_with_size(const std::string& path, int64_t m
 }
 
 }  // namespace
+
+bool is_there(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 std::string read_file(const std::string& path, int64_t max_bytes) {
   const auto [file, size] = open_with_size(path, max_bytes);

@@ -6,7 +6,6 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/sha256_stream.h"
 
 namespace coppice {
 namespace {

@@ -4,13 +4,10 @@
 
 // IWYU pragma: begin_exports
 #include "coppice/tensor.h"
-#include "data/batch.h"
 #include "data/collating_loader.h"
 #include "data/dataset.h"
 #include "data/image_source.h"
-#include "data/image_splits.h"
-#include "data/image_view.h"
 #include "data/loader.h"
-#include "data/loader_options.h"
 #include "data/sampler.h"
+#include "data/transforms/image_view.h"
 // IWYU pragma: end_exports

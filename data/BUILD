@@ -4,123 +4,9 @@ package(default_visibility = ["//:data_and_above"])
 
 coppice_library(
     name = "data",
-    deps = [
-        ":collating_loader",
-        ":image_dataset",
-        ":images",
-        ":loader",
-    ],
-)
-
-coppice_library(
-    name = "dataset",
-    srcs = ["dataset.cc"],
-    hdrs = [
-        "batch.h",
-        "dataset.h",
-    ],
-    deps = [
-        "//base:range",
-        "//tensor",
-    ],
-)
-
-coppice_library(
-    name = "batching",
-    srcs = [
-        "loader_options.cc",
-        "sampler.cc",
-    ],
-    hdrs = [
-        "loader_options.h",
-        "sampler.h",
-    ],
-    visibility = ["//visibility:private"],
-    deps = [":dataset"],
-)
-
-coppice_library(
-    name = "loader",
-    srcs = [
-        "batch_filler.cc",
-        "batch_filler.h",
-        "batch_slot.cc",
-        "batch_slot.h",
-        "loader.cc",
-    ],
-    hdrs = ["loader.h"],
-    deps = [
-        ":batching",
-        "//tensor:trace",
-    ],
-)
-
-coppice_library(
-    name = "collating_loader",
-    srcs = ["step_queue.cc"],
-    hdrs = [
-        "collating_loader.h",
-        "step_queue.h",
-    ],
-    deps = [":batching"],
-)
-
-coppice_library(
-    name = "image_dataset",
-    srcs = [
-        "image_dataset.cc",
-        "image_pipeline.cc",
-    ],
-    hdrs = [
-        "image_dataset.h",
-        "image_pipeline.h",
-    ],
-    deps = [
-        ":dataset",
-        ":image_source",
-        "//data/transforms",
-    ],
-)
-
-coppice_library(
-    name = "image_source",
-    srcs = [
-        "image_source.cc",
-        "image_view.cc",
-    ],
-    hdrs = [
-        "image_source.h",
-        "image_splits.h",
-        "image_view.h",
-    ],
-    deps = ["//base"],
-)
-
-coppice_library(
-    name = "data_request",
-    hdrs = ["data_request.h"],
-    deps = ["//base"],
-)
-
-coppice_library(
-    name = "images",
-    srcs = [
-        "embedded_sample.cc",
-        "embedded_sample.h",
-        "image_data.cc",
-        ":embed_sample",
-    ],
-    hdrs = ["image_data.h"],
-    deps = [
-        ":data_request",
-        ":image_source",
-        "//data/formats:arrange",
-        "//data/formats:cifar",
-        "//data/formats:class_folders",
-        "//data/formats:idx",
-        "//data/formats:image_samples",
-        "//data/formats:pack_reader",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = ["//data/transforms"],
 )
 
 filegroup(
@@ -156,5 +42,5 @@ genrule(
     outs = ["fashion_mnist_sample.s"],
     cmd = "bash $(location //tools:embed_files.sh) $(SRCS) > $@",
     tools = ["//tools:embed_files.sh"],
-    visibility = ["//visibility:private"],
+    visibility = ["//data/formats:__pkg__"],
 )

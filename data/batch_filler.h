@@ -12,7 +12,7 @@
 
 #include "base/thread.h"
 #include "data/dataset.h"
-#include "data/loader_options.h"
+#include "data/loader.h"
 #include "data/sampler.h"
 #include "tensor/trace.h"
 

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "data/loader.h"
+#include "data/ordered_queue.h"
 #include "data/sampler.h"
-#include "data/step_queue.h"
 
 namespace coppice::data {
 
@@ -49,7 +50,9 @@ class CollatingLoader {
           "CollatingLoader: cannot skip samples. Catch the error in get(), and drop it in "
           "collate.");
     }
-    queue_.emplace(runtime.ledger(), options, [this](int64_t step) { return make(step); });
+    check_loader_options(options);
+    queue_.emplace(runtime.ledger(), "loader", options.workers, options.prefetch,
+                   [this](int64_t step, int) { return make(step); });
   }
 
   int64_t step_count() const { return sampler_.step_count(); }
@@ -66,7 +69,7 @@ class CollatingLoader {
   // over.
   std::optional<Step> next() {
     if (!was_started_) fail("CollatingLoader::next: no epoch has begun. Call start() first.");
-    const StepQueue::Result made = queue().pop();
+    const OrderedQueue::Result made = queue().pop();
     if (!made) return std::nullopt;
     return std::move(*static_cast<Step*>(made.get()));
   }
@@ -75,7 +78,7 @@ class CollatingLoader {
   void close() { queue_.reset(); }
 
  private:
-  StepQueue& queue() {
+  OrderedQueue& queue() {
     if (!queue_) fail("a loader was used after it closed");
     return *queue_;
   }
@@ -109,7 +112,7 @@ class CollatingLoader {
   const Collate collate_;
   Sampler sampler_;
   bool was_started_ = false;
-  std::optional<StepQueue> queue_;  // Last, so that its threads stop first.
+  std::optional<OrderedQueue> queue_;  // Last, so that its threads stop first.
 };
 
 }  // namespace coppice::data

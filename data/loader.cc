@@ -1,15 +1,104 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <iterator>
+#include <list>
+#include <memory>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "data/batch_filler.h"
-#include "data/batch_slot.h"
+#include "data/dataset.h"
+#include "tensor/named_tensors.h"
+#include "tensor/storage.h"
 
 namespace coppice::data {
 namespace {
+
+// The device half of a Loader: room for one batch on the host and on the device, and the two events
+// that keep an asynchronous device from reading or overwriting either too soon. A slot goes round:
+//
+//   claim_host_memory(), fill it, upload(), queue the work that reads it, release_device_memory().
+//
+// If the host can write to the device's memory, there is one buffer and no copy.
+class BatchSlot {
+ public:
+  // `fields` must outlive the slot.
+  BatchSlot(Runtime& runtime, std::span<const Field> fields, int64_t max_rows);
+
+  // Blocks until the last upload has left the host memory, and gives each field's address in it.
+  std::span<std::byte* const> claim_host_memory();
+  // The same addresses, for the one who has claimed them.
+  std::span<std::byte* const> host_memory() const { return host_columns_; }
+  void move_row(int64_t from, int64_t to);
+  // Queues the copy on the copy stream, makes the compute stream wait for it, and points `tensors`
+  // at the rows. Does not block.
+  void upload(Runtime& runtime, int64_t rows, NamedTensors& tensors);
+  // The next upload will wait for all that is on the compute stream by now.
+  void release_device_memory(Runtime& runtime);
+
+ private:
+  std::span<const Field> fields_;
+  std::list<StagingBuffer> host_buffers_;
+  std::vector<std::byte*> host_columns_;
+  std::vector<Tensor> device_columns_;
+  std::shared_ptr<Event> uploaded_;
+  std::shared_ptr<Event> consumed_;
+};
+
+BatchSlot::BatchSlot(Runtime& runtime, std::span<const Field> fields, int64_t max_rows)
+    : fields_(fields),
+      uploaded_(runtime.device().make_event()),
+      consumed_(runtime.device().make_event()) {
+  for (const Field& field : fields) {
+    Shape shape = field.shape;
+    shape.insert(0, max_rows);
+    const Tensor& column = device_columns_.emplace_back(
+        Tensor::empty(runtime, shape, {field.dtype, field.layout, Purpose::kBatches}));
+    host_columns_.push_back(
+        runtime.device().is_host()
+            ? View(column).as<std::byte>()
+            : host_buffers_.emplace_back(runtime, column.bytes(), Purpose::kBatches).data());
+  }
+  // The allocator may have handed out memory that queued compute work still uses.
+  release_device_memory(runtime);
+}
+
+std::span<std::byte* const> BatchSlot::claim_host_memory() {
+  (host_buffers_.empty() ? consumed_ : uploaded_)->synchronize();
+  return host_columns_;
+}
+
+void BatchSlot::move_row(int64_t from, int64_t to) {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    const int64_t bytes = fields_[i].bytes();
+    std::memcpy(host_columns_[i] + to * bytes, host_columns_[i] + from * bytes, bytes);
+  }
+}
+
+void BatchSlot::upload(Runtime& runtime, int64_t rows, NamedTensors& tensors) {
+  Stream& copy = runtime.stream(StreamRole::kCopy);
+  copy.wait(consumed_);
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    Tensor& tensor = tensors[fields_[i].name];
+    tensor = device_columns_[i].slice(0, 0, rows);
+    if (host_buffers_.empty() || tensor.bytes() == 0) continue;
+    copy.upload(View(tensor).data, host_columns_[i], tensor.bytes());
+  }
+  copy.record(uploaded_);
+  runtime.stream().wait(uploaded_);
+}
+
+void BatchSlot::release_device_memory(Runtime& runtime) {
+  // If a graph still holds the batch that was here, its backward now fails by name.
+  for (const Tensor& column : device_columns_) column.mark_changed();
+  runtime.stream().record(consumed_);
+}
 
 int64_t sample_count(const Dataset* dataset) {
   if (dataset == nullptr) fail("Loader: the data set is null");
@@ -17,6 +106,17 @@ int64_t sample_count(const Dataset* dataset) {
 }
 
 }  // namespace
+
+void check_loader_options(const LoaderOptions& options) {
+  constexpr int kMaxWorkers = 1024;
+  constexpr int kMaxPrefetch = 1024;
+  if (options.workers < 0 || options.workers > kMaxWorkers) {
+    fail_fmt("Loader: workers must be from 0 to {}, not {}", kMaxWorkers, options.workers);
+  }
+  if (options.prefetch < 1 || options.prefetch > kMaxPrefetch) {
+    fail_fmt("Loader: prefetch must be from 1 to {}, not {}", kMaxPrefetch, options.prefetch);
+  }
+}
 
 // All that a loader holds while it is open. Step s uses slot s modulo the number of slots.
 class Loader::Pipeline {

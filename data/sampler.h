@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/range.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::data {
 

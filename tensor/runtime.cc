@@ -2,7 +2,6 @@
 
 #include <exception>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "tensor/allocator.h"
 

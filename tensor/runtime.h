@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/ledger.h"
 #include "tensor/backend/device.h"
 

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "tensor/lazy_safetensors.h"
 #include "tensor/safetensors_header.h"
 
 namespace coppice {

@@ -7,6 +7,8 @@
 
 namespace coppice {
 
+class ByteSink;
+
 // Texts that go into the file's header.
 using SafetensorsMetadata = std::map<std::string, std::string>;
 
@@ -24,5 +26,15 @@ void save_safetensors(const std::string& path, const NamedTensors& tensors,
 // file, a file from a newer Coppice, or one past these limits: 64 GiB in all, a header of 16 MiB,
 // JSON nested 8 deep, kMaxRank axes.
 NamedTensors load_safetensors(Runtime& runtime, const std::string& path);
+
+// The rest keep one tensor in memory at a time.
+
+// Gives `sink` the bytes of encode_safetensors(): the header first, in one piece. With a null sink
+// it only gets the tensors, in the same order, as ranks must whose get() is a collective.
+void write_safetensors(ByteSink* sink, const LazyTensors& tensors,
+                       SafetensorsMetadata metadata = {});
+
+// Checks the header now, and reads a tensor when it is asked for. The file stays open until then.
+LazyTensors open_safetensors(Runtime& runtime, const std::string& path);
 
 }  // namespace coppice

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/shell_quoted.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice {
@@ -153,8 +153,8 @@ void check_coverage(const std::string& path, SafetensorsContent& content) {
   int64_t covered = 0;
   for (const StoredTensor& tensor : content.tensors) {
     if (tensor.begin != covered) {
-      refuse_damaged(path, "tensor '{}{}", tensor.name,
-                     tensor.begin < covered ? "' overlaps another" : "' follows a gap");
+      refuse_damaged(path, "tensor '{}' {}", tensor.name,
+                     tensor.begin < covered ? "overlaps another" : "follows a gap");
     }
     covered = tensor.end;
   }
@@ -215,9 +215,9 @@ std::string encode_safetensors_header(const std::vector<StoredTensor>& tensors,
 }
 
 SafetensorsContent parse_safetensors(const std::string& path, const ByteSource& file) {
-  constexpr int64_t kTellingBytes = 16;
+  constexpr int64_t kSignatureBytes = 16;
   uint64_t length = 0;
-  const std::string first = file.read(0, kTellingBytes);
+  const std::string first = file.read(0, kSignatureBytes);
   if (first.size() < sizeof length) refuse_damaged(path, "is truncated: it has no header");
   std::memcpy(&length, first.data(), sizeof length);
   if (length > kMaxHeaderBytes) refuse_other_format(path, first);

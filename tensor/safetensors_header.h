@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/byte_stream.h"
-#include "tensor/dtype.h"
+#include "base/file.h"
 #include "tensor/safetensors.h"
-#include "tensor/shape.h"
+#include "tensor/types/dtype.h"
+#include "tensor/types/shape.h"
 
 namespace coppice {
 

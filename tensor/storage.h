@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -38,6 +39,24 @@ class Storage : public std::enable_shared_from_this<Storage> {
  private:
   std::shared_ptr<const Runtime::Link> link_;
   Allocator::Pool pool_;
+  std::byte* memory_;
+  Ledger::Entry entry_;
+};
+
+// Host memory that a stream can upload from while the host goes on: pinned, on a GPU. Slow to make,
+// so make it once. Any thread may write to it; it must outlive the copies that use it.
+class StagingBuffer {
+ public:
+  StagingBuffer(Runtime& runtime, int64_t bytes, Purpose purpose);
+  StagingBuffer(const StagingBuffer&) = delete;
+  StagingBuffer& operator=(const StagingBuffer&) = delete;
+  ~StagingBuffer();
+
+  std::byte* data() const { return memory_; }
+
+ private:
+  std::shared_ptr<const Runtime::Link> link_;
+  int64_t bytes_;
   std::byte* memory_;
   Ledger::Entry entry_;
 };

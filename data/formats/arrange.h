@@ -1,7 +1,11 @@
 #pragma once
 
-#include "data/data_request.h"
-#include "data/image_splits.h"
+#include <set>
+#include <string>
+#include <vector>
+
+#include "data/formats/image_data.h"
+#include "data/image_source.h"
 
 namespace coppice::data {
 
@@ -12,5 +16,11 @@ ImageSplits arranged(ImageSplits stored, const DataRequest& request);
 // Makes `test` that share of each class's training images. The choice ignores the run's seed, so
 // that runs can be compared. A class of two or more images is in both splits. `flag` is for errors.
 ImageSplits held_out(ImageSplits splits, double fraction, const char* flag);
+
+// The classes that `list` names, in its order, for data in which those in `found` have a place.
+//
+// The list may name more classes than were found, which keeps a subset's labels those of the whole;
+// or fewer, which selects them. If each has a class that the other lacks, it throws InputError.
+std::vector<std::string> listed_classes(const ClassList& list, const std::set<std::string>& found);
 
 }  // namespace coppice::data

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/formats/idx_images.h"
+#include "data/formats/idx.h"
 
 namespace coppice::data {
 

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/descriptor.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "data/formats/image_file.h"
 
@@ -105,7 +106,7 @@ bool is_image(const std::string& folder, const std::string& name) {
 }
 
 bool is_run_folder(const std::string& folder) {
-  const auto has = [&](const char* name) { return ::access((folder + name).c_str(), F_OK) == 0; };
+  const auto has = [&](const char* name) { return is_there(folder + name); };
   return has("/experiment.toml") || (has("/manifest.json") && has("/recipe.toml")) ||
          (has("/levels/") && has("/logs/") && has("/lock"));
 }

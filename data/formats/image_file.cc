@@ -9,9 +9,7 @@
 
 #include "base/descriptor.h"
 #include "base/text.h"
-#include "data/formats/jpeg_decoder.h"
 #include "data/formats/orientation.h"
-#include "data/formats/png_decoder.h"
 
 namespace coppice::data {
 namespace {
@@ -66,6 +64,12 @@ ImageSize size_as_stored(const std::string& name, Bytes file) {
 }
 
 }  // namespace
+
+void check_pixel_limit(const std::string& name, ImageSize size) {
+  if (size.height * size.width <= kMaxImagePixels) return;
+  refuse_image("{}: is {}x{}, over the limit of {} pixels. Shrink the image, or remove it.", name,
+               size.width, size.height, with_commas(kMaxImagePixels));
+}
 
 bool is_jpeg(Bytes file) { return text_of(file).starts_with("\xff\xd8\xff"); }
 bool is_png(Bytes file) { return text_of(file).starts_with("\x89PNG\r\n\x1a\n"); }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "data/formats/decoding.h"
+#include "data/formats/image_file.h"
 
 namespace coppice::data {
 

@@ -1,15 +1,76 @@
 #include "data/formats/pack_reader.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <cerrno>
+#include <string>
+#include <string_view>
 #include <utility>
 
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/ledger.h"
 #include "base/text.h"
-#include "data/formats/jpeg_decoder.h"
-#include "data/formats/mapped_file.h"
-#include "data/formats/pack_index.h"
+#include "data/formats/image_file.h"
+#include "data/formats/pack_layout.h"
 
 namespace coppice::data {
 namespace {
+
+// A file in read-only memory. Processes that map one file share its pages, which the system loads
+// on first use and drops when memory is short. It keeps no descriptor.
+class MappedFile {
+ public:
+  // Throws InputError.
+  MappedFile(const std::string& path, const Ledger& ledger);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+  // Stops the system from reading ahead, which would evict pages that are still wanted.
+  void expect_random_reads() const;
+  // Has a part of bytes() read in one request, rather than page by page.
+  void fetch(std::string_view part) const;
+
+ private:
+  std::string_view bytes_;
+  Ledger::Entry entry_;
+};
+
+MappedFile::MappedFile(const std::string& path, const Ledger& ledger) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
+    refuse_fmt("{}: cannot read: {}. Check the path.", path, system_message(errno));
+  }
+  if (!S_ISREG(status.st_mode)) refuse_fmt("{}: is not a regular file. Check the path.", path);
+  if (status.st_size == 0) return;
+  const void* const start = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (start == MAP_FAILED) {
+    refuse_fmt("{}: cannot map its {}: {}. Raise `ulimit -v`, or copy it to a local disk.", path,
+               readable_bytes(status.st_size), system_message(errno));
+  }
+  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+  entry_ = ledger.enter(Resource::kMappings);
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::expect_random_reads() const {
+  ::madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_RANDOM);
+}
+
+void MappedFile::fetch(std::string_view part) const {
+  const int64_t before = (part.data() - bytes_.data()) % ::sysconf(_SC_PAGESIZE);
+  ::madvise(const_cast<char*>(part.data() - before), part.size() + before, MADV_WILLNEED);
+}
 
 struct Pack {
   Pack(const std::string& file_path, const Ledger& ledger)
@@ -63,11 +124,11 @@ class PackedImages final : public ImageSource {
     if (entry(index).kind == RecordKind::kRaw) {
       return view_of_region(content.data(), size, shape().channels, choose(size).region);
     }
-    const auto choose_if_sound = [&](ImageSize found) {
+    const auto check_and_choose = [&](ImageSize found) {
       if (found != size) refuse_as_damaged(index, "has another size than the index gives");
       return choose(size);
     };
-    return decode_jpeg(full_name(index), content, shape().channels, choose_if_sound,
+    return decode_jpeg(full_name(index), content, shape().channels, check_and_choose,
                        scratch.pixels);
   }
 

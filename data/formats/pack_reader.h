@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/ledger.h"
-#include "data/image_splits.h"
+#include "data/image_source.h"
 
 namespace coppice::data {
 

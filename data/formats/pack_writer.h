@@ -5,10 +5,16 @@
 #include <string>
 
 #include "base/ledger.h"
-#include "data/formats/pack_record.h"
-#include "data/image_splits.h"
+#include "data/formats/pack_layout.h"
+#include "data/image_source.h"
 
 namespace coppice::data {
+
+struct RecordSettings {
+  RecordKind kind = RecordKind::kJpeg;
+  int64_t max_side = 512;
+  int quality = 90;
+};
 
 struct PackOptions {
   RecordSettings records;

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "base/sha256.h"
-#include "data/formats/decoding.h"
+#include "data/formats/image_file.h"
 
 namespace coppice::data {
 namespace {
 
 constexpr int64_t kMostBytesRead = 256 << 20;
-constexpr int64_t kLeastCharge = 2 << 10;  // Opening a file takes time too.
+constexpr int64_t kLeastBytesPerImage = 2 << 10;  // Opening a file takes time too.
 
 // Reads each image of a split at most once, while the budget lasts.
 class Digests {
@@ -25,7 +25,7 @@ class Digests {
     if (const auto found = known_.find(index); found != known_.end()) return found->second;
     if (budget_ <= 0) return "";
     const Bytes content = content_of(index);
-    budget_ -= std::max(std::ssize(content), kLeastCharge);
+    budget_ -= std::max(std::ssize(content), kLeastBytesPerImage);
     return known_[index] = content.empty() ? "" : sha256(text_of(content));
   }
 
@@ -45,17 +45,17 @@ class Digests {
   std::unordered_map<int64_t, std::string> known_;
 };
 
-// Images that only their bytes can tell apart.
-struct Suspects {
+// Images that share a fingerprint, so that their bytes must be compared.
+struct Candidates {
   std::vector<int64_t> train;
   std::vector<int64_t> test;
 };
 
-std::vector<Suspects> suspects_in(const ImageSplits& splits, bool needs_same_class) {
+std::vector<Candidates> candidates_in(const ImageSplits& splits, bool needs_same_class) {
   const auto key_of = [&](const ImageSource& images, int64_t index) {
     return std::pair(images.fingerprint(index), needs_same_class ? images.label(index) : 0);
   };
-  std::map<std::pair<uint64_t, int64_t>, Suspects> by_key;
+  std::map<std::pair<uint64_t, int64_t>, Candidates> by_key;
   for (int64_t i = 0; i < splits.test->size(); ++i) {
     by_key[key_of(*splits.test, i)].test.push_back(i);
   }
@@ -63,14 +63,14 @@ std::vector<Suspects> suspects_in(const ImageSplits& splits, bool needs_same_cla
     const auto found = by_key.find(key_of(*splits.train, i));
     if (found != by_key.end()) found->second.train.push_back(i);
   }
-  std::vector<Suspects> groups;
+  std::vector<Candidates> groups;
   for (auto& [key, group] : by_key) {
     if (!group.train.empty()) groups.push_back(std::move(group));
   }
   return groups;
 }
 
-void add_copies(const Suspects& group, Digests& train, Digests& test, std::set<int64_t>& copies) {
+void add_copies(const Candidates& group, Digests& train, Digests& test, std::set<int64_t>& copies) {
   // By turns, so that both sides have been seen if the budget ends within the group.
   std::set<std::string> trained_on;
   for (size_t i = 0; i < std::max(group.train.size(), group.test.size()); ++i) {
@@ -92,7 +92,7 @@ std::vector<int64_t> find_test_copies(const ImageSplits& splits) {
   std::set<int64_t> copies;
   // Among a million files most sizes recur by chance, but few do within a class.
   for (const bool needs_same_class : {true, false}) {
-    for (const Suspects& group : suspects_in(splits, needs_same_class)) {
+    for (const Candidates& group : candidates_in(splits, needs_same_class)) {
       add_copies(group, train, test, copies);
     }
   }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/image_splits.h"
+#include "data/image_source.h"
 
 namespace coppice::data {
 

@@ -11,9 +11,5 @@ coppice_library(
         # A fused multiply-add would change pixels for those who build with -march=native.
         "-ffp-contract=off",
     ],
-    deps = [
-        "//base:range",
-        "//data:image_source",
-        "//tensor",
-    ],
+    deps = ["//tensor"],
 )

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/transforms/picture.h"
+#include "data/transforms/image_view.h"
 
 // Changes of tone, in place, with the bytes that torchvision gets from Pillow. A `factor` of 1
 // changes nothing. Unless a picture has three channels, its first counts as its grey.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensor/backend/backend.h"
+
 namespace coppice::data {
 namespace {
 

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "data/image_view.h"
-#include "tensor/random.h"
+#include "data/transforms/image_view.h"
 #include "tensor/tensor.h"
+#include "tensor/types/random.h"
 
 // Mixup (Zhang et al., 2018) and cutmix (Yun et al., 2019), as torchvision has them: each image of
 // a batch is mixed with the one before it, and the first with the last.

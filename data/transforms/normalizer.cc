@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "data/image_view.h"
+#include "data/transforms/image_view.h"
 #include "tensor/tensor.h"
 
 namespace coppice::data {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/image_view.h"
-#include "tensor/random.h"
+#include "data/transforms/image_view.h"
+#include "tensor/types/random.h"
 
 // Where torchvision's transforms crop and erase.
 namespace coppice::data {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/transforms/picture.h"
-#include "tensor/random.h"
+#include "data/transforms/image_view.h"
+#include "tensor/types/random.h"
 
 // TrivialAugment's wide form (Müller and Hutter, 2021), as torchvision has it: each image gets one
 // operation at one strength, and both are drawn evenly.

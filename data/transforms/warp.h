@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/transforms/picture.h"
+#include "data/transforms/image_view.h"
 
 // Transforms that move pixels. `output` has the size of `input`, and shares no memory with it. What
 // comes from outside the input is black.

@@ -6,7 +6,6 @@
 #include "tensor/backend/convolution.h"
 #include "tensor/backend/elementwise.h"
 #include "tensor/backend/indexing.h"
-#include "tensor/backend/layer_norm.h"
 #include "tensor/backend/matmul.h"
 #include "tensor/backend/normalization.h"
 #include "tensor/backend/optimizer.h"

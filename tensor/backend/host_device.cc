@@ -3,15 +3,98 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <condition_variable>
+#include <cstdint>
 #include <cstring>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "tensor/backend/worker_queue.h"
+#include "base/thread.h"
 
 namespace coppice {
 namespace {
+
+// Runs tasks in order on one thread. Once a task throws, the rest are skipped until wait_for() has
+// reported the failure, since they would work on what that task failed to produce.
+class WorkerQueue {
+ public:
+  WorkerQueue(const Ledger& ledger, const char* thread_name);
+  // Skips the tasks that have not started.
+  ~WorkerQueue();
+
+  void push(std::function<void()> task);
+  int64_t pushed();
+  // Returns once the first `count` tasks are over. After a failure it waits out all the rest.
+  void wait_for(int64_t count);
+
+ private:
+  void work();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> tasks_;
+  int64_t pushed_ = 0;
+  int64_t finished_ = 0;
+  std::exception_ptr failure_;
+  bool stopping_ = false;
+  Thread thread_;  // Last, so that it starts after and is joined before the rest.
+};
+
+WorkerQueue::WorkerQueue(const Ledger& ledger, const char* thread_name)
+    : thread_(ledger, thread_name, [this] { work(); }) {}
+
+WorkerQueue::~WorkerQueue() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+}
+
+void WorkerQueue::push(std::function<void()> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    ++pushed_;
+  }
+  changed_.notify_all();
+}
+
+int64_t WorkerQueue::pushed() {
+  const std::lock_guard lock(mutex_);
+  return pushed_;
+}
+
+void WorkerQueue::wait_for(int64_t count) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return finished_ >= (failure_ ? pushed_ : count); });
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void WorkerQueue::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    if (stopping_) return;
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    std::exception_ptr failure = failure_;
+    lock.unlock();
+    try {
+      if (!failure) task();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    task = nullptr;  // What it captured must be gone before anyone hears that it is over.
+    lock.lock();
+    failure_ = std::move(failure);
+    ++finished_;
+    changed_.notify_all();
+  }
+}
 
 using Action = std::function<void()>;
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/ledger.h"
+#include "tensor/backend/backend.h"
 #include "tensor/backend/device.h"
 
 namespace coppice {

@@ -3,14 +3,58 @@
 #include <math.h>
 
 #include <cstdint>
+#include <cstring>
 
-#include "tensor/backend/bell_curve.h"
 #include "tensor/backend/elementwise.h"
-#include "tensor/philox.h"
-#include "tensor/scalar_function.h"
+#include "tensor/types/random.h"
+#include "tensor/types/scalar_function.h"
 
 // The maths of one element, written once for the CPU and the GPU. T is float, double or int64_t.
 namespace coppice::scalar {
+
+// What GELU and softmax are made of. The fp32 versions call nothing, so loops over them vectorise.
+
+// exp(x) for x <= 0, to about an ulp. It is 0 where the result would be subnormal.
+COPPICE_SCALAR float exp_of_negative(float x) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+  const float rounded = x * 1.44269504F + kRounder;
+  const float n = rounded - kRounder;
+  // x = n ln 2 + r. The first part of ln 2 is short enough for its product to be exact.
+  const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  const float high = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
+  const float exp_r = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * high)));
+  uint32_t bits = 0;
+  memcpy(&bits, &rounded, sizeof bits);
+  bits = (bits + 127) << 23;
+  float two_to_n = 0;
+  memcpy(&two_to_n, &bits, sizeof bits);
+  return x < -87.3366F ? 0 : exp_r * two_to_n;
+}
+
+// The standard normal distribution at one point.
+template <class T>
+struct StandardNormal {
+  T density;
+  T cumulative;
+};
+
+inline constexpr double kInverseRootOfTwoPi = 0.39894228040143267794;
+
+COPPICE_SCALAR StandardNormal<double> standard_normal(double x) {
+  return {kInverseRootOfTwoPi * exp(-x * x / 2), erfc(-x * 0.70710678118654752440) / 2};
+}
+
+// The tail beyond |x| is exp(-x^2 / 2) times a smooth function of t. The polynomial is a minimax
+// fit of that function for |x| <= 13, with a relative error of 2e-7.
+COPPICE_SCALAR StandardNormal<float> standard_normal(float x) {
+  const float height = exp_of_negative(-0.5F * x * x);
+  const float t = 1 / (1 + 0.3125F * fabsf(x));
+  const float high = -0.00263841429F + t * (0.138415193F + t * (-0.134729296F + t * 0.0350819132F));
+  const float low =
+      0.124666341F + t * (0.124845648F + t * (0.110011407F + t * (0.104347306F + t * high)));
+  const float tail = height * t * low;
+  return {static_cast<float>(kInverseRootOfTwoPi) * height, x < 0 ? tail : 1 - tail};
+}
 
 // The C library's functions, not std::'s inline overloads: see COPPICE_SCALAR.
 COPPICE_SCALAR float exp_of(float x) { return expf(x); }
@@ -39,7 +83,7 @@ COPPICE_SCALAR T unary(T x, [[maybe_unused]] T alpha) {
   if constexpr (op == Op::kTanh) return tanh_of(x);
   if constexpr (op == Op::kSigmoid) return 1 / (1 + exp_of(-x));
   if constexpr (op == Op::kRelu) return x < 0 ? 0 : x;  // Passes a NaN on.
-  if constexpr (op == Op::kGelu) return x * bell_curve(x).cumulative;
+  if constexpr (op == Op::kGelu) return x * standard_normal(x).cumulative;
   if constexpr (op == Op::kLeakyRelu) return x > 0 ? x : x * alpha;
   if constexpr (op == Op::kPow) return pow_of(x, alpha);
   if constexpr (op == Op::kScale) return x * alpha;
@@ -58,7 +102,7 @@ COPPICE_SCALAR T unary_backward(T grad, [[maybe_unused]] T saved, [[maybe_unused
   if constexpr (op == Op::kSigmoid) return grad * saved * (1 - saved);
   if constexpr (op == Op::kRelu) return saved <= 0 ? 0 : grad;
   if constexpr (op == Op::kGelu) {
-    const BellCurve<T> curve = bell_curve(saved);
+    const StandardNormal<T> curve = standard_normal(saved);
     return grad * (curve.cumulative + saved * curve.density);
   }
   if constexpr (op == Op::kLeakyRelu) return saved > 0 ? grad : grad * alpha;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensor/dtype.h"
-#include "tensor/shape.h"
+#include "tensor/types/dtype.h"
+#include "tensor/types/shape.h"
 
 namespace coppice {
 

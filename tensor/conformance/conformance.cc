@@ -77,12 +77,13 @@ void compare_values(const Case& kernel, const Plan& plan, const Trial& actual, R
     if (operand.tolerance->needs_magnitudes && !magnitudes) {
       magnitudes.emplace(output_of(Pass::kMagnitudes));
     }
-    const Verdict verdict =
-        judge(operand.elements(), expected.operands()[i].elements(),
-              magnitudes ? magnitudes->operands()[i].elements() : View{}, *operand.tolerance);
-    if (verdict.worst_error <= result.worst_error) continue;
-    result.worst_error = verdict.worst_error;
-    if (verdict.worst_error > 1) result.failure = fmt::format("operand {}: {}", i, verdict.detail);
+    const Comparison comparison = compare_elements(
+        operand.elements(), expected.operands()[i].elements(),
+        magnitudes ? magnitudes->operands()[i].elements() : View{}, *operand.tolerance);
+    if (comparison.worst_error <= result.worst_error) continue;
+    result.worst_error = comparison.worst_error;
+    if (comparison.worst_error > 1)
+      result.failure = fmt::format("operand {}: {}", i, comparison.detail);
   }
 }
 

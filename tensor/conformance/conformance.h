@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/dtype.h"
 #include "tensor/runtime.h"
+#include "tensor/types/dtype.h"
 
 namespace coppice {
 

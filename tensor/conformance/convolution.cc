@@ -2,7 +2,6 @@
 #include <array>
 
 #include "tensor/conformance/cases.h"
-#include "tensor/conformance/pruning.h"
 
 namespace coppice::conformance {
 namespace {

@@ -1,6 +1,5 @@
-#include "tensor/conformance/cases.h"
-
 #include "base/text.h"
+#include "tensor/conformance/cases.h"
 
 namespace coppice::conformance {
 namespace {

@@ -1,5 +1,4 @@
 #include "tensor/conformance/cases.h"
-#include "tensor/conformance/pruning.h"
 
 namespace coppice::conformance {
 namespace {

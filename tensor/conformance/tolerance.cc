@@ -34,7 +34,7 @@ double rounded(double value, DType dtype) {
   return dtype == DType::kFloat32 ? single : static_cast<float>(BFloat16(single));
 }
 
-Verdict judge_integers(View actual, View expected) {
+Comparison compare_integers(View actual, View expected) {
   // A bool is compared as a byte, for it must be exactly 0 or 1.
   if (actual.dtype == DType::kBool) actual.dtype = expected.dtype = DType::kUInt8;
   const std::vector<int64_t> got = read<int64_t>(actual);
@@ -77,9 +77,9 @@ double same_sign_sum_roundings(int64_t terms) {
   return kMixedSumRoundings + 4 * std::sqrt(static_cast<double>(terms));
 }
 
-Verdict judge(const View& actual, const View& expected, const View& magnitudes,
-              const Tolerance& tolerance) {
-  if (!is_floating(actual.dtype)) return judge_integers(actual, expected);
+Comparison compare_elements(const View& actual, const View& expected, const View& magnitudes,
+                            const Tolerance& tolerance) {
+  if (!is_floating(actual.dtype)) return compare_integers(actual, expected);
   const std::vector<double> got = read<double>(actual);
   const std::vector<double> wanted = read<double>(expected);
   const std::vector<double> magnitude =

@@ -44,13 +44,13 @@ Tolerance sum_of_terms();
 // With terms of one sign, the errors add up as a random walk instead.
 double same_sign_sum_roundings(int64_t terms);
 
-struct Verdict {
+struct Comparison {
   double worst_error = 0;  // As a share of what is allowed.
   std::string detail;      // About the worst element.
 };
 
 // The views are in host memory. Where `actual` is floating, the other two are fp64.
-Verdict judge(const View& actual, const View& expected, const View& magnitudes,
-              const Tolerance& tolerance);
+Comparison compare_elements(const View& actual, const View& expected, const View& magnitudes,
+                            const Tolerance& tolerance);
 
 }  // namespace coppice::conformance

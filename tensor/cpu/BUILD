@@ -18,27 +18,19 @@ INSTRUCTION_SETS = {
     ],
 }
 
+# Each folder's loops.cc is compiled once for each instruction set, and nothing else is.
+LOOPS = glob(["*/loops.cc"])
+
+LOOP_HEADERS = glob(["*/loops.h"]) + [
+    "kernels/images.h",
+    "kernels/vector.h",
+]
+
 [
     coppice_library(
         name = "loops_" + name,
-        srcs = [
-            "loops.cc",
-            "row_loops.cc",
-            "simd/panel_loops.cc",
-            "simd/sparse_loops.cc",
-            "simd/vector.h",
-            "simd/winograd_lines.h",
-            "simd/winograd_loops.cc",
-        ],
-        hdrs = [
-            "loops.h",
-            "row_loops.h",
-            "simd/images.h",
-            "simd/lookahead.h",
-            "simd/panel_loops.h",
-            "simd/sparse_loops.h",
-            "simd/winograd_loops.h",
-        ],
+        srcs = LOOPS,
+        hdrs = LOOP_HEADERS,
         copts = flags + [
             "-DCOPPICE_ISA=" + name,
             "-O3",
@@ -48,8 +40,7 @@ INSTRUCTION_SETS = {
             "-fno-trapping-math",
         ],
         deps = [
-            "//base:range",
-            "//tensor/backend:kernel_support",
+            "//tensor/backend",
         ],
     )
     for name, flags in INSTRUCTION_SETS.items()
@@ -57,63 +48,16 @@ INSTRUCTION_SETS = {
 
 coppice_library(
     name = "cpu",
-    srcs = [
-        "block_product.cc",
-        "block_product.h",
-        "column_walk.cc",
-        "column_walk.h",
-        "context.h",
-        "conv_layer.h",
-        "conv_tiling.cc",
-        "conv_tiling.h",
-        "convolution.cc",
-        "cpu_device.cc",
-        "elementwise.cc",
-        "families.h",
-        "float_rows.h",
-        "float_run.cc",
-        "float_run.h",
-        "indexing.cc",
-        "layer_norm.cc",
-        "matmul.cc",
-        "normalization.cc",
-        "onednn.cc",
-        "onednn.h",
-        "optimizer.cc",
-        "partial_sums.h",
-        "plain_convolution.cc",
-        "pooling.cc",
-        "products.cc",
-        "products.h",
-        "reduction.cc",
-        "scratch.cc",
-        "scratch.h",
-        "sparse_layout.cc",
-        "sparse_layout.h",
-        "sparse_passes.cc",
-        "sparse_passes.h",
-        "sparse_plan.cc",
-        "sparse_plan.h",
-        "sparse_planner.cc",
-        "sparse_planner.h",
-        "sparse_rule.cc",
-        "sparse_rule.h",
-        "thread_pool.cc",
-        "thread_pool.h",
-        "winograd.cc",
-        "winograd.h",
-        "winograd_corners.cc",
-        "winograd_corners.h",
-        "winograd_gradient.cc",
-        "winograd_spectra.h",
-    ],
+    srcs = glob(
+        [
+            "**/*.cc",
+            "*/*.h",
+        ],
+        exclude = LOOPS + LOOP_HEADERS,
+    ),
     hdrs = ["cpu_device.h"],
     visibility = ["//:tensor_and_above"],
     deps = [
-        "//base:range",
-        "//tensor",
-        "//tensor/backend:host_device",
-        "//tensor/backend:kernel_support",
         "//tensor/reference",
         "//third_party:onednn",
     ] + [":loops_" + name for name in INSTRUCTION_SETS],

@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "tensor/backend/host_device.h"
-#include "tensor/cpu/families.h"
-#include "tensor/cpu/onednn.h"
+#include "tensor/cpu/kernels/families.h"
+#include "tensor/cpu/onednn/onednn.h"
 
 namespace coppice {
 namespace {
@@ -54,6 +54,8 @@ std::string processor_name() {
   if (first == std::string::npos) return "x86-64";
   return name.substr(first, name.find_last_not_of(' ') - first + 1);
 }
+
+std::string onednn_version() { return cpu::onednn::version(); }
 
 DeviceFactory cpu_device(const CpuOptions& options) {
   const InstructionSet set = options.instruction_set.value_or(best_instruction_set());

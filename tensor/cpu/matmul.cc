@@ -1,9 +1,12 @@
-#include "tensor/cpu/families.h"
-#include "tensor/cpu/float_run.h"
-#include "tensor/cpu/onednn.h"
-#include "tensor/cpu/products.h"
-#include "tensor/cpu/sparse_passes.h"
-#include "tensor/cpu/sparse_planner.h"
+// Gives each matrix product to the sparse kernels, to our own GEMM, or to oneDNN's.
+
+#include <optional>
+
+#include "tensor/cpu/gemm/gemm.h"
+#include "tensor/cpu/kernels/families.h"
+#include "tensor/cpu/kernels/floats.h"
+#include "tensor/cpu/onednn/onednn.h"
+#include "tensor/cpu/sparse/convolution.h"
 
 namespace coppice::cpu {
 namespace {
@@ -19,6 +22,22 @@ ConvLayer as_convolution(int64_t rows, int64_t in, int64_t out, const View& inpu
     return Images{view.data, view.dtype == DType::kBFloat16, count, 1, width, channels};
   };
   return {{}, images(input, 1, rows, in), images(weight, out, 1, in), images(output, 1, rows, out)};
+}
+
+// The pass of a linear layer that has this product's layout, if there is one.
+std::optional<ConvCall> as_linear_layer(const kernel::Matmul& call) {
+  const auto& [a, b, output, b_mask, output_mask] = call;
+  const int64_t m = output.shape[1];
+  const int64_t n = output.shape[2];
+  const int64_t k = a.shape[2];
+  if (output.shape[0] != 1) return std::nullopt;
+  if (is_transposed(a)) {
+    if (is_transposed(b) || output.dtype != DType::kFloat32) return std::nullopt;
+    return ConvCall{Pass::kBackwardWeight, as_convolution(k, n, m, b, output, a), output_mask};
+  }
+  if (is_transposed(b))
+    return ConvCall{Pass::kForward, as_convolution(m, k, n, a, b, output), b_mask};
+  return ConvCall{Pass::kBackwardInput, as_convolution(m, n, k, output, b, a), b_mask};
 }
 
 // A batch of matrices, as floats.
@@ -77,32 +96,30 @@ class Matmul final : public Family<kernel::MatmulKernels> {
     const int64_t k = call.a.shape[2];
     if (call.output.count() == 0) return;
     if (!is_tuned(call.a.dtype) || k == 0) return context_.reference.run(call);
-    if (batch == 1 && run_sparse(call, m, n, k)) return;
-    if (Product::suits(loops_))
-      return run_on_panels(call, {batch, m, n, k, ProductTiling::for_panels(context_)});
-    run_on_onednn(call, {batch, m, n, k, ProductTiling::kForOnednn});
+    if (const auto linear = as_linear_layer(call); linear && sparse_.suits(*linear)) {
+      return sparse_.run(*linear);
+    }
+    if (Gemm::suits(loops_)) {
+      return run_on_gemm(call, {batch, m, n, k, GemmTiling::for_panels(context_)});
+    }
+    run_on_onednn(call, {batch, m, n, k, GemmTiling::kForOnednn});
   }
 
  private:
-  void run_on_panels(const kernel::Matmul& call, const ProductTiling& tiling) {
+  void run_on_gemm(const kernel::Matmul& call, const GemmTiling& tiling) {
     const int64_t m = call.output.shape[1];
     const int64_t n = call.output.shape[2];
-    const auto product = [&](int64_t matrix) {
-      const DType dtype = call.output.dtype;
-      return Product{matrix_of(call.a, matrix),
-                     matrix_of(call.b, matrix),
-                     {call.output.as<std::byte>() + matrix * m * n * size_of(dtype),
-                      dtype == DType::kBFloat16, n}};
-    };
-    const int64_t floats =
-        product(0).scratch_floats(tiling.tile(0).rows.size(), tiling.tile(0).columns.size());
-    context_.for_each_with_scratch(tiling.tiles(), floats, [&](int64_t index, float* scratch) {
-      const auto [matrix, rows, columns] = tiling.tile(index);
-      product(matrix).compute(loops_, rows, columns, {0, call.a.shape[2]}, scratch);
+    const DType dtype = call.output.dtype;
+    run_gemms(context_, tiling, [&](int64_t matrix) {
+      return Gemm{.a = matrix_of(call.a, matrix),
+                  .b = matrix_of(call.b, matrix),
+                  .c = {call.output.as<std::byte>() + matrix * m * n * size_of(dtype),
+                        dtype == DType::kBFloat16, n},
+                  .depth = {0, call.a.shape[2]}};
     });
   }
 
-  void run_on_onednn(const kernel::Matmul& call, const ProductTiling& tiling) {
+  void run_on_onednn(const kernel::Matmul& call, const GemmTiling& tiling) {
     const int64_t m = call.output.shape[1];
     const int64_t n = call.output.shape[2];
     Operand a(call.a);
@@ -126,25 +143,7 @@ class Matmul final : public Family<kernel::MatmulKernels> {
     });
   }
 
-  // Does the product and returns true, if it is a pass of a linear layer that is sparse enough.
-  bool run_sparse(const kernel::Matmul& call, int64_t m, int64_t n, int64_t k) {
-    if (is_transposed(call.a)) {
-      if (is_transposed(call.b) || call.output.dtype != DType::kFloat32) return false;
-      const ConvLayer layer = as_convolution(k, n, m, call.b, call.output, call.a);
-      const SparsePlan* plan = planner_.plan(layer, Direction::kBackward, call.output_mask);
-      if (plan != nullptr) SparsePass::correlating(layer).run(context_, *plan);
-      return plan != nullptr;
-    }
-    const bool is_forward = is_transposed(call.b);
-    const ConvLayer layer = is_forward ? as_convolution(m, k, n, call.a, call.b, call.output)
-                                       : as_convolution(m, n, k, call.output, call.b, call.a);
-    const SparsePlan* plan =
-        planner_.plan(layer, is_forward ? Direction::kForward : Direction::kBackward, call.b_mask);
-    if (plan != nullptr) SparsePass::applying(layer, plan->layout().direction).run(context_, *plan);
-    return plan != nullptr;
-  }
-
-  SparsePlanner planner_{context_};
+  SparseConvolution sparse_{context_};
 };
 
 }  // namespace

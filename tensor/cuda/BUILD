@@ -30,7 +30,6 @@ link_only(
 coppice_library(
     name = "interop",
     hdrs = [
-        "handle.h",
         "interop.h",
     ],
     visibility = [
@@ -59,15 +58,12 @@ coppice_library(
         "device_context.cc",
         "status.cc",
         "stream_context.cc",
-        "waiter.cc",
     ],
     hdrs = [
         "device_context.h",
         "families.h",
-        "index_fault.h",
         "status.h",
         "stream_context.h",
-        "waiter.h",
     ],
     deps = [
         ":api",
@@ -87,7 +83,6 @@ coppice_library(
         "cuda_device.cc",
         "cudnn_convolution.cc",
         "cudnn_convolution.h",
-        "event.h",
         "matmul.cc",
         "survey.cc",
     ],
@@ -99,11 +94,6 @@ KERNELS = glob(["kernels/*.cu"])
 
 KERNEL_HEADERS = glob(["kernels/*.h"])
 
-KERNEL_DEPS = [
-    ":context",
-    "//tensor/backend:kernel_support",
-]
-
 filegroup(
     name = "kernel_sources",
     srcs = KERNELS + KERNEL_HEADERS,
@@ -114,7 +104,7 @@ cuda_objects(
     srcs = KERNELS,
     hdrs = KERNEL_HEADERS,
     target_compatible_with = only_with_cuda(),
-    deps = KERNEL_DEPS,
+    deps = [":context"],
 )
 
 coppice_library(
@@ -122,6 +112,9 @@ coppice_library(
     srcs = [":kernel_objects"],
     linkstatic = True,
     target_compatible_with = only_with_cuda(),
-    deps = KERNEL_DEPS + ["//third_party:cuda_libraries"],
+    deps = [
+        ":context",
+        "//third_party:cuda_libraries",
+    ],
     alwayslink = True,
 )

@@ -17,7 +17,7 @@ struct Border {
   std::vector<StreamRole> side_streams;
   std::vector<std::shared_ptr<CudaEvent>> awaited;
   std::vector<std::weak_ptr<CudaEvent>> recorded;  // One that has gone, nobody can wait for.
-  std::vector<Prelude> preludes;
+  std::vector<ReplayHook> replay_hooks;
   EventHandle fence;
 };
 
@@ -43,7 +43,7 @@ class GraphRecording final : public Recording, public Dependent {
     if (context() == nullptr) fail("a recording was replayed after its device closed");
     context()->forbid_in_capture("replays another");
     if (!executable_) fail_fmt("cannot replay a captured step: {}", why_destroyed_);
-    for (const Prelude& prelude : border_.preludes) prelude.action();
+    for (const ReplayHook& hook : border_.replay_hooks) hook.action();
     context()->make_current();
     cudaStream_t compute = context()->stream(StreamRole::kCompute);
     // The graph runs on the compute stream, but keeps its place on each stream that took part.
@@ -68,9 +68,9 @@ class GraphRecording final : public Recording, public Dependent {
   }
 
   void disown(const void* owner, const std::string& reason) override {
-    if (std::ranges::count(border_.preludes, owner, &Prelude::owner) == 0) return;
+    if (std::ranges::count(border_.replay_hooks, owner, &ReplayHook::owner) == 0) return;
     executable_ = {};
-    border_.preludes.clear();
+    border_.replay_hooks.clear();
     why_destroyed_ = reason;
   }
 
@@ -146,7 +146,7 @@ std::unique_ptr<Recording> Capture::finish() {
   Executable executable(native, context_.ledger().enter(Resource::kPlans));
   Border border{.side_streams = {side_streams_.begin(), side_streams_.end()},
                 .awaited = {awaited_.begin(), awaited_.end()},
-                .preludes = std::move(preludes_)};
+                .replay_hooks = std::move(replay_hooks_)};
   for (const auto& [event, edge] : edges_) border.recorded.push_back(event);
   if (!side_streams_.empty()) border.fence = make_fence(context_);
   return std::make_unique<GraphRecording>(context_, std::move(executable), std::move(border));

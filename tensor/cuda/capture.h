@@ -6,12 +6,39 @@
 #include <set>
 #include <vector>
 
-#include "tensor/cuda/event.h"
+#include "tensor/cuda/device_context.h"
+#include "tensor/cuda/status.h"
 
 namespace coppice::cuda {
 
+// Its CUDA event never takes part in a capture, which would leave it unfit to be waited for.
+class CudaEvent final : public Event, public Dependent {
+ public:
+  explicit CudaEvent(DeviceContext& context) : Dependent(context), handle_(context.make_event()) {}
+
+  cudaEvent_t native() const { return handle_.get(); }
+
+  void synchronize() override {
+    if (context() == nullptr) return;  // The device finished its work before it closed.
+    context()->wait_and_report([this](Waiter& waiter) { waiter.wait_for(native()); });
+  }
+
+ private:
+  void release_handles() noexcept override { handle_ = {}; }
+
+  EventHandle handle_;
+};
+
+inline void record_event(cudaEvent_t event, cudaStream_t stream) {
+  check(cudaEventRecord(event, stream), "cudaEventRecord");
+}
+
+inline void wait_for_event(cudaStream_t stream, cudaEvent_t event) {
+  check(cudaStreamWaitEvent(stream, event, cudaEventWaitDefault), "cudaStreamWaitEvent");
+}
+
 // Host work that goes before each replay.
-struct Prelude {
+struct ReplayHook {
   const void* owner;
   std::function<void()> action;
 };
@@ -38,7 +65,7 @@ class Capture {
   void record(StreamRole role, const std::shared_ptr<CudaEvent>& event);
   void wait(StreamRole role, const std::shared_ptr<CudaEvent>& event);
 
-  void add_prelude(Prelude prelude) { preludes_.push_back(std::move(prelude)); }
+  void add_replay_hook(ReplayHook hook) { replay_hooks_.push_back(std::move(hook)); }
 
   std::unique_ptr<Recording> finish();
 
@@ -52,7 +79,7 @@ class Capture {
   std::set<StreamRole> side_streams_;
   std::map<std::shared_ptr<CudaEvent>, EventHandle> edges_;
   std::set<std::shared_ptr<CudaEvent>> awaited_;
-  std::vector<Prelude> preludes_;
+  std::vector<ReplayHook> replay_hooks_;
 };
 
 }  // namespace coppice::cuda

@@ -1,10 +1,9 @@
-#include "tensor/backend/convolution.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <map>
 
 #include "base/text.h"
+#include "tensor/backend/convolution.h"
 #include "tensor/cuda/cudnn_convolution.h"
 #include "tensor/cuda/device_context.h"
 #include "tensor/cuda/families.h"
@@ -49,7 +48,7 @@ class Convolution final : public kernel::ConvolutionKernels {
     if (when == OpenLibrary::kNow) open();
   }
   ~Convolution() override {
-    if (handle_ && !device_.waiter().settle()) handle_.abandon();
+    if (handle_ && !device_.waiter().drain()) handle_.abandon();
   }
 
   void run(const kernel::ConvForward& call) override {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 #include "tensor/cuda/capture.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/interop.h"
@@ -103,7 +104,7 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     close_quietly([this] { context_.make_current(); });
     capture_.reset();
-    context_.waiter().settle();
+    context_.waiter().drain();
     context_.release_dependents();
   }
 
@@ -174,7 +175,7 @@ std::shared_ptr<const void> watch_health(Device& device, HealthCheck check) {
 }
 
 void before_each_replay(Device& device, const void* owner, std::function<void()> action) {
-  gpu_of(device).capture().add_prelude({owner, std::move(action)});
+  gpu_of(device).capture().add_replay_hook({owner, std::move(action)});
 }
 
 void destroy_graphs_of(Device& device, const void* owner, const std::string& reason) {

@@ -1,7 +1,7 @@
 #include "tensor/cuda/cudnn_convolution.h"
 
 #include "base/text.h"
-#include "tensor/shape.h"
+#include "tensor/types/shape.h"
 
 namespace coppice::cuda {
 namespace {

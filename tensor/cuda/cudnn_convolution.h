@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/cuda/handle.h"
-#include "tensor/dtype.h"
+#include "tensor/cuda/interop.h"
+#include "tensor/types/dtype.h"
 
 // Every convolution call into cuDNN is behind this header. It uses the legacy API, which cuDNN 9
 // deprecates but still ships: its calls are typed, so the compiler checks them against the vendor's

@@ -4,7 +4,9 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
+#include "base/ledger.h"
 #include "tensor/backend/device.h"
 
 struct CUstream_st;  // A cudaStream_t points to one.
@@ -37,5 +39,33 @@ void before_each_replay(Device& device, const void* owner, std::function<void()>
 // Destroys each graph that has an action of `owner`, though a replay in flight goes on. Later
 // replays fail, with `reason` after "cannot replay a captured step: ".
 void destroy_graphs_of(Device& device, const void* owner, const std::string& reason);
+
+// The one owner of a handle of CUDA, cuBLAS, cuDNN or NCCL, which `destroy` frees.
+template <class Native, auto destroy>
+class Handle {
+ public:
+  Handle() = default;
+  Handle(Native native, Ledger::Entry entry) : native_(native), entry_(std::move(entry)) {}
+  Handle(Handle&& other) noexcept
+      : native_(std::exchange(other.native_, nullptr)), entry_(std::move(other.entry_)) {}
+  Handle& operator=(Handle other) noexcept {
+    std::swap(native_, other.native_);
+    std::swap(entry_, other.entry_);
+    return *this;
+  }
+  // Destroying fails only on a broken device, which a wait has reported already.
+  ~Handle() {
+    if (native_ != nullptr) static_cast<void>(destroy(native_));
+  }
+
+  Native get() const { return native_; }
+  explicit operator bool() const { return native_ != nullptr; }
+  // Leaves the handle to the end of the process, when destroying it would wait for a stuck device.
+  void abandon() { native_ = nullptr; }
+
+ private:
+  Native native_ = nullptr;
+  Ledger::Entry entry_;
+};
 
 }  // namespace coppice::cuda

@@ -1,8 +1,7 @@
-#include "tensor/backend/matmul.h"
-
 #include <cublas_v2.h>
 
 #include "base/text.h"
+#include "tensor/backend/matmul.h"
 #include "tensor/cuda/device_context.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/status.h"
@@ -39,7 +38,7 @@ class Matmul final : public kernel::MatmulKernels {
     if (when == OpenLibrary::kNow) open();
   }
   ~Matmul() override {
-    if (handle_ && !device_.waiter().settle()) {
+    if (handle_ && !device_.waiter().drain()) {
       handle_.abandon();
       workspace_.abandon();
     }

@@ -1,6 +1,5 @@
 #include "tensor/reference/families.h"
 #include "tensor/reference/table.h"
-#include "tensor/reference/windows.h"
 
 // With each window's inputs laid out as one row of "patches", each group of a convolution is the
 // matrix product: output = patches x filters^T.

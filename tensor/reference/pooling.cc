@@ -2,7 +2,6 @@
 
 #include "tensor/reference/families.h"
 #include "tensor/reference/table.h"
-#include "tensor/reference/windows.h"
 
 namespace coppice::reference {
 namespace {

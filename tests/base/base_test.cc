@@ -114,7 +114,9 @@ TEST(File, AFailedReplacementNamesTheFileAndLeavesNoPartOfIt) {
 
 TEST(File, AppendingCreatesAndThenExtends) {
   const std::string path = fresh_folder() + "/log";
+  EXPECT_FALSE(is_there(path));
   append_to_file(path, "");
+  EXPECT_TRUE(is_there(path));
   EXPECT_EQ(read_file(path, 0), "");
   append_to_file(path, "one\n");
   append_to_file(path, "two\n");

@@ -12,7 +12,7 @@ coppice_test(
     name = "loader_test",
     deps = [
         ":lazy_device",
-        "//data:loader",
+        "//data",
         "//tensor/reference",
     ],
 )
@@ -21,7 +21,7 @@ coppice_test(
     name = "images_test",
     data = ["//data:sample_files"],
     deps = [
-        "//data:images",
+        "//data/formats",
         "//tests/data/formats:samples",
     ],
 )
@@ -30,13 +30,13 @@ coppice_library(
     name = "copies",
     testonly = True,
     hdrs = ["copies.h"],
-    deps = ["//data:image_source"],
+    deps = ["//data"],
 )
 
 coppice_test(
     name = "collating_loader_test",
     deps = [
-        "//data:collating_loader",
+        "//data",
         "//tensor/reference",
     ],
 )
@@ -46,8 +46,7 @@ coppice_test(
     deps = [
         ":copies",
         ":lazy_device",
-        "//data:image_dataset",
-        "//data:loader",
+        "//data",
         "//tensor/reference",
     ],
 )
@@ -56,8 +55,8 @@ coppice_test(
     name = "transforms_test",
     deps = [
         ":copies",
-        "//base:split",
-        "//data:image_dataset",
+        "//base",
+        "//data",
         "//tensor/reference",
         "//tests/fixtures",
     ],

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/file.h"
-#include "data/image_data.h"
-#include "tensor/random.h"
+#include "data/formats/image_data.h"
+#include "tensor/types/random.h"
 #include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 

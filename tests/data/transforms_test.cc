@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "data/image_pipeline.h"
+#include "data/image_dataset.h"
 #include "data/transforms/mix.h"
 #include "data/transforms/normalizer.h"
 #include "data/transforms/regions.h"
@@ -33,7 +33,7 @@ Bytes bytes_of(const ImageView& image) {
   return bytes;
 }
 
-Stretch whole(int64_t from, int64_t to) { return {from, 0, static_cast<double>(from), to}; }
+ResizeAxis whole(int64_t from, int64_t to) { return {from, 0, static_cast<double>(from), to}; }
 
 // `crop` is the source that the filters were made for.
 Bytes resized(const Picture& image, Region crop, const Filter& rows, const Filter& columns,

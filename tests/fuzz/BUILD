@@ -7,7 +7,7 @@ coppice_library(
     name = "fuzz_target",
     srcs = ["fuzz_target.cc"],
     hdrs = ["fuzz_target.h"],
-    deps = ["//data:image_source"],
+    deps = ["//data"],
 )
 
 coppice_library(
@@ -16,7 +16,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         ":fuzz_target",
-        "//tensor:types",
+        "//tensor/types",
         "//third_party:gtest",
     ],
     alwayslink = True,
@@ -40,7 +40,7 @@ fuzz_target(
 fuzz_target(
     name = "cifar",
     deps = [
-        "//data/formats:cifar",
+        "//data/formats",
         "//tests/data/formats:samples",
     ],
 )
@@ -48,7 +48,7 @@ fuzz_target(
 fuzz_target(
     name = "idx",
     deps = [
-        "//data/formats:idx",
+        "//data/formats",
         "//tests/data/formats:samples",
     ],
 )
@@ -56,7 +56,7 @@ fuzz_target(
 fuzz_target(
     name = "image",
     deps = [
-        "//data/formats:pack_reader",
+        "//data/formats",
         "//tests/data/formats:samples",
     ],
 )
@@ -64,7 +64,7 @@ fuzz_target(
 fuzz_target(
     name = "pack",
     deps = [
-        "//data/formats:pack_reader",
+        "//data/formats",
         "//tests/data/formats:samples",
     ],
 )
@@ -72,7 +72,7 @@ fuzz_target(
 fuzz_target(
     name = "safetensors",
     deps = [
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/reference",
     ],
 )

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/descriptor.h"
-#include "data/image_splits.h"
+#include "data/image_source.h"
 
 namespace coppice::fuzz {
 

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "data/formats/idx_images.h"
+#include "data/formats/idx.h"
 #include "tests/data/formats/samples.h"
 #include "tests/fuzz/fuzz_target.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/sha256.h"
 #include "base/text.h"
-#include "data/formats/pack_index.h"
+#include "data/formats/pack_layout.h"
 #include "data/formats/pack_reader.h"
 #include "tests/data/formats/samples.h"
 #include "tests/fuzz/fuzz_target.h"

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 #include "tests/fuzz/fuzz_target.h"
 
 namespace coppice::fuzz {

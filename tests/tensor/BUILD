@@ -4,7 +4,7 @@ coppice_test(
     name = "safetensors_test",
     data = glob(["fixtures/*.safetensors"]),
     deps = [
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/reference",
     ],
 )
@@ -25,7 +25,7 @@ coppice_test(
     name = "conformance_test",
     deps = [
         ":odd_device",
-        "//tensor/backend:host_device",
+        "//tensor/backend",
         "//tensor/conformance",
     ],
 )

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 #include "tests/support/support.h"
 #include "tests/tensor/odd_device.h"
 

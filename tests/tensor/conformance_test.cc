@@ -4,6 +4,7 @@
 #include <any>
 #include <set>
 
+#include "tensor/backend/backend.h"
 #include "tensor/backend/host_device.h"
 #include "tests/support/support.h"
 #include "tests/tensor/odd_device.h"

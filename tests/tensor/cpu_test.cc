@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 #include "tensor/conformance/conformance.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/support/support.h"

@@ -4,9 +4,10 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 #include "tests/support/support.h"
 
 namespace coppice {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "tensor/backend/backend.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/support/support.h"
 

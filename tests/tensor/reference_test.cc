@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "tensor/backend/backend.h"
 #include "tests/support/support.h"
 
 namespace coppice::test {

@@ -8,9 +8,10 @@
 #include <thread>
 
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 #include "tensor/captured_step.h"
 #include "tensor/reference/reference.h"
-#include "tensor/staging_buffer.h"
+#include "tensor/storage.h"
 #include "tests/support/support.h"
 
 namespace coppice::test {

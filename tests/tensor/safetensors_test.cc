@@ -5,8 +5,8 @@
 #include <fstream>
 
 #include "base/file.h"
-#include "tensor/random.h"
 #include "tensor/reference/reference.h"
+#include "tensor/types/random.h"
 #include "tests/support/support.h"
 
 namespace coppice {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <set>
 
-#include "tensor/random.h"
 #include "tensor/reference/reference.h"
+#include "tensor/types/random.h"
 #include "tests/support/support.h"
 
 namespace coppice::test {

@@ -4,8 +4,8 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "tensor/dtype.h"
-#include "tensor/scalar_function.h"
+#include "tensor/types/dtype.h"
+#include "tensor/types/scalar_function.h"
 
 // Unrolls the next loop, so that the arrays it indexes can live in registers.
 #ifdef __CUDA_ARCH__

@@ -6,7 +6,7 @@
 
 #include "tensor/cuda/status.h"
 #include "tensor/cuda/stream_context.h"
-#include "tensor/scalar_function.h"
+#include "tensor/types/scalar_function.h"
 
 // Asking for only two blocks on a multiprocessor gives a thread up to 128 registers. With no such
 // number, ptxas spills registers to fit more blocks.

@@ -1,5 +1,4 @@
 #include "tensor/backend/normalization.h"
-
 #include "tensor/backend/scalar_math.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/kernels/columns.h"

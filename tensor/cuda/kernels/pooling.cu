@@ -1,5 +1,4 @@
 #include "tensor/backend/pooling.h"
-
 #include "tensor/backend/scalar_math.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/kernels/elements.h"

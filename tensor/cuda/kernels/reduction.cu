@@ -1,5 +1,4 @@
 #include "tensor/backend/reduction.h"
-
 #include "tensor/backend/scalar_math.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/kernels/sum.h"

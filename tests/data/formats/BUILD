@@ -12,7 +12,7 @@ coppice_library(
     ),
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//data/formats:codecs",
+        "//data/formats",
         "//third_party:zlib",
     ],
 )
@@ -21,7 +21,7 @@ coppice_test(
     name = "decoders_test",
     deps = [
         ":samples",
-        "//data/formats:pack_reader",
+        "//data/formats",
     ],
 )
 
@@ -29,8 +29,8 @@ coppice_test(
     name = "folders_test",
     deps = [
         ":samples",
-        "//base:split",
-        "//data:images",
+        "//base",
+        "//data/formats",
     ],
 )
 
@@ -38,8 +38,7 @@ coppice_test(
     name = "pack_test",
     deps = [
         ":samples",
-        "//data:images",
-        "//data/formats:pack_writer",
+        "//data/formats",
     ],
 )
 
@@ -47,8 +46,6 @@ coppice_test(
     name = "contents_test",
     deps = [
         ":samples",
-        "//data:images",
-        "//data/formats:pack_writer",
-        "//data/formats:test_copies",
+        "//data/formats",
     ],
 )

@@ -4,11 +4,11 @@
 
 #include "base/text.h"
 #include "data/formats/arrange.h"
-#include "data/formats/jpeg_encoder.h"
+#include "data/formats/image_data.h"
+#include "data/formats/image_file.h"
 #include "data/formats/pack_writer.h"
-#include "data/formats/selection.h"
+#include "data/formats/subset.h"
 #include "data/formats/test_copies.h"
-#include "data/image_data.h"
 #include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "data/formats/image_file.h"
 #include "data/formats/pack_layout.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 #include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 

@@ -1,10 +1,10 @@
 #include <filesystem>
 #include <set>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "data/formats/selection.h"
-#include "data/image_data.h"
+#include "data/formats/image_data.h"
+#include "data/formats/subset.h"
 #include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 

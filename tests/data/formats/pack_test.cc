@@ -2,9 +2,9 @@
 #include <fstream>
 
 #include "base/file.h"
-#include "data/formats/decoding.h"
+#include "data/formats/image_data.h"
+#include "data/formats/image_file.h"
 #include "data/formats/pack_writer.h"
-#include "data/image_data.h"
 #include "tests/data/formats/samples.h"
 #include "tests/support/support.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "data/formats/jpeg_encoder.h"
+#include "data/formats/image_file.h"
 
 namespace coppice::test {
 namespace {

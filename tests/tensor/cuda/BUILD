@@ -21,7 +21,7 @@ stand_in_kernels(
     srcs = ["//tensor/cuda:kernel_sources"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//tensor/backend:kernel_support",
+        "//tensor/backend",
         "//tensor/cuda:context",
     ],
     alwayslink = True,

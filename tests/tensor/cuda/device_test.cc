@@ -1,10 +1,11 @@
 #include <optional>
 #include <thread>
 
+#include "tensor/backend/backend.h"
 #include "tensor/captured_step.h"
 #include "tensor/cuda/interop.h"
 #include "tensor/reference/reference.h"
-#include "tensor/staging_buffer.h"
+#include "tensor/storage.h"
 #include "tests/tensor/cuda/on_stand_in.h"
 
 namespace coppice::test {

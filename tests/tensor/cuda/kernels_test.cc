@@ -1,3 +1,4 @@
+#include "tensor/backend/backend.h"
 #include "tensor/conformance/conformance.h"
 #include "tests/tensor/cuda/on_stand_in.h"
 

@@ -1,7 +1,8 @@
 #include <optional>
 
+#include "tensor/backend/backend.h"
 #include "tensor/captured_step.h"
-#include "tensor/staging_buffer.h"
+#include "tensor/storage.h"
 #include "tests/tensor/cuda/on_stand_in.h"
 
 namespace coppice::test {

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+namespace coppice::cpu {
+
+// Matrices are multiplied in panels of this many columns: one cache line of floats.
+inline constexpr int64_t kPanel = 16;
+
+// Rows of kPanel floats.
+struct PanelTarget {
+  float* data;
+  int64_t row_stride;
+  bool accumulates;  // Or else it is overwritten.
+};
+
+// A matrix of floats whose element (row, k) is at
+// row * row_stride + k / kPanel * panel_stride + k % kPanel.
+struct PanelRows {
+  const float* data;
+  int64_t row_stride;
+  int64_t panel_stride;
+};
+
+// Part of a row-major matrix of fp32 or bf16.
+struct StoredBlock {
+  void* data;
+  bool is_bf16;
+  int64_t rows;
+  int64_t columns;
+  int64_t pitch;
+};
+
+// The register kernels of matrix products. `b` is [depth, kPanel], with no gaps.
+struct GemmLoops {
+  // c [rows, kPanel] = a [rows, depth] x b.
+  void (*multiply)(PanelRows a, const float* b, int64_t rows, int64_t depth, PanelTarget c);
+  // c [kPanel, kPanel] = transposed a x b, where `a` is laid out like `b`.
+  void (*multiply_transposed)(const float* a, const float* b, int64_t depth, PanelTarget c);
+
+  // Copy a block, or its transpose, to [panels, rows, kPanel]. Zeros fill the last panel.
+  void (*pack)(StoredBlock from, float* to, int64_t panel_stride);
+  void (*pack_transposed)(StoredBlock from, float* to, int64_t panel_stride);
+};
+
+}  // namespace coppice::cpu

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "base/range.h"
+#include "tensor/backend/convolution.h"
+#include "tensor/cpu/kernels/context.h"
+#include "tensor/cpu/kernels/images.h"
+
+namespace coppice::cpu {
+
+inline constexpr std::array<int64_t, 2> kOnes = {1, 1};
+
+inline Images images_of(const View& view) {
+  return {view.data,    view.dtype == DType::kBFloat16, view.shape[0], view.shape[2], view.shape[3],
+          view.shape[1]};
+}
+
+inline int64_t elements_in(const Images& images) {
+  return images.count * images.height * images.width * images.channels;
+}
+
+// Prefetches some bands of rows, counted through all the images, and the row below them.
+inline Prefetcher prefetch_bands(const Images& images, Range bands, int64_t bands_per_image,
+                                 int64_t band_height) {
+  const auto start_of = [&](int64_t band, int64_t rows_below) {
+    const int64_t row =
+        band / bands_per_image * images.height + band % bands_per_image * band_height + rows_below;
+    const int64_t element = std::min(row * images.width * images.channels, elements_in(images));
+    return static_cast<const char*>(images.data) + element * (images.is_bf16 ? 2 : 4);
+  };
+  return {start_of(bands.begin, 0), start_of(bands.end, 1)};
+}
+
+enum class Direction {
+  kForward,   // From the input to the output.
+  kBackward,  // From the output's gradient to the input's.
+};
+
+// The operands of one pass of a convolution. Each is a value or its gradient, depending on the
+// pass.
+struct ConvLayer {
+  int64_t weights() const { return elements_in(weight); }
+  int64_t output_pixels() const { return output.count * output.height * output.width; }
+  // 1 x 1, with no stride, padding or groups.
+  bool is_pointwise() const {
+    return weight.height * weight.width == 1 && geometry.stride == kOnes &&
+           geometry.padding == std::array<int64_t, 2>{} && geometry.groups == 1;
+  }
+  const Images& source(Direction direction) const {
+    return direction == Direction::kForward ? input : output;
+  }
+  const Images& target(Direction direction) const {
+    return direction == Direction::kForward ? output : input;
+  }
+
+  kernel::ConvGeometry geometry;
+  Images input;
+  Images weight;
+  Images output;
+};
+
+enum class Pass { kForward, kBackwardInput, kBackwardWeight };
+
+struct ConvCall {
+  Direction direction() const {
+    return pass == Pass::kForward ? Direction::kForward : Direction::kBackward;
+  }
+
+  Pass pass;
+  ConvLayer layer;
+  View mask;  // Of the weight, if it is pruned.
+};
+
+// One way to compute a convolution in fp32 or bf16. tensor/cpu/convolution.cc lists them all.
+class ConvAlgorithm {
+ public:
+  explicit ConvAlgorithm(Context& context) : context_(context) {}
+  virtual ~ConvAlgorithm() = default;
+
+  // Whether it can do the call, and faster than those after it in the list. Algorithms round
+  // differently, so the answer must not depend on timings or on the number of threads.
+  virtual bool suits(const ConvCall& call) = 0;
+  // Only for the call that suits() has just accepted.
+  virtual void run(const ConvCall& call) = 0;
+
+ protected:
+  Context& context_;
+};
+
+}  // namespace coppice::cpu

@@ -1,0 +1,183 @@
+#include <cstring>
+#include <functional>
+
+#include "tensor/backend/loop_nest.h"
+#include "tensor/cpu/kernels/families.h"
+#include "tensor/cpu/kernels/floats.h"
+
+namespace coppice::cpu {
+namespace {
+
+// `n` elements along the innermost loop. Entries follow the order in which the views were given.
+struct Run {
+  int64_t n;
+  std::array<int64_t, LoopNest::kMaxViews> offset;
+  std::array<int64_t, LoopNest::kMaxViews> stride;
+
+  int64_t at(int view, int64_t i) const { return offset[view] + i * stride[view]; }
+};
+
+// The output comes first, so that it is written in memory order.
+void for_each_run(Context& context, std::initializer_list<const View*> views,
+                  const std::function<void(const Run&)>& body) {
+  const LoopNest nest(views);
+  const int innermost = nest.sizes.rank() - 1;
+  const int64_t length = nest.sizes[innermost];
+  context.for_each_range(nest.sizes.count(), kTileElements, [&](int64_t next, int64_t end) {
+    while (next < end) {
+      Run run{.n = std::min({kRunLength, end - next, length - next % length}), .offset = {}};
+      int64_t rest = next;
+      for (int axis = innermost; axis >= 0; rest /= nest.sizes[axis--]) {
+        const int64_t index = rest % nest.sizes[axis];
+        for (size_t v = 0; v < views.size(); ++v) run.offset[v] += index * nest.strides[v][axis];
+      }
+      for (size_t v = 0; v < views.size(); ++v) run.stride[v] = nest.strides[v][innermost];
+      body(run);
+      next += run.n;
+    }
+  });
+}
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<To, BFloat16> || std::is_same_v<From, BFloat16>) {
+    return static_cast<To>(static_cast<float>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+class Elementwise final : public Family<kernel::ElementwiseKernels> {
+ public:
+  using Family::Family;
+
+  void run(const kernel::Copy& call) override {
+    for_each_run(context_, {&call.output, &call.input},
+                 [&](const Run& run) { copy_run(call.output, call.input, run); });
+  }
+
+  void run(const kernel::Fill& call) override {
+    for_each_run(context_, {&call.output}, [&](const Run& run) {
+      visit_dtype(call.output.dtype, [&]<class T>(T) {
+        const T value = convert<T>(call.value);
+        T* output = call.output.as<T>() + run.offset[0];
+        if (run.stride[0] == 1) {
+          std::fill_n(output, run.n, value);
+        } else {
+          for (int64_t i = 0; i < run.n; ++i) output[i * run.stride[0]] = value;
+        }
+      });
+    });
+  }
+
+  void run(const kernel::Unary& call) override {
+    if (!is_tuned(call.output.dtype)) return context_.reference.run(call);
+    map(call.output, call.input, call.input,
+        [&](const float* x, const float*, float* y, int64_t n) {
+          loops_.unary(call.op, static_cast<float>(call.alpha), x, y, n);
+        });
+  }
+
+  void run(const kernel::UnaryBackward& call) override {
+    if (!is_tuned(call.grad_input.dtype)) return context_.reference.run(call);
+    // An op whose derivative is constant need not have saved anything.
+    map(call.grad_input, call.grad_output, call.saved ? call.saved : call.grad_output,
+        [&](const float* dy, const float* saved, float* dx, int64_t n) {
+          loops_.unary_backward(call.op, static_cast<float>(call.alpha), dy, saved, dx, n);
+        });
+  }
+
+  void run(const kernel::Binary& call) override {
+    if (!is_tuned(call.output.dtype)) return context_.reference.run(call);
+    map(call.output, call.a, call.b, [&](const float* a, const float* b, float* y, int64_t n) {
+      loops_.binary(call.op, a, b, y, n);
+    });
+  }
+
+  void run(const kernel::Compare& call) override {
+    if (!is_tuned(call.a.dtype)) return context_.reference.run(call);
+    for_each_run(context_, {&call.output, &call.a, &call.b}, [&](const Run& run) {
+      FloatRun a_run(loops_, call.a, run.stride[1]);
+      FloatRun b_run(loops_, call.b, run.stride[2]);
+      const float* a = a_run.read(run.offset[1], run.n);
+      const float* b = b_run.read(run.offset[2], run.n);
+      for (int64_t i = 0; i < run.n; ++i) {
+        call.output.as<bool>()[run.at(0, i)] = scalar::compare(call.op, a[i], b[i]);
+      }
+    });
+  }
+
+  void run(const kernel::Select& call) override {
+    for_each_run(context_, {&call.output, &call.condition, &call.a, &call.b}, [&](const Run& run) {
+      visit_dtype(call.output.dtype, [&]<class T>(T) {
+        for (int64_t i = 0; i < run.n; ++i) {
+          const std::array choices = {call.b.as<T>()[run.at(3, i)], call.a.as<T>()[run.at(2, i)]};
+          // An index rather than a branch: pruning masks are unpredictable.
+          call.output.as<T>()[run.at(0, i)] = choices[call.condition.as<bool>()[run.at(1, i)]];
+        }
+      });
+    });
+  }
+
+  void run(const kernel::Dropout& call) override {
+    if (!is_tuned(call.output.dtype)) return context_.reference.run(call);
+    const int64_t* position = call.position.as<int64_t>();
+    const uint64_t key = derive_key(position[0], call.layer_key);
+    const int64_t features = call.input.shape[1];
+    const auto probability = static_cast<float>(call.probability);
+    const auto scale = static_cast<float>(1 / (1 - call.probability));
+    context_.for_each_range(call.input.count(), kRunLength, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const bool keeps =
+            scalar::dropout_keeps(key, position[1] + i / features, i % features, probability);
+        store_float(call.output, i, keeps ? load_float(call.input, i) * scale : 0);
+      }
+    });
+  }
+
+ private:
+  // A loop with one input passes it twice.
+  template <class Loop>
+  void map(const View& output, const View& first, const View& second, const Loop& loop) {
+    for_each_run(context_, {&output, &first, &second}, [&](const Run& run) {
+      FloatRun result(loops_, output, run.stride[0]);
+      FloatRun first_run(loops_, first, run.stride[1]);
+      FloatRun second_run(loops_, second, run.stride[2]);
+      const float* a = first_run.read(run.offset[1], run.n);
+      const float* b = &second == &first ? a : second_run.read(run.offset[2], run.n);
+      loop(a, b, result.target(run.offset[0]), run.n);
+      result.commit(run.offset[0], run.n);
+    });
+  }
+
+  void copy_run(const View& output, const View& input, const Run& run) const {
+    visit_dtype(output.dtype, [&]<class To>(To) {
+      visit_dtype(input.dtype, [&]<class From>(From) {
+        To* to = output.as<To>() + run.offset[0];
+        const From* from = input.as<From>() + run.offset[1];
+        if (run.stride[0] == 1 && run.stride[1] == 1) {
+          if constexpr (std::is_same_v<To, From>) {
+            std::memmove(to, from, run.n * sizeof(To));
+            return;
+          } else if constexpr (std::is_same_v<To, float> && std::is_same_v<From, BFloat16>) {
+            return loops_.widen(from, to, run.n);
+          } else if constexpr (std::is_same_v<To, BFloat16> && std::is_same_v<From, float>) {
+            return loops_.narrow(from, to, run.n);
+          }
+        }
+        const auto [n, to_stride, from_stride] = std::array{run.n, run.stride[0], run.stride[1]};
+        for (int64_t i = 0; i < n; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
+      });
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::ElementwiseKernels> make_elementwise(const SharedContext& context) {
+  return std::make_unique<Elementwise>(context);
+}
+
+}  // namespace coppice::cpu

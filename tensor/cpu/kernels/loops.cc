@@ -1,0 +1,279 @@
+// Compiled once for each instruction set, with COPPICE_ISA naming it. Call nothing here that is
+// inline but not always inlined: the linker could hand its AVX-512 copy to the whole program.
+
+#include "tensor/cpu/kernels/loops.h"
+
+namespace coppice::cpu::COPPICE_ISA {
+namespace {
+
+// No iteration depends on another, though an output may be the very same array as an input.
+template <class Body>
+COPPICE_SCALAR void vectorized(int64_t n, const Body& body) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) body(i);
+}
+
+// Moves two tests out of a loop: calls body.operator()<first, second>().
+template <class Body>
+COPPICE_SCALAR void with_flags(bool first, bool second, const Body& body) {
+  if (first) {
+    second ? body.template operator()<true, true>() : body.template operator()<true, false>();
+  } else {
+    second ? body.template operator()<false, true>() : body.template operator()<false, false>();
+  }
+}
+
+template <bool has_relu>
+COPPICE_SCALAR float through_relu(const float* dy, const float* relu_output, int64_t i) {
+  if constexpr (!has_relu) return dy[i];
+  return scalar::unary_backward<kernel::UnaryOp::kRelu>(dy[i], relu_output[i], 0.0F);
+}
+
+// g++ vectorises a choice made on bytes, but not one made on bools.
+template <bool has_mask>
+COPPICE_SCALAR float masked(float value, const bool* mask, int64_t i) {
+  return !has_mask || reinterpret_cast<const uint8_t*>(mask)[i] != 0 ? value : 0;
+}
+
+void widen(const BFloat16* x, float* y, int64_t n) {
+  vectorized(n, [=](int64_t i) { y[i] = x[i]; });
+}
+
+void narrow(const float* x, BFloat16* y, int64_t n) {
+  vectorized(n, [=](int64_t i) { y[i].bits = BFloat16(x[i]).bits; });
+}
+
+void unary(kernel::UnaryOp op, float alpha, const float* x, float* y, int64_t n) {
+  scalar::visit_op(op, [=]<kernel::UnaryOp kOp>() {
+    vectorized(n, [=](int64_t i) { y[i] = scalar::unary<kOp>(x[i], alpha); });
+  });
+}
+
+void unary_backward(kernel::UnaryOp op, float alpha, const float* dy, const float* saved, float* dx,
+                    int64_t n) {
+  scalar::visit_op(op, [=]<kernel::UnaryOp kOp>() {
+    vectorized(n, [=](int64_t i) { dx[i] = scalar::unary_backward<kOp>(dy[i], saved[i], alpha); });
+  });
+}
+
+void binary(kernel::BinaryOp op, const float* a, const float* b, float* y, int64_t n) {
+  scalar::visit_op(op, [=]<kernel::BinaryOp kOp>() {
+    vectorized(n, [=](int64_t i) { y[i] = scalar::binary<kOp>(a[i], b[i]); });
+  });
+}
+
+void accumulate(const float* x, float scale, float* sum, int64_t n) {
+  vectorized(n, [=](int64_t i) { sum[i] += x[i] * scale; });
+}
+
+void accumulate_moments(const float* x, const float* pivot, float* sum, float* squares, int64_t n) {
+  vectorized(n, [=](int64_t i) {
+    const float difference = x[i] - pivot[i];
+    sum[i] += difference;
+    squares[i] += difference * difference;
+  });
+}
+
+void normalize(NormCoefficients k, const float* x, const float* residual, bool relu, float* y,
+               int64_t n) {
+  with_flags(residual != nullptr, relu, [=]<bool kResidual, bool kRelu>() {
+    vectorized(n, [=](int64_t i) {
+      float value = (x[i] - k.mean[i]) * k.scale[i] + k.shift[i];
+      if constexpr (kResidual) value += residual[i];
+      y[i] = kRelu ? scalar::unary<kernel::UnaryOp::kRelu>(value, 0.0F) : value;
+    });
+  });
+}
+
+void accumulate_norm_grads(const float* mean, const float* x, const float* relu_output,
+                           const float* dy, float* sum, float* products, int64_t n) {
+  with_flags(relu_output != nullptr, false, [=]<bool kRelu, bool>() {
+    vectorized(n, [=](int64_t i) {
+      const float g = through_relu<kRelu>(dy, relu_output, i);
+      sum[i] += g;
+      products[i] += g * (x[i] - mean[i]);
+    });
+  });
+}
+
+void normalize_backward(NormCoefficients k, const float* x, const float* relu_output,
+                        const float* dy, float* dx, float* dresidual, int64_t n) {
+  with_flags(relu_output != nullptr, dresidual != nullptr, [=]<bool kRelu, bool kResidual>() {
+    vectorized(n, [=](int64_t i) {
+      const float g = through_relu<kRelu>(dy, relu_output, i);
+      dx[i] = g * k.scale[i] + (x[i] - k.mean[i]) * k.slope[i] + k.shift[i];
+      if constexpr (kResidual) dresidual[i] = g;
+    });
+  });
+}
+
+void keep_larger(const float* x, uint8_t place, float* best, uint8_t* winner, int64_t n) {
+  vectorized(n, [=](int64_t i) {
+    const float value = x[i];
+    const float best_so_far = best[i];
+    const uint8_t winner_so_far = winner[i];
+    const bool wins = (value > best_so_far) | scalar::is_nan(value);
+    best[i] = wins ? value : best_so_far;
+    winner[i] = wins ? place : winner_so_far;
+  });
+}
+
+void accumulate_winners(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
+                        int64_t n) {
+  vectorized(n, [=](int64_t i) {
+    const float grad = dy[i];
+    sum[i] += winner[i] == place ? grad : 0;
+  });
+}
+
+template <bool has_mask, bool has_grad, int moments, class Rule>
+COPPICE_SCALAR void apply_rule(Rule rule, UpdateRun run) {
+  vectorized(run.n, [=](int64_t i) {
+    float weight = run.weight[i];
+    float first = moments > 0 ? run.first_moment[i] : 0;
+    float second = moments > 1 ? run.second_moment[i] : 0;
+    rule.apply(weight, has_grad ? run.grad[i] : 0, first, second);
+    run.weight[i] = masked<has_mask>(weight, run.mask, i);
+    if constexpr (moments > 0) run.first_moment[i] = masked<has_mask>(first, run.mask, i);
+    if constexpr (moments > 1) run.second_moment[i] = masked<has_mask>(second, run.mask, i);
+  });
+}
+
+void sgd(scalar::SgdRule<float> rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, run.first_moment != nullptr, [=]<bool kMask, bool kMomentum>() {
+    apply_rule<kMask, true, kMomentum ? 1 : 0>(rule, run);
+  });
+}
+
+template <class Rule>
+void with_two_moments(Rule rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, false,
+             [=]<bool kMask, bool>() { apply_rule<kMask, true, 2>(rule, run); });
+}
+
+void blend(scalar::BlendRule<float> rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, run.grad != nullptr,
+             [=]<bool kMask, bool kGrad>() { apply_rule<kMask, kGrad, 0>(rule, run); });
+}
+
+// The lanes are as many for every instruction set, and so is the order of the sum.
+double sum_squares(const float* x, const bool* mask, int64_t n) {
+  constexpr int64_t kLanes = 64;
+  double lanes[kLanes] = {};
+  double* sums = lanes;
+  with_flags(mask != nullptr, false, [=]<bool kMask, bool>() {
+    for (int64_t start = 0; start < n; start += kLanes) {
+      vectorized(n - start < kLanes ? n - start : kLanes, [=](int64_t i) {
+        const double value = masked<kMask>(x[start + i], mask, start + i);
+        sums[i] += value * value;
+      });
+    }
+  });
+  double total = 0;
+  for (const double sum : lanes) total += sum;
+  return total;
+}
+
+constexpr int kRowLanes = 16;
+
+// Element i goes to lane i % kRowLanes, so the order does not depend on where the row lies in
+// memory.
+template <class Term, class Combine>
+COPPICE_SCALAR float fold(int64_t n, float start, const Term& term, const Combine& combine) {
+  float lanes[kRowLanes];
+  for (float& lane : lanes) lane = start;
+  int64_t done = 0;
+  for (; done + kRowLanes <= n; done += kRowLanes) {
+#pragma omp simd
+    for (int i = 0; i < kRowLanes; ++i) lanes[i] = combine(lanes[i], term(done + i));
+  }
+#pragma GCC unroll 4
+  for (int width = kRowLanes / 2; width > 0; width /= 2) {
+    for (int i = 0; i < width; ++i) lanes[i] = combine(lanes[i], lanes[i + width]);
+  }
+  float result = lanes[0];
+  for (; done < n; ++done) result = combine(result, term(done));
+  return result;
+}
+
+template <class Term>
+COPPICE_SCALAR float sum_of(int64_t n, const Term& term) {
+  return fold(n, 0, term, [](float a, float b) { return a + b; });
+}
+
+void softmax(const float* x, float* y, int64_t n) {
+  const float largest = fold(
+      n, -INFINITY, [=](int64_t i) { return x[i]; },
+      [](float a, float b) { return a > b ? a : b; });
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) y[i] = scalar::exp_of_negative(x[i] - largest);
+  const float scale = 1 / sum_of(n, [=](int64_t i) { return y[i]; });
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) y[i] *= scale;
+}
+
+void softmax_backward(const float* dy, const float* y, float* dx, int64_t n) {
+  const float sum = sum_of(n, [=](int64_t i) { return dy[i] * y[i]; });
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) dx[i] = y[i] * (dy[i] - sum);
+}
+
+RowMoments layer_norm(float epsilon, const float* weight, const float* bias, const float* x,
+                      float* y, int64_t n) {
+  const auto count = static_cast<float>(n);
+  const float mean = sum_of(n, [=](int64_t i) { return x[i]; }) / count;
+  const float squares = sum_of(n, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+  const float inverse_deviation = 1 / sqrtf(squares / count + epsilon);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * inverse_deviation * weight[i] + bias[i];
+  return {mean, inverse_deviation};
+}
+
+void layer_norm_backward(RowMoments moments, const float* weight, const float* x, const float* dy,
+                         float* dx, float* dweight, float* dbias, int64_t n) {
+  const auto count = static_cast<float>(n);
+  const auto x_hat = [=](int64_t i) { return (x[i] - moments.mean) * moments.inverse_deviation; };
+  const float shift = sum_of(n, [=](int64_t i) { return dy[i] * weight[i]; }) / count;
+  const float slope = sum_of(n, [=](int64_t i) { return dy[i] * weight[i] * x_hat(i); }) / count;
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float grad = dy[i];
+    const float normalized = x_hat(i);
+    dweight[i] += grad * normalized;
+    dbias[i] += grad;
+    dx[i] = moments.inverse_deviation * (grad * weight[i] - shift - normalized * slope);
+  }
+}
+
+constexpr Loops kLoops = {
+    .gemm = &kGemmLoops,
+    .winograd = &kWinogradLoops,
+    .sparse = &kSparseLoops,
+    .widen = widen,
+    .narrow = narrow,
+    .unary = unary,
+    .unary_backward = unary_backward,
+    .binary = binary,
+    .accumulate = accumulate,
+    .accumulate_moments = accumulate_moments,
+    .normalize = normalize,
+    .accumulate_norm_grads = accumulate_norm_grads,
+    .normalize_backward = normalize_backward,
+    .keep_larger = keep_larger,
+    .accumulate_winners = accumulate_winners,
+    .sgd = sgd,
+    .adam = with_two_moments<scalar::AdamRule<float>>,
+    .adadelta = with_two_moments<scalar::AdadeltaRule<float>>,
+    .blend = blend,
+    .sum_squares = sum_squares,
+    .softmax = softmax,
+    .softmax_backward = softmax_backward,
+    .layer_norm = layer_norm,
+    .layer_norm_backward = layer_norm_backward,
+};
+
+}  // namespace
+
+const Loops& loops() { return kLoops; }
+
+}  // namespace coppice::cpu::COPPICE_ISA

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tensor/backend/scalar_math.h"
+#include "tensor/backend/update_rules.h"
+#include "tensor/types/dtype.h"
+
+namespace coppice::cpu {
+
+struct GemmLoops;
+struct SparseLoops;
+struct WinogradLoops;
+
+struct RowMoments {
+  float mean;
+  float inverse_deviation;
+};
+
+// Per-element coefficients of batch norm: y = (x - mean) * scale + shift.
+struct NormCoefficients {
+  const float* mean;
+  const float* scale;
+  const float* shift;
+  const float* slope;  // Backward only: dx = g * scale + (x - mean) * slope + shift.
+};
+
+// A stretch of a kernel::ParameterUpdate. What that leaves out is null.
+struct UpdateRun {
+  float* weight;
+  const float* grad;
+  float* first_moment;
+  float* second_moment;
+  const bool* mask;
+  int64_t n;
+};
+
+// The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
+// instruction set. Pointers marked optional may be null.
+struct Loops {
+  const GemmLoops* gemm;
+  const WinogradLoops* winograd;
+  const SparseLoops* sparse;
+
+  void (*widen)(const BFloat16* x, float* y, int64_t n);
+  void (*narrow)(const float* x, BFloat16* y, int64_t n);
+
+  void (*unary)(kernel::UnaryOp op, float alpha, const float* x, float* y, int64_t n);
+  void (*unary_backward)(kernel::UnaryOp op, float alpha, const float* dy, const float* saved,
+                         float* dx, int64_t n);
+  void (*binary)(kernel::BinaryOp op, const float* a, const float* b, float* y, int64_t n);
+  // sum += x * scale
+  void (*accumulate)(const float* x, float scale, float* sum, int64_t n);
+
+  // With d = x - pivot: sum += d, and squares += d * d.
+  void (*accumulate_moments)(const float* x, const float* pivot, float* sum, float* squares,
+                             int64_t n);
+  void (*normalize)(NormCoefficients k, const float* x, const float* optional_residual, bool relu,
+                    float* y, int64_t n);
+  // sum += g, and products += g * (x - mean).
+  void (*accumulate_norm_grads)(const float* mean, const float* x,
+                                const float* optional_relu_output, const float* dy, float* sum,
+                                float* products, int64_t n);
+  void (*normalize_backward)(NormCoefficients k, const float* x, const float* optional_relu_output,
+                             const float* dy, float* dx, float* optional_dresidual, int64_t n);
+
+  // Where x beats best, takes it and notes `place`.
+  void (*keep_larger)(const float* x, uint8_t place, float* best, uint8_t* winner, int64_t n);
+  // sum += dy where winner == place.
+  void (*accumulate_winners)(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
+                             int64_t n);
+
+  void (*sgd)(scalar::SgdRule<float> rule, UpdateRun run);
+  void (*adam)(scalar::AdamRule<float> rule, UpdateRun run);
+  void (*adadelta)(scalar::AdadeltaRule<float> rule, UpdateRun run);
+  void (*blend)(scalar::BlendRule<float> rule, UpdateRun run);
+  double (*sum_squares)(const float* x, const bool* optional_mask, int64_t n);
+
+  // These sum over one whole row, with n > 0. An output may be the same array as an input.
+  void (*softmax)(const float* x, float* y, int64_t n);
+  void (*softmax_backward)(const float* dy, const float* y, float* dx, int64_t n);
+
+  RowMoments (*layer_norm)(float epsilon, const float* weight, const float* bias, const float* x,
+                           float* y, int64_t n);
+  // Adds this row's terms to `dweight` and `dbias`.
+  void (*layer_norm_backward)(RowMoments moments, const float* weight, const float* x,
+                              const float* dy, float* dx, float* dweight, float* dbias, int64_t n);
+};
+
+#ifdef COPPICE_ISA
+namespace COPPICE_ISA {
+extern const GemmLoops kGemmLoops;
+extern const SparseLoops kSparseLoops;
+extern const WinogradLoops kWinogradLoops;
+}  // namespace COPPICE_ISA
+#endif
+
+namespace sse2 {
+const Loops& loops();
+}
+namespace avx2 {
+const Loops& loops();
+}
+namespace avx512 {
+const Loops& loops();
+}
+
+}  // namespace coppice::cpu

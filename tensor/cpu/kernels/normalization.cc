@@ -1,0 +1,204 @@
+#include <cmath>
+
+#include "tensor/cpu/kernels/column_walk.h"
+#include "tensor/cpu/kernels/families.h"
+#include "tensor/cpu/kernels/floats.h"
+
+namespace coppice::cpu {
+namespace {
+
+using Run = ColumnWalk::Run;
+
+float inverse_deviation(const kernel::ChannelStatistics& statistics, int64_t channel) {
+  return static_cast<float>(
+      1 / std::sqrt(statistics.variance.as<float>()[channel] + statistics.epsilon));
+}
+
+NormCoefficients from_phase(const NormCoefficients& k, int64_t phase) {
+  return {k.mean + phase, k.scale + phase, k.shift + phase, k.slope + phase};
+}
+
+class Normalization final : public Family<kernel::NormalizationKernels> {
+ public:
+  using Family::Family;
+
+  // One pass. Sums are taken around a rough mean, so that the variance does not cancel away.
+  void run(const kernel::ChannelMoments& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const int64_t rows = call.input.shape[0];
+    const int64_t channels = call.input.shape[1];
+    const ColumnWalk walk = walk_of(call.input);
+    const int64_t sampled = std::min<int64_t>(rows, 8);
+    const float* pivot = walk.spread(line(walk, 0), [&](int64_t channel) {
+      double rough_mean = 0;
+      for (int64_t i = 0; i < sampled; ++i) {
+        const int64_t row = i * (rows - 1) / std::max<int64_t>(sampled - 1, 1);
+        rough_mean +=
+            load_float(call.input, row * channels + channel) / static_cast<double>(sampled);
+      }
+      return std::isfinite(rough_mean) ? rough_mean : 0;
+    });
+    walk.sum(
+        [&](const Run& run, float* sum, float* squares) {
+          FloatRun x(loops_, call.input);
+          loops_.accumulate_moments(x.read(run.offset, run.n), pivot + run.phase, sum, squares,
+                                    run.n);
+        },
+        [&](int64_t channel, double sum, double squares) {
+          const auto count = static_cast<double>(std::max<int64_t>(rows, 1));
+          const double offset = sum / count;
+          call.mean.as<float>()[channel] = static_cast<float>(pivot[channel] + offset);
+          call.variance.as<float>()[channel] =
+              static_cast<float>(std::max(squares / count - offset * offset, 0.0));
+        });
+  }
+
+  void run(const kernel::UpdateRunningMoments& call) override {
+    if (call.mean.dtype != DType::kFloat32) return context_.reference.run(call);
+    const double unbias = static_cast<double>(call.rows) / static_cast<double>(call.rows - 1);
+    const auto blend = [&](float& running, double value) {
+      running = static_cast<float>(running + call.momentum * (value - running));
+    };
+    for (int64_t channel = 0; channel < call.mean.shape[0]; ++channel) {
+      blend(call.running_mean.as<float>()[channel], call.mean.as<float>()[channel]);
+      blend(call.running_variance.as<float>()[channel],
+            call.variance.as<float>()[channel] * (call.rows >= 2 ? unbias : 1));
+    }
+  }
+
+  void run(const kernel::Normalize& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const ColumnWalk walk = walk_of(call.input);
+    NormCoefficients k = mean_and_scale(walk, call.statistics, call.weight);
+    k.shift = k.slope =
+        walk.spread(line(walk, 2), [&](int64_t c) { return call.bias.as<float>()[c]; });
+    walk.for_each([&](const Run& run) {
+      FloatRun x(loops_, call.input);
+      FloatRun residual(loops_, call.residual);
+      FloatRun y(loops_, call.output);
+      loops_.normalize(from_phase(k, run.phase), x.read(run.offset, run.n),
+                       residual.read(run.offset, run.n), call.relu, y.target(run.offset), run.n);
+      y.commit(run.offset, run.n);
+    });
+  }
+
+  void run(const kernel::NormalizeBackwardSums& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const ColumnWalk walk = walk_of(call.input);
+    const float* mean = spread_mean(walk, call.statistics);
+    walk.sum(
+        [&](const Run& run, float* sum, float* products) {
+          FloatRun x(loops_, call.input);
+          FloatRun y(loops_, call.relu_output);
+          FloatRun dy(loops_, call.grad_output);
+          loops_.accumulate_norm_grads(mean + run.phase, x.read(run.offset, run.n),
+                                       y.read(run.offset, run.n), dy.read(run.offset, run.n), sum,
+                                       products, run.n);
+        },
+        [&](int64_t channel, double sum, double products) {
+          call.grad_bias.as<float>()[channel] = static_cast<float>(sum);
+          call.grad_weight.as<float>()[channel] =
+              static_cast<float>(products * inverse_deviation(call.statistics, channel));
+        });
+  }
+
+  void run(const kernel::NormalizeBackwardInput& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const ColumnWalk walk = walk_of(call.input);
+    NormCoefficients k = mean_and_scale(walk, call.statistics, call.weight);
+    const auto share_of = [&](const View& sums, int64_t c) {
+      return call.share == 0 ? 0 : -call.share * k.scale[c] * sums.as<float>()[c];
+    };
+    k.shift = walk.spread(line(walk, 2), [&](int64_t c) { return share_of(call.grad_bias, c); });
+    k.slope = walk.spread(line(walk, 3), [&](int64_t c) {
+      return share_of(call.grad_weight, c) * inverse_deviation(call.statistics, c);
+    });
+    walk.for_each([&](const Run& run) {
+      FloatRun x(loops_, call.input);
+      FloatRun y(loops_, call.relu_output);
+      FloatRun dy(loops_, call.grad_output);
+      FloatRun dx(loops_, call.grad_input);
+      FloatRun dresidual(loops_, call.grad_residual);
+      loops_.normalize_backward(from_phase(k, run.phase), x.read(run.offset, run.n),
+                                y.read(run.offset, run.n), dy.read(run.offset, run.n),
+                                dx.target(run.offset), dresidual.target(run.offset), run.n);
+      dx.commit(run.offset, run.n);
+      dresidual.commit(run.offset, run.n);
+    });
+  }
+
+ private:
+  ColumnWalk walk_of(const View& input) { return {context_, 1, input.shape[0], input.shape[1]}; }
+
+  // Room for one of four arrays of coefficients.
+  float* line(const ColumnWalk& walk, int index) {
+    return context_.operand_scratch.get<float>(4 * walk.line_length()) + index * walk.line_length();
+  }
+
+  const float* spread_mean(const ColumnWalk& walk, const kernel::ChannelStatistics& statistics) {
+    return walk.spread(line(walk, 0), [&](int64_t c) { return statistics.mean.as<float>()[c]; });
+  }
+
+  NormCoefficients mean_and_scale(const ColumnWalk& walk,
+                                  const kernel::ChannelStatistics& statistics, const View& weight) {
+    return {.mean = spread_mean(walk, statistics),
+            .scale = walk.spread(line(walk, 1), [&](int64_t c) {
+              return weight.as<float>()[c] * inverse_deviation(statistics, c);
+            })};
+  }
+};
+
+class LayerNorm final : public Family<kernel::LayerNormKernels> {
+ public:
+  using Family::Family;
+
+  void run(const kernel::LayerNorm& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const auto normalize = [&](const FloatRows& floats, int64_t row) {
+      const RowMoments moments = loops_.layer_norm(
+          static_cast<float>(call.epsilon), call.weight.as<float>(), call.bias.as<float>(),
+          floats.read(call.input, row), floats.target(call.output, row), call.input.shape[1]);
+      floats.commit(call.output, row);
+      call.statistics.mean.as<float>()[row] = moments.mean;
+      call.statistics.inverse_deviation.as<float>()[row] = moments.inverse_deviation;
+    };
+    for_each_float_row(context_, call.input, rows_per_tile(call.input), normalize);
+  }
+
+  void run(const kernel::LayerNormBackward& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    constexpr int64_t kFewestTileRows = 32;  // Or the partial sums would outweigh the rows.
+    const int64_t n = call.input.shape[1];
+    const int64_t tile_rows = std::max(rows_per_tile(call.input), kFewestTileRows);
+    const int64_t tiles = divide_up(call.input.shape[0], tile_rows);
+    float* partials = context_.partial_scratch.get<float>(tiles * 2 * n);
+    for_each_float_row(context_, call.input, tile_rows, [&](const FloatRows& floats, int64_t row) {
+      float* sums = partials + row / tile_rows * 2 * n;
+      if (row % tile_rows == 0) std::fill_n(sums, 2 * n, 0.0F);
+      const RowMoments moments{call.statistics.mean.as<float>()[row],
+                               call.statistics.inverse_deviation.as<float>()[row]};
+      loops_.layer_norm_backward(moments, call.weight.as<float>(), floats.read(call.input, row, 1),
+                                 floats.read(call.grad_output, row),
+                                 floats.target(call.grad_input, row), sums, sums + n, n);
+      floats.commit(call.grad_input, row);
+    });
+    for (int64_t column = 0; column < 2 * n; ++column) {
+      double total = 0;
+      for (int64_t tile = 0; tile < tiles; ++tile) total += partials[tile * 2 * n + column];
+      const View& sums = column < n ? call.grad_weight : call.grad_bias;
+      sums.as<float>()[column % n] = static_cast<float>(total);
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::NormalizationKernels> make_normalization(const SharedContext& context) {
+  return std::make_unique<Normalization>(context);
+}
+
+std::unique_ptr<kernel::LayerNormKernels> make_layer_norm(const SharedContext& context) {
+  return std::make_unique<LayerNorm>(context);
+}
+
+}  // namespace coppice::cpu
