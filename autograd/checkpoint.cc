@@ -4,8 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "autograd/generator.h"
 #include "autograd/modes.h"
-#include "autograd/random_state.h"
 #include "autograd/saved_tensor.h"
 #include "base/error.h"
 #include "base/text.h"

@@ -1,8 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 
+#include "tensor/random.h"
 #include "tensor/tensor.h"
 
 namespace coppice {
@@ -39,5 +44,36 @@ class Generator {
   Tensor state_;
   int64_t shard_ = 0;
 };
+
+// Where random ops such as dropout take their numbers from: runtime.state<RandomState>().
+//
+// By default that is the Generator of the model that is running. A loop that knows each sample's
+// place in the epoch, as the trainer does, calls seek() instead. From then on a sample's numbers
+// depend on that place, and not on how the batch is split.
+class RandomState {
+ public:
+  Draw draw(Runtime& runtime, std::string_view layer);
+
+  // Makes later draws come from `generator`, for as long as it lives. Returns the one before.
+  std::weak_ptr<Generator> use(std::weak_ptr<Generator> generator);
+  bool has_generator() const { return !generator_.expired(); }
+
+  // Call before each forward pass. `key` stands for the seed, level and epoch, and `first_sample`
+  // is the place of the batch's first row in the epoch's global order.
+  void seek(Runtime& runtime, RandomKey key, int64_t first_sample);
+  // int64 [2], for kernel::Dropout. It is on the device, so that a replayed step sees a new seek().
+  const Tensor& position(Runtime& runtime);
+  // For running the same pass again, with the same numbers.
+  void restart_draws() { uses_.clear(); }
+
+ private:
+  std::weak_ptr<Generator> generator_;
+  std::optional<Generator> without_a_model_;
+  Tensor position_;                       // Undefined until the first seek() or position().
+  std::map<std::string, uint64_t> uses_;  // Of each layer, since the last seek().
+};
+
+// What a random op calls. In a checkpoint's second run, it repeats the draws of the first.
+Draw next_draw(Runtime& runtime, std::string_view layer);
 
 }  // namespace coppice

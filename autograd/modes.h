@@ -4,17 +4,18 @@
 #include <memory>
 #include <string_view>
 
-#include "autograd/generator.h"
 #include "tensor/tensor.h"
 
 // Scopes that change how ops run on one runtime. They nest.
 namespace coppice {
 
+struct Draw;
+
 // Receives each tensor that an op saves for backward, and returns what will give it back: it may
 // keep it, move it elsewhere, or recompute it.
 using PackHook = std::function<std::function<Tensor()>(const Tensor&)>;
 
-// Stands between random ops and the RandomState, for checkpoint().
+// Lets checkpoint() note the random numbers that ops draw, and repeat them.
 using DrawHook = std::function<Draw(std::string_view layer)>;
 
 struct AutogradModes {

@@ -5,7 +5,6 @@
 
 #include "autograd/modes.h"
 #include "autograd/node.h"
-#include "autograd/remake.h"
 #include "autograd/saved_tensor.h"
 #include "base/text.h"
 
@@ -70,11 +69,11 @@ Variable record_op(const char* name, Tensor result, const std::vector<Variable>&
   std::vector<SavedTensor> packed;
   packed.reserve(saved.size());
   for (const Tensor& tensor : saved) {
-    packed.emplace_back(tensor, modes.pack ? modes.pack : pack_by_remaking(tensor, inputs));
+    packed.emplace_back(tensor, modes.pack ? modes.pack : pack_by_recomputing(tensor, inputs));
   }
   auto node = std::make_shared<OpNode>(name, result, std::move(packed), std::move(backward));
-  for (const Variable& input : inputs) node->inputs.push_back(input.node());
-  return {std::move(result), std::move(node)};
+  for (const Variable& input : inputs) node->inputs.push_back(Node::of(input));
+  return Node::attach(std::move(result), std::move(node));
 }
 
 }  // namespace coppice

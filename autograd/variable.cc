@@ -1,7 +1,7 @@
 #include "autograd/variable.h"
 
 #include "autograd/engine.h"
-#include "autograd/leaf.h"
+#include "autograd/node.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -9,7 +9,7 @@ namespace coppice {
 namespace {
 
 Leaf& leaf_of(const Variable& variable) {
-  auto* leaf = dynamic_cast<Leaf*>(variable.node().get());
+  auto* leaf = dynamic_cast<Leaf*>(Node::of(variable).get());
   if (leaf == nullptr) fail("grad: only a leaf keeps its gradient. Use on_gradient() for others.");
   return *leaf;
 }
@@ -19,7 +19,7 @@ Leaf& leaf_of(const Variable& variable) {
 Variable Variable::leaf(Tensor value) {
   if (!is_floating(value.dtype())) fail_fmt("leaf: a {} tensor has no gradient", value.dtype());
   auto node = std::make_shared<Leaf>(value.shape(), value.dtype(), value.preferred_layout());
-  return {std::move(value), std::move(node)};
+  return Node::attach(std::move(value), std::move(node));
 }
 
 Tensor Variable::grad() const { return leaf_of(*this).grad(); }

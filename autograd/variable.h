@@ -4,12 +4,14 @@
 #include <memory>
 #include <utility>
 
-#include "autograd/hook.h"
 #include "tensor/tensor.h"
 
 namespace coppice {
 
 class Node;
+
+// Keeps a callback registered for as long as it lives.
+using Hook = std::shared_ptr<void>;
 
 // A tensor, and the record of how it was computed. Ops take and return variables; a Tensor converts
 // to a constant one. The record grows as ops run, so it may differ for every sample and rank.
@@ -46,12 +48,9 @@ class Variable {
   // with, and must not change its argument in place.
   [[nodiscard]] Hook on_gradient(std::function<Tensor(const Tensor&)> hook) const;
 
-  // For the engine.
-  Variable(Tensor value, std::shared_ptr<Node> node)
-      : value_(std::move(value)), node_(std::move(node)) {}
-  const std::shared_ptr<Node>& node() const { return node_; }
-
  private:
+  friend class Node;
+
   Tensor value_;
   std::shared_ptr<Node> node_;
 };

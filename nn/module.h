@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nn/parameter.h"
+#include "tensor/lazy_tensors.h"
 #include "tensor/named_tensors.h"
 
 namespace coppice {
@@ -128,5 +129,9 @@ class Module {
   bool is_checkpointed_ = false;
   bool training_ = true;
 };
+
+// As Module::load_state_dict(), with one tensor in memory at a time. Where there is no get(), the
+// model keeps its values.
+void load_weights(const Module& model, const LazyTensors& stored, const std::string& source);
 
 }  // namespace coppice::nn

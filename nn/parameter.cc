@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "autograd/leaf.h"
 #include "autograd/modes.h"
+#include "autograd/node.h"
 #include "base/text.h"
 #include "tensor/captured_step.h"
 
@@ -57,13 +57,10 @@ Parameter::State& Parameter::initialized() const {
   return *state_;
 }
 
-const Tensor& Parameter::value() const {
-  if (!initialized().value.is_defined()) fail_fmt("{}: its value is released", name());
-  return state_->value;
-}
+const Tensor& Parameter::value() const { return initialized().value; }
 
 Parameter::operator Variable() const {
-  return is_sharded() ? state_->whole() : Variable(masked_value(), initialized().leaf);
+  return is_sharded() ? state_->whole() : Node::attach(masked_value(), initialized().leaf);
 }
 
 // Some kernels skip the pruned places and others do not, so a sum of their gradients means nothing
@@ -221,26 +218,14 @@ Range Parameter::held() const { return is_sharded() ? state_->kept : Range{0, sh
 
 Shape Parameter::held_shape() const { return is_sharded() ? Shape{held().size()} : shape(); }
 
-Tensor Parameter::shaped(const char* op, const Tensor& slice) const {
-  const DType dtype = initialized().leaf->dtype;
-  if (slice.shape() != Shape{held().size()} || slice.dtype() != dtype) {
-    fail_fmt("{}: {} is {} {}, which {} {} cannot hold", op, name(), dtype, held_shape(),
+void Parameter::bind_grad(const Tensor& slice) const {
+  Leaf& leaf = *initialized().leaf;
+  if (slice.is_defined() &&
+      (slice.shape() != Shape{held().size()} || slice.dtype() != leaf.dtype)) {
+    fail_fmt("bind_grad: {} is {} {}, which {} {} cannot hold", name(), leaf.dtype, held_shape(),
              slice.dtype(), slice.shape());
   }
-  return slice.unflatten(held_shape(), kLayout);
-}
-
-void Parameter::bind_value(const Tensor& slice) const {
-  const Tensor home = shaped("bind_value", slice);
-  if (state_->value.is_defined()) home.copy_from(state_->value);
-  state_->value = home;
-  state_->applied_at.reset();
-}
-
-void Parameter::release() const { initialized().value = {}; }
-
-void Parameter::bind_grad(const Tensor& slice) const {
-  initialized().leaf->buffer = slice.is_defined() ? shaped("bind_grad", slice) : Tensor();
+  leaf.buffer = slice.is_defined() ? slice.unflatten(held_shape(), kLayout) : Tensor();
   zero_grad();
 }
 

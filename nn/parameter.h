@@ -55,15 +55,9 @@ class Parameter {
 
   // value(), or if a change in place may have revived pruned weights, a copy with zeros there.
   Tensor masked_value() const;
-  // Zeroes the pruned weights, if a change in place may have revived them.
-  void apply_mask() const;
-  // Call it before launching an update that leaves the pruned weights at zero.
-  void note_masked_update() const;
-  // grad() without its pass over the pruned places, which may hold anything.
+  // grad() without zeroing the pruned places, which may hold anything.
   Tensor unmasked_grad() const;
 
-  // Names the parameter and draws its values, from the seed and the name alone.
-  void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
   // Keeps only these elements, counted in memory order. From then on the value, gradient and mask
   // are flat tensors of that length, and ops take what `whole` returns. Called before initialize(),
   // it keeps the other elements from ever being drawn. `ranks` hold those, in order of rank.
@@ -72,27 +66,31 @@ class Parameter {
   const std::shared_ptr<RankSum>& ranks() const;  // Null unless it is sharded.
   // The elements that value() holds: all of them, unless the parameter is sharded.
   Range held() const;
-  // Makes `slice`, a flat tensor of the same length and dtype, the home of the value. It takes
-  // over the present values, or after release() supplies them.
-  void bind_value(const Tensor& slice) const;
-  // Frees the value until the next bind_value().
-  void release() const;
-  // Makes `slice` the home of the gradient, or with an undefined one, gives that home up. Any
-  // present gradient is dropped.
+  // Keeps the gradient in `slice` from now on, as DDP's gradient_as_bucket_view does. An undefined
+  // one undoes that. Any present gradient is dropped.
   void bind_grad(const Tensor& slice) const;
-  // Declares that the gradient's home holds a gradient, which other ranks supplied, say.
+  // Declares that the bound slice holds a gradient, such as one that other ranks supplied.
   void mark_grad_present() const;
   // Calls `hook` in each backward pass that reaches this parameter, once its gradient is complete.
   [[nodiscard]] Hook on_grad_ready(std::function<void()> hook) const;
 
  private:
+  friend class Module;
+  friend class MovingAverage;
+  friend class Optimizer;
   struct State;
+
   explicit Parameter(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  // Names the parameter and draws its values, from the seed and the name alone.
+  void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
+  // Zeroes the pruned weights, if a change in place may have revived them.
+  void apply_mask() const;
+  // Call it before launching an update that leaves the pruned weights at zero.
+  void note_masked_update() const;
   void before_each_replay(void (*action)(const Parameter&)) const;
   bool is_mask_applied() const;
   State& initialized() const;
   Shape held_shape() const;
-  Tensor shaped(const char* op, const Tensor& slice) const;
 
   std::shared_ptr<State> state_;
 };

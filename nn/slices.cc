@@ -1,63 +1,8 @@
 #include "nn/slices.h"
 
-#include <algorithm>
 #include "base/text.h"
 
 namespace coppice::nn {
-namespace {
-
-std::string first_few(std::vector<std::string> items) {
-  constexpr size_t kMostListed = 3;
-  if (const size_t count = items.size(); count > kMostListed) {
-    items.resize(kMostListed);
-    items.push_back(fmt::format("and {} more", count - kMostListed));
-  }
-  return join(items, "; ");
-}
-
-void require_fit(const Module& model, const LazyTensors& stored, const std::string& source) {
-  const LazyTensors own = present_values(model);
-  std::vector<std::string> resized;
-  std::vector<std::string> missing;
-  std::vector<std::string> foreign;
-  std::string wrapper;
-  for (const auto& [name, tensor] : own) {
-    const auto given = stored.find(name);
-    if (given == stored.end()) {
-      missing.push_back(name + " is missing");
-    } else if (given->second.shape != tensor.shape) {
-      resized.push_back(
-          fmt::format("{} is {} where the model has {}", name, given->second.shape, tensor.shape));
-    }
-  }
-  for (const auto& [name, tensor] : stored) {
-    if (own.contains(name)) continue;
-    foreign.push_back(name + " is not in the model");
-    const std::string prefix = name.substr(0, name.find('.') + 1);
-    const auto is_wrapped = [&](const auto& entry) {
-      return stored.contains(prefix + entry.first) || stored.contains(entry.first);
-    };
-    if (foreign.size() == 1 && !missing.empty() && std::ranges::all_of(own, is_wrapped)) {
-      wrapper = prefix;
-    }
-  }
-  std::vector<std::string> found;
-  for (const auto* kind : {&resized, &missing, &foreign}) {
-    if (!kind->empty()) found.push_back(first_few(*kind));
-  }
-  if (found.empty()) return;
-  std::string advice = "Choose the model that it was saved from, or rename its tensors";
-  if (!wrapper.empty()) {
-    advice = fmt::format("Save it again without '{}' before the names", wrapper);
-  } else if (missing.empty() && foreign.empty()) {
-    advice = "Use the model's variant, the image size and the channels that it was made for";
-  } else if (foreign.empty()) {
-    advice = "Choose the model that it was saved from, or save that one whole";
-  }
-  refuse_fmt("{}: does not fit the model: {}. {}.", source, join(found, "; "), advice);
-}
-
-}  // namespace
 
 std::shared_ptr<RankSum> ranks_sharing(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
@@ -110,19 +55,6 @@ LazyTensors present_values(const Module& model) {
     all[name] = {parameter.value().dtype(), parameter.shape()};
   }
   return all;
-}
-
-void load_weights(const Module& model, const LazyTensors& stored, const std::string& source) {
-  require_fit(model, stored, source);
-  for (const auto& [name, buffer] : model.buffers()) {
-    if (const auto& get = stored.at(name).get) buffer.copy_from(get());
-  }
-  for (const auto& [name, parameter] : model.named_parameters()) {
-    if (const auto& get = stored.at(name).get) {
-      parameter.value().copy_from(held_part(parameter, get()));
-    }
-  }
-  model.apply_masks();
 }
 
 }  // namespace coppice::nn

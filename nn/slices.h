@@ -1,16 +1,40 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "nn/module.h"
-#include "nn/rank_sum.h"
 #include "tensor/lazy_tensors.h"
+#include "tensor/tensor.h"
 
-// For code that works alike on whole parameters and on sharded ones.
+// For code that works alike on whole parameters and on those that FSDP has sharded.
 namespace coppice::nn {
+
+// All that pruning and clipping need to know of other ranks, when each holds only a slice of the
+// weights. `dist` implements it. Every rank must make the same calls in the same order.
+class RankSum {
+ public:
+  virtual ~RankSum() = default;
+  // Replaces each value by its sum over the ranks.
+  virtual void sum(std::vector<int64_t>& values) = 0;
+  // The same on the device, where the host does not wait for it and a step may capture it.
+  virtual void sum(const Tensor& values) = 0;
+  // Slices are ordered by rank.
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+};
+
+// For a rank that holds every weight.
+class NoOtherRanks final : public RankSum {
+ public:
+  void sum(std::vector<int64_t>&) override {}
+  void sum(const Tensor&) override {}
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+};
 
 // The ranks that hold the other slices of these parameters: none, unless they are sharded.
 std::shared_ptr<RankSum> ranks_sharing(const std::vector<Parameter>& parameters);
@@ -27,9 +51,5 @@ std::map<std::string, Parameter> slices_in(const NamedTensors& state, const Modu
 
 // The names and whole shapes of the model's state, with no get().
 LazyTensors present_values(const Module& model);
-
-// As Module::load_state_dict(), with one tensor in memory at a time. Where there is no get(), the
-// model keeps its values.
-void load_weights(const Module& model, const LazyTensors& stored, const std::string& source);
 
 }  // namespace coppice::nn

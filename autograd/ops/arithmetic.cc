@@ -1,7 +1,5 @@
-#include "autograd/ops/arithmetic.h"
-
-#include "autograd/ops/comparison.h"
 #include "autograd/ops/internal.h"
+#include "base/text.h"
 
 namespace coppice {
 namespace {
@@ -10,6 +8,7 @@ using internal::saved_for;
 using internal::sum_to_shape;
 using internal::unary_op;
 using kernel::BinaryOp;
+using kernel::CompareOp;
 using kernel::UnaryOp;
 
 // The operands in their common dtype and their own shapes, and the result.
@@ -59,6 +58,18 @@ Variable extreme(const char* op, BinaryOp kind, const Operand& a, const Operand&
     const Variable loses = kind == BinaryOp::kMaximum ? own < other : own > other;
     return where(loses, 0, where(equal(own, other), pass.grad() * 0.5, pass.grad()));
   });
+}
+
+Variable compare(const char* op, CompareOp kind, const Operand& a, const Operand& b) {
+  Runtime& runtime = internal::common_runtime(op, {&a.variable, &b.variable});
+  const DType dtype = internal::at_least_int64(internal::promoted_dtype(a, b));
+  const Tensor left = internal::tensor_of(a, runtime, dtype);
+  const Tensor right = internal::tensor_of(b, runtime, dtype);
+  const Shape shape = broadcast_shapes(op, left.shape(), right.shape());
+  const Tensor result = internal::empty_result(shape, DType::kBool, {&left, &right});
+  runtime.launch(kernel::Compare{
+      .op = kind, .a = left.expand(shape), .b = right.expand(shape), .output = result});
+  return result;
 }
 
 }  // namespace
@@ -136,6 +147,63 @@ Variable cast(const Variable& x, DType dtype) {
   if (dtype == x.dtype()) return x;
   return record_op("cast", x.value().to(dtype), {x}, {},
                    [](Backward& pass) { pass.set(0, pass.grad()); });
+}
+
+Variable equal(const Operand& a, const Operand& b) {
+  return compare("equal", CompareOp::kEqual, a, b);
+}
+
+Variable not_equal(const Operand& a, const Operand& b) {
+  return equal(compare("not_equal", CompareOp::kEqual, a, b), 0);
+}
+
+Variable operator<(const Operand& a, const Operand& b) {
+  return compare("less", CompareOp::kLess, a, b);
+}
+
+Variable operator<=(const Operand& a, const Operand& b) {
+  return compare("less_or_equal", CompareOp::kLessOrEqual, a, b);
+}
+
+Variable operator>(const Operand& a, const Operand& b) {
+  return compare("greater", CompareOp::kLess, b, a);
+}
+
+Variable operator>=(const Operand& a, const Operand& b) {
+  return compare("greater_or_equal", CompareOp::kLessOrEqual, b, a);
+}
+
+Variable where(const Variable& condition, const Operand& a, const Operand& b) {
+  if (condition.dtype() != DType::kBool) {
+    fail_fmt("where: the condition must be bool, not {} {}", condition.dtype(), condition.shape());
+  }
+  Runtime& runtime = internal::common_runtime("where", {&condition, &a.variable, &b.variable});
+  const DType dtype = internal::promoted_dtype(a, b);
+  const Tensor& choice = condition.value();
+  const Tensor left = internal::tensor_of(a, runtime, dtype);
+  const Tensor right = internal::tensor_of(b, runtime, dtype);
+  const Shape shape = broadcast_shapes("where", choice.shape(),
+                                       broadcast_shapes("where", left.shape(), right.shape()));
+  const Tensor result = internal::empty_result(shape, dtype, {&left, &right, &choice});
+  runtime.launch(kernel::Select{.condition = choice.expand(shape),
+                                .a = left.expand(shape),
+                                .b = right.expand(shape),
+                                .output = result});
+
+  const std::array shapes = {left.shape(), right.shape()};
+  return record_op("where", result, {a.variable, b.variable}, {choice}, [shapes](Backward& pass) {
+    for (const int i : {0, 1}) {
+      if (!pass.needs(i)) continue;
+      const Variable grad =
+          i == 0 ? where(pass.saved(0), pass.grad(), 0) : where(pass.saved(0), 0, pass.grad());
+      pass.set(i, internal::sum_to_shape(grad.value(), shapes[i]));
+    }
+  });
+}
+
+Variable clamp(const Variable& x, const Operand& low, const Operand& high) {
+  const Variable raised = where(compare("clamp", CompareOp::kLess, x, low), low, x);
+  return where(compare("clamp", CompareOp::kLess, high, raised), high, raised);
 }
 
 }  // namespace coppice

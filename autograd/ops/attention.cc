@@ -1,5 +1,3 @@
-#include "autograd/ops/attention.h"
-
 #include <algorithm>
 #include <cmath>
 

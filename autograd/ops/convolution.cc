@@ -1,5 +1,3 @@
-#include "autograd/ops/convolution.h"
-
 #include "autograd/ops/internal.h"
 #include "base/text.h"
 
@@ -65,18 +63,18 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   if (bias.is_defined()) output.add_in_place(bias.value().reshape({shape[1], 1, 1}));
 
   auto backward = [geometry, dtype, mask, input_shape = x.shape(),
-                   room = internal::GradientRoom(weight)](Backward& pass) {
+                   buffer = internal::GradientBuffer(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     Runtime& device = grad.runtime();
     const Tensor grad_weight =
-        pass.needs(1) ? room.take(device, {accumulator_of(dtype), kLayout}) : Tensor();
+        pass.needs(1) ? buffer.take(device, {accumulator_of(dtype), kLayout}) : Tensor();
     const Tensor grad_input =
         pass.needs(0) ? Tensor::empty(device, input_shape, {dtype, kLayout}) : Tensor();
     const kernel::ConvBackward both{.weight = {.geometry = geometry,
                                                .grad_output = grad,
                                                .input = pass.saved(1),
                                                .grad_weight = grad_weight,
-                                               .mask = room.mask()},
+                                               .mask = buffer.mask()},
                                     .input = {.geometry = geometry,
                                               .grad_output = grad,
                                               .weight = pass.saved(0),

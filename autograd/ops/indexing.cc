@@ -1,7 +1,4 @@
-#include "autograd/ops/indexing.h"
-
 #include "autograd/ops/internal.h"
-#include "autograd/ops/shaping.h"
 #include "base/text.h"
 
 namespace coppice {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "autograd/leaf.h"
 #include "autograd/modes.h"
+#include "autograd/node.h"
 #include "base/text.h"
 
 namespace coppice::internal {
@@ -66,16 +66,16 @@ DType product_dtype(const char* op, const Variable& a, const Variable& b) {
 }
 
 Tensor mask_of(const Variable& weight) {
-  const auto* leaf = dynamic_cast<const Leaf*>(weight.node().get());
+  const auto* leaf = dynamic_cast<const Leaf*>(Node::of(weight).get());
   return leaf != nullptr ? leaf->mask : Tensor();
 }
 
-Tensor GradientRoom::mask() const {
+Tensor GradientBuffer::mask() const {
   const auto leaf = std::dynamic_pointer_cast<Leaf>(node_.lock());
   return leaf && !leaf->wants_dense_grad ? leaf->mask : Tensor();
 }
 
-Tensor GradientRoom::take(Runtime& runtime, const TensorOptions& options) const {
+Tensor GradientBuffer::take(Runtime& runtime, const TensorOptions& options) const {
   const auto leaf = std::dynamic_pointer_cast<Leaf>(node_.lock());
   const Tensor lent = leaf ? leaf->lend_buffer(options) : Tensor();
   return lent.is_defined() ? lent : Tensor::empty(runtime, shape_, options);

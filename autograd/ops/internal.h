@@ -2,7 +2,8 @@
 
 #include <initializer_list>
 
-#include "autograd/ops/operand.h"
+#include "autograd/node.h"
+#include "autograd/ops/ops.h"
 #include "autograd/record_op.h"
 #include "base/error.h"
 
@@ -42,13 +43,14 @@ inline Tensor saved_for(const Variable& user, const Tensor& tensor) {
   return user.requires_grad() ? tensor : Tensor();
 }
 
-// What a product may skip: undefined unless `weight` is a pruned parameter.
+// The pruning mask of `weight`: undefined unless it is a pruned parameter.
 Tensor mask_of(const Variable& weight);
 
-// Room for the gradient of `weight`: where it will be kept, if that saves a copy.
-class GradientRoom {
+// Where an op writes the gradient of `weight`: the leaf's own buffer, if that saves a copy.
+class GradientBuffer {
  public:
-  explicit GradientRoom(const Variable& weight) : node_(weight.node()), shape_(weight.shape()) {}
+  explicit GradientBuffer(const Variable& weight)
+      : node_(Node::of(weight)), shape_(weight.shape()) {}
   Tensor take(Runtime& runtime, const TensorOptions& options) const;
   // Undefined unless some of the gradient may be skipped. Ask during backward: dense gradients may
   // have been asked for since the forward pass.

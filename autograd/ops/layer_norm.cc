@@ -1,5 +1,3 @@
-#include "autograd/ops/layer_norm.h"
-
 #include "autograd/ops/internal.h"
 #include "base/text.h"
 

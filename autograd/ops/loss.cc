@@ -1,10 +1,4 @@
-#include "autograd/ops/loss.h"
-
-#include "autograd/ops/activation.h"
-#include "autograd/ops/arithmetic.h"
 #include "autograd/ops/internal.h"
-#include "autograd/ops/reduction.h"
-#include "autograd/ops/shaping.h"
 #include "base/text.h"
 
 namespace coppice {

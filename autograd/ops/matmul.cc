@@ -1,7 +1,4 @@
-#include "autograd/ops/matmul.h"
-
 #include "autograd/ops/internal.h"
-#include "autograd/ops/shaping.h"
 #include "base/text.h"
 
 namespace coppice {
@@ -43,7 +40,7 @@ Tensor as_stack(const Tensor& matrices, const Shape& batch) {
 struct ProductExtras {
   Tensor b_mask;
   Tensor output_mask;
-  Tensor room;  // For the result.
+  Tensor output;
 };
 
 Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const ProductExtras& extras = {}) {
@@ -51,8 +48,8 @@ Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const ProductExtr
   const Tensor left = as_stack(a, batch);
   const Tensor right = as_stack(b, batch);
   const Shape stack{batch.count(), a.size(-2), b.size(-1)};
-  const Tensor output = extras.room.is_defined() ? extras.room.reshape(stack)
-                                                 : Tensor::empty(a.runtime(), stack, {dtype});
+  const Tensor output = extras.output.is_defined() ? extras.output.reshape(stack)
+                                                   : Tensor::empty(a.runtime(), stack, {dtype});
   const auto stacked = [&](const Tensor& mask) {
     return mask.is_defined() ? as_stack(mask, batch) : mask;
   };
@@ -117,13 +114,13 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
   if (bias.is_defined()) sums.add_in_place(bias.value());
 
   const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
-  auto backward = [dtypes, mask, room = internal::GradientRoom(weight)](Backward& pass) {
+  auto backward = [dtypes, mask, buffer = internal::GradientBuffer(weight)](Backward& pass) {
     const Tensor grad = pass.grad().contiguous();
     if (pass.needs(0)) pass.set(0, multiply(grad, pass.saved(0), dtypes[0], {.b_mask = mask}));
     if (pass.needs(1)) {
       pass.set(1, multiply(transposed(grad), pass.saved(1), dtypes[1],
-                           {.output_mask = room.mask(),
-                            .room = room.take(grad.runtime(), {dtypes[1]})}));
+                           {.output_mask = buffer.mask(),
+                            .output = buffer.take(grad.runtime(), {dtypes[1]})}));
     }
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
   };

@@ -1,7 +1,4 @@
-#include "autograd/ops/pooling.h"
-
 #include "autograd/ops/internal.h"
-#include "autograd/ops/reduction.h"
 #include "base/text.h"
 
 namespace coppice {

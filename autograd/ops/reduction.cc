@@ -1,11 +1,7 @@
-#include "autograd/ops/reduction.h"
-
 #include <algorithm>
 #include <bitset>
 
-#include "autograd/ops/arithmetic.h"
 #include "autograd/ops/internal.h"
-#include "autograd/ops/shaping.h"
 #include "base/text.h"
 
 namespace coppice {

@@ -1,5 +1,3 @@
-#include "autograd/ops/shaping.h"
-
 #include <algorithm>
 
 #include "autograd/ops/internal.h"

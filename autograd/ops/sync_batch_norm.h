@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "autograd/ops/normalization.h"
+#include "autograd/ops/ops.h"
 
 namespace coppice {
 

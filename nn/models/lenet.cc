@@ -1,6 +1,4 @@
-#include "nn/models/lenet.h"
-
-#include "nn/layers/layers.h"
+#include "nn/models/models.h"
 
 namespace coppice::nn {
 namespace {

@@ -1,10 +1,8 @@
-#include "nn/models/resnet.h"
-
 #include <cmath>
 #include <string>
 
 #include "base/text.h"
-#include "nn/layers/layers.h"
+#include "nn/models/models.h"
 
 namespace coppice::nn {
 namespace {

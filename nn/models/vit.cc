@@ -1,11 +1,9 @@
-#include "nn/models/vit.h"
-
 #include <cmath>
 #include <string>
 #include <vector>
 
 #include "base/text.h"
-#include "nn/layers/layers.h"
+#include "nn/models/models.h"
 
 namespace coppice::nn {
 namespace {

@@ -1,11 +1,9 @@
-#include "nn/models/vit_names.h"
-
 #include <algorithm>
 #include <span>
 #include <string_view>
 
-#include "autograd/ops/shaping.h"
 #include "base/text.h"
+#include "nn/models/models.h"
 
 namespace coppice::nn {
 namespace {

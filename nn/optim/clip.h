@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "nn/parameter.h"
-#include "nn/rank_sum.h"
 
 namespace coppice::nn {
 
@@ -14,15 +13,5 @@ namespace coppice::nn {
 //
 // Of sharded parameters it is a collective, and takes the norm over all ranks' slices.
 Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm);
-
-// This rank's part of one gradient: flat tensors of one length, which may be 0.
-struct GradientSlice {
-  Tensor grad;
-  Tensor mask;  // Optional, bool.
-};
-
-// The same, where each element is held by exactly one of `ranks`.
-Tensor clip_grad_norm(Runtime& runtime, const std::vector<GradientSlice>& slices, double max_norm,
-                      RankSum& ranks);
 
 }  // namespace coppice::nn

@@ -14,7 +14,8 @@ Optimizer::Optimizer(const char* name, std::vector<Parameter> parameters, double
                      double weight_decay)
     : name_(name),
       parameters_(std::move(parameters)),
-      weight_decays_(std::make_shared<std::vector<double>>(parameters_.size(), weight_decay)) {
+      weight_decays_(std::make_shared<std::vector<double>>(parameters_.size(), weight_decay)),
+      moments_(parameters_.size()) {
   require_non_negative("weight decay", weight_decay);
   if (parameters_.empty()) fail_fmt("{}: there are no parameters to train", name_);
   Runtime& runtime = parameters_.front().value().runtime();
@@ -56,7 +57,9 @@ void Optimizer::set_weight_decay(const Parameter& parameter, double weight_decay
 }
 
 void Optimizer::apply_masks() const {
-  for (const auto& [parameter, moment] : moments_) parameter.zero_pruned(moment);
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    for (const Tensor& moment : moments_[i]) parameters_[i].zero_pruned(moment);
+  }
 }
 
 void Optimizer::require_non_negative(const char* option, double value) const {
@@ -65,31 +68,38 @@ void Optimizer::require_non_negative(const char* option, double value) const {
   }
 }
 
-void Optimizer::add_state(const Parameter& owner, const std::string& name, const Tensor& tensor) {
-  state_[owner.name() + '.' + name] = tensor;
-}
-
-std::vector<Tensor> Optimizer::add_moments(const std::string& name) {
-  std::vector<Tensor> moments;
-  moments.reserve(parameters_.size());
-  for (const Parameter& parameter : parameters_) {
-    const Tensor moment =
-        Tensor::zeros(learning_rate_.runtime(), parameter.value().shape(),
-                      {parameter.value().dtype(), Layout::kChannelsLast, Purpose::kOptimizer});
-    add_state(parameter, name, moment);
-    moments_.emplace_back(parameter, moment);
-    moments.push_back(moment.flat());
+void Optimizer::add_moment(const std::string& name) {
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const Tensor& value = parameters_[i].value();
+    state_[parameters_[i].name() + '.' + name] = moments_[i].emplace_back(
+        Tensor::zeros(value.runtime(), value.shape(),
+                      {value.dtype(), Layout::kChannelsLast, Purpose::kOptimizer}));
   }
-  return moments;
 }
 
-kernel::ParameterUpdate Optimizer::begin_update(size_t index) const {
-  const Parameter& parameter = parameters_[index];
-  parameter.note_masked_update();
+void Optimizer::add_step_counts() {
+  steps_ = Tensor::zeros(learning_rate_.runtime(), {std::ssize(parameters_)},
+                         {.dtype = DType::kInt64, .purpose = Purpose::kOptimizer});
+  for (int64_t i = 0; i < steps_.count(); ++i) {
+    state_[parameters_[i].name() + ".step"] = steps_.select(0, i);
+  }
+}
+
+void Optimizer::count_step() const {
+  if (!steps_.is_defined()) return;
+  const Tensor one = Tensor::full(steps_.runtime(), {}, 1, {DType::kInt64});
+  if (std::ranges::all_of(parameters_, &Parameter::has_grad)) return steps_.add_in_place(one);
+  for (int64_t i = 0; i < steps_.count(); ++i) {
+    if (parameters_[i].has_grad()) steps_.select(0, i).add_in_place(one);
+  }
+}
+
+// It is a number on the host, so a captured step keeps the one that it saw.
+double Optimizer::weight_decay_of(size_t index) const {
   const double weight_decay = (*weight_decays_)[index];
   if (Runtime& runtime = learning_rate_.runtime(); runtime.is_capturing()) {
     CapturedStep::before_each_replay(
-        runtime, [decays = weight_decays_, index, weight_decay, name = parameter.name()] {
+        runtime, [decays = weight_decays_, index, weight_decay, name = parameters_[index].name()] {
           if ((*decays)[index] == weight_decay) return;
           fail_fmt(
               "CapturedStep::replay: the weight decay of {} has changed since the step was "
@@ -97,10 +107,74 @@ kernel::ParameterUpdate Optimizer::begin_update(size_t index) const {
               name);
         });
   }
-  return {.weight_decay = weight_decay,
-          .weight = parameter.value().flat(),
-          .grad = parameter.unmasked_grad().flat(),
-          .mask = parameter.mask().is_defined() ? parameter.mask().flat() : Tensor()};
+  return weight_decay;
+}
+
+template <class Call>
+void Optimizer::launch_fused(Call call) {
+  count_step();
+  call.learning_rate = learning_rate_;
+  for (int64_t i = 0; i < std::ssize(parameters_); ++i) {
+    const Parameter& parameter = parameters_[i];
+    if (!parameter.has_grad()) continue;
+    parameter.note_masked_update();
+    const std::vector<Tensor>& moments = moments_[i];
+    call.updates.push_back(
+        {.weight_decay = weight_decay_of(i),
+         .weight = parameter.value().flat(),
+         .grad = parameter.unmasked_grad().flat(),
+         .first_moment = moments.empty() ? Tensor() : moments[0].flat(),
+         .second_moment = moments.size() < 2 ? Tensor() : moments[1].flat(),
+         .mask = parameter.mask().is_defined() ? parameter.mask().flat() : Tensor(),
+         .steps = steps_.is_defined() ? steps_.select(0, i) : Tensor()});
+  }
+  learning_rate_.runtime().launch(std::move(call));
+}
+
+Sgd::Sgd(std::vector<Parameter> parameters, const SgdOptions& options)
+    : Optimizer("Sgd", std::move(parameters), options.learning_rate, options.weight_decay),
+      options_(options) {
+  require_non_negative("momentum", options.momentum);
+  if (options.momentum != 0) add_moment("momentum_buffer");
+}
+
+void Sgd::step() {
+  launch_fused(kernel::SgdStep{.momentum = options_.momentum, .nesterov = options_.nesterov});
+}
+
+Adam::Adam(std::vector<Parameter> parameters, const AdamOptions& options)
+    : Optimizer(options.decoupled_decay ? "AdamW" : "Adam", std::move(parameters),
+                options.learning_rate, options.weight_decay),
+      options_(options) {
+  for (const double beta : {options.beta1, options.beta2}) {
+    if (!(beta >= 0 && beta < 1)) refuse_fmt("Adam: a beta must be in [0, 1), not {}", beta);
+  }
+  require_non_negative("epsilon", options.epsilon);
+  add_moment("exp_avg");
+  add_moment("exp_avg_sq");
+  add_step_counts();
+}
+
+void Adam::step() {
+  launch_fused(kernel::AdamStep{.beta1 = options_.beta1,
+                                .beta2 = options_.beta2,
+                                .epsilon = options_.epsilon,
+                                .decoupled_decay = options_.decoupled_decay});
+}
+
+Adadelta::Adadelta(std::vector<Parameter> parameters, const AdadeltaOptions& options)
+    : Optimizer("Adadelta", std::move(parameters), options.learning_rate, options.weight_decay),
+      options_(options) {
+  if (!(options.rho >= 0 && options.rho <= 1)) {
+    refuse_fmt("Adadelta: rho must be in [0, 1], not {}", options.rho);
+  }
+  require_non_negative("epsilon", options.epsilon);
+  add_moment("square_avg");
+  add_moment("acc_delta");
+}
+
+void Adadelta::step() {
+  launch_fused(kernel::AdadeltaStep{.rho = options_.rho, .epsilon = options_.epsilon});
 }
 
 }  // namespace coppice::nn

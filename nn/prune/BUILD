@@ -8,9 +8,5 @@ coppice_library(
     hdrs = glob(["*.h"]),
     # Its loops pass over every weight of a model.
     copts = ["-O3"],
-    deps = [
-        "//autograd/ops",
-        "//nn:module",
-        "//nn:rank_sum",
-    ],
+    deps = ["//nn"],
 )

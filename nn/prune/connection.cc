@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "autograd/modes.h"
-#include "autograd/ops/arithmetic.h"
+#include "autograd/ops/ops.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autograd/ops/arithmetic.h"
-#include "autograd/ops/reduction.h"
+#include "autograd/ops/ops.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "nn/slices.h"

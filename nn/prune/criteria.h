@@ -1,10 +1,43 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <vector>
 
-#include "nn/prune/criterion.h"
+#include "nn/module.h"
+#include "tensor/random.h"
 
 namespace coppice::nn {
+
+// What a criterion may work with. Each rank gets the same, and makes the same calls.
+struct Scoring {
+  const Module& model;
+  RandomKey key{0};
+  // Leaves in each parameter's grad() the gradient of the loss on one training batch, summed over
+  // the ranks. It changes nothing else in the model.
+  std::function<void()> compute_gradients = {};
+  // Another model of the same kind, not yet initialised, and the shape of a batch of one sample.
+  std::function<std::unique_ptr<Module>()> declare_twin = {};
+  Shape sample_shape = {};
+  // The weights that compete. prune() fills this in.
+  std::vector<Parameter> weights = {};
+};
+
+// Says how much each weight matters. The lowest scores are pruned.
+class Criterion {
+ public:
+  virtual ~Criterion() = default;
+
+  // Called before each round of score().
+  virtual void prepare(const Scoring&) {}
+  // fp32 or fp64, shaped like weight.value(), which under FSDP is this rank's slice.
+  virtual Tensor score(const Parameter& weight) = 0;
+
+  // Whether scores count by their size, so that score() need not make a copy to drop the sign.
+  virtual bool ignores_sign() const { return false; }
+  // A pruning takes this many steps, with new scores for each.
+  virtual int64_t rounds() const { return 1; }
+};
 
 // |w|
 std::unique_ptr<Criterion> magnitude_criterion();

@@ -6,12 +6,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "autograd/ops/arithmetic.h"
-#include "autograd/ops/comparison.h"
+#include "autograd/ops/ops.h"
 #include "base/text.h"
 #include "nn/prune/allocation.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
+#include "nn/prune/selection.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {

@@ -8,8 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "nn/prune/criterion.h"
-#include "nn/prune/pattern.h"
+#include "nn/prune/criteria.h"
 
 namespace coppice::nn {
 
@@ -31,7 +30,17 @@ using Amount = std::variant<Rate, Sparsity, Threshold, KeptCounts>;
 enum class Scope {
   kGlobal,  // All layers compete.
   kLayer,   // Each loses the same fraction.
-  kErk,     // See erk_counts().
+  kErk,     // Erdos-Renyi-kernel: a layer keeps weights in proportion to the sum of its sizes.
+};
+
+// N:M sparsity: `kept` of every `group` neighbouring input channels or features stay.
+struct Pattern {
+  // Weights are channels-last, so a group is a run of elements in memory.
+  bool fits(const Shape& weight) const { return weight.rank() > 1 && weight[1] % group == 0; }
+  double sparsity() const { return 1 - static_cast<double>(kept) / static_cast<double>(group); }
+
+  int64_t kept = 2;
+  int64_t group = 4;
 };
 
 struct PruneOptions {

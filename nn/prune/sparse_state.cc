@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "autograd/ops/comparison.h"
+#include "autograd/ops/ops.h"
 #include "base/text.h"
 
 namespace coppice::nn {

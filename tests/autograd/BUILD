@@ -8,7 +8,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//tests/tensor/cuda:__pkg__"],
     deps = [
-        "//autograd/ops",
+        "//autograd",
         "//tests/support",
     ],
 )
@@ -21,7 +21,7 @@ coppice_test(
         "op_table_test.cc",
     ],
     deps = [
-        "//autograd/ops",
+        "//autograd",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -32,7 +32,7 @@ coppice_test(
     name = "ops_test",
     deps = [
         ":exact_numbers",
-        "//autograd/ops",
+        "//autograd",
         "//tensor/cpu",
     ],
 )
@@ -40,15 +40,15 @@ coppice_test(
 coppice_test(
     name = "engine_test",
     deps = [
-        "//autograd/ops",
+        "//autograd",
         "//tensor/cpu",
     ],
 )
 
 coppice_test(
-    name = "remake_test",
+    name = "recompute_test",
     deps = [
-        "//autograd/ops",
+        "//autograd",
         "//tensor/cpu",
     ],
 )

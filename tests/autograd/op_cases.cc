@@ -1,7 +1,7 @@
 #include "tests/autograd/op_cases.h"
 
+#include "autograd/generator.h"
 #include "autograd/ops/ops.h"
-#include "autograd/random_state.h"
 
 namespace coppice::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "autograd/random_state.h"
+#include "autograd/generator.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/autograd/exact_numbers.h"
 #include "tests/support/support.h"

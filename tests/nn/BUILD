@@ -3,7 +3,7 @@ load("//tools:defs.bzl", "coppice_test")
 coppice_test(
     name = "module_test",
     deps = [
-        "//nn/layers",
+        "//nn",
         "//tensor:safetensors",
         "//tensor/cpu",
     ],
@@ -12,8 +12,7 @@ coppice_test(
 coppice_test(
     name = "models_test",
     deps = [
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -23,8 +22,7 @@ coppice_test(
 coppice_test(
     name = "optim_test",
     deps = [
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -35,8 +33,7 @@ coppice_test(
     name = "clip_test",
     deps = [
         "//dist:process_group",
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
         "//tests/dist:run_ranks",
     ],
@@ -51,8 +48,7 @@ coppice_test(
     deps = [
         "//dist:process_group",
         "//dist/fsdp",
-        "//nn/layers",
-        "//nn/models",
+        "//nn",
         "//nn/prune",
         "//tensor/cpu",
         "//tests/dist:run_ranks",
@@ -67,8 +63,7 @@ coppice_test(
         "vit_test.cc",
     ],
     deps = [
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
         "//nn/prune",
         "//tensor:safetensors",
         "//tensor/cpu",
@@ -80,7 +75,7 @@ coppice_test(
 coppice_test(
     name = "sparse_test",
     deps = [
-        "//nn/layers",
+        "//nn",
         "//nn/prune",
         "//tensor/cpu",
     ],
@@ -89,8 +84,7 @@ coppice_test(
 coppice_test(
     name = "own_loop_test",
     deps = [
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//nn/prune",
         "//tensor/cpu",
     ],

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "autograd/random_state.h"
+#include "autograd/generator.h"
 #include "nn/blocks.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "nn/models/models.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"

@@ -1,7 +1,7 @@
 #include "nn/optim/clip.h"
 
 #include "dist/group_sum.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/dist/run_ranks.h"
@@ -64,11 +64,18 @@ TEST_F(Clipping, SurvivesAGradientWhoseSquareOverflowsFp32) {
 
 TEST(ClippingSlices, UsesTheNormOverAllRanks) {
   const std::vector<std::vector<float>> parts = {{3}, {}, {4}};
+  const std::vector<Range> held = {{0, 1}, {1, 1}, {1, 2}};
   run_ranks(3, [&](dist::ProcessGroup& group) {
     const std::vector<float>& part = parts[group.rank()];
     const Tensor slice = floats(group.runtime(), {std::ssize(part)}, part);
-    dist::GroupSum ranks(group);
-    EXPECT_EQ(clip_grad_norm(group.runtime(), {{slice}}, 1, ranks).item(), 5);
+    Linear model(2, 1, {.bias = false});
+    const Parameter& weight = model.weight();
+    weight.shard(
+        held[group.rank()], [] { return Variable(); }, std::make_shared<dist::GroupSum>(group));
+    model.initialize(group.runtime(), 0);
+    weight.bind_grad(slice);
+    weight.mark_grad_present();
+    EXPECT_EQ(clip_grad_norm({weight}, 1).item(), 5);
     if (!part.empty()) {
       EXPECT_NEAR(slice.item(), part[0] / 5, 1e-6);
     }

@@ -5,7 +5,7 @@
 #include "autograd/ops/ops.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
 #include "tests/fixtures/fixtures.h"

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "autograd/generator.h"
 #include "autograd/ops/ops.h"
-#include "autograd/random_state.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/support/support.h"

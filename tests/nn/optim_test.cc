@@ -2,11 +2,9 @@
 #include <memory>
 
 #include "base/text.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/adadelta.h"
-#include "nn/optim/adam.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "nn/optim/schedule.h"
-#include "nn/optim/sgd.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"

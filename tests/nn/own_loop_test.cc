@@ -4,10 +4,10 @@
 
 #include "autograd/checkpoint.h"
 #include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "nn/optim/clip.h"
 #include "nn/optim/moving_average.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/captured_step.h"

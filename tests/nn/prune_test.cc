@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "dist/group_sum.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
-#include "nn/prune/select_smallest.h"
+#include "nn/prune/selection.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

@@ -1,5 +1,5 @@
 #include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/cpu/cpu_device.h"

@@ -1,9 +1,8 @@
-#include "nn/models/vit.h"
+#include "nn/models/models.h"
 
 #include <cmath>
 
 #include "autograd/ops/ops.h"
-#include "nn/models/vit_names.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"

@@ -1,10 +1,8 @@
-#include "autograd/ops/normalization.h"
-
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "autograd/ops/internal.h"
-#include "autograd/ops/pooled_moments.h"
-#include "autograd/remake.h"
+#include "autograd/ops/sync_batch_norm.h"
+#include "autograd/saved_tensor.h"
 #include "base/text.h"
 
 namespace coppice {
@@ -73,9 +71,56 @@ Tensor normalized_rows(const std::vector<Tensor>& operands, double epsilon, bool
   return output;
 }
 
-// Results are half of what a ResNet saves. On a CPU, one more pass over memory is little beside a
-// wide convolution. A SavedTensorHook has its own plans for what is saved.
-bool is_worth_remaking(const Tensor& output) {
+// What sync_batch_norm() adds: sums over the peers. The count of rows stays on the device.
+struct PooledMoments {
+  Tensor mean;
+  Tensor variance;  // Biased.
+  Tensor rows;      // Of rank 0, in the dtype of the other two.
+};
+
+// A collective: the moments of all peers' rows, from those of each.
+PooledMoments pool_moments(const Tensor& mean, const Tensor& variance, int64_t rows,
+                           const NormSync& sync) {
+  const int64_t channels = mean.count();
+  const Tensor count = Tensor::full(mean.runtime(), {1}, static_cast<double>(rows), {mean.dtype()});
+  const Tensor table =
+      sync.peers->gather("the forward of " + sync.layer, cat({mean, variance, count}).value());
+  const Variable means = table.slice(1, 0, channels);
+  const Variable variances = table.slice(1, channels, 2 * channels);
+  const Variable counts = table.slice(1, 2 * channels, 2 * channels + 1);
+
+  // The variance within the peers plus that between them. No term is negative, so nothing cancels,
+  // as it would in E[x^2] - E[x]^2.
+  const Variable total = sum(counts);
+  const Variable shares = counts / maximum(total, 1);
+  const Variable pooled_mean = sum(shares * means, 0);
+  const Variable offsets = means - pooled_mean;
+  return {pooled_mean.value(), sum(shares * (variances + offsets * offsets), 0).value(),
+          total.value()};
+}
+
+// With fewer than two rows, it changes nothing.
+void update_running(const RunningStatistics& running, const PooledMoments& batch, double momentum) {
+  const Variable rows = batch.rows;
+  const Variable is_enough = rows >= 2;
+  const Variable rate = cast(is_enough, rows.dtype()) * momentum;
+  const Variable unbiased = Variable(batch.variance) * (rows / maximum(rows - 1, 1));
+  running.mean.add_in_place((rate * (Variable(batch.mean) - running.mean)).value());
+  running.variance.add_in_place((rate * (unbiased - running.variance)).value());
+  running.batches.add_in_place(is_enough.value());
+}
+
+// A collective. Returns [2, channels]: each of the two sums, over all peers, divided by `rows`.
+Tensor pool_gradient_sums(const Tensor& grad_weight, const Tensor& grad_bias, const Tensor& rows,
+                          const NormSync& sync) {
+  const Variable sums = stack({grad_weight, grad_bias});
+  sync.peers->sum("the backward of " + sync.layer, sums.value());
+  return (sums / maximum(Variable(rows), 1)).value();
+}
+
+// Batch norm's results are half of what a ResNet saves for backward. On a CPU, computing one again
+// costs little beside a wide convolution. Under a SavedTensorHook, the hook decides what is kept.
+bool is_worth_recomputing(const Tensor& output) {
   constexpr int64_t kLeastChannels = 64;
   constexpr int64_t kLeastElements = 3 << 18;
   const auto& modes = output.runtime().state<AutogradModes>();
@@ -105,9 +150,9 @@ void batch_norm_backward(Backward& pass, const Tensor& relu_output, double epsil
   pass.set(kBias, grad_bias);
   if (!pass.needs(kX) && !pass.needs(kResidual)) return;
 
-  const Tensor pooled = sync.peers ? internal::pool_gradient_sums(grad_weight, grad_bias,
-                                                                  pass.saved(kSavedRows), sync)
-                                   : Tensor();
+  const Tensor pooled =
+      sync.peers ? pool_gradient_sums(grad_weight, grad_bias, pass.saved(kSavedRows), sync)
+                 : Tensor();
   // With no ReLU in between, the residual's gradient is the incoming one.
   const bool gates_residual = pass.needs(kResidual) && relu_output.is_defined();
   const Tensor grad_residual = gates_residual ? grad.empty_like(grad.dtype()) : Tensor();
@@ -156,8 +201,8 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
   double share = options.training && rows > 0 ? 1 / static_cast<double>(rows) : 0;
   Tensor pooled_rows;
   if (sync.peers) {
-    const internal::PooledMoments pooled = internal::pool_moments(mean, variance, rows, sync);
-    if (updates) internal::update_running(running, pooled, options.momentum);
+    const PooledMoments pooled = pool_moments(mean, variance, rows, sync);
+    if (updates) update_running(running, pooled, options.momentum);
     mean = pooled.mean;
     variance = pooled.variance;
     pooled_rows = pooled.rows;
@@ -184,18 +229,20 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
 
   // With no ReLU, backward does not need the result, and a residual would be kept for nothing.
   const std::vector<Variable> inputs = {x, weight, bias, residual};
-  const auto remake = (relu || !residual.is_defined()) && is_worth_remaking(output)
-                          ? std::make_shared<Remake>("batch_norm", output, operands, inputs, apply)
-                          : nullptr;
+  const auto recompute =
+      (relu || !residual.is_defined()) && is_worth_recomputing(output)
+          ? std::make_shared<Recompute>("batch_norm", output, operands, inputs, apply)
+          : nullptr;
   const Variable result = record_op(
       "batch_norm", output, inputs,
-      {input, scale, mean, variance, relu && !remake ? output : Tensor(), pooled_rows},
-      [epsilon = options.epsilon, relu = options.fusion.relu, share, sync, remake](Backward& pass) {
+      {input, scale, mean, variance, relu && !recompute ? output : Tensor(), pooled_rows},
+      [epsilon = options.epsilon, relu = options.fusion.relu, share, sync,
+       recompute](Backward& pass) {
         const Tensor& relu_output =
-            relu && remake ? remake->result() : pass.saved(kSavedReluOutput);
+            relu && recompute ? recompute->result() : pass.saved(kSavedReluOutput);
         batch_norm_backward(pass, relu ? to_rows(relu_output) : Tensor(), epsilon, share, sync);
       });
-  if (result.requires_grad()) result.node()->remake = remake;
+  if (result.requires_grad()) Node::of(result)->recompute = recompute;
   return result;
 }
 

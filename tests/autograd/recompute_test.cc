@@ -6,8 +6,8 @@
 namespace coppice {
 namespace {
 
-// Wide and large enough for batch norm to remake its results.
-class RemakeTest : public ::testing::Test {
+// Wide and large enough for batch norm to recompute its results.
+class RecomputeTest : public ::testing::Test {
  protected:
   Variable leaf(const Shape& shape, uint64_t seed) {
     return Variable::leaf(
@@ -35,7 +35,7 @@ class RemakeTest : public ::testing::Test {
   Variable shift_ = leaf({64}, 4);
 };
 
-TEST_F(RemakeTest, AChainKeepsHalfAsMuchAndGivesTheSameBits) {
+TEST_F(RecomputeTest, AChainKeepsHalfAsMuchAndGivesTheSameBits) {
   const auto kept_by_ten_blocks = [&] {
     Variable x = x_;
     for (int i = 0; i < 10; ++i) x = block(x);
@@ -47,15 +47,15 @@ TEST_F(RemakeTest, AChainKeepsHalfAsMuchAndGivesTheSameBits) {
   };
   // The input, each convolution's result, and the one norm's at which the chain is cut.
   EXPECT_EQ(kept_by_ten_blocks(), 12);
-  const auto remade = take_gradients();
+  const auto recomputed = take_gradients();
 
   const SavedTensorHook keep_all(runtime_,
                                  [](const Tensor& tensor) { return [tensor] { return tensor; }; });
   EXPECT_EQ(kept_by_ten_blocks(), 21);
-  EXPECT_TRUE(remade == take_gradients());
+  EXPECT_TRUE(recomputed == take_gradients());
 }
 
-TEST_F(RemakeTest, AResultThatWasChangedIsSavedAsItIs) {
+TEST_F(RecomputeTest, AResultThatWasChangedIsSavedAsItIs) {
   const Variable y = block(x_);
   y.value().fill(1);
   const Variable other = leaf({1, 64, 1, 1}, 5);
@@ -63,13 +63,13 @@ TEST_F(RemakeTest, AResultThatWasChangedIsSavedAsItIs) {
   EXPECT_THAT(other.grad().to_vector<float>(), ::testing::Each(3 * 64 * 64));
 }
 
-TEST_F(RemakeTest, RefusesAnIngredientThatWasChanged) {
+TEST_F(RecomputeTest, RefusesAnOperandThatWasChanged) {
   const Variable loss = mean(block(x_));
   shift_.value().fill(0);
   EXPECT_THAT(test::error_of([&] { loss.backward(); }), test::HasSubstr("changed in place"));
 }
 
-TEST_F(RemakeTest, BackwardLeavesAGradientThatOthersHold) {
+TEST_F(RecomputeTest, BackwardLeavesAGradientThatOthersHold) {
   const Tensor seed = leaf(x_.shape(), 6).value();
   const std::vector<float> before = seed.to_vector<float>();
   block(x_).backward(seed);

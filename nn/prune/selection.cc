@@ -1,15 +1,15 @@
-#include "nn/prune/select_smallest.h"
+#include "nn/prune/selection.h"
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <span>
+#include <vector>
 
 #include "base/text.h"
 
-// A radix selection. Ranks exchange only histograms, so no rank needs another's weights, and scores
-// pass through the host a piece at a time, so it needs no copy of them either.
 namespace coppice::nn {
 namespace {
 
@@ -17,6 +17,9 @@ constexpr int kDigitBits = 16;
 constexpr int64_t kDigits = 1 << kDigitBits;
 constexpr int64_t kPiece = 1 << 16;
 
+// A radix selection. Ranks exchange only histograms, so no rank needs another's weights, and scores
+// pass through the host a piece at a time, so it needs no copy of them either.
+//
 // `Key` is an unsigned integer as wide as `Real`, and sorts as the score does.
 template <class Real, class Key>
 class Selection {
@@ -144,6 +147,31 @@ void mask_smallest(const std::vector<ScoredSlice>& slices, int64_t count, RankSu
   if (count == 0) return;
   if (is_fp64) return Selection<double, uint64_t>(slices, ranks).remove(count);
   Selection<float, uint32_t>(slices, ranks).remove(count);
+}
+
+Tensor best_in_groups(const Parameter& weight, const ScoredSlice& slice, const Pattern& pattern) {
+  const auto whole_values = [&](const Tensor& part) {
+    return whole_of(weight, part).flat().to_vector<double>();
+  };
+  std::vector<double> scores = whole_values(slice.scores);
+  const std::vector<double> live = whole_values(slice.mask.to(DType::kFloat32));
+  for (double& score : scores) {
+    score = std::isnan(score) ? INFINITY : (slice.ignores_sign ? std::abs(score) : score);
+  }
+
+  const Range held = weight.held();
+  std::vector<uint8_t> is_best(held.size());
+  for (int64_t own = held.begin; own < held.end; ++own) {
+    const int64_t first = own - own % pattern.group;
+    int64_t better = 0;
+    for (int64_t other = first; other < first + pattern.group; ++other) {
+      const bool wins =
+          scores[other] > scores[own] || (scores[other] == scores[own] && other > own);
+      if (live[other] != 0 && wins) ++better;
+    }
+    is_best[own - held.begin] = live[own] != 0 && better < pattern.kept;
+  }
+  return Tensor::from(slice.mask.runtime(), {held.size()}, is_best).to(DType::kBool);
 }
 
 }  // namespace coppice::nn

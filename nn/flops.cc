@@ -1,4 +1,4 @@
-#include "nn/prune/weight_uses.h"
+#include "nn/flops.h"
 
 #include <set>
 #include <string_view>
@@ -6,7 +6,7 @@
 
 #include "autograd/modes.h"
 #include "autograd/node.h"
-#include "nn/rank_sum.h"
+#include "nn/slices.h"
 
 namespace coppice::nn {
 namespace {
@@ -28,7 +28,7 @@ std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
   for (const Parameter& parameter : model.parameters()) {
     const Variable zeros = Variable::leaf(Tensor::zeros(runtime, {}).expand(parameter.shape()));
     parameter.shard({}, [zeros] { return Variable(zeros); }, no_ranks);
-    if (parameter.is_prunable()) weights.emplace(zeros.node().get(), parameter);
+    if (parameter.is_prunable()) weights.emplace(Node::of(zeros).get(), parameter);
   }
   model.initialize(runtime, 0);
   model.eval();
@@ -39,7 +39,7 @@ std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
 
   std::map<std::string, int64_t> uses;
   std::set<const Node*> seen;
-  std::vector<const Node*> unvisited = {output.node().get()};
+  std::vector<const Node*> unvisited = {Node::of(output).get()};
   while (!unvisited.empty()) {
     const Node* node = unvisited.back();
     unvisited.pop_back();
