@@ -1,63 +1,51 @@
-load("//tools:defs.bzl", "coppice_library")
+# The layers of dist/, which depend one way:
+#
+#   system <- rendezvous <- transport <- collectives <- parallelism <- ddp, fsdp
+#                                        collectives <- diagnostics <- launch
+#
+# Each group is who may use a layer. Only apps and tests may use ddp, fsdp and launch.
 
-package(default_visibility = ["//:dist_and_above"])
+package_group(
+    name = "above_diagnostics",
+    includes = ["//:apps_and_above"],
+    packages = ["//dist/launch"],
+)
 
-coppice_library(
-    name = "ring",
-    srcs = [
-        "doubling.cc",
-        "doubling.h",
-        "ring.cc",
-        "ring_plan.cc",
-    ],
-    hdrs = [
-        "ring.h",
-        "ring_plan.h",
-    ],
-    visibility = ["//tests/dist:__pkg__"],
-    deps = [
-        "//base:range",
-        "//dist/transport",
-        "//tensor",
+package_group(
+    name = "above_parallelism",
+    includes = ["//:apps_and_above"],
+    packages = [
+        "//dist/ddp",
+        "//dist/fsdp",
     ],
 )
 
-coppice_library(
-    name = "process_group",
-    srcs = [
-        "agreement.cc",
-        "connection.cc",
-        "connection.h",
-        "group_sum.cc",
-        "process_group.cc",
+package_group(
+    name = "above_collectives",
+    includes = [
+        ":above_diagnostics",
+        ":above_parallelism",
     ],
-    hdrs = [
-        "agreement.h",
-        "group_sum.h",
-        "process_group.h",
-    ],
-    deps = [
-        ":ring",
-        "//dist/launch",
-        "//dist/launch:rendezvous",
-        "//dist/postmortem:notes",
-        "//dist/transport",
-        "//dist/transport:choice",
-        "//dist/transport:control_channel",
-        "//dist/transport:link_speed",
-        "//dist/transport:nccl",
-        "//dist/transport:studied_transport",
-        "//nn:rank_sum",
-        "//tensor",
+    packages = [
+        "//dist/diagnostics",
+        "//dist/parallelism",
     ],
 )
 
-coppice_library(
-    name = "sync_batch_norm",
-    srcs = ["sync_batch_norm.cc"],
-    hdrs = ["sync_batch_norm.h"],
-    deps = [
-        ":process_group",
-        "//nn/layers",
-    ],
+package_group(
+    name = "above_transport",
+    includes = [":above_collectives"],
+    packages = ["//dist/collectives"],
+)
+
+package_group(
+    name = "above_rendezvous",
+    includes = [":above_transport"],
+    packages = ["//dist/transport"],
+)
+
+package_group(
+    name = "above_system",
+    includes = [":above_rendezvous"],
+    packages = ["//dist/rendezvous"],
 )

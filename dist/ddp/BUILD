@@ -1,16 +1,17 @@
 load("//tools:defs.bzl", "coppice_library")
 
-package(default_visibility = ["//:dist_and_above"])
+package(default_visibility = ["//:apps_and_above"])
 
+# Distributed data parallelism. Start at reducer.h.
 coppice_library(
     name = "ddp",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//dist:process_group",
-        "//dist:sync_batch_norm",
+        "//dist/collectives",
         "//dist/parallelism",
         "//nn:module",
+        "//nn/layers",
         "//tensor:trace",
     ],
 )

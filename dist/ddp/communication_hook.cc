@@ -1,6 +1,6 @@
 #include "dist/ddp/communication_hook.h"
 
-#include "dist/parallelism/shard_sum.h"
+#include "dist/collectives/fixed_order_sum.h"
 
 namespace coppice::dist {
 

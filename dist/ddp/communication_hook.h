@@ -2,16 +2,17 @@
 
 #include <functional>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 
 namespace coppice::dist {
 
 // Called once backward is over: waits for what a hook started, and leaves the result in place.
 using FinishSum = std::function<void()>;
 
-// Takes the place of a bucket's all-reduce, while backward goes on. `gradients` is flat, and holds
-// this rank's gradients, already weighted by its share of the batch, with zeros in the gaps. It is
-// to be replaced by the ranks' sum or an estimate of it, which must be the same on every rank.
+// As PyTorch's register_comm_hook: replaces a bucket's all-reduce, while backward goes on.
+// `gradients` is flat, and holds this rank's gradients, already weighted by its share of the batch,
+// with zeros in the gaps. It is to be replaced by the ranks' sum or an estimate of it, which must
+// be the same on every rank.
 //
 // Each step calls it for buckets 0, 1, ... in turn, and a bucket's size and layout never change, so
 // a hook may keep state for each. A captured step repeats the hook's kernels and collectives, but

@@ -5,12 +5,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
 #include "dist/ddp/reducer.h"
 #include "dist/ddp/reductions.h"
+#include "dist/ddp/sync_batch_norm.h"
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/mask_digest.h"
-#include "dist/sync_batch_norm.h"
+#include "nn/layers/batch_norm.h"
 
 namespace coppice::dist {
 namespace {
@@ -22,18 +23,14 @@ int64_t default_bucket_bytes(const nn::Module& model) {
   return std::clamp(bytes / 4, int64_t{64} << 10, int64_t{25} << 20);
 }
 
-void check_options(const DataParallelOptions& options, int ranks) {
+void check_options(const DataParallelOptions& options, int world_size) {
   if (options.bucket_bytes < 0) {
     refuse_fmt("DataParallel: a bucket cannot hold {} bytes", options.bucket_bytes);
   }
-  if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
-    refuse_fmt("DataParallel: `accumulate` must be from 1 to {}, not {}", kMaxShards / ranks,
-               options.accumulate);
-  }
   if (options.shards == 0) return;
-  if (options.shards < ranks || options.shards > kMaxShards) {
+  if (options.shards < world_size || options.shards > kMaxShards) {
     refuse_fmt("DataParallel: each rank needs a shard, so `shards` must be from {} to {}, not {}",
-               ranks, kMaxShards, options.shards);
+               world_size, kMaxShards, options.shards);
   }
   const auto refuse = [](const char* option) {
     refuse_fmt(
@@ -65,6 +62,7 @@ DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module
 DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options& options)
     : Parallelism("DataParallel", group), model_(model), norms_(batch_norms_of(model)) {
   replicate(model, group);
+  check_accumulate(options.accumulate);
   options_ = agreed_options(options, model, group);
   const bool is_alone = group.size() == 1;
   if (is_alone) options_.hook = nullptr;

@@ -19,9 +19,9 @@ class MaskDigest;
 class Reducer;
 
 struct DataParallelOptions {
-  // Small buckets start sooner, and large ones cost less for each byte. 0 picks a quarter of the
-  // model, within 64 KiB and 25 MiB. From three ranks on, the size affects how sums are rounded,
-  // unless `shards` is given.
+  // PyTorch's bucket_cap_mb. Small buckets start sooner, and large ones cost less for each byte. 0
+  // picks a quarter of the model, within 64 KiB and 25 MiB. From three ranks on, the size affects
+  // how sums are rounded, unless `shards` is given.
   int64_t bucket_bytes = 0;
   // Cuts each step into this many shards, and adds across them in an order that follows from that
   // number alone. Any number of ranks up to it then gives the same bits. 0 is one for each rank.
@@ -35,7 +35,7 @@ struct DataParallelOptions {
   bool live_only = false;
 };
 
-// Distributed data parallelism. Every rank holds the whole model and runs it on its own part of
+// DistributedDataParallel (DDP). Every rank holds the whole model and runs it on its own part of
 // each batch. The ranks sum their gradients, so each takes the same step and the copies stay alike.
 // The Reducer makes that sum, from the second step on while backward is still running. This class
 // adds what is not on its plain path: accumulation, joining, a fixed order and live-only traffic.

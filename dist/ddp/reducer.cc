@@ -1,9 +1,7 @@
 #include "dist/ddp/reducer.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "tensor/allocator.h"
 #include "tensor/trace.h"
@@ -85,17 +83,18 @@ void Reducer::finalize(bool has_data) {
   expects_gradients_ = false;
   // What has not come by now will not come.
   while (next_bucket_ < buckets_.size()) start_next_bucket(has_data);
-  for (const Bucket& bucket : buckets_) {
-    bucket.reduction->finish();
+  for (Bucket& bucket : buckets_) {
+    bucket.reduction ? bucket.reduction->finish() : bucket.all_reduce.wait();
     bucket.count_votes();
   }
 }
 
 void Reducer::start_next_bucket(bool has_data) {
-  const Bucket& bucket = buckets_[next_bucket_++];
+  Bucket& bucket = buckets_[next_bucket_++];
   bucket.vote();
   if (bucket.index == 0 && !has_data) bucket.votes.select(0, -1).fill(0);
-  bucket.reduction->start(*group_);
+  if (bucket.reduction) return bucket.reduction->start(*group_);
+  bucket.all_reduce = group_->start_all_reduce(bucket.flat);
 }
 
 void Reducer::rebuild_buckets() {
@@ -103,17 +102,18 @@ void Reducer::rebuild_buckets() {
     order_.copy_from(Tensor::from(order_.runtime(), order_.shape(), completed(arrivals_)));
   }
   group_->broadcast(order_);
-  const std::vector<int64_t> order = order_.to_vector<int64_t>();
-  if (!std::ranges::is_permutation(order, completed({}))) {
-    fail("DataParallel: the bucket order that it was given does not list each parameter once");
-  }
-  build_buckets(order);
+  build_buckets(completed(order_.to_vector<int64_t>()));
   has_final_buckets_ = true;
 }
 
 std::vector<int64_t> Reducer::completed(std::vector<int64_t> order) const {
   std::vector<bool> is_listed(parameters_.size());
-  for (const int64_t parameter : order) is_listed[parameter] = true;
+  for (const int64_t parameter : order) {
+    if (parameter < 0 || parameter >= std::ssize(parameters_) || is_listed[parameter]) {
+      fail("DataParallel: the bucket order that it was given does not list each parameter once");
+    }
+    is_listed[parameter] = true;
+  }
   for (int64_t parameter = std::ssize(parameters_) - 1; parameter >= 0; --parameter) {
     if (!is_listed[parameter]) order.push_back(parameter);
   }
@@ -140,9 +140,9 @@ Bucket::Bucket(int place, std::vector<nn::Parameter> members)
     : index(place), parameters(std::move(members)), is_set_aside(parameters.size()) {
   int64_t count = std::ssize(parameters) + (index == 0 ? 1 : 0);
   for (const nn::Parameter& parameter : parameters) count += padded_count(parameter);
-  const Tensor& sample = parameters.front().value();
-  flat = Tensor::zeros(sample.runtime(), {count},
-                       {.dtype = sample.dtype(), .purpose = Purpose::kGradients});
+  const Tensor& like = parameters.front().value();
+  flat = Tensor::zeros(like.runtime(), {count},
+                       {.dtype = like.dtype(), .purpose = Purpose::kGradients});
   int64_t offset = 0;
   for (const nn::Parameter& parameter : parameters) {
     const Tensor present = parameter.unmasked_grad();

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "nn/parameter.h"
 
 namespace coppice::dist {
 
-// How one flat tensor is summed over the ranks, in place. reductions.h has them all.
+// Sums a bucket over the ranks in place of the plain all-reduce. reductions.h has them all.
 class Reduction {
  public:
   virtual ~Reduction() = default;
@@ -27,9 +26,9 @@ class Reduction {
 //
 //   | gradient 0 | padding | gradient 1 | padding | ... | one vote for each parameter |
 //
-// A rank votes 1 for each gradient that it has. The votes are summed along with the gradients, and
-// tell a rank that lacks one whether anybody had it. A rank that lacks none need not look. Bucket 0
-// has one more vote, for ranks that have not run out of data.
+// This is find_unused_parameters. A rank votes 1 for each gradient that it has, and the summed
+// votes tell a rank that lacks one whether any other had it. Bucket 0 has one more vote, from each
+// rank that has not run out of data: see DataParallel::join().
 struct Bucket {
   // The parameters are initialised, and have one dtype. Their gradients move in.
   Bucket(int place, std::vector<nn::Parameter> members);
@@ -46,7 +45,8 @@ struct Bucket {
   Tensor votes;
   std::vector<bool> is_set_aside;  // For each parameter: an earlier shard had its gradient.
   size_t pending = 0;              // The gradients that this pass has yet to give.
-  std::unique_ptr<Reduction> reduction;
+  Work all_reduce;
+  std::unique_ptr<Reduction> reduction;  // If set, it takes the place of that.
 };
 
 // The heart of DDP: it sums the gradients over the ranks while backward is still running.
@@ -93,7 +93,7 @@ class Reducer {
  private:
   void mark_ready(int64_t parameter);
   void start_next_bucket(bool has_data);
-  // Adds the parameters that `order` lacks, last first.
+  // Checks `order`, and adds the parameters that it lacks, last first.
   std::vector<int64_t> completed(std::vector<int64_t> order) const;
   void build_buckets(const std::vector<int64_t>& order);
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "dist/parallelism/shard_sum.h"
+#include "dist/collectives/fixed_order_sum.h"
 
 namespace coppice::dist {
 namespace {
@@ -57,7 +57,7 @@ class FixedOrderReduction final : public Reduction {
   void finish() override { sum_.wait(); }
 
  private:
-  ShardSum terms_;
+  FixedOrderSum terms_;
   Work sum_;
 };
 
@@ -136,7 +136,8 @@ class PackedReduction final : public Reduction {
 
 std::unique_ptr<Reduction> make_reduction(const Bucket& bucket, const DataParallelOptions& options,
                                           const ProcessGroup& group) {
-  return reduction_of(bucket.flat, bucket, options, group);
+  const bool is_plain = options.shards == 0 && !options.hook;
+  return is_plain ? nullptr : reduction_of(bucket.flat, bucket, options, group);
 }
 
 std::unique_ptr<Reduction> make_live_only_reduction(const Bucket& bucket,

@@ -7,8 +7,8 @@
 
 namespace coppice::dist {
 
-// A plain all-reduce of the bucket, or what the options ask for in its place: a communication hook,
-// or a sum in fixed order.
+// What the options ask for in place of the bucket's all-reduce: a communication hook, or a sum in
+// fixed order. Null if they ask for neither.
 std::unique_ptr<Reduction> make_reduction(const Bucket& bucket, const DataParallelOptions& options,
                                           const ProcessGroup& group);
 

@@ -1,36 +1,15 @@
 load("//tools:defs.bzl", "coppice_library")
 
-package(default_visibility = ["//:dist_and_above"])
+package(default_visibility = ["//:apps_and_above"])
 
-coppice_library(
-    name = "flat_layout",
-    hdrs = ["flat_layout.h"],
-    visibility = ["//tests/dist:__pkg__"],
-    deps = ["//base:range"],
-)
-
+# Fully sharded data parallelism. Start at passes.h.
 coppice_library(
     name = "fsdp",
-    srcs = [
-        "fsdp.cc",
-        "gatherer.cc",
-        "gatherer.h",
-        "passes.cc",
-        "passes.h",
-        "unit.cc",
-        "unit.h",
-        "whole_tensors.cc",
-        "wrapping.cc",
-        "wrapping.h",
-    ],
-    hdrs = [
-        "fsdp.h",
-        "fsdp_options.h",
-        "whole_tensors.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
-        ":flat_layout",
-        "//dist:process_group",
+        "//base:range",
+        "//dist/collectives",
         "//dist/parallelism",
         "//nn:module",
         "//tensor:safetensors",

@@ -1,25 +1,53 @@
 #include "dist/fsdp/fsdp.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
 #include "dist/fsdp/passes.h"
-#include "dist/fsdp/wrapping.h"
-#include "dist/group_sum.h"
+#include "dist/parallelism/group_sum.h"
 
 namespace coppice::dist {
 namespace {
 
-void check_options(const FsdpOptions& options, int ranks) {
+struct UnitPlan {
+  nn::Module* module;
+  std::string name;
+  std::vector<nn::Parameter> parameters;  // May be none.
+};
+
+// The model and then the modules that `policy` chooses, in order of declaration. Each parameter is
+// in exactly one.
+std::vector<UnitPlan> plan_units(nn::Module& model, const WrapPolicy& policy) {
+  std::vector<nn::Module*> chosen = policy ? policy(model) : std::vector<nn::Module*>();
+  std::erase(chosen, &model);
+  std::vector<UnitPlan> plans = {{&model, "the root unit"}};
+  model.visit("", [&](const std::string& prefix, const nn::Module& module) {
+    const auto found = std::ranges::find(chosen, &module);
+    if (found == chosen.end()) return;
+    plans.push_back({*found, "unit " + prefix.substr(0, prefix.size() - 1)});
+    std::erase(chosen, &module);
+  });
+  if (!chosen.empty()) fail("FSDP: the wrap policy chose a module that is not part of the model");
+
+  // A module is declared before those within it, so backwards the innermost has the first pick.
+  std::vector<nn::Parameter> taken;
+  for (UnitPlan& plan : plans | std::views::reverse) {
+    for (const nn::Parameter& parameter : plan.module->parameters()) {
+      if (std::ranges::find(taken, parameter) != taken.end()) continue;
+      taken.push_back(parameter);
+      plan.parameters.push_back(parameter);
+    }
+  }
+  return plans;
+}
+
+void check_precisions(const FsdpOptions& options) {
   for (const DType precision : {options.parameter_precision, options.reduction_precision}) {
     if (precision == DType::kFloat32 || precision == DType::kBFloat16) continue;
     refuse_fmt("FSDP: a precision must be fp32 or bf16, not {}", precision);
-  }
-  if (options.accumulate < 1 || options.accumulate > kMaxShards / ranks) {
-    refuse_fmt("FSDP: `accumulate` must be from 1 to {}, not {}", kMaxShards / ranks,
-               options.accumulate);
   }
 }
 
@@ -37,8 +65,8 @@ std::string outline_of(const std::vector<UnitPlan>& plans, const FsdpOptions& op
   return outline;
 }
 
-void shard(Unit& unit, const std::weak_ptr<Passes>& passes,
-           const std::shared_ptr<nn::RankSum>& ranks) {
+void keep_own_slices(Unit& unit, const std::weak_ptr<Passes>& passes,
+                     const std::shared_ptr<nn::RankSum>& ranks) {
   for (size_t i = 0; i < unit.parameters().size(); ++i) {
     const auto whole = [passes, &unit, i] {
       const std::shared_ptr<Passes> alive = passes.lock();
@@ -54,7 +82,8 @@ void shard(Unit& unit, const std::weak_ptr<Passes>& passes,
 FullyShardedDataParallel::FullyShardedDataParallel(nn::Module& model, ProcessGroup& group,
                                                    const Options& options)
     : Parallelism("FSDP", group) {
-  check_options(options, group.size());
+  check_precisions(options);
+  check_accumulate(options.accumulate);
   const std::vector<nn::Parameter> parameters = model.parameters();
   if (parameters.empty()) fail("FSDP: the model has no parameters");
   const std::vector<UnitPlan> plans = plan_units(model, options.units);
@@ -75,7 +104,7 @@ FullyShardedDataParallel::FullyShardedDataParallel(nn::Module& model, ProcessGro
   if (is_initialized) replicate(model, group);
   passes_ = std::make_shared<Passes>(std::move(units), group, options);
   const auto ranks = std::make_shared<GroupSum>(group);
-  for (const auto& unit : passes_->units()) shard(*unit, passes_, ranks);
+  for (const auto& unit : passes_->units()) keep_own_slices(*unit, passes_, ranks);
   if (!is_initialized) model.initialize(group.runtime(), options.seed);
   for (const auto& unit : passes_->units()) unit->allocate_gradients();
 

@@ -5,6 +5,7 @@
 #include "autograd/record_op.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "dist/collectives/custom_collective.h"
 
 namespace coppice::dist {
 namespace {
@@ -27,6 +28,56 @@ std::vector<Unit*> backward_order(const std::vector<std::unique_ptr<Unit>>& unit
 Tensor token(Runtime& runtime) { return Tensor::empty(runtime, {0}); }
 
 }  // namespace
+
+Gatherer::Gatherer(const char* direction, std::vector<Unit*> expected, DType precision,
+                   bool prefetches)
+    : direction_(direction),
+      precision_(precision),
+      prefetches_(prefetches),
+      expected_(std::move(expected)) {}
+
+void Gatherer::hold(Unit& unit) {
+  if (holders_[&unit]++ > 0) return;
+  if (prefetched_ != &unit) {
+    drop_prefetched();
+    unit.start_gather(precision_, fmt::format("for {}", direction_));
+  }
+  prefetched_ = nullptr;
+  needed_.push_back(&unit);
+  unit.finish_gather();
+
+  const size_t next = needed_.size();
+  const bool is_as_expected = next < expected_.size() && expected_[next - 1] == &unit;
+  if (!prefetches_ || !is_as_expected || holds(*expected_[next])) return;
+  prefetched_ = expected_[next];
+  prefetched_->start_gather(precision_,
+                            fmt::format("during the {} of {}", direction_, unit.name()));
+}
+
+void Gatherer::release(Unit& unit) {
+  if (--holders_.at(&unit) > 0) return;
+  holders_.erase(&unit);
+  unit.free_gathered();
+}
+
+void Gatherer::drop_prefetched() {
+  if (prefetched_ == nullptr) return;
+  prefetched_->finish_gather();
+  std::exchange(prefetched_, nullptr)->free_gathered();
+}
+
+void Gatherer::end_pass() {
+  drop_prefetched();
+  expected_ = needed_;
+  abandon_pass();
+}
+
+void Gatherer::abandon_pass() {
+  if (prefetched_ != nullptr) std::exchange(prefetched_, nullptr)->free_gathered();
+  for (const auto& [unit, count] : holders_) unit->free_gathered();
+  holders_.clear();
+  needed_.clear();
+}
 
 Passes::Passes(std::vector<std::unique_ptr<Unit>> units, ProcessGroup& group,
                const FsdpOptions& options)
@@ -66,7 +117,7 @@ void Passes::end_forward() {
   is_in_forward_ = false;
   gates_.clear();
   forward_.end_pass();
-  group_->start_own(label, {}, [](const Wire&) {}).wait();
+  start_collective(*group_, label, {}, [](const CollectiveContext&) {}).wait();
 }
 
 Variable Passes::visit(Unit& unit, const Variable& input, const nn::Module::Forward& inner) {

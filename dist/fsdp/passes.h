@@ -7,11 +7,41 @@
 #include <vector>
 
 #include "autograd/modes.h"
-#include "dist/fsdp/fsdp_options.h"
-#include "dist/fsdp/gatherer.h"
+#include "dist/fsdp/fsdp.h"
+#include "dist/fsdp/unit.h"
 #include "nn/module.h"
 
 namespace coppice::dist {
+
+// Decides when units are all-gathered and freed, in forward or in backward. A unit stays gathered
+// while it is held. One more is prefetched: the one that came next in the last pass.
+class Gatherer {
+ public:
+  // `direction` is a string literal. `expected` is a guess at the first pass.
+  Gatherer(const char* direction, std::vector<Unit*> expected, DType precision, bool prefetches);
+
+  void hold(Unit& unit);
+  void release(Unit& unit);
+  bool holds(Unit& unit) const { return holders_.contains(&unit); }
+
+  // The units that this pass has needed so far, in order.
+  const std::vector<Unit*>& needed() const { return needed_; }
+  // Frees everything, since the weights may change before the next pass.
+  void end_pass();
+  // The same after a failure, when nothing may be waited for.
+  void abandon_pass();
+
+ private:
+  void drop_prefetched();
+
+  const char* direction_;
+  DType precision_;
+  bool prefetches_;
+  std::vector<Unit*> expected_;
+  std::vector<Unit*> needed_;
+  std::map<Unit*, int> holders_;
+  Unit* prefetched_ = nullptr;
+};
 
 // Runs the forward and backward passes of a sharded model. Around each call of a unit it puts three
 // kinds of node on the tape, so that the engine's own order says when to gather and when to reduce:
@@ -53,7 +83,7 @@ class Passes : public std::enable_shared_from_this<Passes> {
   DType reduction_precision_;
   Gatherer forward_;
   Gatherer backward_;
-  Variable anchor_;  // An empty leaf, for the sake of which gates are recorded.
+  Variable anchor_;  // An empty leaf that requires a gradient, so that gates are always recorded.
 
   bool is_in_forward_ = false;
   bool is_in_backward_ = false;

@@ -3,8 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "dist/transport/collectives.h"
-#include "dist/transport/transport.h"
+#include "dist/collectives/custom_collective.h"
 
 namespace coppice::dist {
 namespace {
@@ -17,13 +16,14 @@ std::vector<int64_t> counts_of(const std::vector<nn::Parameter>& parameters) {
 }
 
 // Row r of `outgoing` goes to rank r, and row r of `incoming` comes from it.
-void exchange_rows(const Wire& wire, const Tensor& outgoing, const Tensor& incoming, int rank) {
+void exchange_rows(const CollectiveContext& context, const Tensor& outgoing, const Tensor& incoming,
+                   int rank) {
   const auto size = static_cast<int>(outgoing.size(0));
   for (int step = 1; step < size; ++step) {
     const int to = (rank + step) % size;
     const int from = (rank + size - step) % size;
-    wire.transport.send_receive(wire.stream, outgoing.select(0, to), to, incoming.select(0, from),
-                                from);
+    context.transport.send_receive(context.stream, outgoing.select(0, to), to,
+                                   incoming.select(0, from), from);
   }
 }
 
@@ -74,8 +74,9 @@ void Unit::start_gather(DType precision, const std::string& purpose) {
     if (held(i).size() == 0) continue;
     slice_in(own_row(gathered_), i).copy_from(parameters_[i].masked_value());
   }
-  gather_ = group_->start_own(fmt::format("FSDP's gather of {} {}", name_, purpose), {gathered_},
-                              [&](const Wire& wire) { wire.collectives.all_gather(gathered_); });
+  gather_ = start_collective(
+      *group_, fmt::format("FSDP's gather of {} {}", name_, purpose), {gathered_},
+      [&](const CollectiveContext& context) { context.collectives.all_gather(gathered_); });
 }
 
 Tensor Unit::whole_value(size_t parameter) const { return place_in(gathered_, parameter); }
@@ -98,16 +99,17 @@ void Unit::start_reduce(DType precision) {
   const std::string label = "FSDP's reduction of " + name_;
   if (precision != DType::kBFloat16) {
     terms_ = own_row(flat).unsqueeze(0);
-    reduce_ = group_->start_own(label, {flat},
-                                [&](const Wire& wire) { wire.collectives.reduce_scatter(flat); });
+    reduce_ = start_collective(*group_, label, {flat}, [&](const CollectiveContext& context) {
+      context.collectives.reduce_scatter(flat);
+    });
     return;
   }
   // A ring would round to bf16 at every hop. This sends as many bytes, and the sum is in fp32.
   const Tensor rows = flat.reshape({group_->size(), layout_.row(0).size()});
   terms_ = rows.empty_like(precision, Purpose::kCommunication);
   terms_.select(0, group_->rank()).copy_from(own_row(flat));
-  reduce_ = group_->start_own(label, {rows, terms_}, [&](const Wire& wire) {
-    exchange_rows(wire, rows, terms_, group_->rank());
+  reduce_ = start_collective(*group_, label, {rows, terms_}, [&](const CollectiveContext& context) {
+    exchange_rows(context, rows, terms_, group_->rank());
   });
 }
 

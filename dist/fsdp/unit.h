@@ -1,13 +1,55 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "dist/fsdp/flat_layout.h"
-#include "dist/process_group.h"
+#include "base/range.h"
+#include "dist/collectives/process_group.h"
 #include "nn/parameter.h"
 
 namespace coppice::dist {
+
+// Lays tensors end to end in one flat buffer, like PyTorch's FlatParameter, and cuts that into an
+// equal row for each rank. So a rank holds one stretch of each tensor, which may be all of it or
+// nothing.
+class FlatLayout {
+ public:
+  // In elements. Even in bf16, each tensor and each row is as well aligned as a tensor of its own.
+  static constexpr int64_t kAlignment = 128;
+
+  FlatLayout(const std::vector<int64_t>& counts, int world_size) : world_size_(world_size) {
+    int64_t next = 0;
+    for (const int64_t count : counts) {
+      places_.push_back({next, next + count});
+      next = aligned(next + count);
+    }
+    row_length_ = aligned((next + world_size - 1) / world_size);
+  }
+
+  int64_t size() const { return world_size_ * row_length_; }
+  Range row(int rank) const { return {rank * row_length_, (rank + 1) * row_length_}; }
+  Range place(size_t tensor) const { return places_[tensor]; }
+
+  // The elements of a tensor that lie in a rank's row, counted from the tensor's first.
+  Range held(size_t tensor, int rank) const {
+    const Range& place = places_[tensor];
+    const auto within = [&](int64_t at) {
+      return std::clamp(at, place.begin, place.end) - place.begin;
+    };
+    return {within(row(rank).begin), within(row(rank).end)};
+  }
+
+ private:
+  static int64_t aligned(int64_t count) {
+    return (count + kAlignment - 1) / kAlignment * kAlignment;
+  }
+
+  int world_size_;
+  int64_t row_length_;
+  std::vector<Range> places_;
+};
 
 // Parameters that are gathered together, and whose gradients are reduced together. Between those
 // two moments it has a flat buffer for each; otherwise only the parameters' own slices exist.
@@ -41,7 +83,7 @@ class Unit {
   bool was_used(size_t parameter) const { return was_used_[parameter]; }
   void forget_pass();
 
-  // Gives each slice the home of its gradient, once the parameters are initialised.
+  // Allocates the slices' gradients, once the parameters are initialised.
   void allocate_gradients();
 
  private:

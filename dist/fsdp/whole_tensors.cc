@@ -1,7 +1,7 @@
 #include "dist/fsdp/whole_tensors.h"
 
 #include "base/text.h"
-#include "dist/transport/collectives.h"
+#include "dist/collectives/custom_collective.h"
 #include "nn/slices.h"
 #include "tensor/lazy_safetensors.h"
 
@@ -17,12 +17,13 @@ Tensor gather(const std::string& name, const Tensor& slice, const Shape& shape,
     return whole.flat().slice(0, held[rank].begin, held[rank].end);
   };
   part(group.rank()).copy_from(slice);
-  const auto broadcast_each = [&](const Wire& wire) {
+  const auto broadcast_each = [&](const CollectiveContext& context) {
     for (int rank = 0; rank < group.size(); ++rank) {
-      if (held[rank].size() > 0) wire.collectives.broadcast(part(rank), rank);
+      if (held[rank].size() > 0) context.collectives.broadcast(part(rank), rank);
     }
   };
-  group.start_own(fmt::format("the gather of {} {}", name, shape), {whole}, broadcast_each).wait();
+  start_collective(group, fmt::format("the gather of {} {}", name, shape), {whole}, broadcast_each)
+      .wait();
   return whole;
 }
 

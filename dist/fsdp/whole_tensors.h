@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "nn/module.h"
 #include "tensor/lazy_tensors.h"
 

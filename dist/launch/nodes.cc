@@ -8,14 +8,17 @@
 
 namespace coppice::dist {
 
-// A message is one short line:  offer RANKS RESTARTS MAX | stop SIGNAL | verdict FINAL KIND STATUS
-// CAUSE
+// A message is one short line:
+//
+//   offer RANKS RESTARTS MAX_RESTARTS
+//   stop SIGNAL
+//   verdict IS_FINAL KIND STATUS CAUSE     (a RunResult)
 
 Nodes::Nodes(const Membership& node, const Offer& offer, std::chrono::milliseconds timeout,
              const std::function<void()>& check)
     : nodes_(node.size), secret_(node.secret) {
   if (count() > 1) {
-    auto [mesh, secret] = meet_nodes(node, timeout, check);
+    auto [mesh, secret] = rendezvous_nodes(node, timeout, check);
     secret_ = std::move(secret);
     for (int i = 0; i < count(); ++i) {
       if (!mesh[i].is_open()) index_ = i;
@@ -26,7 +29,7 @@ Nodes::Nodes(const Membership& node, const Offer& offer, std::chrono::millisecon
   post(fmt::format("offer {} {} {}", offer.ranks, offer.restart_count, offer.max_restarts));
   for (const Node& other : nodes_) {
     while (!other.offer) {
-      if (other.is_final) fail(other.verdict.cause);
+      if (other.is_final) fail(other.result.cause);
       check();
       pollfd readable{other.socket.get(), POLLIN};
       wait_for_any({&readable, 1}, Clock::now() + std::chrono::milliseconds(100));
@@ -66,7 +69,7 @@ void Nodes::pump() {
         receive_some(node.socket, std::as_writable_bytes(std::span(buffer)));
     node.unparsed.append(buffer.data(), size.value_or(0));
     for (size_t end; (end = node.unparsed.find('\n')) != std::string::npos;) {
-      hear(from, node.unparsed.substr(0, end));
+      handle_line(from, node.unparsed.substr(0, end));
       node.unparsed.erase(0, end + 1);
     }
     if (!size) {
@@ -80,25 +83,25 @@ void Nodes::pump() {
 
 void Nodes::announce_stop(int signal) { post(fmt::format("stop {}", signal)); }
 
-void Nodes::announce(const Verdict& verdict, bool is_final) {
-  nodes_[index_].verdict = verdict;
+void Nodes::announce(const RunResult& result, bool is_final) {
+  nodes_[index_].result = result;
   nodes_[index_].is_final = is_final;
-  post(fmt::format("verdict {} {} {} {}", is_final ? 1 : 0, static_cast<int>(verdict.kind),
-                   verdict.status, verdict.cause));
+  post(fmt::format("verdict {} {} {} {}", is_final ? 1 : 0, static_cast<int>(result.kind),
+                   result.status, result.cause));
 }
 
-Verdict Nodes::verdict() const {
+RunResult Nodes::result() const {
   const auto first =
-      std::ranges::min_element(nodes_, {}, [](const Node& node) { return node.verdict.kind; });
-  Verdict verdict = first->verdict;
+      std::ranges::min_element(nodes_, {}, [](const Node& node) { return node.result.kind; });
+  RunResult result = first->result;
   const auto from = first - nodes_.begin();
-  if (from != index_ && verdict.is_failure() && verdict.kind != Verdict::Kind::kLostNode) {
-    verdict.cause = fmt::format("on node {}, {}", from, verdict.cause);
+  if (from != index_ && result.is_failure() && result.kind != RunResult::Kind::kLostNode) {
+    result.cause = fmt::format("on node {}, {}", from, result.cause);
   }
-  return verdict;
+  return result;
 }
 
-bool Nodes::is_verdict_final() const { return std::ranges::all_of(nodes_, &Node::is_final); }
+bool Nodes::is_result_final() const { return std::ranges::all_of(nodes_, &Node::is_final); }
 
 // An attempt's few lines always fit the socket's buffer.
 void Nodes::post(const std::string& line) {
@@ -108,7 +111,7 @@ void Nodes::post(const std::string& line) {
   }
 }
 
-void Nodes::hear(int from, const std::string& line) {
+void Nodes::handle_line(int from, const std::string& line) {
   Node& node = nodes_[from];
   std::istringstream words(line);
   std::string topic;
@@ -120,9 +123,9 @@ void Nodes::hear(int from, const std::string& line) {
     words >> stop_signal_;
   } else if (topic == "verdict") {
     int kind = 0;
-    words >> node.is_final >> kind >> node.verdict.status;
-    node.verdict.kind = static_cast<Verdict::Kind>(kind);
-    std::getline(words.ignore(), node.verdict.cause);
+    words >> node.is_final >> kind >> node.result.status;
+    node.result.kind = static_cast<RunResult::Kind>(kind);
+    std::getline(words.ignore(), node.result.cause);
   }
 }
 
@@ -130,7 +133,7 @@ void Nodes::lose(int from, const std::string& why) {
   Node& node = nodes_[from];
   node.socket = {};
   if (!std::exchange(node.is_final, true)) {
-    node.verdict = {Verdict::Kind::kLostNode, kExitFailed, why};
+    node.result = {RunResult::Kind::kLostNode, kExitFailed, why};
   }
 }
 

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "dist/launch/rendezvous.h"
-#include "dist/launch/socket.h"
-#include "dist/launch/verdict.h"
+#include "dist/launch/run_result.h"
+#include "dist/rendezvous/rendezvous.h"
+#include "dist/rendezvous/socket.h"
 
 namespace coppice::dist {
 
 // The launchers of one attempt at a job, one on each node. They tell each other how many ranks they
-// run, when to stop and how their ranks ended, and so reach the same verdict.
+// run, when to stop and how their ranks ended, and so reach the same result.
 class Nodes {
  public:
   struct Offer {
@@ -30,38 +30,38 @@ class Nodes {
   int count() const { return static_cast<int>(nodes_.size()); }
   const std::string& secret() const { return secret_; }
   int first_rank() const { return ranks_before(index_); }
-  int rank_count() const { return ranks_before(count()); }
+  int world_size() const { return ranks_before(count()); }
   // The highest of any node, since one may have been replaced.
   int restart_count() const;
   // The lowest.
   int max_restarts() const;
 
   void watch(std::vector<pollfd>& watched) const;
-  // Takes in news, and does not wait.
+  // Reads what the other nodes have sent, and does not wait.
   void pump();
 
   void announce_stop(int signal);
-  // Each verdict replaces this node's earlier one.
-  void announce(const Verdict& verdict, bool is_final);
+  // Each result replaces this node's earlier one.
+  void announce(const RunResult& result, bool is_final);
 
   // What another node was asked to stop by, or 0.
   int stop_signal() const { return stop_signal_; }
   // From all that has been announced so far.
-  Verdict verdict() const;
-  bool is_verdict_final() const;
+  RunResult result() const;
+  bool is_result_final() const;
 
  private:
   struct Node {
     Descriptor socket;
     std::string unparsed;
     std::optional<Offer> offer;
-    Verdict verdict;
+    RunResult result;
     bool is_final = false;
   };
 
   int ranks_before(int end) const;
   void post(const std::string& line);
-  void hear(int from, const std::string& line);
+  void handle_line(int from, const std::string& line);
   void lose(int from, const std::string& why);
 
   std::vector<Node> nodes_;

@@ -43,13 +43,7 @@ std::string recognisable_path(const std::string& program) {
   return program == "/proc/self/exe" && realpath(program.c_str(), path) != nullptr ? path : program;
 }
 
-std::pair<Descriptor, Descriptor> open_pipe() {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) fail_fmt("cannot start a rank: {}", system_message(errno));
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
-struct Birth {
+struct SpawnArguments {
   char** arguments;
   char** environment;
   pid_t launcher;
@@ -60,34 +54,34 @@ struct Birth {
 };
 
 // Runs between fork and exec, so it must not allocate or lock.
-[[noreturn]] void become_rank(const Birth& birth) {
+[[noreturn]] void become_rank(const SpawnArguments& spawn) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != birth.launcher) _exit(kExitFailed);  // It died before that took effect.
+  if (getppid() != spawn.launcher) _exit(kExitFailed);  // It died before that took effect.
   setsid();
   // The signal above does not reach the rank's children, but this one does.
-  fcntl(birth.lifeline, F_SETOWN, -getpid());
-  fcntl(birth.lifeline, F_SETSIG, SIGKILL);
-  fcntl(birth.lifeline, F_SETFL, O_ASYNC);
-  fcntl(birth.lifeline, F_SETFD, 0);
-  dup2(birth.output, STDOUT_FILENO);
-  dup2(birth.errors, STDERR_FILENO);
+  fcntl(spawn.lifeline, F_SETOWN, -getpid());
+  fcntl(spawn.lifeline, F_SETSIG, SIGKILL);
+  fcntl(spawn.lifeline, F_SETFL, O_ASYNC);
+  fcntl(spawn.lifeline, F_SETFD, 0);
+  dup2(spawn.output, STDOUT_FILENO);
+  dup2(spawn.errors, STDERR_FILENO);
   SignalQueue::undo_in_child();
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  execvpe(birth.arguments[0], birth.arguments, birth.environment);
+  execvpe(spawn.arguments[0], spawn.arguments, spawn.environment);
   const int error = errno;
-  _exit(write(birth.report, &error, sizeof error) < 0 ? kExitFailed : kExitBadInput);
+  _exit(write(spawn.report, &error, sizeof error) < 0 ? kExitFailed : kExitBadInput);
 }
 
 // The child starts with every signal blocked, so it never runs the launcher's handlers.
-pid_t fork_rank(const Birth& birth) {
+pid_t fork_rank(const SpawnArguments& spawn) {
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   const pid_t pid = fork();
-  if (pid == 0) become_rank(birth);
+  if (pid == 0) become_rank(spawn);
   const int error = errno;
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (pid < 0) fail_fmt("cannot start a rank: {}", system_message(error));
@@ -100,30 +94,29 @@ void reap(pid_t pid) {
 
 }  // namespace
 
-RankProcess::RankProcess(RankStart start, Outlets& outlets) : rank_(start.rank) {
-  if (!start.log_path.empty()) {
-    log_ =
-        Descriptor(open(start.log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+RankProcess::RankProcess(RankSpec spec, StandardStreams& streams) : rank_(spec.rank) {
+  if (!spec.log_path.empty()) {
+    log_ = Descriptor(open(spec.log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (!log_.is_open()) {
-      refuse_fmt("{}: cannot write the log: {}", start.log_path, system_message(errno));
+      refuse_fmt("{}: cannot write the log: {}", spec.log_path, system_message(errno));
     }
-    std::ignore = write(log_.get(), start.log_heading.data(), start.log_heading.size());
+    std::ignore = write(log_.get(), spec.log_heading.data(), spec.log_heading.size());
   }
-  const bool draws = start.may_draw && isatty(STDOUT_FILENO) == 1;
-  const Descriptor output = relays_.emplace_back(log_, outlets.output(), draws).take_ranks_end();
-  if (&outlets.errors() == &outlets.output()) {
-    spawn(start, output.get(), output.get());
+  const bool draws = spec.may_draw && isatty(STDOUT_FILENO) == 1;
+  const Descriptor output = tees_.emplace_back(log_, streams.output(), draws).take_ranks_end();
+  if (&streams.errors() == &streams.output()) {
+    spawn(spec, output.get(), output.get());
   } else {
-    spawn(start, output.get(),
-          relays_.emplace_back(log_, outlets.errors(), false).take_ranks_end().get());
+    spawn(spec, output.get(),
+          tees_.emplace_back(log_, streams.errors(), false).take_ranks_end().get());
   }
 }
 
-void RankProcess::spawn(RankStart& start, int output, int errors) {
-  std::string& program = start.command.front();
+void RankProcess::spawn(RankSpec& spec, int output, int errors) {
+  std::string& program = spec.command.front();
   program = recognisable_path(program);
-  std::vector<std::string> variables = environment_with(start.variables);
-  std::vector<char*> arguments = pointers_to(start.command);
+  std::vector<std::string> variables = environment_with(spec.variables);
+  std::vector<char*> arguments = pointers_to(spec.command);
   std::vector<char*> environment = pointers_to(variables);
   std::tie(lifeline_reader_, lifeline_writer_) = open_pipe();
 
@@ -148,20 +141,20 @@ RankProcess::~RankProcess() {
   reap(pid_);
 }
 
-bool RankProcess::has_writers() const { return std::ranges::any_of(relays_, &Relay::is_open); }
+bool RankProcess::has_writers() const { return std::ranges::any_of(tees_, &Tee::is_open); }
 
 void RankProcess::watch(std::vector<pollfd>& watched) const {
-  for (const Relay& relay : relays_) watched.push_back(relay.watched());
+  for (const Tee& tee : tees_) watched.push_back(tee.watched());
 }
 
-std::optional<Ending> RankProcess::collect() {
+std::optional<RankExit> RankProcess::collect() {
   int status = 0;
   const bool has_ended = is_running() && waitpid(pid_, &status, WNOHANG) == pid_;
-  for (Relay& relay : relays_) relay.pump();  // Afterwards, so that its last words come first.
+  for (Tee& tee : tees_) tee.pump();  // Afterwards, so that its last words come first.
   if (!has_ended) return std::nullopt;
   pid_ = 0;
-  if (WIFSIGNALED(status)) return Ending{.signal = WTERMSIG(status)};
-  return Ending{.status = WEXITSTATUS(status)};
+  if (WIFSIGNALED(status)) return RankExit{.rank = rank_, .signal = WTERMSIG(status)};
+  return RankExit{.rank = rank_, .status = WEXITSTATUS(status)};
 }
 
 void RankProcess::send(int signal) const {

@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "dist/launch/exit_status.h"
-#include "dist/launch/relay.h"
+#include "dist/diagnostics/diagnosis.h"
+#include "dist/launch/output.h"
+#include "dist/system/exit_status.h"
 
 namespace coppice::dist {
 
-struct RankStart {
+struct RankSpec {
   int rank = 0;
   std::vector<std::string> command;
   // Set on top of the launcher's own. An empty value unsets.
@@ -29,7 +30,7 @@ struct RankStart {
 class RankProcess {
  public:
   // Throws an InputError if the program cannot be run.
-  RankProcess(RankStart start, Outlets& outlets);
+  RankProcess(RankSpec spec, StandardStreams& streams);
   RankProcess(const RankProcess&) = delete;
   RankProcess& operator=(const RankProcess&) = delete;
   ~RankProcess();
@@ -39,17 +40,17 @@ class RankProcess {
   // Whether the rank, or any process that it started, can still write to its output.
   bool has_writers() const;
   void watch(std::vector<pollfd>& watched) const;
-  // Relays output, and does not wait. Returns the ending once: at the first call after it.
-  std::optional<Ending> collect();
+  // Forwards output, and does not wait. Returns the ending once: at the first call after it.
+  std::optional<RankExit> collect();
   // To the rank's whole process group.
   void send(int signal) const;
 
  private:
-  void spawn(RankStart& start, int output, int errors);
+  void spawn(RankSpec& spec, int output, int errors);
 
   int rank_;
   Descriptor log_;
-  std::deque<Relay> relays_;
+  std::deque<Tee> tees_;
   // A pipe that nobody writes to. The closing of its one write end sends SIGKILL to the group.
   Descriptor lifeline_reader_;
   Descriptor lifeline_writer_;

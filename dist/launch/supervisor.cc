@@ -10,12 +10,13 @@
 #include "base/open_folder.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "dist/launch/attempt.h"
-#include "dist/launch/cores.h"
-#include "dist/launch/interfaces.h"
-#include "dist/launch/launchers.h"
-#include "dist/launch/variables.h"
-#include "dist/postmortem/job_report.h"
+#include "dist/diagnostics/job_report.h"
+#include "dist/launch/worker_group.h"
+#include "dist/rendezvous/handshake.h"
+#include "dist/rendezvous/launchers.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/system/environment.h"
+#include "dist/system/limits.h"
 
 namespace coppice::dist {
 namespace {
@@ -26,12 +27,6 @@ struct StoppedEarly {
   int signal;
 };
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 // Each rank costs the launcher five descriptors, and the usual limit is 1,024.
 void allow_descriptors_for(int ranks) {
   rlimit limit{};
@@ -41,17 +36,16 @@ void allow_descriptors_for(int ranks) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-LauncherAccount account_of(const Verdict& verdict, const Attempt& attempt) {
-  const auto began = std::chrono::floor<std::chrono::milliseconds>(attempt.began());
-  LauncherAccount account{.started_at = began.time_since_epoch().count(), .cause = verdict.cause};
-  for (const auto& [rank, ending] : attempt.endings()) {
-    if (Verdict::of({{rank, ending}}, attempt.stop_signal()).is_failure()) {
-      account.exits.push_back({rank, ending.signal, ending.status});
-    }
+LauncherRecord record_of(const RunResult& result, const WorkerGroup& workers) {
+  const auto began = std::chrono::floor<std::chrono::milliseconds>(workers.began());
+  LauncherRecord record{.started_at = began.time_since_epoch().count(), .cause = result.cause};
+  for (const RankExit& ending : workers.exits()) {
+    if (RunResult::of({ending}, workers.stop_signal()).is_failure()) record.exits.push_back(ending);
   }
-  return account;
+  return record;
 }
 
+// The launcher of one node, which torchelastic calls the agent.
 class Supervisor {
  public:
   Supervisor(std::vector<std::string> command, LaunchOptions options)
@@ -72,7 +66,7 @@ class Supervisor {
 
   int run() {
     const int status = run_attempts();
-    outlets_.drain();
+    streams_.drain();
     return status;
   }
 
@@ -112,7 +106,7 @@ class Supervisor {
         nodes.emplace(node_, Nodes::Offer{options_.ranks, restarts, options_.max_restarts},
                       options_.join_timeout, [this] { throw_if_stopped(); });
       } catch (const StoppedEarly& stop) {
-        outlets_.say(Verdict::stopped_by(stop.signal).cause);
+        streams_.say(RunResult::stopped_by(stop.signal).cause);
         return kExitBySignal + stop.signal;
       } catch (const PeerError& error) {
         throw Error(error.what());  // No launcher above this one looks for a better cause.
@@ -120,54 +114,53 @@ class Supervisor {
       node_.rank = nodes->index();
       restarts = nodes->restart_count();
 
-      Attempt attempt(rank_starts(*nodes), *nodes, signals_, outlets_);
-      const Verdict verdict = attempt.run();
-      if (verdict.kind != Verdict::Kind::kDone) report(verdict, attempt);
-      if (verdict.is_failure() && options_.on_failure) options_.on_failure();
-      if (!verdict.is_failure() || verdict.kind == Verdict::Kind::kBadInput ||
-          attempt.stop_signal() != 0 || restarts >= nodes->max_restarts()) {
-        return verdict.status;
+      WorkerGroup workers(rank_specs(*nodes), *nodes, signals_, streams_);
+      const RunResult result = workers.run();
+      if (result.kind != RunResult::Kind::kDone) report(result, workers);
+      if (result.is_failure() && options_.on_failure) options_.on_failure();
+      if (!result.is_failure() || result.kind == RunResult::Kind::kBadInput ||
+          workers.stop_signal() != 0 || restarts >= nodes->max_restarts()) {
+        return result.status;
       }
-      outlets_.say(fmt::format("starting the ranks again: restart {} of {}.", restarts + 1,
+      streams_.say(fmt::format("starting the ranks again: restart {} of {}.", restarts + 1,
                                nodes->max_restarts()));
     }
   }
 
   // The one place that tells why an attempt did not succeed.
-  void report(const Verdict& verdict, const Attempt& attempt) {
-    const LauncherAccount account = account_of(verdict, attempt);
-    if (!verdict.is_failure()) record_forced_stop(logs_.path(), account);
-    const bool has_logs = verdict.is_failure() && !logs_.path().empty();
-    if (const std::string text = has_logs ? explain_job(logs_.path(), account) : "";
-        !text.empty()) {
-      return outlets_.say(text);
+  void report(const RunResult& result, const WorkerGroup& workers) {
+    const LauncherRecord record = record_of(result, workers);
+    if (!result.is_failure()) record_forced_stop(logs_.path(), record);
+    const bool has_logs = result.is_failure() && !logs_.path().empty();
+    if (const std::string text = has_logs ? explain_job(logs_.path(), record) : ""; !text.empty()) {
+      return streams_.say(text);
     }
-    outlets_.say(fmt::format("{} All ranks have ended.{}", verdict.cause,
+    streams_.say(fmt::format("{} All ranks have ended.{}", result.cause,
                              has_logs ? " Their logs are in " + logs_.path() : ""));
   }
 
   void throw_if_stopped() {
-    outlets_.flush();
+    streams_.flush();
     for (const SignalQueue::Signal& signal : signals_.take()) {
       if (is_stop_signal(signal.number)) throw StoppedEarly{signal.number};
     }
   }
 
-  std::vector<RankStart> rank_starts(const Nodes& nodes) const {
-    std::vector<RankStart> starts;
+  std::vector<RankSpec> rank_specs(const Nodes& nodes) const {
+    std::vector<RankSpec> specs;
     for (int local_rank = 0; local_rank < options_.ranks; ++local_rank) {
       const int rank = nodes.first_rank() + local_rank;
-      starts.push_back(
+      specs.push_back(
           {.rank = rank,
            .command = command_,
            .variables = variables_for(nodes, local_rank),
            .log_path =
                logs_.path().empty() ? "" : fmt::format("{}/rank-{}.log", logs_.path(), rank),
            .log_heading = fmt::format("== rank {} of {} on {}, attempt {} ==\n", rank,
-                                      nodes.rank_count(), host_name(), nodes.restart_count() + 1),
+                                      nodes.world_size(), host_name(), nodes.restart_count() + 1),
            .may_draw = local_rank == 0});
     }
-    return starts;
+    return specs;
   }
 
   std::map<std::string, std::string> variables_for(const Nodes& nodes, int local_rank) const {
@@ -177,14 +170,14 @@ class Supervisor {
     };
     const int rank = nodes.first_rank() + local_rank;
     return {{"RANK", text(rank)},
-            {"WORLD_SIZE", text(nodes.rank_count())},
+            {"WORLD_SIZE", text(nodes.world_size())},
             {"LOCAL_RANK", text(local_rank)},
             {"LOCAL_WORLD_SIZE", text(options_.ranks)},
             {"GROUP_RANK", text(nodes.index())},
             {"GROUP_WORLD_SIZE", text(nodes.count())},
             {"ROLE_NAME", "default"},
             {"ROLE_RANK", text(rank)},
-            {"ROLE_WORLD_SIZE", text(nodes.rank_count())},
+            {"ROLE_WORLD_SIZE", text(nodes.world_size())},
             {"MASTER_ADDR", node_.address},
             {"MASTER_PORT", text(node_.port)},
             {"TORCHELASTIC_RESTART_COUNT", text(nodes.restart_count())},
@@ -205,7 +198,7 @@ class Supervisor {
   LaunchOptions options_;
   OpenFolder logs_;
   SignalQueue signals_;  // Before any rank, so that none starts or ends unnoticed.
-  Outlets outlets_;
+  StandardStreams streams_;
   Membership node_;  // This launcher's place among the launchers.
   Descriptor reservation_;
 };

@@ -26,9 +26,9 @@ struct LaunchOptions {
   std::chrono::seconds join_timeout{900};
 };
 
-// Runs `command`, a program and its arguments, as this machine's ranks of a job, and returns the
-// job's exit status once all have ended. Each rank gets torchrun's variables, which
-// Membership::from_environment() reads, and should end with exit_status_for() any error.
+// What torchrun does. Runs `command`, a program and its arguments, as this machine's ranks of a
+// job, and returns the job's exit status once all have ended. Each rank gets torchrun's variables,
+// which Membership::from_environment() reads, and should end with exit_status_for() any error.
 //
 //   every rank succeeds      0
 //   a rank fails             1, or its own 2 (bad input), or 128 + the signal that killed it

@@ -1,7 +1,8 @@
 load("//tools:defs.bzl", "coppice_library")
 
-package(default_visibility = ["//:dist_and_above"])
+package(default_visibility = ["//dist:above_parallelism"])
 
+# What DDP and FSDP share.
 coppice_library(
     name = "parallelism",
     srcs = glob(["*.cc"]),
@@ -9,7 +10,8 @@ coppice_library(
     deps = [
         "//autograd/ops",
         "//base:range",
-        "//dist:process_group",
+        "//dist/collectives",
         "//nn:module",
+        "//nn:rank_sum",
     ],
 )

@@ -42,7 +42,7 @@ BufferMean::BufferMean(const nn::Module& model, int64_t shards, const ProcessGro
       counters_at_start_(room_for(group.runtime(), counters_.flat.count(), DType::kInt64)),
       weighted_(room_for(group.runtime(), statistics_.flat.count() + 1, DType::kFloat64)),
       first_counters_(room_for(group.runtime(), counters_.flat.count(), DType::kInt64)) {
-  if (shards > 0) shard_sum_.emplace(weighted_, shards, group);
+  if (shards > 0) fixed_order_sum_.emplace(weighted_, shards, group);
 }
 
 void BufferMean::note_start() const {
@@ -68,7 +68,7 @@ void BufferMean::take(int64_t shard, double weight) const {
 
 void BufferMean::set_aside(int64_t shard, double weight) const {
   take(shard, weight);
-  shard_sum_->set_aside(shard);
+  fixed_order_sum_->set_aside(shard);
   statistics_.flat.copy_from(statistics_at_start_);
   counters_.flat.copy_from(counters_at_start_);
   statistics_.scatter();
@@ -80,7 +80,8 @@ void BufferMean::average(ProcessGroup& group, int64_t shard, double weight) cons
   Work statistics_sum;
   Work counters_sum;
   if (!statistics_.is_empty()) {
-    statistics_sum = shard_sum_ ? shard_sum_->start(group) : group.start_all_reduce(weighted_);
+    statistics_sum =
+        fixed_order_sum_ ? fixed_order_sum_->start(group) : group.start_all_reduce(weighted_);
   }
   if (!counters_.is_empty()) {
     if (group.rank() != 0) first_counters_.fill(0);  // A sum with zeros is a broadcast.

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "dist/parallelism/shard_sum.h"
+#include "dist/collectives/fixed_order_sum.h"
 #include "nn/module.h"
 
 namespace coppice::dist {
@@ -15,7 +15,8 @@ namespace coppice::dist {
 // The mean is taken in fp64, where that of equal fp32 values is exact.
 class BufferMean {
  public:
-  // Unless `shards` is 0, which means one for each rank, the sum follows the order of shard_sum.h.
+  // Unless `shards` is 0, which means one for each rank, the sum follows the order of
+  // fixed_order_sum.h.
   BufferMean(const nn::Module& model, int64_t shards, const ProcessGroup& group);
 
   // Before the first of several shards on this rank.
@@ -49,7 +50,7 @@ class BufferMean {
   Tensor counters_at_start_;
   Tensor weighted_;        // The statistics times the weight, and then the weight.
   Tensor first_counters_;  // Shard 0's, or zeros on a rank that lacks it.
-  std::optional<ShardSum> shard_sum_;
+  std::optional<FixedOrderSum> fixed_order_sum_;
 };
 
 }  // namespace coppice::dist

@@ -7,7 +7,7 @@
 #include "autograd/random_state.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/step_check.h"
 
@@ -37,7 +37,7 @@ void broadcast_masks(const nn::Module& model, ProcessGroup& group) {
 
 }  // namespace
 
-void replicate(const nn::Module& model, ProcessGroup& group) {
+void Parallelism::replicate(const nn::Module& model, ProcessGroup& group) {
   // Parameters are listed as declared, because that order decides the buckets.
   std::string outline;
   for (const nn::Parameter& parameter : model.parameters()) {
@@ -54,6 +54,12 @@ void replicate(const nn::Module& model, ProcessGroup& group) {
 Parallelism::Parallelism(const char* name, ProcessGroup& group) : group_(group), name_(name) {}
 
 Parallelism::~Parallelism() = default;
+
+void Parallelism::check_accumulate(int64_t accumulate) const {
+  const int64_t most = kMaxShards / group_->size();
+  if (accumulate >= 1 && accumulate <= most) return;
+  refuse_fmt("{}: `accumulate` must be from 1 to {}, not {}", name_, most, accumulate);
+}
 
 void Parallelism::set_up(const nn::Module& model, Plan plan) {
   ProcessGroup& group = *group_;

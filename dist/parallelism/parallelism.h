@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/range.h"
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "nn/module.h"
 
 namespace coppice::dist {
@@ -31,7 +31,7 @@ struct ShardLoss {
 };
 
 // What a training step sees of DDP and of FSDP. A step's batch is cut into shards, usually one for
-// each rank, and each shard is one forward and backward pass:
+// each rank, and each shard is one forward and backward pass (a micro-batch):
 //
 //   optimizer.zero_grad();
 //   parallel.backward(cross_entropy(model(images), labels));
@@ -40,6 +40,8 @@ struct ShardLoss {
 // Before the update, every rank has the gradient of the whole batch's mean loss, or under FSDP its
 // slice of that. The two differ only in how the gradients get there. This class does the rest: it
 // gives each shard its own random numbers, averages the buffers, and checks the shares and masks.
+//
+// A "shard" is always a part of a batch. A rank's part of a parameter under FSDP is a "slice".
 //
 // All ranks make the same calls in the same order. The model and the group must outlive it.
 class Parallelism {
@@ -72,7 +74,7 @@ class Parallelism {
   // Saves each step the comparison of shares and masks. All ranks call it, or none.
   void skip_step_checks() { check_.reset(); }
 
-  // Leaves the model to itself. May be called twice.
+  // Detaches from the model. May be called twice.
   virtual void close();
 
  protected:
@@ -85,13 +87,17 @@ class Parallelism {
   struct Plan {
     int64_t shard_count;
     BufferSync buffers = BufferSync::kMean;
-    bool has_fixed_order = false;                // See shard_sum.h.
+    bool has_fixed_order = false;                // See fixed_order_sum.h.
     std::vector<nn::Parameter> replicated = {};  // Those whose masks all ranks must set alike.
     bool captures_depend_on_masks = false;
   };
 
   // `name` is a string literal, which errors start with.
   Parallelism(const char* name, ProcessGroup& group);
+  // A collective. Checks that all ranks declared the same model, and gives them rank 0's
+  // parameters, buffers and masks.
+  static void replicate(const nn::Module& model, ProcessGroup& group);
+  void check_accumulate(int64_t accumulate) const;
   // A collective, once the model is initialised.
   void set_up(const nn::Module& model, Plan plan);
 
@@ -125,9 +131,5 @@ class Parallelism {
   std::shared_ptr<StepCheck> check_;                    // Null if it is skipped.
   std::optional<double> unsummed_share_;                // Of the passes since the last sum.
 };
-
-// A collective. Checks that all ranks declared the same model, and gives them rank 0's parameters,
-// buffers and masks.
-void replicate(const nn::Module& model, ProcessGroup& group);
 
 }  // namespace coppice::dist

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
 #include "tensor/captured_step.h"
 
 namespace coppice::dist {

@@ -1,10 +1,9 @@
 #include "dist/transport/choice.h"
 
 #include "base/text.h"
-#include "dist/launch/variables.h"
+#include "dist/system/environment.h"
+#include "dist/transport/host_transport.h"
 #include "dist/transport/mpi_transport.h"
-#include "dist/transport/shared_memory.h"
-#include "dist/transport/tcp.h"
 
 namespace coppice::dist {
 namespace {
@@ -17,7 +16,7 @@ bool was_started_for_mpi(Launcher launcher) {
 
 }  // namespace
 
-TransportKind settle_transport(TransportKind wanted, const Membership& membership) {
+TransportKind resolve_transport(TransportKind wanted, const Membership& membership) {
   if (wanted != TransportKind::kAuto && wanted != TransportKind::kMpi) return wanted;
   const bool has_mpi = !mpi_version().empty();
   if (has_mpi && was_started_for_mpi(membership.launcher)) return TransportKind::kMpi;

@@ -3,18 +3,18 @@
 #include <memory>
 #include <vector>
 
-#include "dist/launch/rendezvous.h"
-#include "dist/transport/collectives.h"
+#include "dist/rendezvous/rendezvous.h"
 #include "dist/transport/control_channel.h"
+#include "dist/transport/options.h"
 #include "dist/transport/transport.h"
-#include "dist/transport/transport_kind.h"
 #include "tensor/runtime.h"
 
-// Which way CPU ranks exchange tensors.
+// Chooses and connects the transport between CPU ranks.
+
 namespace coppice::dist {
 
 // Turns kAuto into kMpi where that can run, and refuses kMpi where it cannot.
-TransportKind settle_transport(TransportKind wanted, const Membership& membership);
+TransportKind resolve_transport(TransportKind wanted, const Membership& membership);
 
 // The rendezvous. The first mesh is for the control channel, and any other for the transport.
 std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,
@@ -25,7 +25,7 @@ struct ChosenTransport {
   Collectives* native = nullptr;  // Its own collectives, if it has any.
 };
 
-// All ranks call this together, with a settled kind. `control` must outlive the result.
+// All ranks call this together, with a resolved kind. `control` must outlive the result.
 ChosenTransport make_host_transport(TransportKind kind, Runtime& runtime, ControlChannel& control,
                                     Mesh spare);
 

@@ -5,8 +5,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "dist/launch/exit_status.h"
-#include "dist/postmortem/flight_recorder.h"
+#include "dist/system/exit_status.h"
 
 namespace coppice::dist {
 namespace {
@@ -16,35 +15,37 @@ constexpr std::chrono::seconds kLongestDelivery{2};
 // A rank that aborts its transport drops this channel only afterwards.
 constexpr std::chrono::seconds kTimeForNews{1};
 // A waiting rank that did not look for this long was suspended, and likely the whole job with it.
-constexpr std::chrono::seconds kLongestNap{1};
-// Sent between messages, none of which starts with it. One byte is never sent in part.
-constexpr char kProgress = '\x7f';
+constexpr std::chrono::seconds kLongestCheckGap{1};
+// The heartbeat is sent between messages, none of which starts with it. One byte is never sent in
+// part.
+constexpr char kHeartbeat = '\x7f';
 constexpr std::chrono::microseconds kTimeToKeepCore{2};
 constexpr std::chrono::microseconds kTimeToSpin{200};
 
 uint64_t digest_of(const std::string& text) {
-  return std::hash<std::string>()(text) >> (64 - Noticeboard::kBits);
+  return std::hash<std::string>()(text) >> (64 - Mailbox::kBits);
 }
 
 }  // namespace
 
 ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
-                               FlightRecorder* recorder)
-    : rank_(rank), peers_(mesh.size()), timeout_(timeout), recorder_(recorder) {
+                               Observer* observer)
+    : rank_(rank),
+      peers_(mesh.size()),
+      timeout_(timeout),
+      observer_(observer != nullptr ? *observer : no_observer_) {
   for (int peer = 0; peer < size(); ++peer) {
     peers_[peer].socket = std::move(mesh[peer]);
     if (peer != rank) others_.push_back(peer);
   }
-  if (recorder_ != nullptr) recorder_->add_messenger(this, [this] { tell_of_progress(); });
+  observer_.add_heartbeat(this, [this] { send_heartbeat(); });
 }
 
-ControlChannel::~ControlChannel() {
-  if (recorder_ != nullptr) recorder_->remove_messenger(this);
-}
+ControlChannel::~ControlChannel() { observer_.remove_heartbeat(this); }
 
 void ControlChannel::agree_on(const std::string& collective) {
   begin(fmt::format("collective {} ({})", ++collective_count_, collective));
-  for (const int peer : others_) pin_digest(peer, activity_);
+  for (const int peer : others_) put_digest(peer, activity_);
   if (digests_match(others_, activity_)) return;
   const std::vector<std::string> announced = gather(activity_);
   // Every rank has the same list, and so finds this for itself.
@@ -60,11 +61,11 @@ void ControlChannel::agree_on(const std::vector<Transfer>& transfers) {
   for (const Transfer& transfer : transfers) texts.push_back(transfer.text);
   begin(join(texts, ", and "));
   for (const auto& [peer, text] : transfers) {
-    board_ != nullptr ? pin_digest(peer, text) : post({&peer, 1}, Kind::kText, text);
+    mailbox_ != nullptr ? put_digest(peer, text) : post({&peer, 1}, Kind::kText, text);
   }
   for (const auto& [peer, text] : transfers) {
     if (digests_match({&peer, 1}, text)) continue;
-    if (board_ != nullptr) post({&peer, 1}, Kind::kText, text);
+    if (mailbox_ != nullptr) post({&peer, 1}, Kind::kText, text);
     await_texts({&peer, 1});
     const std::string theirs = take_text(peer);
     if (theirs == text) continue;
@@ -74,19 +75,19 @@ void ControlChannel::agree_on(const std::vector<Transfer>& transfers) {
 
 void ControlChannel::begin(std::string activity) {
   activity_ = std::move(activity);
-  if (recorder_ != nullptr) recorder_->note_collective(activity_);
-  // Ranks that meet only at the board must still read the signs of progress that they are sent.
+  observer_.note_collective(activity_);
+  // Ranks that agree through the mailbox must still read the heartbeats that they are sent.
   if (Clock::now() >= next_link_check_) pump(Clock::now());
   throw_if_failed();
 }
 
-void ControlChannel::pin_digest(int peer, const std::string& text) {
-  if (board_ != nullptr) board_->pin(peer, digest_of(text));
+void ControlChannel::put_digest(int peer, const std::string& text) {
+  if (mailbox_ != nullptr) mailbox_->put(peer, digest_of(text));
 }
 
-// False if there is no board.
+// False if there is no mailbox.
 bool ControlChannel::digests_match(std::span<const int> peers, const std::string& text) {
-  if (board_ == nullptr) return false;
+  if (mailbox_ == nullptr) return false;
   const uint64_t own = digest_of(text);
   const Clock::time_point began = Clock::now();
   Clock::time_point last_all_present = began;
@@ -94,16 +95,16 @@ bool ControlChannel::digests_match(std::span<const int> peers, const std::string
   bool has_slept = false;
   for (const int peer : peers) {
     std::optional<uint64_t> theirs;
-    while (!(theirs = board_->look(peer))) {
-      if (spin(began) || board_->await_notice(peer)) continue;
+    while (!(theirs = mailbox_->peek(peer))) {
+      if (spin(began) || mailbox_->await_number(peer)) continue;
       has_slept = true;
       check(peer, began);
-      if (board_->look(peer)) continue;
+      if (mailbox_->peek(peer)) continue;
       // As in await_texts(), a rank that spoke and then left may be done.
       const auto absent = std::ranges::find_if(peers, [&](int other) { return has_left(other); });
       if (absent == peers.end()) last_all_present = Clock::now();
       for (const int other : peers) {
-        if (has_left(other) && !board_->look(other)) lose(other);
+        if (has_left(other) && !mailbox_->peek(other)) lose(other);
       }
       if (absent != peers.end() && Clock::now() - last_all_present > kLongestDelivery) {
         lose(*absent);
@@ -111,7 +112,7 @@ bool ControlChannel::digests_match(std::span<const int> peers, const std::string
     }
     all_match = all_match && *theirs == own;
   }
-  if (has_slept && recorder_ != nullptr) recorder_->note_wait_over();
+  if (has_slept) observer_.note_wait_over();
   return all_match;
 }
 
@@ -170,7 +171,7 @@ void ControlChannel::await_texts(std::span<const int> peers) {
     if (trouble_) trouble = trouble_();
     pump(spin(began) ? Clock::now() : Clock::now() + kCheckInterval);
   }
-  if (recorder_ != nullptr) recorder_->note_wait_over();
+  observer_.note_wait_over();
 }
 
 bool ControlChannel::spin(Clock::time_point waiting_since) const {
@@ -197,12 +198,12 @@ void ControlChannel::require_all_present() {
 }
 
 void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since) {
-  if (recorder_ != nullptr) recorder_->note_wait(peer);
+  observer_.note_wait(peer);
   const Clock::time_point now = Clock::now();
-  if (now - std::max(last_look_, waiting_since) > kLongestNap) last_progress_ = now;
-  last_look_ = now;
+  if (now - std::max(last_check_, waiting_since) > kLongestCheckGap) last_progress_ = now;
+  last_check_ = now;
   if (now - std::max(waiting_since, last_progress_) <= timeout_) return;
-  if (recorder_ != nullptr) recorder_->note_giving_up(peer);
+  observer_.note_giving_up(peer);
   fail_group<Error>(
       fmt::format("rank {} waited {} for rank {} in {}. That rank is stuck or stopped; if it is "
                   "only slow, raise the timeout.",
@@ -213,13 +214,13 @@ void ControlChannel::lose(int peer) {
   // The peer may have left because of a third rank, and said so.
   pump(Clock::now());
   throw_if_failed();
-  if (recorder_ != nullptr) recorder_->note_giving_up(peer);
+  observer_.note_giving_up(peer);
   fail_group<PeerError>(fmt::format("rank {} has died or left the group: rank {} needed it for {}",
                                     peer, rank_, activity_));
 }
 
 void ControlChannel::give_up(const std::string& reason) {
-  if (recorder_ != nullptr) recorder_->note_giving_up(kNoRank);
+  observer_.note_giving_up(kNoRank);
   fail_group<Error>(reason);
 }
 
@@ -282,12 +283,12 @@ void ControlChannel::flush(Peer& peer) {
   peer.unsent.erase(0, send_some(peer.socket, std::as_bytes(std::span(peer.unsent))).value_or(0));
 }
 
-void ControlChannel::tell_of_progress() {
+void ControlChannel::send_heartbeat() {
   const std::lock_guard lock(sending_);
-  if (std::exchange(has_just_posted_, false)) return;  // That has shown it.
+  if (std::exchange(has_just_posted_, false)) return;  // That message was as good.
   for (const Peer& peer : peers_) {
     if (!peer.socket.is_open() || !peer.unsent.empty()) continue;
-    send_some(peer.socket, std::as_bytes(std::span(&kProgress, 1)));
+    send_some(peer.socket, std::as_bytes(std::span(&kHeartbeat, 1)));
   }
 }
 
@@ -302,10 +303,10 @@ void ControlChannel::read(Peer& peer) {
 
   Header header;
   while (!peer.unparsed.empty()) {
-    if (peer.unparsed.front() == kProgress) {
+    if (peer.unparsed.front() == kHeartbeat) {
       peer.unparsed.erase(0, 1);
       last_progress_ = Clock::now();
-      if (recorder_ != nullptr) recorder_->note_peer_progress();
+      observer_.note_peer_progress();
       continue;
     }
     if (peer.unparsed.size() < sizeof header) break;

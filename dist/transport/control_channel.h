@@ -13,32 +13,31 @@
 #include <thread>
 #include <vector>
 
-#include "dist/launch/rendezvous.h"
-#include "dist/launch/socket.h"
+#include "dist/rendezvous/rendezvous.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/transport/observer.h"
 
 namespace coppice::dist {
 
-class FlightRecorder;
-
-// A quicker way than sockets to pass one number at a time between two ranks. A rank pins up its
-// next number for a peer only after it has taken that peer's last.
-class Noticeboard {
+// Passes one number at a time between two ranks, faster than a socket. A rank puts its next number
+// for a peer only after it has read that peer's last.
+class Mailbox {
  public:
   static constexpr int kBits = 56;
 
-  virtual ~Noticeboard() = default;
-  virtual void pin(int peer, uint64_t number) = 0;
-  // The peer's answer to the last pin(), if it is there.
-  virtual std::optional<uint64_t> look(int peer) = 0;
+  virtual ~Mailbox() = default;
+  virtual void put(int peer, uint64_t number) = 0;
+  // The peer's answer to the last put(), if it is there.
+  virtual std::optional<uint64_t> peek(int peer) = 0;
   // Sleeps until it may be, or returns false after ControlChannel::kCheckInterval.
-  virtual bool await_notice(int peer) = 0;
+  virtual bool await_number(int peer) = 0;
 };
 
 // Short messages between the ranks' hosts, apart from the tensors. They turn what would be a hang
 // or a wrong sum into an error: ranks announce each collective before it moves any data, a closed
 // connection shows a dead rank, and a rank that gives up tells the others why.
 //
-// A wait times out only once no rank has shown progress for that long.
+// Ranks send heartbeats while they make progress, and a wait times out only when none has come.
 //
 // After one failure, every call throws that failure again. One thread at a time may use it, but
 // any thread may call cancel().
@@ -48,9 +47,9 @@ class ControlChannel {
   // Whoever waits for a peer calls check() at least this often.
   static constexpr std::chrono::milliseconds kCheckInterval{50};
 
-  // `recorder` is told of collectives and waits, and has the others told of this rank's progress.
+  // `observer`, if any, hears of collectives and waits, and triggers this rank's heartbeats.
   ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
-                 FlightRecorder* recorder = nullptr);
+                 Observer* observer = nullptr);
   ~ControlChannel();
 
   int rank() const { return rank_; }
@@ -69,7 +68,7 @@ class ControlChannel {
   void agree_on(const std::vector<Transfer>& transfers);
   // From now on ranks compare digests there, and send their texts only if those differ. All ranks
   // call this together. Null ends it.
-  void use(Noticeboard* board) { board_ = board; }
+  void use(Mailbox* mailbox) { mailbox_ = mailbox; }
   // Every rank's text, in order of rank.
   std::vector<std::string> gather(const std::string& text);
 
@@ -117,7 +116,7 @@ class ControlChannel {
   };
 
   void begin(std::string activity);
-  void pin_digest(int peer, const std::string& text);
+  void put_digest(int peer, const std::string& text);
   bool digests_match(std::span<const int> peers, const std::string& text);
   void await_texts(std::span<const int> peers);
   std::string take_text(int peer);
@@ -125,7 +124,7 @@ class ControlChannel {
                              const std::string& others);
   void post(std::span<const int> peers, Kind kind, const std::string& text);
   void flush(Peer& peer);
-  void tell_of_progress();
+  void send_heartbeat();
   void read(Peer& peer);
   void pump(Clock::time_point deadline);
   void throw_if_overdue(int peer, Clock::time_point waiting_since);
@@ -136,7 +135,7 @@ class ControlChannel {
   int rank_;
   std::vector<Peer> peers_;
   std::vector<int> others_;  // Every rank but this one.
-  Noticeboard* board_ = nullptr;
+  Mailbox* mailbox_ = nullptr;
   std::thread::id computing_thread_ = std::this_thread::get_id();
   std::chrono::milliseconds timeout_;
   Clock::time_point next_link_check_;
@@ -147,10 +146,11 @@ class ControlChannel {
   std::function<std::string()> trouble_;
   std::atomic<bool> is_cancelled_ = false;
 
-  FlightRecorder* recorder_;
-  Clock::time_point last_look_;      // At whether a wait is overdue.
-  Clock::time_point last_progress_;  // That any other rank has told of.
-  // tell_of_progress() runs on the watchdog's thread, and must not cut into a message.
+  Observer no_observer_;
+  Observer& observer_;
+  Clock::time_point last_check_;     // When a wait was last checked for its timeout.
+  Clock::time_point last_progress_;  // The last heartbeat from any rank.
+  // send_heartbeat() runs on the watchdog's thread, and must not cut into a message.
   std::mutex sending_;
   bool has_just_posted_ = false;
 };

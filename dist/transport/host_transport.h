@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
+#include "base/ledger.h"
+#include "dist/rendezvous/rendezvous.h"
 #include "dist/transport/control_channel.h"
 #include "dist/transport/transport.h"
 
@@ -34,5 +37,17 @@ class HostTransport : public Transport {
 
   ControlChannel& control_;
 };
+
+// Sends host tensors over `mesh`, which carries nothing else. `control` must outlive the result.
+std::unique_ptr<Transport> make_tcp_transport(ControlChannel& control, Mesh mesh);
+
+// Sends host tensors between ranks on one machine, through a circular buffer of 1 MiB for each
+// direction that is used. All ranks call this together. `control` must outlive the result.
+std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
+                                                        const Ledger& ledger);
+
+// The same, but null on every rank if any of them cannot have the memory.
+std::unique_ptr<Transport> try_shared_memory_transport(ControlChannel& control,
+                                                       const Ledger& ledger);
 
 }  // namespace coppice::dist

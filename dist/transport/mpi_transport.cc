@@ -11,8 +11,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/launch/exit_status.h"
-#include "dist/launch/interfaces.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/system/exit_status.h"
 
 namespace coppice::dist {
 namespace {

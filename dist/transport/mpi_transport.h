@@ -3,14 +3,14 @@
 #include <memory>
 #include <string>
 
-#include "dist/launch/membership.h"
-#include "dist/transport/collectives.h"
+#include "dist/rendezvous/membership.h"
 #include "dist/transport/control_channel.h"
 #include "dist/transport/transport.h"
 #include "tensor/runtime.h"
 
 // MPI can start only once in a process. The first call here that needs it starts it, and it ends
 // when the process exits, unless that is after a failure.
+
 namespace coppice::dist {
 
 // Sends host tensors through MPI, which has collectives of its own too.

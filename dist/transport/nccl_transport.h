@@ -3,7 +3,6 @@
 #include <memory>
 #include <string>
 
-#include "dist/transport/collectives.h"
 #include "dist/transport/control_channel.h"
 #include "dist/transport/transport.h"
 #include "tensor/runtime.h"
@@ -21,7 +20,7 @@ class GpuTransport : public Transport, public Collectives {
   // Checks that every rank queues this collective next. That waits for the other ranks' hosts, and
   // never for a device. In a captured step, it happens before each replay instead.
   virtual void announce(const std::string& collective) = 0;
-  virtual void announce(const std::vector<ControlChannel::Transfer>& transfers) = 0;
+  virtual void announce(std::vector<ControlChannel::Transfer> transfers) = 0;
 
   // The clean end, which all ranks reach together once their communication streams are idle.
   virtual void close() = 0;

@@ -1,29 +1,151 @@
-#include "dist/transport/shared_memory.h"
-
+#include <fcntl.h>
 #include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <cstddef>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <string>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "dist/system/process_id.h"
+#include "dist/transport/control_channel.h"
 #include "dist/transport/host_transport.h"
-#include "dist/transport/shared_segment.h"
 
 namespace coppice::dist {
 namespace {
+
+// Zeroed memory that every rank on one machine maps. It is a memfd: it has no name to leave behind,
+// ends with the last rank however that dies, and is not limited by the size of /dev/shm.
+//
+// What goes wrong is kept as trouble() and not thrown, so that the ranks can choose another way.
+class SharedSegment {
+ public:
+  static constexpr const char* kElsewhere = "rank 0 is on another machine or in another container";
+
+  // All ranks call this together.
+  SharedSegment(ControlChannel& control, size_t bytes, const Ledger& ledger);
+  SharedSegment(const SharedSegment&) = delete;
+  SharedSegment& operator=(const SharedSegment&) = delete;
+  ~SharedSegment();
+
+  // Empty, or what first failed: "rank 1 cannot reserve 1 MiB: ...".
+  const std::string& trouble() const { return trouble_; }
+  std::byte* data() const { return memory_; }
+  // Gives a range its pages. Call it before the first touch, where a lack of them would be SIGBUS.
+  void reserve(size_t offset, size_t bytes);
+
+ private:
+  void create(const Ledger& ledger);
+  void open(const std::string& locator, const Ledger& ledger);
+  void map(const Ledger& ledger);
+  void note(const std::string& action, const std::string& cause);
+
+  int rank_;
+  size_t bytes_;
+  Descriptor file_;
+  std::byte* memory_ = nullptr;
+  Ledger::Entry entry_;
+  std::string trouble_;
+};
+
+// The same for processes that share a running kernel, process numbers and a network.
+std::string machine_identity() {
+  std::error_code ignored;
+  return fmt::format("{}{}{}", boot_id(),
+                     std::filesystem::read_symlink("/proc/self/ns/pid", ignored),
+                     std::filesystem::read_symlink("/proc/self/ns/net", ignored));
+}
+
+// "PATH INODE MACHINE". The inode guards against a path that means another file to another process.
+std::string locator_of(const std::string& path, const Descriptor& file) {
+  struct stat status{};
+  fstat(file.get(), &status);
+  return fmt::format("{} {} {}", path, status.st_ino, machine_identity());
+}
+
+// In a PID namespace, /proc may know this process by another number than getpid().
+std::string path_in_proc(const Descriptor& file) {
+  char process[32] = {};
+  const bool has_proc = readlink("/proc/self", process, sizeof process - 1) > 0;
+  return fmt::format("/proc/{}/fd/{}", has_proc ? process : std::to_string(getpid()), file.get());
+}
+
+SharedSegment::SharedSegment(ControlChannel& control, size_t bytes, const Ledger& ledger)
+    : rank_(control.rank()), bytes_(bytes) {
+  if (rank_ == 0) {
+    create(ledger);
+    control.gather(locator_of(path_in_proc(file_), file_));
+  } else {
+    open(control.gather("").front(), ledger);
+  }
+  control.gather("");  // Rank 0 must stay until all have opened its file.
+  if (trouble_.empty()) map(ledger);
+}
+
+SharedSegment::~SharedSegment() {
+  if (memory_ != nullptr) munmap(memory_, bytes_);
+}
+
+void SharedSegment::reserve(size_t offset, size_t bytes) {
+  int error = trouble_.empty() ? EINTR : 0;
+  while (error == EINTR) error = posix_fallocate(file_.get(), offset, bytes);
+  if (error == 0) return;
+  const int64_t free = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  note("reserve " + readable_bytes(bytes),
+       fmt::format("{}, with {} of memory free", system_message(error), readable_bytes(free)));
+}
+
+void SharedSegment::create(const Ledger& ledger) {
+  // Going over this limit would be a signal, and not an error.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes_) {
+    return note("create " + readable_bytes(bytes_),
+                "`ulimit -f` allows only " + readable_bytes(limit.rlim_cur));
+  }
+  file_ = Descriptor(memfd_create("coppice-ranks", MFD_CLOEXEC), ledger);
+  if (!file_.is_open() || ftruncate(file_.get(), bytes_) != 0) {
+    note("create " + readable_bytes(bytes_), system_message(errno));
+    file_ = {};
+  }
+}
+
+void SharedSegment::open(const std::string& locator, const Ledger& ledger) {
+  const std::string path = locator.substr(0, locator.find(' '));
+  if (!locator.ends_with(' ' + machine_identity())) return note("open " + path, kElsewhere);
+  file_ = Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC), ledger);
+  if (!file_.is_open()) return note("open " + path, system_message(errno));
+  if (locator_of(path, file_) != locator) note("open " + path, kElsewhere);
+}
+
+void SharedSegment::map(const Ledger& ledger) {
+  void* memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  if (memory == MAP_FAILED) return note("map " + readable_bytes(bytes_), system_message(errno));
+  memory_ = static_cast<std::byte*>(memory);
+  entry_ = ledger.enter(Resource::kMappings);
+}
+
+void SharedSegment::note(const std::string& action, const std::string& cause) {
+  trouble_ = fmt::format("rank {} cannot {}: {}", rank_, action, cause);
+}
 
 constexpr size_t kCacheLine = 64;
 constexpr size_t kPipeBytes = size_t{1} << 20;
 // Smaller than the pipe, so that the reader starts while the writer goes on.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// One for each rank, to sleep on.
+// A futex for each rank, to sleep on.
 struct alignas(kCacheLine) Doorbell {
   // Call it after the change that the rank may be waiting for.
   void ring() {
@@ -56,8 +178,9 @@ struct Pipe {
 
   alignas(kCacheLine) std::atomic<uint64_t> written;
   alignas(kCacheLine) std::atomic<uint64_t> read;
-  // The writer's last two notices, since it may be one ahead. Each ends in a byte of its count.
-  alignas(kCacheLine) std::array<std::atomic<uint64_t>, 2> notices;
+  // The Mailbox: the writer's last two numbers, since it may be one ahead. Each ends in a byte of
+  // its count.
+  alignas(kCacheLine) std::array<std::atomic<uint64_t>, 2> slots;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
@@ -71,18 +194,18 @@ std::string refusal(const std::string& trouble) {
 
 // The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
 // until it is used, so a ring of N ranks pays for N of them.
-class SharedMemoryTransport final : public HostTransport, public Noticeboard {
+class SharedMemoryTransport final : public HostTransport, public Mailbox {
  public:
   SharedMemoryTransport(ControlChannel& control, const Ledger& ledger)
       : HostTransport(control),
         rank_(control.rank()),
-        size_(control.size()),
-        pinned_(size_),
-        pipes_offset_(size_ * sizeof(Doorbell)),
-        buffers_offset_(pipes_offset_ + size_ * size_ * sizeof(Pipe)),
-        segment_(control, buffers_offset_ + size_ * size_ * kPipeBytes, ledger) {
+        world_size_(control.size()),
+        numbers_put_(world_size_),
+        pipes_offset_(world_size_ * sizeof(Doorbell)),
+        buffers_offset_(pipes_offset_ + world_size_ * world_size_ * sizeof(Pipe)),
+        segment_(control, buffers_offset_ + world_size_ * world_size_ * kPipeBytes, ledger) {
     segment_.reserve(0, buffers_offset_);
-    segment_.reserve(buffer_offset(rank_, (rank_ + 1) % size_), kPipeBytes);  // The ring's.
+    segment_.reserve(buffer_offset(rank_, (rank_ + 1) % world_size_), kPipeBytes);  // The ring's.
   }
 
   ~SharedMemoryTransport() override { control().use(nullptr); }
@@ -136,33 +259,33 @@ class SharedMemoryTransport final : public HostTransport, public Noticeboard {
     });
   }
 
-  void pin(int peer, uint64_t number) override {
-    const uint8_t count = ++pinned_[peer];
-    pipe_between(rank_, peer).notices[count % 2] = number << 8 | count;
+  void put(int peer, uint64_t number) override {
+    const uint8_t count = ++numbers_put_[peer];
+    pipe_between(rank_, peer).slots[count % 2] = number << 8 | count;
     doorbell(peer).ring();
   }
 
-  std::optional<uint64_t> look(int peer) override {
-    const uint64_t notice = pipe_between(peer, rank_).notices[pinned_[peer] % 2];
-    if (static_cast<uint8_t>(notice) != pinned_[peer]) return std::nullopt;
-    return notice >> 8;
+  std::optional<uint64_t> peek(int peer) override {
+    const uint64_t slot = pipe_between(peer, rank_).slots[numbers_put_[peer] % 2];
+    if (static_cast<uint8_t>(slot) != numbers_put_[peer]) return std::nullopt;
+    return slot >> 8;
   }
 
-  bool await_notice(int peer) override {
-    return doorbell(rank_).await([&] { return look(peer).has_value(); });
+  bool await_number(int peer) override {
+    return doorbell(rank_).await([&] { return peek(peer).has_value(); });
   }
 
   Doorbell& doorbell(int rank) const { return reinterpret_cast<Doorbell*>(segment_.data())[rank]; }
   Pipe& pipe_between(int from, int to) const {
-    return reinterpret_cast<Pipe*>(segment_.data() + pipes_offset_)[from * size_ + to];
+    return reinterpret_cast<Pipe*>(segment_.data() + pipes_offset_)[from * world_size_ + to];
   }
   size_t buffer_offset(int from, int to) const {
-    return buffers_offset_ + (from * size_ + to) * kPipeBytes;
+    return buffers_offset_ + (from * world_size_ + to) * kPipeBytes;
   }
 
   const int rank_;
-  const size_t size_;
-  std::vector<uint8_t> pinned_;  // How many notices each peer has been left, modulo 256.
+  const size_t world_size_;
+  std::vector<uint8_t> numbers_put_;  // For each peer, modulo 256.
   const size_t pipes_offset_;
   const size_t buffers_offset_;
   SharedSegment segment_;

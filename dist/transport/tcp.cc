@@ -1,8 +1,6 @@
-#include "dist/transport/tcp.h"
-
 #include <array>
 
-#include "dist/launch/socket.h"
+#include "dist/rendezvous/socket.h"
 #include "dist/transport/host_transport.h"
 
 namespace coppice::dist {

@@ -2,6 +2,7 @@
 #include "dist/transport/nccl_transport.h"
 
 // These are weak so that a test can link the real ones beside the rest of a build without CUDA.
+
 namespace coppice::dist {
 
 [[gnu::weak]] std::unique_ptr<GpuTransport> make_nccl_transport(Runtime& runtime, ControlChannel&) {

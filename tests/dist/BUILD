@@ -8,7 +8,7 @@ coppice_library(
     hdrs = ["run_ranks.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//dist:process_group",
+        "//dist/collectives",
         "//tensor/reference",
         "//third_party:gtest",
     ],
@@ -22,9 +22,9 @@ coppice_test(
     ],
     deps = [
         ":run_ranks",
-        "//dist:ring",
-        "//dist/launch:socket",
-        "//dist/transport:host_transports",
+        "//dist/collectives",
+        "//dist/rendezvous",
+        "//dist/transport",
     ],
 )
 
@@ -33,15 +33,14 @@ coppice_test(
     srcs = [
         "data_parallel_modes_test.cc",
         "data_parallel_test.cc",
+        "fixed_order_sum_test.cc",
         "heads.h",
-        "shard_sum_test.cc",
         "sync_batch_norm_test.cc",
     ],
     deps = [
         ":run_ranks",
         ":whole_batch",
         "//autograd/ops",
-        "//dist:sync_batch_norm",
         "//dist/ddp",
         "//dist/parallelism",
         "//nn/layers",
@@ -57,7 +56,6 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
-        "//dist:sync_batch_norm",
         "//dist/ddp",
         "//nn/layers",
         "//nn/optim",
@@ -69,7 +67,7 @@ coppice_binary(
     name = "sample_job",
     srcs = ["sample_job.cc"],
     deps = [
-        "//dist:process_group",
+        "//dist/collectives",
         "//dist/launch",
         "//tensor/reference",
     ],
@@ -87,8 +85,7 @@ coppice_test(
     deps = [
         ":run_ranks",
         "//dist/launch",
-        "//dist/launch:handshake",
-        "//dist/launch:socket",
+        "//dist/rendezvous",
     ],
 )
 
@@ -100,7 +97,7 @@ coppice_test(
     ],
     deps = [
         "//apps/trainer",
-        "//dist/launch:membership",
+        "//dist/rendezvous",
     ],
 )
 
@@ -108,8 +105,7 @@ coppice_test(
     name = "launch_command_test",
     data = ["//apps:coppice"],
     deps = [
-        "//dist/launch:membership",
-        "//dist/launch:socket",
+        "//dist/rendezvous",
         "//tests/apps:program",
     ],
 )
@@ -148,7 +144,7 @@ coppice_test(
         ":fsdp_cases",
         ":run_ranks",
         "//dist/ddp",
-        "//dist/fsdp:flat_layout",
+        "//dist/fsdp",
     ],
 )
 
@@ -156,7 +152,8 @@ coppice_test(
     name = "trace_test",
     deps = [
         ":run_ranks",
-        "//dist/trace",
+        "//dist/diagnostics",
+        "//tensor:trace",
         "//third_party:json",
     ],
 )
@@ -192,7 +189,6 @@ coppice_test(
     name = "own_loop_test",
     deps = [
         ":run_ranks",
-        "//dist:sync_batch_norm",
         "//dist/ddp",
         "//dist/fsdp",
         "//nn/layers",

@@ -1,9 +1,9 @@
 #include <atomic>
 #include <latch>
 
-#include "dist/agreement.h"
-#include "dist/group_sum.h"
-#include "dist/ring_plan.h"
+#include "dist/collectives/agreement.h"
+#include "dist/collectives/ring.h"
+#include "dist/parallelism/group_sum.h"
 #include "tensor/captured_step.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

@@ -59,7 +59,10 @@ TEST(DataParallel, KeepsABucketOrderThatItIsGiven) {
     };
     resume_with({2, 0, 1});
     EXPECT_THAT(seen, ElementsAre(3, 1, 2));
-    EXPECT_THAT(error_of([&] { resume_with({2, 2, 7}); }), HasSubstr("each parameter once"));
+    using Order = std::vector<int64_t>;
+    for (const Order& bad : {Order{2, 2, 7}, Order{2, 0, 2}, Order{2, 0, 3}, Order{2, -1, 1}}) {
+      EXPECT_THAT(error_of([&] { resume_with(bad); }), HasSubstr("each parameter once"));
+    }
   });
 }
 

@@ -6,9 +6,8 @@
 #include <thread>
 
 #include "base/text.h"
-#include "dist/launch/socket.h"
-#include "dist/transport/shared_memory.h"
-#include "dist/transport/tcp.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/transport/host_transport.h"
 #include "tensor/captured_step.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

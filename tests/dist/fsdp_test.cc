@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "dist/ddp/data_parallel.h"
-#include "dist/fsdp/flat_layout.h"
+#include "dist/fsdp/unit.h"
 #include "dist/fsdp/whole_tensors.h"
 #include "nn/layers/layers.h"
 #include "nn/models/models.h"

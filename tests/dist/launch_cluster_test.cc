@@ -6,9 +6,8 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "dist/launch/interfaces.h"
-#include "dist/launch/membership.h"
-#include "dist/launch/socket.h"
+#include "dist/rendezvous/membership.h"
+#include "dist/rendezvous/socket.h"
 #include "tests/dist/launcher_variables.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

@@ -10,8 +10,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
-#include "dist/launch/socket.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/system/limits.h"
 #include "tests/apps/program.h"
 
 namespace coppice::dist {

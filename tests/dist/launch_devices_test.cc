@@ -2,7 +2,7 @@
 
 #include "apps/trainer/devices.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
+#include "dist/system/limits.h"
 #include "tests/dist/launcher_variables.h"
 #include "tests/support/support.h"
 

@@ -5,9 +5,7 @@
 #include <filesystem>
 #include <future>
 
-#include "dist/launch/handshake.h"
-#include "dist/launch/peer_user.h"
-#include "dist/launch/secret_file.h"
+#include "dist/rendezvous/handshake.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 

@@ -12,10 +12,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
-#include "dist/launch/membership.h"
-#include "dist/launch/socket.h"
 #include "dist/launch/supervisor.h"
+#include "dist/rendezvous/membership.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/system/limits.h"
 #include "tests/support/support.h"
 
 namespace coppice::dist {

@@ -4,8 +4,8 @@
 
 #include "autograd/ops/ops.h"
 #include "dist/ddp/data_parallel.h"
+#include "dist/ddp/sync_batch_norm.h"
 #include "dist/fsdp/fsdp.h"
-#include "dist/sync_batch_norm.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/sgd.h"
 #include "nn/prune/masks.h"

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "tensor/reference/reference.h"
 
 namespace coppice::test {

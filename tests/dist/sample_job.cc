@@ -15,8 +15,8 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "dist/collectives/process_group.h"
 #include "dist/launch/supervisor.h"
-#include "dist/process_group.h"
 #include "tensor/reference/reference.h"
 
 namespace coppice::dist {

@@ -1,4 +1,4 @@
-#include "dist/sync_batch_norm.h"
+#include "dist/ddp/sync_batch_norm.h"
 
 #include "autograd/ops/ops.h"
 #include "nn/layers/layers.h"

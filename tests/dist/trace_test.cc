@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "dist/trace/clock_offset.h"
-#include "dist/trace/job_trace.h"
+#include "dist/collectives/custom_collective.h"
+#include "dist/diagnostics/clock_offset.h"
+#include "dist/diagnostics/job_trace.h"
+#include "tensor/trace.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 
@@ -51,7 +53,7 @@ TEST(JobTrace, HoldsEveryRanksRingStepsOnOneClock) {
     JobTrace trace(group);
     trace.begin_step();
     group.start_all_reduce(Tensor::zeros(group.runtime(), {30'000})).wait();
-    group.start_own(label, {}, [](const Wire&) {}).wait();
+    start_collective(group, label, {}, [](const CollectiveContext&) {}).wait();
     trace.end_step();
     for (const RankSummary& rank : trace.finish(path).ranks) {
       EXPECT_EQ(rank.bytes_sent, 2 * 2 * 120'000 / 3);  // 2 (N - 1) / N of the tensor.

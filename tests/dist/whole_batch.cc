@@ -2,7 +2,7 @@
 
 #include "autograd/checkpoint.h"
 #include "autograd/ops/ops.h"
-#include "dist/sync_batch_norm.h"
+#include "dist/ddp/sync_batch_norm.h"
 #include "nn/layers/layers.h"
 #include "nn/optim/sgd.h"
 #include "tensor/captured_step.h"

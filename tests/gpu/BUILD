@@ -45,11 +45,24 @@ coppice_test(
     ],
     deps = [
         ":stand_in_gpus",
+        "//dist/collectives",
+        "//dist/launch",
+        "//dist/transport",
+    ],
+)
+
+coppice_test(
+    name = "steady_step_test",
+    srcs = [
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+        "steady_step_test.cc",
+    ],
+    deps = [
+        ":stand_in_gpus",
         ":tiny_resnet",
         "//apps/trainer",
-        "//dist:process_group",
         "//dist/launch",
-        "//dist/transport:last_deadline",
     ],
 )
 

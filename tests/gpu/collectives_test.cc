@@ -1,9 +1,6 @@
-#include "apps/trainer/learner.h"
 #include "base/text.h"
-#include "nn/prune/prune.h"
 #include "tensor/captured_step.h"
 #include "tests/gpu/gpu_ranks.h"
-#include "tests/gpu/tiny_resnet.h"
 
 namespace coppice::test {
 namespace {
@@ -143,48 +140,6 @@ TEST_P(GpuCollectives, ReplayWithNewValuesBetweenEagerOnes) {
       EXPECT_THAT(output.to_vector<float>(), Each(round * sum_of_factors(group) * group.size()));
     }
   });
-}
-
-void check_steady_steps(ProcessGroup& group, bool capture) {
-  constexpr nn::ModelSpec kSpec{.channels = 1, .height = 4, .width = 4, .classes = 4};
-  Runtime& runtime = group.runtime();
-  app::Options options;
-  options.batch_size = 8;
-  options.lr = 0.05;
-  options.precision = "bf16";
-  options.capture = capture;
-  app::Console console(-1);
-  const app::Rank rank{options, runtime, group, console};
-  auto model = tiny_resnet(kSpec);
-  model->initialize(runtime, 1);
-  app::Learner learner(rank, std::move(model), kSpec);
-  nn::prune_by_magnitude(learner.model(), 0.5);
-  const app::Shard shard{
-      random_tensor(runtime, {4, 1, 4, 4}, group.rank(), {.layout = Layout::kChannelsLast}),
-      Tensor::from(runtime, {4}, std::vector<int64_t>{0, 1, 2, 3}), 8};
-  for (int step = 0; step < 2; ++step) learner.step(shard, 0.05, RandomKey(step), 0);
-  const double first_loss = learner.collect_scores().loss();
-
-  const stand_in::Counters before = stand_in::ReadCounters();
-  for (int step = 2; step < 5; ++step) learner.step(shard, 0.1 / step, RandomKey(step), 0);
-  const stand_in::Counters after = stand_in::ReadCounters();
-  EXPECT_EQ(after.host_synchronizations, before.host_synchronizations);
-  EXPECT_EQ(after.polled_waits, before.polled_waits);
-  EXPECT_EQ(after.device_allocations, before.device_allocations);
-  EXPECT_EQ(after.pinned_allocations, before.pinned_allocations);
-  EXPECT_EQ(after.graph_launches - before.graph_launches, capture ? 3 : 0);
-  EXPECT_EQ(after.nccl_operations == before.nccl_operations, capture);
-
-  EXPECT_LT(learner.collect_scores().loss(), first_loss);
-  EXPECT_GT(stand_in::ReadCounters().polled_waits, after.polled_waits) << "waits go uncounted";
-}
-
-TEST(SteadyGpuStep, NeitherWaitsNorAllocatesWhenEager) {
-  run_on_gpus(2, [](ProcessGroup& group) { check_steady_steps(group, false); });
-}
-
-TEST(SteadyGpuStep, NeitherWaitsNorAllocatesWhenReplayed) {
-  run_on_gpus(2, [](ProcessGroup& group) { check_steady_steps(group, true); });
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/text.h"
-#include "dist/transport/last_deadline.h"
+#include "dist/transport/exit_timer.h"
 #include "tensor/captured_step.h"
 #include "tensor/cuda/cuda_device.h"
 #include "tests/gpu/gpu_ranks.h"
@@ -216,12 +216,12 @@ TEST(GpuTeardown, AnExceptionUnwindsPastWorkInFlight) {
   });
 }
 
-TEST(LastDeadlineDeathTest, EndsAProcessThatHangsAndNoOther) {
+TEST(ExitTimerDeathTest, EndsAProcessThatHangsAndNoOther) {
   {
-    const dist::LastDeadline met(Ledger(), 1h, "never said");
+    const dist::ExitTimer met(Ledger(), 1h, "never said");
   }
   const auto hang = [] {
-    const dist::LastDeadline deadline(Ledger(), 1ms, "the abort hangs");
+    const dist::ExitTimer deadline(Ledger(), 1ms, "the abort hangs");
     while (true) pause();
   };
   EXPECT_EXIT(hang(), ::testing::ExitedWithCode(1), "the abort hangs");

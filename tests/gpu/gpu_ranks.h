@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "tests/cuda_stand_in/control.h"
 #include "tests/support/support.h"
 

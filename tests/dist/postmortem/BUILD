@@ -3,5 +3,5 @@ load("//tools:defs.bzl", "coppice_test")
 coppice_test(
     name = "records_test",
     data = glob(["version1/*"]),
-    deps = ["//dist/postmortem:report"],
+    deps = ["//dist/diagnostics"],
 )

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "dist/postmortem/flight_recorder.h"
-#include "dist/postmortem/job_report.h"
-#include "dist/postmortem/memory_limits.h"
+#include "dist/diagnostics/flight_recorder.h"
+#include "dist/diagnostics/job_report.h"
+#include "dist/system/limits.h"
 #include "tests/support/support.h"
 
 namespace coppice::dist {

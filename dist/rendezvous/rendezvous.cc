@@ -1,0 +1,406 @@
+#include "dist/rendezvous/rendezvous.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <thread>
+
+#include "base/text.h"
+#include "dist/rendezvous/handshake.h"
+#include "dist/rendezvous/socket.h"
+#include "dist/system/exit_status.h"
+
+namespace coppice::dist {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kCheckInterval = 200ms;
+constexpr auto kTimeToConnect = 3s;
+// After this, the user hears what is awaited.
+constexpr auto kTimeToWarn = 20s;
+
+// What rank 0 gives a caller in place of its rank.
+constexpr int32_t kRankIsTaken = -2;
+constexpr int32_t kSizeDiffers = -3;
+
+template <class T>
+std::span<std::byte> bytes_of(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+class Rendezvous {
+ public:
+  // `role` is "rank" or "node".
+  Rendezvous(const Membership& member, int mesh_count, std::chrono::milliseconds timeout,
+             const Ledger& ledger, const char* role, std::function<void()> check)
+      : member_(member),
+        timeout_(timeout),
+        ledger_(ledger),
+        role_(role),
+        check_(std::move(check)),
+        own_{.rank = member.rank, .size = member.size, .mesh_count = mesh_count},
+        credentials_{member.secret, member.job_name},
+        endpoints_(member.size),
+        meshes_(mesh_count) {
+    for (Mesh& mesh : meshes_) mesh.resize(member.size);
+  }
+
+  std::vector<Mesh> run() {
+    resolve_master();
+    std::shared_ptr<const Descriptor> master = listen_as_master();
+    if (master) own_.rank = 0;
+    const Descriptor listener = master ? serve_as_master(std::move(master)) : join_master();
+    for (int peer = 0; peer < own_.rank; ++peer) connect(peer);
+    accept_higher_ranks(listener);
+    return std::move(meshes_);
+  }
+
+  // Known to all once they have met.
+  const std::string& secret() const { return credentials_.secret; }
+
+ private:
+  // A container's name may not be known until it has started.
+  void resolve_master() {
+    std::optional<Endpoint> found;
+    while (!(found = Endpoint::look_up(member_.address, member_.port))) {
+      if (Clock::now() - began_ > std::min<Clock::duration>(timeout_, kTimeToWarn)) {
+        refuse_fmt(
+            "rendezvous: {} cannot find the host '{}'. Give a name or an IPv4 address in "
+            "--master-addr or MASTER_ADDR.",
+            name(own_.rank), member_.address);
+      }
+      check_();
+      std::this_thread::sleep_for(kCheckInterval);
+    }
+    master_address_ = *found;
+    // A machine's own name often stands for 127.0.1.1 there, and for its real address elsewhere.
+    is_local_ = member_.address == "localhost" || member_.address.starts_with("127.");
+  }
+
+  // The socket at the job's address, if this is rank 0.
+  std::shared_ptr<const Descriptor> listen_as_master() const {
+    if (own_.rank > 0 || member_.listener) return member_.listener;
+    const bool is_here = is_own_address(master_address_.address);
+    if (own_.rank == kAnyNode && !is_here) return nullptr;
+    // An address that is not among this machine's may still be forwarded to it.
+    const bool is_exact = is_local_ || (is_here && !is_loopback(master_address_.address));
+    const Endpoint at{is_exact ? master_address_.address : 0, master_address_.port};
+    Descriptor master = own_.rank == 0 ? listen_at(at, ledger_) : try_listen_at(at, ledger_);
+    return master.is_open() ? std::make_shared<Descriptor>(std::move(master)) : nullptr;
+  }
+
+  Descriptor open_own_port(uint32_t route) {
+    const uint32_t address = is_local_
+                                 ? master_address_.address
+                                 : choose_address(list_interfaces(), member_.interface, route);
+    Descriptor listener = listen_at({address}, ledger_);
+    own_.listens_at = local_endpoint(listener);
+    return listener;
+  }
+
+  Descriptor serve_as_master(std::shared_ptr<const Descriptor> master) {
+    Mesh workers = accept_workers(*master);
+    master.reset();  // Before anyone can come back for the next rendezvous.
+    uint32_t route = 0;
+    for (const Descriptor& worker : workers) {
+      if (route == 0 || is_loopback(route)) route = local_endpoint(worker).address;
+    }
+    Descriptor listener = open_own_port(route);
+    endpoints_[0] = own_.listens_at;
+    for (int32_t peer = 1; peer < own_.size; ++peer) {
+      send_all(peer, workers[peer], bytes_of(peer));
+      send_all(peer, workers[peer], std::as_bytes(std::span(endpoints_)));
+    }
+    return listener;
+  }
+
+  Mesh accept_workers(const Descriptor& master) {
+    Mesh workers(own_.size);
+    std::vector<std::string> folders;
+    if (credentials_.secret.empty()) {
+      credentials_.secret = random_secret();
+      folders = secret_folders(member_, is_local_);
+    }
+    Acceptor acceptor = acceptor_at(master, std::move(folders));
+    std::string refused;
+    for (std::string missing; !(missing = missing_from(workers)).empty();) {
+      await_callers(acceptor, workers, missing, refused);
+      for (Caller& caller : acceptor.collect()) {
+        int32_t rank = rank_for(caller.hello, workers);
+        if (rank > 0) {
+          endpoints_[rank] = caller.hello.listens_at;
+          workers[rank] = std::move(caller.socket);
+          continue;
+        }
+        refused = fmt::format(" A caller from {} was turned away: it claimed to be {} of {}.",
+                              remote_endpoint(caller.socket).host(), name(caller.hello.rank),
+                              caller.hello.size);
+        send_some(caller.socket, bytes_of(rank));
+      }
+    }
+    return workers;
+  }
+
+  Acceptor acceptor_at(const Descriptor& listener, std::vector<std::string> folders = {}) const {
+    return {listener,
+            {credentials_, own_.mesh_count * own_.size, is_local_, std::move(folders)},
+            ledger_};
+  }
+
+  int32_t rank_for(const Hello& hello, const Mesh& workers) const {
+    if (hello.size != own_.size) return kSizeDiffers;
+    for (int32_t rank = 1; rank < own_.size; ++rank) {
+      if (workers[rank].is_open() || (hello.rank != rank && hello.rank != kAnyNode)) continue;
+      if (hello.mesh_count != own_.mesh_count) {
+        fail_fmt("rendezvous: ranks 0 and {} chose different transports", rank);
+      }
+      return rank;
+    }
+    return kRankIsTaken;
+  }
+
+  Descriptor join_master() {
+    const Descriptor socket = connect_to_master();
+    Descriptor listener = open_own_port(local_endpoint(socket).address);
+    authenticate(0, socket);
+    int32_t given = 0;
+    receive_all(0, socket, bytes_of(given), "to gather the others");
+    if (given == kRankIsTaken || given == kSizeDiffers) {
+      refuse_fmt(
+          "rendezvous: the job at {}{}. Check this process's numbers, or give its job another "
+          "port.",
+          master_address_,
+          given == kRankIsTaken ? fmt::format(" has its {} already", name(own_.rank))
+                                : fmt::format(" does not have {} {}s", own_.size, role_));
+    }
+    if (given < 1 || given >= own_.size || (own_.rank != kAnyNode && given != own_.rank)) lose(0);
+    own_.rank = given;
+    receive_all(0, socket, std::as_writable_bytes(std::span(endpoints_)), "to gather the others");
+    return listener;
+  }
+
+  // The caller's half of the handshake.
+  void authenticate(int peer, const Descriptor& socket) {
+    const auto refuse_listener = [&](const char* why) {
+      refuse_fmt(
+          "rendezvous: what listens at {} is not this job's {}: {}. Give the job another port: "
+          "with --master-port for `coppice launch`, or COPPICE_PORT under any other launcher.",
+          remote_endpoint(socket), name(peer), why);
+    };
+    Challenge challenge;
+    receive_all(peer, socket, bytes_of(challenge), "to answer");
+    if (is_local_ && is_another_users(socket)) refuse_listener("it is another user's");
+    if (challenge.protocol != kProtocol) refuse_listener("it is another program or version");
+    if (credentials_.secret.empty()) credentials_.secret = fetch_secret(challenge);
+
+    own_.nonce = random_nonce();
+    own_.proof = credentials_.prove(Side::kCaller, challenge, own_);
+    send_all(peer, socket, bytes_of(own_));
+    Proof proof{};
+    receive_all(peer, socket, bytes_of(proof), "to answer");
+    if (!credentials_.verify(proof, Side::kListener, challenge, own_)) {
+      refuse_listener("it does not know the job's secret");
+    }
+  }
+
+  std::string fetch_secret(const Challenge& challenge) const {
+    const std::vector<std::string> folders = secret_folders(member_, is_local_);
+    if (const auto secret = SecretFile::read(challenge.secret_file, folders)) return *secret;
+    refuse_fmt(
+        "rendezvous at {}: {} cannot learn the job's secret. {}{} COPPICE_JOB_TOKEN to the same "
+        "secret on all machines.",
+        master_address_, name(own_.rank), name(0),
+        challenge.secret_file == Nonce()
+            ? " was given one of its own, or belongs to another job. Set"
+            : fmt::format(" has left no private file of this user's in {}. Unless it belongs to "
+                          "another job, start in a folder that all machines share, or set",
+                          join(folders, " or ")));
+  }
+
+  Descriptor connect_to_master() {
+    for (Clock::duration pause = 1ms;; pause = std::min<Clock::duration>(2 * pause, 100ms)) {
+      int cause = 0;
+      Descriptor socket = connect_to(
+          master_address_, std::min(deadline_, Clock::now() + kTimeToConnect), ledger_, &cause);
+      if (socket.is_open()) return socket;
+      const std::string trouble = fmt::format(
+          "{} does not answer at {} ({}).{} If it has started, check --master-addr and "
+          "--master-port, or MASTER_ADDR and MASTER_PORT.",
+          name(0), master_address_, system_message(cause),
+          is_loopback(master_address_.address)
+              ? " That is a loopback address, which leads to no other machine."
+              : "");
+      // Without a launcher, the port was open before any rank began.
+      if (member_.launcher == Launcher::kNone) throw PeerError("rendezvous: " + trouble);
+      if (Clock::now() >= deadline_) {
+        fail_fmt("rendezvous: {} gave up after {}: {}", name(own_.rank), in_seconds(timeout_),
+                 trouble);
+      }
+      warn_once(fmt::format("{} is still trying: {}", name(own_.rank), trouble));
+      check_();
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  void connect(int peer) {
+    for (own_.mesh = 0; own_.mesh < own_.mesh_count; ++own_.mesh) {
+      int cause = 0;
+      Descriptor socket =
+          connect_to(endpoints_[peer], Clock::now() + member_.link_timeout, ledger_, &cause);
+      if (!socket.is_open() && is_local_) lose(peer);
+      if (!socket.is_open()) {
+        fail_fmt(
+            "rendezvous: {} cannot reach {} at {} ({}). Unless it has ended, that address is on "
+            "the wrong network or behind a firewall: choose another with --interface.",
+            name(own_.rank), name(peer), endpoints_[peer], system_message(cause));
+      }
+      authenticate(peer, socket);
+      keep(own_.mesh, peer, std::move(socket));
+    }
+  }
+
+  void accept_higher_ranks(const Descriptor& listener) {
+    Acceptor acceptor = acceptor_at(listener);
+    // Everyone has come by now, so a long wait means that somebody cannot get through.
+    if (!is_local_) {
+      timeout_ = 2 * member_.link_timeout;
+      deadline_ = Clock::now() + timeout_;
+    }
+    for (const Mesh& mesh : meshes_) {
+      for (std::string missing; !(missing = missing_from(mesh)).empty();) {
+        await_callers(
+            acceptor, meshes_[0], fmt::format("{} to call {}", missing, own_.listens_at),
+            is_local_ ? "" : " If that is on the wrong network, choose another with --interface.");
+        for (Caller& caller : acceptor.collect()) {
+          const Hello& hello = caller.hello;
+          if (hello.rank > own_.rank && hello.rank < own_.size && hello.mesh >= 0 &&
+              hello.mesh < own_.mesh_count) {
+            keep(hello.mesh, hello.rank, std::move(caller.socket));
+          }
+        }
+      }
+    }
+  }
+
+  void keep(int mesh, int peer, Descriptor socket) {
+    if (!is_local_) watch_link(socket, member_.link_timeout);
+    meshes_[mesh][peer] = std::move(socket);
+  }
+
+  // "rank 1, 2", of those above this one. Empty if all have come.
+  std::string missing_from(const Mesh& mesh) const {
+    std::vector<std::string> missing;
+    for (int peer = own_.rank + 1; peer < own_.size; ++peer) {
+      if (!mesh[peer].is_open()) missing.push_back(std::to_string(peer));
+    }
+    return missing.empty() ? "" : fmt::format("{} {}", role_, join(missing, ", "));
+  }
+
+  void await_callers(const Acceptor& acceptor, const Mesh& present, const std::string& awaited,
+                     const std::string& advice) {
+    std::vector<pollfd> watched;
+    for (const Descriptor& peer : present) watched.push_back({peer.get(), POLLRDHUP});
+    acceptor.watch(watched);
+    await(watched, awaited, advice + acceptor.stranger());
+    for (int peer = 0; peer < own_.size; ++peer) {
+      if (watched[peer].revents != 0) lose(peer);
+    }
+  }
+
+  void send_all(int peer, const Descriptor& socket, std::span<const std::byte> bytes) {
+    while (true) {
+      const std::optional<size_t> count = send_some(socket, bytes);
+      if (!count) lose(peer);
+      if ((bytes = bytes.subspan(*count)).empty()) return;
+      pollfd writable{socket.get(), POLLOUT};
+      await({&writable, 1}, name(peer), "");
+    }
+  }
+
+  void receive_all(int peer, const Descriptor& socket, std::span<std::byte> bytes,
+                   const char* to_do) {
+    while (!bytes.empty()) {
+      pollfd readable{socket.get(), POLLIN};
+      await({&readable, 1}, fmt::format("{} {}", name(peer), to_do), "");
+      const std::optional<size_t> count = receive_some(socket, bytes);
+      if (!count) lose(peer);
+      bytes = bytes.subspan(*count);
+    }
+  }
+
+  // Sleeps for a moment at most.
+  void await(std::span<pollfd> sockets, const std::string& awaited, const std::string& advice) {
+    if (Clock::now() >= deadline_) {
+      fail_fmt(
+          "rendezvous at {}: {} waited {} for {}.{}", master_address_, name(own_.rank),
+          in_seconds(timeout_), awaited,
+          advice.empty() ? fmt::format(" Every {} must join within that time.", role_) : advice);
+    }
+    warn_once(fmt::format("{} still waits at {} for {}.{}", name(own_.rank), master_address_,
+                          awaited, advice));
+    check_();
+    wait_for_any(sockets, std::min(deadline_, Clock::now() + kCheckInterval));
+  }
+
+  [[noreturn]] void lose(int peer) const {
+    throw PeerError(fmt::format(
+        "rendezvous at {}: {} hung up on {}. It has ended, or belongs to another job or user.",
+        master_address_, name(peer), name(own_.rank)));
+  }
+
+  void warn_once(const std::string& text) {
+    if (Clock::now() - began_ <= kTimeToWarn || std::exchange(has_warned_, true)) return;
+    std::fprintf(stderr, "coppice: %s\n", text.c_str());
+  }
+
+  std::string name(int rank) const {
+    return rank == kAnyNode ? "a node" : fmt::format("{} {}", role_, rank);
+  }
+
+  const Membership& member_;
+  std::chrono::milliseconds timeout_;
+  const Clock::time_point began_ = Clock::now();
+  Clock::time_point deadline_ = began_ + timeout_;
+  const Ledger& ledger_;
+  const char* role_;
+  std::function<void()> check_;
+  Endpoint master_address_;
+  bool is_local_ = false;  // The job's address leads to no other machine.
+  bool has_warned_ = false;
+  Hello own_;
+  Credentials credentials_;
+  std::vector<Endpoint> endpoints_;
+  std::vector<Mesh> meshes_;
+};
+
+}  // namespace
+
+std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
+                             std::chrono::milliseconds timeout, const Ledger& ledger) {
+  if (membership.port == 0) {
+    fail_fmt(
+        "rendezvous: the membership of rank {} is incomplete. Take it from "
+        "Membership::from_environment() or Membership::new_job().",
+        membership.rank);
+  }
+  if (membership.address.empty()) {
+    refuse_fmt(
+        "rendezvous: {} does not say where rank 0 runs. Set MASTER_ADDR to its host, as in {}",
+        membership.launcher,
+        membership.launcher == Launcher::kMpiexec
+            ? "`MASTER_ADDR=HOST mpiexec ...`."
+            : "`mpirun -x MASTER_ADDR=HOST`, or build with --config=mpi.");
+  }
+  return Rendezvous(membership, mesh_count, timeout, ledger, "rank", [] {}).run();
+}
+
+NodeMesh rendezvous_nodes(const Membership& node, std::chrono::milliseconds timeout,
+                          const std::function<void()>& check) {
+  const Ledger ledger;  // A launcher has no runtime.
+  Rendezvous nodes(node, 1, timeout, ledger, "node", check);
+  Mesh mesh = std::move(nodes.run().front());
+  return {std::move(mesh), nodes.secret()};
+}
+
+}  // namespace coppice::dist
