@@ -51,7 +51,7 @@ DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module
   require_same_on_all_ranks(group, "the bucket size", std::to_string(options.bucket_bytes));
   require_same_on_all_ranks(
       group, "DataParallel's options",
-      fmt::format("shards {}\naccumulate {}\nbuffers {}{}\nlive_only {}", options.shards,
+      fmt::format("shards {}\naccumulate {}\nbuffers {}{}\nlive_only {:d}", options.shards,
                   options.accumulate, static_cast<int>(options.buffers),
                   options.hook ? "\na hook" : "\nno hook", options.live_only));
   return options;

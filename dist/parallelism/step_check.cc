@@ -49,7 +49,7 @@ void StepCheck::finish_step(bool has_joined) {
 void StepCheck::compare(Report own) {
   own.masks = std::hash<std::string>()(masks_.text());
   const std::string text =
-      fmt::format("{} {} {} {}", own.share, own.has_loss, own.has_joined, own.masks);
+      fmt::format("{} {:d} {:d} {}", own.share, own.has_loss, own.has_joined, own.masks);
   Report all;
   bool masks_differ = false;
   for (const std::string& received : group_->all_gather_text("the step's shares and masks", text)) {
