@@ -28,14 +28,14 @@ View part_of(const View& data, const Range& range) {
 
 }  // namespace
 
-// The ring all-reduce. N ranks stand in a circle, and each only ever
-// sends to the next and receives from the one before. The tensor is cut into N chunks. In each of
-// N - 1 rounds of reduce-scatter, a rank adds the chunk that it receives to its own copy, and sends
-// that partial sum on in the next round, so that rank r ends with the whole sum of chunk r. In
-// N - 1 rounds of all-gather, those sums go round once more, and are only copied. So every link is
-// busy all the time, and a rank sends 2 (N - 1) / N times the tensor, however many ranks there are.
-// Each chunk is summed once, on one path, which gives all ranks the same bits. With three ranks,
-// and in brackets those whose terms a chunk holds:
+// The ring all-reduce. N ranks stand in a circle, and each only ever sends to the next and receives
+// from the one before. The tensor is cut into N chunks. In each of N - 1 rounds of reduce-scatter,
+// a rank adds the chunk that it receives to its own copy, and sends that partial sum on in the next
+// round, so that rank r ends with the whole sum of chunk r. In N - 1 rounds of all-gather, those
+// sums go round once more, and are only copied. So every link is busy all the time, and a rank
+// sends 2 (N - 1) / N times the tensor, however many ranks there are. Each chunk is summed once, on
+// one path, which gives all ranks the same bits. With three ranks, and in brackets those whose
+// terms a chunk holds:
 //
 //                      rank 0 sends      rank 1 sends      rank 2 sends
 //   reduce-scatter     chunk 2           chunk 0           chunk 1
