@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -123,5 +125,15 @@ class Tensor {
   Shape shape_;
   Strides strides_;
 };
+
+// The values, laid out as PyTorch prints them:
+//
+//   tensor([[ 0.5000, -1.0000],
+//           [ 2.0000,  3.2500]], dtype=bf16)
+//
+// Above 1,000 elements it shows the shape and three entries at each end of each axis, and reads
+// only those. Waits for the device.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 }  // namespace coppice

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <iosfwd>
 #include <type_traits>
 
 #include "tensor/types/scalar_function.h"
@@ -81,6 +82,13 @@ constexpr DType accumulator_of(DType dtype) {
 constexpr const char* to_string(DType dtype) {
   constexpr const char* kNames[] = {"bool", "uint8", "int64", "bf16", "fp32", "fp64"};
   return kNames[static_cast<int>(dtype)];
+}
+
+// A template, so that this header needs only <iosfwd>.
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream,
+                                             DType dtype) {
+  return stream << to_string(dtype);
 }
 
 }  // namespace coppice

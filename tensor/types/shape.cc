@@ -1,6 +1,7 @@
 #include "tensor/types/shape.h"
 
 #include <algorithm>
+#include <ostream>
 #include <vector>
 
 #include "base/text.h"
@@ -40,6 +41,10 @@ std::string to_string(const Shape& shape) {
   std::vector<std::string> sizes;
   for (const int64_t size : shape) sizes.push_back(std::to_string(size));
   return fmt::format("[{}]", join(sizes, ", "));
+}
+
+std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
+  return stream << to_string(shape);
 }
 
 Strides strides_for(const Shape& shape, Layout layout) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <iosfwd>
 #include <string>
 #include <string_view>
 
@@ -45,6 +46,7 @@ using Strides = Shape;
 
 // "[2, 3]"
 std::string to_string(const Shape& shape);
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 // How a new tensor is laid out. A channels-last tensor has the shape [N, C, H, W], as in PyTorch,
 // and the memory order N, H, W, C. At any rank but 4 the two layouts are the same.

@@ -36,6 +36,11 @@ coppice_test(
 )
 
 coppice_test(
+    name = "print_test",
+    deps = ["//tensor/reference"],
+)
+
+coppice_test(
     name = "allocator_test",
     deps = [":odd_device"],
 )

@@ -30,6 +30,14 @@ void convolve(Runtime& runtime, DType dtype) {
   runtime.launch(kernel::ConvForward{{}, image, image, image.empty_like(dtype)});
 }
 
+TEST_F(CudaDevice, APrintedTensorNamesIt) {
+  Runtime runtime(cuda_device());
+  EXPECT_EQ(to_string(Tensor::full(runtime, {2000}, 1.5, {DType::kBFloat16})),
+            "tensor([1.5000, 1.5000, 1.5000,  ..., 1.5000, 1.5000, 1.5000], shape=[2000], "
+            "dtype=bf16, device='" +
+                runtime.device().name() + "')");
+}
+
 TEST_F(CudaDevice, TheSurveyDescribesEachCard) {
   const ScopedMachine machine({.device_count = 3, .compute_capability = 90});
   const CudaSurvey survey = survey_cuda();
