@@ -1,7 +1,9 @@
 #include "tensor/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
+#include <variant>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -296,6 +298,29 @@ Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, int64_t of
 Tensor Tensor::reshape(const Shape& shape) const {
   const Shape resolved = resolve_reshape("reshape", shape_, shape);
   return resolved == shape_ ? *this : contiguous().unflatten(resolved, Layout::kRowMajor);
+}
+
+bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options) {
+  if (!a.is_defined() || !b.is_defined()) fail("allclose: a tensor is undefined");
+  if (!(options.rtol >= 0 && options.atol >= 0)) {
+    fail_fmt("allclose: rtol and atol must be 0 or more, not {} and {}", options.rtol,
+             options.atol);
+  }
+  // A long double holds every int64 and every fp64 exactly.
+  const auto is_close = [&](long double x, long double y) {
+    if (x == y || (options.equal_nan && std::isnan(x) && std::isnan(y))) return true;
+    const long double error = std::abs(x - y);
+    return std::isfinite(error) && error <= options.atol + options.rtol * std::abs(y);
+  };
+  const Shape shape = broadcast_shapes("allclose", a.shape(), b.shape());
+  using Values = std::variant<std::vector<double>, std::vector<int64_t>>;
+  const auto values_of = [&](const Tensor& tensor) -> Values {
+    if (is_floating(tensor.dtype())) return tensor.expand(shape).to_vector<double>();
+    return tensor.expand(shape).to_vector<int64_t>();
+  };
+  return std::visit(
+      [&](const auto& x, const auto& y) { return std::ranges::equal(x, y, is_close); },
+      values_of(a), values_of(b));
 }
 
 }  // namespace coppice

@@ -136,4 +136,15 @@ class Tensor {
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
+struct AllcloseOptions {
+  double rtol = 1e-5;
+  double atol = 1e-8;
+  bool equal_nan = false;  // Whether a NaN is close to a NaN.
+};
+
+// Whether |a - b| <= atol + rtol * |b| everywhere, as torch.allclose. An infinity is close only to
+// itself. The shapes must broadcast. The dtypes and runtimes may differ: it waits for both devices,
+// and compares the exact values on the host.
+bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options = {});
+
 }  // namespace coppice

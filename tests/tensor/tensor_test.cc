@@ -227,5 +227,62 @@ TEST_F(Tensors, MisuseIsAnError) {
               HasSubstr("different runtimes"));
 }
 
+// The answers are torch.allclose's.
+TEST(Allclose, HasPyTorchsMeaningAndDefaults) {
+  struct Case {
+    double a;
+    double b;
+    AllcloseOptions options;
+    bool is_close;
+  };
+  const std::vector<Case> cases = {{1 + 1e-5, 1, {}, true},
+                                   {1 + 1.01e-5, 1, {}, false},
+                                   {1e-8, 0, {}, true},
+                                   {2e-8, 0, {}, false},
+                                   {1, 2, {.rtol = 0.5, .atol = 0}, true},
+                                   {2, 1, {.rtol = 0.5, .atol = 0}, false},
+                                   {1, 1.5, {.rtol = 0, .atol = 0.5}, true},
+                                   {0.0, -0.0, {.rtol = 0, .atol = 0}, true},
+                                   {NAN, NAN, {}, false},
+                                   {NAN, NAN, {.equal_nan = true}, true},
+                                   {NAN, 1, {.equal_nan = true}, false},
+                                   {INFINITY, INFINITY, {}, true},
+                                   {INFINITY, -INFINITY, {}, false},
+                                   {1, INFINITY, {}, false},
+                                   {INFINITY, 1, {.atol = INFINITY}, false}};
+  Runtime runtime(reference_device());
+  for (const auto& [a, b, options, is_close] : cases) {
+    EXPECT_EQ(allclose(Tensor::from<double>(runtime, {2}, {3, a}),
+                       Tensor::from<double>(runtime, {2}, {3, b}), options),
+              is_close)
+        << a << " and " << b;
+  }
+}
+
+TEST(Allclose, BroadcastsAcrossStridesDtypesAndRuntimes) {
+  Runtime runtime(reference_device());
+  Runtime other(reference_device());
+  const Tensor rows = Tensor::from<float>(runtime, {2, 2}, {1, 2, 1, 2});
+  const Tensor row = Tensor::from<int64_t>(other, {2}, {1, 2});
+  EXPECT_TRUE(allclose(rows, row));
+  EXPECT_TRUE(allclose(row.unsqueeze(1), rows.to(DType::kBFloat16).transpose(0, 1)));
+  EXPECT_FALSE(allclose(rows.transpose(0, 1), row));
+  EXPECT_TRUE(allclose(rows.slice(0, 0, 0), row));
+
+  const auto large = [&](int64_t more) {
+    return Tensor::from<int64_t>(runtime, {}, {(int64_t{1} << 60) + more});
+  };
+  EXPECT_FALSE(allclose(large(0), large(1), {.rtol = 0, .atol = 0}));
+}
+
+TEST(Allclose, NamesWhatItCannotCompare) {
+  Runtime runtime(reference_device());
+  const Tensor three = Tensor::zeros(runtime, {3});
+  EXPECT_EQ(error_of([&] { allclose(three, three.slice(0, 0, 2)); }),
+            "allclose: shapes [3] and [2] do not broadcast");
+  EXPECT_EQ(error_of([&] { allclose(three, Tensor()); }), "allclose: a tensor is undefined");
+  EXPECT_THAT(error_of([&] { allclose(three, three, {.rtol = -1}); }), HasSubstr("0 or more"));
+}
+
 }  // namespace
 }  // namespace coppice::test

@@ -38,6 +38,13 @@ TEST_F(CudaDevice, APrintedTensorNamesIt) {
                 runtime.device().name() + "')");
 }
 
+TEST_F(CudaDevice, ItsTensorsCanBeComparedWithTheHosts) {
+  Runtime gpu(cuda_device());
+  Runtime host(reference_device());
+  EXPECT_TRUE(allclose(random_tensor(gpu, {3, 5}, 1), random_tensor(host, {3, 5}, 1)));
+  EXPECT_FALSE(allclose(random_tensor(gpu, {3, 5}, 1), random_tensor(host, {3, 5}, 2)));
+}
+
 TEST_F(CudaDevice, TheSurveyDescribesEachCard) {
   const ScopedMachine machine({.device_count = 3, .compute_capability = 90});
   const CudaSurvey survey = survey_cuda();
