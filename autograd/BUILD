@@ -6,5 +6,8 @@ coppice_library(
     name = "autograd",
     srcs = glob(["**/*.cc"]),
     hdrs = glob(["**/*.h"]),
-    deps = ["//tensor"],
+    deps = [
+        "//tensor",
+        "//tensor:trace",
+    ],
 )

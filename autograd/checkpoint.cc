@@ -31,6 +31,7 @@ class Frame {
     }
     modes_.pack = nullptr;
     modes_.draw = nullptr;
+    modes_.tracer = nullptr;
     modes_.is_recomputing = true;
     modes_.is_in_backward = true;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/layer_scope.h"
 #include "autograd/modes.h"
 #include "base/text.h"
 
@@ -66,7 +67,9 @@ std::vector<Tensor> run_node(Node& node, Tensor grad) {
 void run_backward(const std::shared_ptr<Node>& root, const Tensor& seed) {
   const NoGrad no_grad(seed.runtime());
   const Autocast no_autocast(seed.runtime(), DType::kFloat32);
-  seed.runtime().state<AutogradModes>().is_in_backward = true;  // Until those two scopes end.
+  auto& modes = seed.runtime().state<AutogradModes>();  // Those two scopes restore them all.
+  modes.is_in_backward = true;
+  modes.tracer = nullptr;
   Inboxes inboxes = count_uses(*root);
   inboxes[root.get()].sum = fit_to(*root, seed, "backward");
 
@@ -77,17 +80,19 @@ void run_backward(const std::shared_ptr<Node>& root, const Tensor& seed) {
     std::vector<Node*>& next = ready_leaves.empty() ? ready : ready_leaves;
     Node& node = *next.back();
     next.pop_back();
-    std::vector<Tensor> grads = run_node(node, std::exchange(inboxes[&node].sum, {}));
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      Node* input = node.inputs[i].get();
-      if (input == nullptr) continue;
-      Inbox& inbox = inboxes[input];
-      if (grads[i].is_defined()) {
-        Tensor grad = fit_to(*input, std::exchange(grads[i], {}), node.name);
-        accumulate(inbox.sum, std::move(grad));
+    LayerScope(seed.runtime(), node.layer).run([&] {
+      std::vector<Tensor> grads = run_node(node, std::exchange(inboxes[&node].sum, {}));
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        Node* input = node.inputs[i].get();
+        if (input == nullptr) continue;
+        Inbox& inbox = inboxes[input];
+        if (grads[i].is_defined()) {
+          Tensor grad = fit_to(*input, std::exchange(grads[i], {}), node.name);
+          accumulate(inbox.sum, std::move(grad));
+        }
+        if (--inbox.awaited == 0) (input->inputs.empty() ? ready_leaves : ready).push_back(input);
       }
-      if (--inbox.awaited == 0) (input->inputs.empty() ? ready_leaves : ready).push_back(input);
-    }
+    });
   }
 }
 

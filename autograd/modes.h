@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "tensor/tensor.h"
@@ -9,6 +10,7 @@
 // Scopes that change how ops run on one runtime. They nest.
 namespace coppice {
 
+class Tracer;
 struct Draw;
 
 // Receives each tensor that an op saves for backward, and returns what will give it back: it may
@@ -18,6 +20,9 @@ using PackHook = std::function<std::function<Tensor()>(const Tensor&)>;
 // Lets checkpoint() note the random numbers that ops draw, and repeat them.
 using DrawHook = std::function<Draw(std::string_view layer)>;
 
+// A module's path, such as "layer1.0.conv1". Its nodes on the tape share it, and may outlive it.
+using LayerName = std::shared_ptr<const std::string>;
+
 struct AutogradModes {
   bool records = true;
   bool casts_to_bf16 = false;
@@ -25,6 +30,8 @@ struct AutogradModes {
   bool is_in_backward = false;
   PackHook pack;
   DrawHook draw;
+  LayerName layer;           // See LayerScope.
+  Tracer* tracer = nullptr;  // See trace_graph().
 };
 
 // Restores the modes that it found.

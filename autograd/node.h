@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/modes.h"
 #include "autograd/variable.h"
 
 namespace coppice {
@@ -62,6 +63,7 @@ class Node {
   const Shape shape;
   const DType dtype;
   std::vector<std::shared_ptr<Node>> inputs;  // Null for a constant.
+  LayerName layer;                            // Where the op ran.
   HookList<Tensor(const Tensor&)> gradient_hooks;
   std::weak_ptr<Recompute> recompute;  // If the value is cheaper to compute again than to keep.
 };

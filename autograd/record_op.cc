@@ -6,6 +6,7 @@
 #include "autograd/modes.h"
 #include "autograd/node.h"
 #include "autograd/saved_tensor.h"
+#include "autograd/tracer.h"
 #include "base/text.h"
 
 namespace coppice {
@@ -62,6 +63,7 @@ Variable record_op(const char* name, Tensor result, const std::vector<Variable>&
                    const std::vector<Tensor>& saved, std::function<void(Backward&)> backward) {
   Runtime& runtime = result.runtime();
   const auto& modes = runtime.state<AutogradModes>();
+  if (modes.tracer != nullptr) modes.tracer->add_unknown_op(name, inputs, result);
   if (!modes.records || !is_floating(result.dtype()) ||
       std::ranges::none_of(inputs, &Variable::requires_grad)) {
     return result;
@@ -72,6 +74,7 @@ Variable record_op(const char* name, Tensor result, const std::vector<Variable>&
     packed.emplace_back(tensor, modes.pack ? modes.pack : pack_by_recomputing(tensor, inputs));
   }
   auto node = std::make_shared<OpNode>(name, result, std::move(packed), std::move(backward));
+  node->layer = modes.layer;
   for (const Variable& input : inputs) node->inputs.push_back(Node::of(input));
   return Node::attach(std::move(result), std::move(node));
 }

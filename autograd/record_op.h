@@ -41,6 +41,8 @@ class Backward {
 // `name` is a string literal. `inputs` and `saved` may hold undefined entries. Tensors that
 // backward needs go in `saved`, and not in the lambda: there they pass through SavedTensorHook, are
 // checked against changes in place, and are freed as soon as backward has passed.
+//
+// gradcheck() tests the backward. In a traced graph, the op is of unknown kind and has this name.
 Variable record_op(const char* name, Tensor result, const std::vector<Variable>& inputs,
                    const std::vector<Tensor>& saved, std::function<void(Backward&)> backward);
 

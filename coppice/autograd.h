@@ -4,6 +4,7 @@
 
 // IWYU pragma: begin_exports
 #include "autograd/checkpoint.h"
+#include "autograd/graph.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "autograd/record_op.h"

@@ -1,53 +1,61 @@
 #include "nn/flops.h"
 
 #include <set>
-#include <string_view>
 #include <vector>
 
 #include "autograd/modes.h"
-#include "autograd/node.h"
 #include "nn/slices.h"
 
 namespace coppice::nn {
 namespace {
 
-// The size of the axis of a product's result that comes from its second operand.
-int64_t outputs_of(const Node& node) {
-  const std::string_view op = node.name;
-  if (op == "conv2d") return node.shape[1];
-  return op == "linear" || op == "matmul" ? node.shape[node.shape.rank() - 1] : 0;
+// Each output channel or feature has weights of its own. 0 if the op is not such a product.
+int64_t output_channels(const Graph& graph, const Graph::Op& op) {
+  if (op.kind != OpKind::kConv2d && op.kind != OpKind::kLinear && op.kind != OpKind::kMatmul) {
+    return 0;
+  }
+  const Shape& weight = graph.values[op.inputs[1]].shape;
+  return weight.rank() < 2 ? 0 : weight[op.kind == OpKind::kMatmul ? -1 : 0];
+}
+
+// Looks past reshapes that change nothing.
+const Graph::Value& origin_of(const Graph& graph, Graph::Id id) {
+  const Graph::Value& value = graph.values[id];
+  if (value.producer == Graph::kNone) return value;
+  const Graph::Op& op = graph.ops[value.producer];
+  const bool is_same = (op.kind == OpKind::kReshape || op.kind == OpKind::kFlatten) &&
+                       graph.values[op.inputs[0]].shape == value.shape;
+  return is_same ? origin_of(graph, op.inputs[0]) : value;
 }
 
 }  // namespace
 
 std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
                                            const Shape& sample_shape) {
-  // Each parameter stands on the tape as one zero, broadcast to its shape.
+  // Each parameter is one zero, broadcast to its shape.
   const auto no_ranks = std::make_shared<NoOtherRanks>();
-  std::map<const Node*, Parameter> weights;
   for (const Parameter& parameter : model.parameters()) {
-    const Variable zeros = Variable::leaf(Tensor::zeros(runtime, {}).expand(parameter.shape()));
+    const Tensor zeros = Tensor::zeros(runtime, {}).expand(parameter.shape());
     parameter.shard({}, [zeros] { return Variable(zeros); }, no_ranks);
-    if (parameter.is_prunable()) weights.emplace(Node::of(zeros).get(), parameter);
   }
   model.initialize(runtime, 0);
   model.eval();
-  const SavedTensorHook keep_nothing(runtime,
-                                     [](const Tensor&) { return [] { return Tensor(); }; });
-  const Variable output =
-      model(Tensor::zeros(runtime, sample_shape, {.layout = Layout::kChannelsLast}));
+  const NoGrad no_grad(runtime);
+  const Graph graph =
+      trace_graph(model, Tensor::zeros(runtime, sample_shape, {.layout = Layout::kChannelsLast}));
 
+  // From the output back, so that work which does not reach it is left out.
+  const std::map<std::string, Parameter> parameters = model.named_parameters();
+  std::set<Graph::Id> needed(graph.outputs.begin(), graph.outputs.end());
   std::map<std::string, int64_t> uses;
-  std::set<const Node*> seen;
-  std::vector<const Node*> unvisited = {Node::of(output).get()};
-  while (!unvisited.empty()) {
-    const Node* node = unvisited.back();
-    unvisited.pop_back();
-    if (node == nullptr || !seen.insert(node).second) continue;
-    for (const auto& input : node->inputs) unvisited.push_back(input.get());
-    const int64_t outputs = outputs_of(*node);
-    const auto weight = outputs > 0 ? weights.find(node->inputs[1].get()) : weights.end();
-    if (weight != weights.end()) uses[weight->second.name()] += node->shape.count() / outputs;
+  for (auto op = graph.ops.rbegin(); op != graph.ops.rend(); ++op) {
+    if (!needed.contains(op->output)) continue;
+    needed.insert(op->inputs.begin(), op->inputs.end());
+    const int64_t channels = output_channels(graph, *op);
+    if (channels == 0) continue;
+    const auto weight = parameters.find(origin_of(graph, op->inputs[1]).name);
+    if (weight == parameters.end() || !weight->second.is_prunable()) continue;
+    uses[weight->first] += graph.values[op->output].shape.count() / channels;
   }
   return uses;
 }

@@ -80,7 +80,7 @@ BatchNorm::BatchNorm(int64_t channels, const NormOptions& options, bool takes_im
       running_variance_(add_buffer("running_var", {channels}, 1)),
       batches_tracked_(add_buffer("num_batches_tracked", {}, 0, DType::kInt64)) {}
 
-Variable BatchNorm::forward(const Variable& input, const NormFusion& fusion) {
+Variable BatchNorm::normalize(const Variable& input, const NormFusion& fusion) {
   if (takes_images_ != (input.rank() == 4)) {
     fail_fmt("{}: the input must be {}, not {}", takes_images_ ? "BatchNorm2d" : "BatchNorm1d",
              takes_images_ ? "[N, C, H, W]" : "[N, C] or [N, C, L]", input.shape());

@@ -130,9 +130,11 @@ struct NormOptions {
 // `num_batches_tracked`. A batch with fewer than two values per channel changes no buffer.
 class BatchNorm : public Module {
  public:
-  Variable forward(const Variable& input) override { return forward(input, {}); }
+  Variable forward(const Variable& input) override { return normalize(input, {}); }
   // forward(x, {.residual = r, .relu = true}) is relu(forward(x) + r), in one pass over memory.
-  Variable forward(const Variable& input, const NormFusion& fusion);
+  Variable forward(const Variable& input, const NormFusion& fusion) {
+    return as_layer([&] { return normalize(input, fusion); });
+  }
 
   // For dist::convert_to_sync_batch_norm(). Null makes it a plain batch norm again.
   void share_statistics_with(std::shared_ptr<NormPeers> peers) { peers_ = std::move(peers); }
@@ -142,6 +144,8 @@ class BatchNorm : public Module {
   BatchNorm(int64_t channels, const NormOptions& options, bool takes_images);
 
  private:
+  Variable normalize(const Variable& input, const NormFusion& fusion);
+
   NormOptions options_;
   bool takes_images_;
   Parameter weight_;

@@ -4,6 +4,8 @@
 
 #include "autograd/checkpoint.h"
 #include "autograd/generator.h"
+#include "autograd/layer_scope.h"
+#include "autograd/tracer.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "nn/slices.h"
@@ -115,7 +117,28 @@ Variable Module::operator()(const Variable& input) {
   };
   const GeneratorScope scope(generator_);
   const std::shared_ptr<Wrapper> wrapper = wrapper_.lock();
-  return wrapper ? (*wrapper)(input, inner) : inner(input);
+  return as_layer([&] { return wrapper ? (*wrapper)(input, inner) : inner(input); });
+}
+
+Variable Module::as_layer(const std::function<Variable()>& run) const {
+  if (!generator_) return run();  // It has no name until it is initialised.
+  Runtime& runtime = generator_->state().runtime();
+  if (Tracer* tracer = runtime.state<AutogradModes>().tracer) declare_state(*tracer);
+  return LayerScope(runtime, layer_name_).run(run);
+}
+
+// Ops get buffers, and sometimes parameters, as bare tensors, which have no names.
+void Module::declare_state(Tracer& tracer) const {
+  visit(path(), [&](const std::string& prefix, const Module& module) {
+    if (!module.generator_) return;  // It was added after initialize().
+    for (const auto& [name, parameter] : module.parameters_) {
+      if (!parameter.is_sharded()) parameter.declare(tracer, parameter.value());
+    }
+    for (const BufferEntry& entry : module.buffers_) {
+      const Tensor& value = entry.buffer.value();
+      tracer.declare(value, Graph::Value::Source::kBuffer, prefix + entry.name, &value);
+    }
+  });
 }
 
 Hook Module::wrap(Wrapper wrapper) {
@@ -263,8 +286,15 @@ void Module::visit(const std::string& prefix,
 
 void Module::join_model(const std::string& prefix, const std::shared_ptr<Generator>& generator) {
   path_ = prefix;
+  layer_name_ =
+      prefix.empty() ? nullptr : std::make_shared<std::string>(prefix, 0, prefix.size() - 1);
   generator_ = generator;
   for (const auto& [name, child] : children_) child->join_model(prefix + name + '.', generator);
+}
+
+Graph trace_graph(Module& model, const Variable& input) {
+  return coppice::trace_graph(
+      [&](const std::vector<Variable>& inputs) { return std::vector{model(inputs[0])}; }, {input});
 }
 
 void load_weights(const Module& model, const LazyTensors& stored, const std::string& source) {

@@ -8,12 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/graph.h"
 #include "nn/parameter.h"
 #include "tensor/lazy_tensors.h"
 #include "tensor/named_tensors.h"
 
 namespace coppice {
 class Generator;
+class Tracer;
 }  // namespace coppice
 
 namespace coppice::nn {
@@ -40,7 +42,8 @@ class Module {
 
   // A module with other inputs or outputs declares methods of its own instead.
   virtual Variable forward(const Variable& input);
-  // forward(), with activation checkpointing and sharding around it. Call modules this way.
+  // forward(), with activation checkpointing and sharding around it, and under this module's name
+  // in errors, graphs and timelines. Call modules this way.
   Variable operator()(const Variable& input);
 
   // Whether this is one of the repeated stages that a model is made of: see blocks_of().
@@ -103,6 +106,10 @@ class Module {
   Buffer add_buffer(std::string name, const Shape& shape, double value,
                     DType dtype = DType::kFloat32);
 
+  // Returns run(), under this module's name in errors, graphs and timelines. operator() does that
+  // by itself, so this is for a module that takes other inputs.
+  Variable as_layer(const std::function<Variable()>& run) const;
+
   // The prefix of this module's names, such as "layer1.0.". An Error until it is initialised.
   const std::string& path() const;
 
@@ -116,6 +123,7 @@ class Module {
   };
 
   void claim(const std::string& name);
+  void declare_state(Tracer& tracer) const;
   void join_model(const std::string& prefix, const std::shared_ptr<Generator>& generator);
 
   std::vector<std::string> names_;
@@ -123,12 +131,17 @@ class Module {
   std::vector<std::pair<std::string, Parameter>> parameters_;
   std::vector<BufferEntry> buffers_;
   std::optional<std::string> path_;
+  std::shared_ptr<const std::string> layer_name_;  // The path without its dot. Null for the root.
   std::shared_ptr<Generator> generator_;
   std::weak_ptr<Wrapper> wrapper_;
   std::shared_ptr<Module> self_{this, [](Module*) {}};  // Owns nothing: the tape may outlive this.
   bool is_checkpointed_ = false;
   bool training_ = true;
 };
+
+// The graph of model(input): see coppice::trace_graph(). The model really runs, so in training mode
+// its norms update their statistics. Trace it before FSDP shards it.
+Graph trace_graph(Module& model, const Variable& input);
 
 // As Module::load_state_dict(), with one tensor in memory at a time. Where there is no get(), the
 // model keeps its values.

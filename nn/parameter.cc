@@ -5,6 +5,7 @@
 
 #include "autograd/modes.h"
 #include "autograd/node.h"
+#include "autograd/tracer.h"
 #include "base/text.h"
 #include "tensor/captured_step.h"
 
@@ -60,7 +61,14 @@ Parameter::State& Parameter::initialized() const {
 const Tensor& Parameter::value() const { return initialized().value; }
 
 Parameter::operator Variable() const {
-  return is_sharded() ? state_->whole() : Node::attach(masked_value(), initialized().leaf);
+  const auto& modes = value().runtime().state<AutogradModes>();
+  Variable variable = is_sharded() ? state_->whole() : Node::attach(masked_value(), state_->leaf);
+  if (modes.tracer != nullptr) declare(*modes.tracer, variable.value());
+  return variable;
+}
+
+void Parameter::declare(Tracer& tracer, const Tensor& tensor) const {
+  tracer.declare(tensor, Graph::Value::Source::kParameter, name(), state_.get());
 }
 
 // Some kernels skip the pruned places and others do not, so a sum of their gradients means nothing

@@ -9,6 +9,10 @@
 #include "base/range.h"
 #include "nn/initializer.h"
 
+namespace coppice {
+class Tracer;
+}  // namespace coppice
+
 namespace coppice::nn {
 
 class RankSum;
@@ -88,6 +92,8 @@ class Parameter {
   // Call it before launching an update that leaves the pruned weights at zero.
   void note_masked_update() const;
   void before_each_replay(void (*action)(const Parameter&)) const;
+  // Tells the tracer that `tensor` is this parameter.
+  void declare(Tracer& tracer, const Tensor& tensor) const;
   bool is_mask_applied() const;
   State& initialized() const;
   Shape held_shape() const;

@@ -13,7 +13,7 @@ Variable softmax_op(const char* op, bool logarithm, const Variable& x, int axis)
     const Variable exact = cast(x, internal::exact_enough_for(x.dtype()));
     return cast(softmax_op(op, logarithm, exact, axis), DType::kFloat32);
   }
-  axis = resolve_axis(op, x.shape(), axis);
+
   const DType dtype = accumulator_of(internal::at_least_floating(x.dtype()));
   // The kernel works on rows, so the axis goes last and comes back afterwards.
   const Tensor moved = x.value().transpose(axis, -1);
@@ -53,23 +53,32 @@ Tensor drop(const Tensor& x, double probability, uint64_t layer_key, const Tenso
 }  // namespace
 
 Variable relu(const Variable& x) {
-  return is_floating(x.dtype()) ? unary_op("relu", UnaryOp::kRelu, x) : maximum(x, 0);
+  return TracedOp(OpKind::kRelu, {x})
+      .result(is_floating(x.dtype()) ? unary_op("relu", UnaryOp::kRelu, x) : maximum(x, 0));
 }
 
 Variable leaky_relu(const Variable& x, double negative_slope) {
-  return unary_op("leaky_relu", UnaryOp::kLeakyRelu, x, negative_slope);
+  return TracedOp(OpKind::kLeakyRelu, {x})
+      .result(unary_op("leaky_relu", UnaryOp::kLeakyRelu, x, negative_slope),
+              {{"negative_slope", negative_slope}});
 }
 
-Variable gelu(const Variable& x) { return unary_op("gelu", UnaryOp::kGelu, x); }
+Variable gelu(const Variable& x) { return unary_op(OpKind::kGelu, UnaryOp::kGelu, x); }
 
-Variable sigmoid(const Variable& x) { return unary_op("sigmoid", UnaryOp::kSigmoid, x); }
+Variable sigmoid(const Variable& x) { return unary_op(OpKind::kSigmoid, UnaryOp::kSigmoid, x); }
 
-Variable tanh(const Variable& x) { return unary_op("tanh", UnaryOp::kTanh, x); }
+Variable tanh(const Variable& x) { return unary_op(OpKind::kTanh, UnaryOp::kTanh, x); }
 
-Variable softmax(const Variable& x, Axis axis) { return softmax_op("softmax", false, x, axis); }
+Variable softmax(const Variable& x, Axis axis) {
+  axis = resolve_axis("softmax", x.shape(), axis);
+  const TracedOp traced(OpKind::kSoftmax, {x});
+  return traced.result(softmax_op("softmax", false, x, axis), {{"axis", axis}});
+}
 
 Variable log_softmax(const Variable& x, Axis axis) {
-  return softmax_op("log_softmax", true, x, axis);
+  axis = resolve_axis("log_softmax", x.shape(), axis);
+  const TracedOp traced(OpKind::kLogSoftmax, {x});
+  return traced.result(softmax_op("log_softmax", true, x, axis), {{"axis", axis}});
 }
 
 Variable dropout(const Variable& x, double probability, std::string_view layer) {
@@ -78,14 +87,18 @@ Variable dropout(const Variable& x, double probability, std::string_view layer) 
   }
   if (!is_floating(x.dtype())) fail_fmt("dropout: {} {} is not floating", x.dtype(), x.shape());
   if (probability == 0) return x;
-  if (probability == 1) return x * 0;
+  const TracedOp traced(OpKind::kDropout, {x});
+  if (probability == 1) return traced.result(x * 0, {{"probability", probability}});
 
   // Backward draws the same numbers again instead of keeping a mask.
   const Draw draw = next_draw(x.runtime(), layer);
-  return record_op("dropout", drop(x.value(), probability, draw.layer_key, draw.position), {x},
-                   {draw.position}, [probability, layer_key = draw.layer_key](Backward& pass) {
-                     pass.set(0, drop(pass.grad(), probability, layer_key, pass.saved(0)));
-                   });
+  auto backward = [probability, layer_key = draw.layer_key](Backward& pass) {
+    pass.set(0, drop(pass.grad(), probability, layer_key, pass.saved(0)));
+  };
+  return traced.result(
+      record_op("dropout", drop(x.value(), probability, draw.layer_key, draw.position), {x},
+                {draw.position}, backward),
+      {{"probability", probability}});
 }
 
 }  // namespace coppice

@@ -75,105 +75,121 @@ Variable compare(const char* op, CompareOp kind, const Operand& a, const Operand
 }  // namespace
 
 Variable operator+(const Operand& a, const Operand& b) {
-  if (is_floating_and_number(a, b)) return unary_op("add", UnaryOp::kShift, a.variable, b.number);
-  if (is_floating_and_number(b, a)) return b + a;
-  return record_binary("add", a, b, compute("add", BinaryOp::kAdd, a, b).result, {},
-                       [](Backward& pass, int) { return Variable(pass.grad()); });
+  const TracedOp traced(OpKind::kAdd, {a, b});
+  if (is_floating_and_number(a, b)) {
+    return traced.result(unary_op("add", UnaryOp::kShift, a.variable, b.number));
+  }
+  if (is_floating_and_number(b, a)) return traced.result(b + a);
+  return traced.result(record_binary("add", a, b, compute("add", BinaryOp::kAdd, a, b).result, {},
+                                     [](Backward& pass, int) { return Variable(pass.grad()); }));
 }
 
 Variable operator-(const Operand& a, const Operand& b) {
-  if (is_floating_and_number(a, b)) return a + -b.number;
-  if (is_floating_and_number(b, a)) return -b.variable + a;
-  return record_binary(
+  const TracedOp traced(OpKind::kSubtract, {a, b});
+  if (is_floating_and_number(a, b)) return traced.result(a + -b.number);
+  if (is_floating_and_number(b, a)) return traced.result(-b.variable + a);
+  return traced.result(record_binary(
       "subtract", a, b, compute("subtract", BinaryOp::kSubtract, a, b).result, {},
-      [](Backward& pass, int i) { return i == 0 ? Variable(pass.grad()) : -pass.grad(); });
+      [](Backward& pass, int i) { return i == 0 ? Variable(pass.grad()) : -pass.grad(); }));
 }
 
 Variable operator*(const Operand& a, const Operand& b) {
+  const TracedOp traced(OpKind::kMultiply, {a, b});
   if (is_floating_and_number(a, b)) {
-    return unary_op("multiply", UnaryOp::kScale, a.variable, b.number);
+    return traced.result(unary_op("multiply", UnaryOp::kScale, a.variable, b.number));
   }
-  if (is_floating_and_number(b, a)) return b * a;
+  if (is_floating_and_number(b, a)) return traced.result(b * a);
   const auto [left, right, result] = compute("multiply", BinaryOp::kMultiply, a, b);
-  return record_binary("multiply", a, b, result,
-                       {saved_for(a.variable, right), saved_for(b.variable, left)},
-                       [](Backward& pass, int i) { return pass.grad() * pass.saved(i); });
+  return traced.result(record_binary(
+      "multiply", a, b, result, {saved_for(a.variable, right), saved_for(b.variable, left)},
+      [](Backward& pass, int i) { return pass.grad() * pass.saved(i); }));
 }
 
 Variable operator/(const Operand& a, const Operand& b) {
+  const TracedOp traced(OpKind::kDivide, {a, b});
   // Rounding the divisor to bf16 would lose far more than taking its reciprocal does.
-  if (a.dtype == DType::kBFloat16 && b.is_number) return a * (1 / b.number);
+  if (a.dtype == DType::kBFloat16 && b.is_number) return traced.result(a * (1 / b.number));
   const auto [left, right, result] = compute("divide", BinaryOp::kDivide, a, b);
-  return record_binary("divide", a, b, result, {right, saved_for(b.variable, result)},
-                       [](Backward& pass, int i) {
-                         const Variable share = pass.grad() / pass.saved(0);
-                         return i == 0 ? share : -(share * pass.saved(1));
-                       });
+  return traced.result(record_binary("divide", a, b, result, {right, saved_for(b.variable, result)},
+                                     [](Backward& pass, int i) {
+                                       const Variable share = pass.grad() / pass.saved(0);
+                                       return i == 0 ? share : -(share * pass.saved(1));
+                                     }));
 }
 
 Variable operator-(const Variable& x) { return x * -1; }
 
 Variable maximum(const Operand& a, const Operand& b) {
-  return extreme("maximum", BinaryOp::kMaximum, a, b);
+  return TracedOp(OpKind::kMaximum, {a, b}).result(extreme("maximum", BinaryOp::kMaximum, a, b));
 }
 
 Variable minimum(const Operand& a, const Operand& b) {
-  return extreme("minimum", BinaryOp::kMinimum, a, b);
+  return TracedOp(OpKind::kMinimum, {a, b}).result(extreme("minimum", BinaryOp::kMinimum, a, b));
 }
 
 Variable abs(const Variable& x) {
-  return is_floating(x.dtype()) ? unary_op("abs", UnaryOp::kAbs, x) : maximum(x, -x);
+  return TracedOp(OpKind::kAbs, {x})
+      .result(is_floating(x.dtype()) ? unary_op("abs", UnaryOp::kAbs, x) : maximum(x, -x));
 }
 
-Variable exp(const Variable& x) { return unary_op("exp", UnaryOp::kExp, x); }
+Variable exp(const Variable& x) { return unary_op(OpKind::kExp, UnaryOp::kExp, x); }
 
-Variable log(const Variable& x) { return unary_op("log", UnaryOp::kLog, x); }
+Variable log(const Variable& x) { return unary_op(OpKind::kLog, UnaryOp::kLog, x); }
 
 Variable pow(const Variable& x, double exponent) {
-  return unary_op("pow", UnaryOp::kPow, x, exponent);
+  return TracedOp(OpKind::kPow, {x, Operand(exponent)})
+      .result(unary_op("pow", UnaryOp::kPow, x, exponent));
 }
 
 // By repeated squaring.
 Variable internal::integer_pow(const Variable& x, int64_t exponent) {
-  if (is_floating(x.dtype()) || exponent < 0) return pow(x, static_cast<double>(exponent));
-  if (exponent == 0) return x * 0 + 1;
+  const TracedOp traced(OpKind::kPow, {x, Operand(exponent)});
+  if (is_floating(x.dtype()) || exponent < 0) {
+    return traced.result(pow(x, static_cast<double>(exponent)));
+  }
+  if (exponent == 0) return traced.result(x * 0 + 1);
   const Variable root = integer_pow(x, exponent / 2);
-  return exponent % 2 == 0 ? root * root : root * root * x;
+  return traced.result(exponent % 2 == 0 ? root * root : root * root * x);
 }
 
-Variable sqrt(const Variable& x) { return unary_op("sqrt", UnaryOp::kSqrt, x); }
+Variable sqrt(const Variable& x) { return unary_op(OpKind::kSqrt, UnaryOp::kSqrt, x); }
 
 Variable cast(const Variable& x, DType dtype) {
   if (dtype == x.dtype()) return x;
-  return record_op("cast", x.value().to(dtype), {x}, {},
-                   [](Backward& pass) { pass.set(0, pass.grad()); });
+  const TracedOp traced(OpKind::kCast, {x});
+  return traced.result(record_op("cast", x.value().to(dtype), {x}, {},
+                                 [](Backward& pass) { pass.set(0, pass.grad()); }));
 }
 
 Variable equal(const Operand& a, const Operand& b) {
-  return compare("equal", CompareOp::kEqual, a, b);
+  return TracedOp(OpKind::kEqual, {a, b}).result(compare("equal", CompareOp::kEqual, a, b));
 }
 
 Variable not_equal(const Operand& a, const Operand& b) {
-  return equal(compare("not_equal", CompareOp::kEqual, a, b), 0);
+  return TracedOp(OpKind::kNotEqual, {a, b})
+      .result(equal(compare("not_equal", CompareOp::kEqual, a, b), 0));
 }
 
 Variable operator<(const Operand& a, const Operand& b) {
-  return compare("less", CompareOp::kLess, a, b);
+  return TracedOp(OpKind::kLess, {a, b}).result(compare("less", CompareOp::kLess, a, b));
 }
 
 Variable operator<=(const Operand& a, const Operand& b) {
-  return compare("less_or_equal", CompareOp::kLessOrEqual, a, b);
+  return TracedOp(OpKind::kLessOrEqual, {a, b})
+      .result(compare("less_or_equal", CompareOp::kLessOrEqual, a, b));
 }
 
 Variable operator>(const Operand& a, const Operand& b) {
-  return compare("greater", CompareOp::kLess, b, a);
+  return TracedOp(OpKind::kGreater, {a, b}).result(compare("greater", CompareOp::kLess, b, a));
 }
 
 Variable operator>=(const Operand& a, const Operand& b) {
-  return compare("greater_or_equal", CompareOp::kLessOrEqual, b, a);
+  return TracedOp(OpKind::kGreaterOrEqual, {a, b})
+      .result(compare("greater_or_equal", CompareOp::kLessOrEqual, b, a));
 }
 
 Variable where(const Variable& condition, const Operand& a, const Operand& b) {
+  const TracedOp traced(OpKind::kWhere, {condition, a, b});
   if (condition.dtype() != DType::kBool) {
     fail_fmt("where: the condition must be bool, not {} {}", condition.dtype(), condition.shape());
   }
@@ -191,19 +207,21 @@ Variable where(const Variable& condition, const Operand& a, const Operand& b) {
                                 .output = result});
 
   const std::array shapes = {left.shape(), right.shape()};
-  return record_op("where", result, {a.variable, b.variable}, {choice}, [shapes](Backward& pass) {
+  auto backward = [shapes](Backward& pass) {
     for (const int i : {0, 1}) {
       if (!pass.needs(i)) continue;
       const Variable grad =
           i == 0 ? where(pass.saved(0), pass.grad(), 0) : where(pass.saved(0), 0, pass.grad());
       pass.set(i, internal::sum_to_shape(grad.value(), shapes[i]));
     }
-  });
+  };
+  return traced.result(record_op("where", result, {a.variable, b.variable}, {choice}, backward));
 }
 
 Variable clamp(const Variable& x, const Operand& low, const Operand& high) {
+  const TracedOp traced(OpKind::kClamp, {x, low, high});
   const Variable raised = where(compare("clamp", CompareOp::kLess, x, low), low, x);
-  return where(compare("clamp", CompareOp::kLess, high, raised), high, raised);
+  return traced.result(where(compare("clamp", CompareOp::kLess, high, raised), high, raised));
 }
 
 }  // namespace coppice

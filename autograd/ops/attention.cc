@@ -127,6 +127,7 @@ Tensor room_for(const Tensor& tensor) { return tensor.empty_like(tensor.dtype())
 }  // namespace
 
 Variable attention(const Variable& query, const Variable& key, const Variable& value) {
+  const TracedOp traced(OpKind::kAttention, {query, key, value});
   Runtime& runtime = internal::common_runtime("attention", {&query, &key, &value});
   const Shape& q = query.shape();
   if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4 || q[3] == 0 ||
@@ -142,19 +143,20 @@ Variable attention(const Variable& query, const Variable& key, const Variable& v
   const Heads heads{query.value().to(dtype), key.value().to(dtype), value.value().to(dtype)};
   const Tensor output = Tensor::empty(runtime, {q[0], q[1], q[2], value.size(3)}, {dtype});
   attend(heads, output);
-  return record_op("attention", output, {query, key, value}, {heads.query, heads.key, heads.value},
-                   [](Backward& pass) {
-                     const Heads saved{pass.saved(0), pass.saved(1), pass.saved(2)};
-                     const Heads grads{room_for(saved.query), room_for(saved.key),
-                                       room_for(saved.value)};
-                     attend_backward(saved, pass.grad(), grads);
-                     pass.set(0, grads.query);
-                     pass.set(1, grads.key);
-                     pass.set(2, grads.value);
-                   });
+  auto backward = [](Backward& pass) {
+    const Heads saved{pass.saved(0), pass.saved(1), pass.saved(2)};
+    const Heads grads{room_for(saved.query), room_for(saved.key), room_for(saved.value)};
+    attend_backward(saved, pass.grad(), grads);
+    pass.set(0, grads.query);
+    pass.set(1, grads.key);
+    pass.set(2, grads.value);
+  };
+  return traced.result(record_op("attention", output, {query, key, value},
+                                 {heads.query, heads.key, heads.value}, backward));
 }
 
 Variable self_attention(const Variable& packed, int64_t heads) {
+  const TracedOp traced(OpKind::kSelfAttention, {packed});
   if (packed.rank() != 3 || heads < 1 || packed.size(2) == 0 || packed.size(2) % (3 * heads) != 0) {
     fail_fmt(
         "self_attention: shape {} is not [N, tokens, 3 * width] with a width that can be cut into "
@@ -166,12 +168,14 @@ Variable self_attention(const Variable& packed, int64_t heads) {
   const Tensor output =
       Tensor::empty(input.runtime(), {input.size(0), input.size(1), input.size(2) / 3}, {dtype});
   attend(unpack(input, heads), split_heads(output, heads));
-  return record_op("self_attention", output, {packed}, {input}, [heads](Backward& pass) {
+  auto backward = [heads](Backward& pass) {
     const Tensor grad_input = room_for(pass.saved(0));
     attend_backward(unpack(pass.saved(0), heads), split_heads(pass.grad(), heads),
                     unpack(grad_input, heads));
     pass.set(0, grad_input);
-  });
+  };
+  return traced.result(record_op("self_attention", output, {packed}, {input}, backward),
+                       {{"heads", heads}});
 }
 
 }  // namespace coppice

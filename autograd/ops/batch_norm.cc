@@ -177,6 +177,8 @@ void batch_norm_backward(Backward& pass, const Tensor& relu_output, double epsil
 Variable normalize(const Variable& x, const Variable& weight, const Variable& bias,
                    const RunningStatistics& running, const BatchNormOptions& options,
                    const NormSync& sync) {
+  const TracedOp traced(OpKind::kBatchNorm,
+                        {x, weight, bias, running.mean, running.variance, options.fusion.residual});
   const Tensor& running_mean = running.mean;
   const Tensor& running_variance = running.variance;
   const auto& [residual, relu] = options.fusion;
@@ -243,7 +245,10 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
         batch_norm_backward(pass, relu ? to_rows(relu_output) : Tensor(), epsilon, share, sync);
       });
   if (result.requires_grad()) Node::of(result)->recompute = recompute;
-  return result;
+  return traced.result(result, {{"training", options.training},
+                                {"momentum", options.momentum},
+                                {"epsilon", options.epsilon},
+                                {"relu", relu}});
 }
 
 }  // namespace

@@ -46,6 +46,7 @@ Tensor channels_last_as(const Tensor& tensor, DType dtype) {
 
 Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
                 const ConvOptions& options) {
+  const TracedOp traced(OpKind::kConv2d, {x, weight, bias});
   Runtime& runtime = internal::common_runtime("conv2d", {&x, &weight, &bias});
   const kernel::ConvGeometry geometry{options.stride.pair(), options.padding.pair(),
                                       options.dilation.pair(), options.groups};
@@ -91,8 +92,13 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
     pass.set(1, grad_weight);
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1), 1, 1}).flat());
   };
-  return record_op("conv2d", output, {x, weight, bias},
-                   {internal::saved_for(x, filters), internal::saved_for(weight, input)}, backward);
+  Variable result =
+      record_op("conv2d", output, {x, weight, bias},
+                {internal::saved_for(x, filters), internal::saved_for(weight, input)}, backward);
+  return traced.result(std::move(result), {{"stride", internal::shape_of(options.stride)},
+                                           {"padding", internal::shape_of(options.padding)},
+                                           {"dilation", internal::shape_of(options.dilation)},
+                                           {"groups", options.groups}});
 }
 
 }  // namespace coppice

@@ -43,14 +43,22 @@ Variable internal::gather_middle(const char* op, const Variable& x, const Tensor
 }
 
 Variable slice(const Variable& x, Axis axis, int64_t begin, int64_t end, int64_t step) {
-  return view_op("slice", x, [=](const Tensor& all) { return all.slice(axis, begin, end, step); });
+  axis = resolve_axis("slice", x.shape(), axis);
+  const TracedOp traced(OpKind::kSlice, {x});
+  const auto view = [=](const Tensor& all) { return all.slice(axis, begin, end, step); };
+  return traced.result(view_op("slice", x, view),
+                       {{"axis", axis}, {"begin", begin}, {"end", end}, {"step", step}});
 }
 
 Variable select(const Variable& x, Axis axis, int64_t index) {
-  return view_op("select", x, [=](const Tensor& all) { return all.select(axis, index); });
+  axis = resolve_axis("select", x.shape(), axis);
+  const TracedOp traced(OpKind::kSelect, {x});
+  const auto view = [=](const Tensor& all) { return all.select(axis, index); };
+  return traced.result(view_op("select", x, view), {{"axis", axis}, {"index", index}});
 }
 
 Variable index_select(const Variable& x, Axis axis, const Variable& indices) {
+  const TracedOp traced(OpKind::kIndexSelect, {x, indices});
   axis = resolve_axis("index_select", x.shape(), axis);
   if (indices.rank() != 1) {
     fail_fmt("index_select: the indices into {} must be a list, not {}", x.shape(),
@@ -59,10 +67,11 @@ Variable index_select(const Variable& x, Axis axis, const Variable& indices) {
   Shape shape = x.shape();
   shape[axis] = indices.size(0);
   const Tensor list = internal::as_indices("index_select", indices);
-  return reshape(take("index_select", x, axis, list), shape);
+  return traced.result(reshape(take("index_select", x, axis, list), shape), {{"axis", axis}});
 }
 
 Variable gather(const Variable& x, Axis axis, const Variable& indices) {
+  const TracedOp traced(OpKind::kGather, {x, indices});
   axis = resolve_axis("gather", x.shape(), axis);
   Variable source = x;
   for (int i = 0; i < x.rank(); ++i) {
@@ -74,10 +83,12 @@ Variable gather(const Variable& x, Axis axis, const Variable& indices) {
   const Tensor index =
       internal::as_indices("gather", indices).reshape(fold_around(indices.shape(), axis));
   source = reshape(source, fold_around(source.shape(), axis));
-  return reshape(internal::gather_middle("gather", source, index), indices.shape());
+  return traced.result(reshape(internal::gather_middle("gather", source, index), indices.shape()),
+                       {{"axis", axis}});
 }
 
 Variable embedding(const Variable& indices, const Variable& table) {
+  const TracedOp traced(OpKind::kEmbedding, {indices, table});
   if (table.rank() != 2) {
     fail_fmt("embedding: the table for indices {} must be [rows, width], not {}", indices.shape(),
              table.shape());
@@ -85,7 +96,7 @@ Variable embedding(const Variable& indices, const Variable& table) {
   Shape shape = indices.shape();
   shape.push_back(table.size(1));
   const Tensor list = internal::as_indices("embedding", indices).reshape({indices.shape().count()});
-  return reshape(take("embedding", table, 0, list), shape);
+  return traced.result(reshape(take("embedding", table, 0, list), shape));
 }
 
 }  // namespace coppice

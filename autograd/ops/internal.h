@@ -5,6 +5,7 @@
 #include "autograd/node.h"
 #include "autograd/ops/ops.h"
 #include "autograd/record_op.h"
+#include "autograd/tracer.h"
 #include "base/error.h"
 
 // What the families of ops share. `op` is the name that errors start with.
@@ -61,11 +62,18 @@ class GradientBuffer {
   Shape shape_;
 };
 
+// As an attribute in a traced graph.
+inline Shape shape_of(Size2d size) { return {size.height, size.width}; }
+
 // Indices or labels, as int64.
 Tensor as_indices(const char* op, const Variable& indices);
 
 // A differentiable kernel::Unary.
 Variable unary_op(const char* op, kernel::UnaryOp kind, const Variable& x, double alpha = 0);
+// The same, where that is the whole op.
+inline Variable unary_op(OpKind op, kernel::UnaryOp kind, const Variable& x) {
+  return TracedOp(op, {x}).result(unary_op(to_string(op), kind, x));
+}
 
 // The backward of broadcasting: sums `grad` down to `shape`. Sums of bf16 are fp32.
 Tensor sum_to_shape(const Tensor& grad, const Shape& shape);

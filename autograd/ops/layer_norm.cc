@@ -30,6 +30,7 @@ void layer_norm_backward(Backward& pass) {
 
 Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias,
                     double epsilon) {
+  const TracedOp traced(OpKind::kLayerNorm, {x, weight, bias});
   Runtime& runtime = internal::common_runtime("layer_norm", {&x, &weight, &bias});
   if (x.rank() == 0 || x.size(-1) == 0 || !is_floating(x.dtype())) {
     fail_fmt("layer_norm: the input must be floating [..., n] with n > 0, not {} {}", x.dtype(),
@@ -53,8 +54,9 @@ Variable layer_norm(const Variable& x, const Variable& weight, const Variable& b
                                    .input = input,
                                    .statistics = {mean, inverse_deviation},
                                    .output = output});
-  return record_op("layer_norm", output.reshape(x.shape()), {x, weight, bias},
-                   {input, scale, mean, inverse_deviation}, layer_norm_backward);
+  return traced.result(record_op("layer_norm", output.reshape(x.shape()), {x, weight, bias},
+                                 {input, scale, mean, inverse_deviation}, layer_norm_backward),
+                       {{"epsilon", epsilon}});
 }
 
 }  // namespace coppice

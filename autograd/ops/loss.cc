@@ -4,6 +4,10 @@
 namespace coppice {
 namespace {
 
+const char* name_of(Reduction reduction) {
+  return reduction == Reduction::kMean ? "mean" : reduction == Reduction::kSum ? "sum" : "none";
+}
+
 Variable reduce(const Variable& losses, Reduction reduction) {
   if (reduction == Reduction::kNone) return losses;
   return reduction == Reduction::kSum || losses.shape().count() == 0 ? sum(losses) : mean(losses);
@@ -40,6 +44,7 @@ Variable log_likelihoods(const Variable& log_probabilities, const Variable& targ
 
 Variable cross_entropy(const Variable& logits, const Variable& targets, Reduction reduction,
                        double label_smoothing) {
+  const TracedOp traced(OpKind::kCrossEntropy, {logits, targets});
   internal::common_runtime("cross_entropy", {&logits, &targets});
   if (logits.rank() != 2) {
     fail_fmt("cross_entropy: the logits must be [rows, classes], not {}", logits.shape());
@@ -52,27 +57,30 @@ Variable cross_entropy(const Variable& logits, const Variable& targets, Reductio
   if (label_smoothing > 0) {
     scores = (1 - label_smoothing) * scores + label_smoothing * mean(log_probabilities, 1);
   }
-  return reduce(-scores, reduction);
+  return traced.result(reduce(-scores, reduction),
+                       {{"reduction", name_of(reduction)}, {"label_smoothing", label_smoothing}});
 }
 
 Variable mse_loss(const Variable& prediction, const Variable& target, Reduction reduction) {
+  const TracedOp traced(OpKind::kMseLoss, {prediction, target});
   if (prediction.shape() != target.shape()) {
     fail_fmt("mse_loss: prediction {} and target {} differ", prediction.shape(), target.shape());
   }
   const bool are_integers = !is_floating(prediction.dtype()) && !is_floating(target.dtype());
   const Variable error =
       are_integers ? widened(prediction - target) : widened(prediction) - widened(target);
-  return reduce(error * error, reduction);
+  return traced.result(reduce(error * error, reduction), {{"reduction", name_of(reduction)}});
 }
 
 Variable label_rank(const Variable& scores, const Variable& labels) {
+  const TracedOp traced(OpKind::kLabelRank, {scores, labels});
   const Tensor index = labels_for("label_rank", scores, labels);
   const DType dtype =
       is_floating(scores.dtype()) ? scores.dtype() : internal::exact_enough_for(scores.dtype());
   const Tensor input = scores.value().to(dtype).contiguous();
   const Tensor rank = index.empty_like(DType::kInt64);
   rank.runtime().launch(kernel::LabelRank{.scores = input, .labels = index, .rank = rank});
-  return rank;
+  return traced.result(rank);
 }
 
 }  // namespace coppice

@@ -103,6 +103,15 @@ Variable by_rows(const Variable& x, const Product& product) {
   return reshape(rows, shape);
 }
 
+Variable product_of_any_rank(const Variable& a, const Variable& b, DType dtype) {
+  if (b.rank() == 1) return squeeze(product_of_any_rank(a, unsqueeze(b, 1), dtype), -1);
+  if (b.rank() == 2) {
+    return by_rows(a, [&](const Variable& rows) { return matrix_product(rows, b, dtype); });
+  }
+  if (a.rank() == 1) return squeeze(matrix_product(unsqueeze(a, 0), b, dtype), -2);
+  return matrix_product(a, b, dtype);
+}
+
 Variable linear_of_rows(const Variable& x, const Variable& weight, const Variable& bias) {
   const DType dtype = internal::product_dtype("linear", x, weight);
   const Tensor input = x.value().to(dtype);
@@ -131,20 +140,16 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
 }  // namespace
 
 Variable matmul(const Variable& a, const Variable& b) {
+  const TracedOp traced(OpKind::kMatmul, {a, b});
   internal::common_runtime("matmul", {&a, &b});
   if (!can_multiply(a.shape(), b.shape())) {
     fail_fmt("matmul: shapes {} and {} cannot be multiplied", a.shape(), b.shape());
   }
-  const DType dtype = internal::product_dtype("matmul", a, b);
-  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
-  if (b.rank() == 2) {
-    return by_rows(a, [&](const Variable& rows) { return matrix_product(rows, b, dtype); });
-  }
-  if (a.rank() == 1) return squeeze(matrix_product(unsqueeze(a, 0), b, dtype), -2);
-  return matrix_product(a, b, dtype);
+  return traced.result(product_of_any_rank(a, b, internal::product_dtype("matmul", a, b)));
 }
 
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias) {
+  const TracedOp traced(OpKind::kLinear, {x, weight, bias});
   internal::common_runtime("linear", {&x, &weight, &bias});
   if (x.rank() == 0 || weight.rank() != 2 || x.size(-1) != weight.size(1)) {
     fail_fmt("linear: input {} does not fit weight {}. They must be [..., in] and [out, in].",
@@ -153,7 +158,8 @@ Variable linear(const Variable& x, const Variable& weight, const Variable& bias)
   if (bias.is_defined() && bias.shape() != Shape{weight.size(0)}) {
     fail_fmt("linear: bias {} does not fit weight {}", bias.shape(), weight.shape());
   }
-  return by_rows(x, [&](const Variable& rows) { return linear_of_rows(rows, weight, bias); });
+  return traced.result(
+      by_rows(x, [&](const Variable& rows) { return linear_of_rows(rows, weight, bias); }));
 }
 
 }  // namespace coppice

@@ -36,9 +36,17 @@ Tensor empty_output(const char* op, const Variable& x, const kernel::PoolGeometr
   return Tensor::empty(x.runtime(), shape, {x.dtype(), kLayout});
 }
 
+Variable result_of(const TracedOp& traced, Variable output, const kernel::PoolGeometry& geometry) {
+  const auto& [window, stride, padding] = geometry;
+  return traced.result(std::move(output), {{"window", Shape{window[0], window[1]}},
+                                           {"stride", Shape{stride[0], stride[1]}},
+                                           {"padding", Shape{padding[0], padding[1]}}});
+}
+
 }  // namespace
 
 Variable max_pool2d(const Variable& x, Size2d window, const PoolOptions& options) {
+  const TracedOp traced(OpKind::kMaxPool2d, {x});
   const kernel::PoolGeometry geometry = geometry_of(window, options);
   const Tensor output = empty_output("max_pool2d", x, geometry);
   if (window.height * window.width > kernel::kMaxPoolWindowLimit) {
@@ -61,27 +69,30 @@ Variable max_pool2d(const Variable& x, Size2d window, const PoolOptions& options
                                                   .grad_input = grad_input});
     pass.set(0, grad_input);
   };
-  return record_op("max_pool2d", output, {x}, {winner}, backward);
+  return result_of(traced, record_op("max_pool2d", output, {x}, {winner}, backward), geometry);
 }
 
 Variable avg_pool2d(const Variable& x, Size2d window, const PoolOptions& options) {
+  const TracedOp traced(OpKind::kAvgPool2d, {x});
   const kernel::PoolGeometry geometry = geometry_of(window, options);
   const Tensor output = empty_output("avg_pool2d", x, geometry);
   const Tensor input = x.value().contiguous(kLayout);
   x.runtime().launch(kernel::AveragePool{.geometry = geometry, .input = input, .output = output});
 
-  return record_op("avg_pool2d", output, {x}, {}, [geometry, from = x.shape()](Backward& pass) {
+  auto backward = [geometry, from = x.shape()](Backward& pass) {
     const Tensor grad = pass.grad().contiguous(kLayout);
     const Tensor grad_input = Tensor::empty(grad.runtime(), from, {grad.dtype(), kLayout});
     grad.runtime().launch(kernel::AveragePoolBackward{
         .geometry = geometry, .grad_output = grad, .grad_input = grad_input});
     pass.set(0, grad_input);
-  });
+  };
+  return result_of(traced, record_op("avg_pool2d", output, {x}, {}, backward), geometry);
 }
 
 Variable global_avg_pool2d(const Variable& x) {
+  const TracedOp traced(OpKind::kGlobalAvgPool2d, {x});
   check_images("global_avg_pool2d", x);
-  return mean(x, {2, 3});
+  return traced.result(mean(x, {2, 3}));
 }
 
 }  // namespace coppice

@@ -20,6 +20,14 @@ AxisSet resolve_axes(const char* op, const Shape& shape, const Axes& axes) {
   return reduced;
 }
 
+Shape list_of(AxisSet reduced) {
+  Shape axes;
+  for (int axis = 0; axis < kMaxRank; ++axis) {
+    if (reduced[axis]) axes.push_back(axis);
+  }
+  return axes;
+}
+
 Shape reduced_shape(Shape shape, AxisSet reduced, bool keepdim) {
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     if (!reduced[axis]) continue;
@@ -79,8 +87,10 @@ Variable sum_op(const char* op, const Variable& x, AxisSet reduced, bool keepdim
 
 enum class Wanted { kValue, kPlace };
 
-Variable extreme_op(const char* op, bool largest, Wanted wanted, const Variable& x,
-                    const Axes& axes, bool keepdim) {
+Variable extreme_op(OpKind kind, bool largest, Wanted wanted, const Variable& x, const Axes& axes,
+                    bool keepdim) {
+  const char* op = to_string(kind);
+  const TracedOp traced(kind, {x});
   const AxisSet reduced = resolve_axes(op, x.shape(), axes);
   const auto [order, folded] = Folding(x.shape(), reduced, Layout::kRowMajor);
   if (folded[1] == 0) {
@@ -92,8 +102,10 @@ Variable extreme_op(const char* op, bool largest, Wanted wanted, const Variable&
   x.runtime().launch(kernel::FindExtreme{.largest = largest, .input = input, .index = places});
 
   const Shape shape = reduced_shape(x.shape(), reduced, keepdim);
-  if (wanted == Wanted::kPlace) return places.reshape(shape);
-  return reshape(internal::gather_middle(op, candidates, places.unsqueeze(1)), shape);
+  const Variable found = wanted == Wanted::kPlace
+                             ? places
+                             : internal::gather_middle(op, candidates, places.unsqueeze(1));
+  return traced.result(reshape(found, shape), {{"axes", list_of(reduced)}, {"keepdim", keepdim}});
 }
 
 }  // namespace
@@ -109,42 +121,50 @@ Tensor internal::sum_to_shape(const Tensor& grad, const Shape& shape) {
 }
 
 Variable sum(const Variable& x, const Axes& axes, bool keepdim) {
+  const TracedOp traced(OpKind::kSum, {x});
   const AxisSet reduced = resolve_axes("sum", x.shape(), axes);
-  return sum_op("sum", cast(x, internal::at_least_int64(x.dtype())), reduced, keepdim, 1);
+  return traced.result(
+      sum_op("sum", cast(x, internal::at_least_int64(x.dtype())), reduced, keepdim, 1),
+      {{"axes", list_of(reduced)}, {"keepdim", keepdim}});
 }
 
 Variable mean(const Variable& x, const Axes& axes, bool keepdim) {
+  const TracedOp traced(OpKind::kMean, {x});
   const AxisSet reduced = resolve_axes("mean", x.shape(), axes);
   const double scale = 1 / static_cast<double>(count_over(x.shape(), reduced));
-  if (is_floating(x.dtype())) return sum_op("mean", x, reduced, keepdim, scale);
-  const Variable wide = cast(x, internal::exact_enough_for(x.dtype()));
-  return cast(sum_op("mean", wide, reduced, keepdim, scale), DType::kFloat32);
+  const DType wide = is_floating(x.dtype()) ? x.dtype() : internal::exact_enough_for(x.dtype());
+  const Variable result = sum_op("mean", cast(x, wide), reduced, keepdim, scale);
+  return traced.result(cast(result, internal::at_least_floating(x.dtype())),
+                       {{"axes", list_of(reduced)}, {"keepdim", keepdim}});
 }
 
 Variable variance(const Variable& x, const Axes& axes, bool keepdim, int64_t correction) {
+  const TracedOp traced(OpKind::kVariance, {x});
   const AxisSet reduced = resolve_axes("variance", x.shape(), axes);
   const int64_t divisor = std::max<int64_t>(count_over(x.shape(), reduced) - correction, 0);
   const DType dtype = internal::at_least_floating(x.dtype());
   const Variable wide = cast(x, internal::exact_enough_for(x.dtype()));
   const Variable deviation = wide - mean(wide, axes, true);
   const double scale = 1 / static_cast<double>(divisor);
-  return cast(sum_op("variance", deviation * deviation, reduced, keepdim, scale), dtype);
+  return traced.result(
+      cast(sum_op("variance", deviation * deviation, reduced, keepdim, scale), dtype),
+      {{"axes", list_of(reduced)}, {"keepdim", keepdim}, {"correction", correction}});
 }
 
 Variable max(const Variable& x, const Axes& axes, bool keepdim) {
-  return extreme_op("max", true, Wanted::kValue, x, axes, keepdim);
+  return extreme_op(OpKind::kMax, true, Wanted::kValue, x, axes, keepdim);
 }
 
 Variable min(const Variable& x, const Axes& axes, bool keepdim) {
-  return extreme_op("min", false, Wanted::kValue, x, axes, keepdim);
+  return extreme_op(OpKind::kMin, false, Wanted::kValue, x, axes, keepdim);
 }
 
 Variable argmax(const Variable& x, const Axes& axes, bool keepdim) {
-  return extreme_op("argmax", true, Wanted::kPlace, x, axes, keepdim);
+  return extreme_op(OpKind::kArgmax, true, Wanted::kPlace, x, axes, keepdim);
 }
 
 Variable argmin(const Variable& x, const Axes& axes, bool keepdim) {
-  return extreme_op("argmin", false, Wanted::kPlace, x, axes, keepdim);
+  return extreme_op(OpKind::kArgmin, false, Wanted::kPlace, x, axes, keepdim);
 }
 
 }  // namespace coppice
