@@ -28,16 +28,17 @@ Tensor Leaf::lend_buffer(const TensorOptions& options) {
 }
 
 std::vector<Tensor> Leaf::backward(Tensor grad) {
+  const bool was_lent = std::exchange(is_lent_, false);
+  if (!requires_grad) return {};  // It was frozen after the forward pass.
   if (!buffer.is_defined()) {
     buffer = Tensor::empty(grad.runtime(), shape, {dtype, layout_, Purpose::kGradients});
   }
   if (has_grad) {
     buffer.add_in_place(grad);
-  } else if (!is_lent_ || !grad.shares_memory_with(buffer) || grad.offset() != buffer.offset()) {
+  } else if (!was_lent || !grad.shares_memory_with(buffer) || grad.offset() != buffer.offset()) {
     buffer.copy_from(grad);
   }
   note_gradient();
-  is_lent_ = false;
   for (const auto& hook : accumulated_hooks.live()) (*hook)();
   return {};
 }

@@ -63,7 +63,9 @@ class Node {
   const Shape shape;
   const DType dtype;
   std::vector<std::shared_ptr<Node>> inputs;  // Null for a constant.
-  LayerName layer;                            // Where the op ran.
+  // False for a frozen parameter, which keeps its leaf for the sake of its mask.
+  bool requires_grad = true;
+  LayerName layer;  // Where the op ran.
   HookList<Tensor(const Tensor&)> gradient_hooks;
   std::weak_ptr<Recompute> recompute;  // If the value is cheaper to compute again than to keep.
 };

@@ -75,7 +75,9 @@ Variable record_op(const char* name, Tensor result, const std::vector<Variable>&
   }
   auto node = std::make_shared<OpNode>(name, result, std::move(packed), std::move(backward));
   node->layer = modes.layer;
-  for (const Variable& input : inputs) node->inputs.push_back(Node::of(input));
+  for (const Variable& input : inputs) {
+    node->inputs.push_back(input.requires_grad() ? Node::of(input) : nullptr);
+  }
   return Node::attach(std::move(result), std::move(node));
 }
 

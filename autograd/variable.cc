@@ -22,13 +22,17 @@ Variable Variable::leaf(Tensor value) {
   return Node::attach(std::move(value), std::move(node));
 }
 
+bool Variable::requires_grad() const { return node_ != nullptr && node_->requires_grad; }
+
 Tensor Variable::grad() const { return leaf_of(*this).grad(); }
 
 void Variable::zero_grad() const { leaf_of(*this).has_grad = false; }
 
 void Variable::backward(const Tensor& seed) const {
   if (!requires_grad()) {
-    fail("backward: this variable depends on no parameter or leaf, or was computed under NoGrad");
+    fail(
+        "backward: this variable depends on no parameter or leaf, or only on frozen ones, or was "
+        "computed under NoGrad");
   }
   if (!seed.is_defined() && value_.count() != 1) {
     fail_fmt("backward: shape {} has more than one element. Reduce it, or pass a seed.", shape());

@@ -33,7 +33,7 @@ class Variable {
   // Reads the value back, which waits for the device.
   double item() const { return value_.item(); }
 
-  bool requires_grad() const { return node_ != nullptr; }
+  bool requires_grad() const;
   Variable detach() const { return value_; }
   // A leaf's gradient; undefined until backward() reaches it. Later passes write to the same
   // memory, so clone() it to keep it.

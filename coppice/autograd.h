@@ -1,9 +1,11 @@
 #pragma once
 
-// Public. Variables, every op, and the means to write another. It includes coppice/tensor.h.
+// Public. Variables, every op, the means to write another, and graphs. It includes
+// coppice/tensor.h.
 
 // IWYU pragma: begin_exports
 #include "autograd/checkpoint.h"
+#include "autograd/gradcheck.h"
 #include "autograd/graph.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"

@@ -237,6 +237,10 @@ void Module::apply_masks() const {
   }
 }
 
+void Module::set_requires_grad(bool is_required) const {
+  for (const Parameter& parameter : parameters()) parameter.set_requires_grad(is_required);
+}
+
 void Module::train(bool training) {
   training_ = training;
   for (const auto& [name, child] : children_) child->train(training);

@@ -74,6 +74,10 @@ class Module {
   // Zeroes the pruned weights again, after their values or masks were changed in place.
   void apply_masks() const;
 
+  // Freezes or unfreezes every parameter within it: see Parameter::set_requires_grad(). As in
+  // PyTorch, a frozen batch norm still updates its statistics, until eval().
+  void set_requires_grad(bool is_required) const;
+
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const { return training_; }

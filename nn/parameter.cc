@@ -33,11 +33,23 @@ struct Parameter::State {
   // The versions of those two when the pruned weights were last known to be zero.
   std::optional<std::pair<int64_t, int64_t>> applied_at;
   std::shared_ptr<Leaf> leaf;
+  bool requires_grad = true;
   // If it is sharded:
   Range kept;
   std::function<Variable()> whole;
   std::shared_ptr<RankSum> ranks;
 };
+
+template <class Action>
+void Parameter::before_each_replay(Action action) const {
+  if (!state_->value.is_defined() || !state_->value.runtime().is_capturing()) return;
+  CapturedStep::before_each_replay(state_->value.runtime(),
+                                   [state = std::weak_ptr(state_), action] {
+                                     if (const std::shared_ptr<State> alive = state.lock()) {
+                                       action(Parameter(alive));
+                                     }
+                                   });
+}
 
 Parameter::Parameter(const Shape& shape, Initializer initializer, Prunable prunable)
     : state_(std::make_shared<State>(State{shape, initializer, prunable})) {}
@@ -63,6 +75,8 @@ const Tensor& Parameter::value() const { return initialized().value; }
 Parameter::operator Variable() const {
   const auto& modes = value().runtime().state<AutogradModes>();
   Variable variable = is_sharded() ? state_->whole() : Node::attach(masked_value(), state_->leaf);
+  // This asks even if it is not sharded, so that a captured step notices a change.
+  if (modes.records && !requires_grad() && is_sharded()) variable = variable.detach();
   if (modes.tracer != nullptr) declare(*modes.tracer, variable.value());
   return variable;
 }
@@ -91,6 +105,24 @@ Tensor Parameter::unmasked_grad() const { return initialized().leaf->grad(); }
 bool Parameter::has_grad() const { return initialized().leaf->has_grad; }
 
 void Parameter::zero_grad() const { initialized().leaf->has_grad = false; }
+
+void Parameter::set_requires_grad(bool is_required) const {
+  if (state_->leaf) {
+    value().runtime().forbid_in_capture("freezes or unfreezes a parameter");
+    state_->leaf->requires_grad = is_required;
+    if (!is_required) zero_grad();
+  }
+  state_->requires_grad = is_required;
+}
+
+bool Parameter::requires_grad() const {
+  before_each_replay([was_required = state_->requires_grad](const Parameter& self) {
+    if (self.state_->requires_grad == was_required) return;
+    fail_fmt("CapturedStep::replay: {} has been {} since the step was captured. Capture it again.",
+             self.name(), was_required ? "frozen" : "unfrozen");
+  });
+  return state_->requires_grad;
+}
 
 const Tensor& Parameter::mask() const {
   // A captured step that found no mask has recorded work that ignores one.
@@ -154,16 +186,6 @@ bool Parameter::is_mask_applied() const {
   return !state_->mask.is_defined() || state_->applied_at == state_->versions();
 }
 
-void Parameter::before_each_replay(void (*action)(const Parameter&)) const {
-  if (!state_->value.is_defined() || !state_->value.runtime().is_capturing()) return;
-  CapturedStep::before_each_replay(state_->value.runtime(),
-                                   [state = std::weak_ptr(state_), action] {
-                                     if (const std::shared_ptr<State> alive = state.lock()) {
-                                       action(Parameter(alive));
-                                     }
-                                   });
-}
-
 void Parameter::set_dense_grad(bool is_wanted) const {
   initialized().leaf->wants_dense_grad = is_wanted;
 }
@@ -184,6 +206,7 @@ void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DT
   if (!state.leaf) {
     state.value = Tensor::empty(runtime, held_shape(), {dtype, kLayout, Purpose::kParameters});
     state.leaf = std::make_shared<Leaf>(held_shape(), dtype, kLayout);
+    state.leaf->requires_grad = state.requires_grad;
   } else if (&value().runtime() != &runtime || value().dtype() != dtype) {
     fail_fmt("initialize: {} already has another runtime or dtype. Build a new model.", state.name);
   }
@@ -216,6 +239,7 @@ void Parameter::shard(Range kept, std::function<Variable()> whole,
   state.leaf = std::make_shared<Leaf>(held_shape(), state.value.dtype(), kLayout);
   state.leaf->mask = state.mask;
   state.leaf->wants_dense_grad = wants_dense;
+  state.leaf->requires_grad = state.requires_grad;
 }
 
 bool Parameter::is_sharded() const { return state_->whole != nullptr; }
@@ -240,6 +264,12 @@ void Parameter::bind_grad(const Tensor& slice) const {
 void Parameter::mark_grad_present() const {
   Leaf& leaf = *initialized().leaf;
   if (!leaf.buffer.is_defined()) fail_fmt("mark_grad_present: {} has no gradient buffer", name());
+  if (!leaf.requires_grad) {
+    fail_fmt(
+        "{} is frozen on this rank, but another rank gave it a gradient. Call set_requires_grad() "
+        "alike on every rank.",
+        name());
+  }
   leaf.note_gradient();
 }
 

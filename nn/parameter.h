@@ -45,6 +45,12 @@ class Parameter {
   bool has_grad() const;
   void zero_grad() const;
 
+  // False freezes it, as PyTorch's requires_grad_(False) does: it loses any gradient that it has,
+  // backward computes none, and so optimisers leave it alone, weight decay and momentum included.
+  // It may be called before initialize(). Make the same calls on every rank.
+  void set_requires_grad(bool is_required) const;
+  bool requires_grad() const;
+
   // A bool tensor, false where the weight is pruned; undefined until the first set_mask().
   const Tensor& mask() const;
   // Copies the mask, and zeroes the weights that it prunes. Optimisers keep them at zero.
@@ -91,7 +97,8 @@ class Parameter {
   void apply_mask() const;
   // Call it before launching an update that leaves the pruned weights at zero.
   void note_masked_update() const;
-  void before_each_replay(void (*action)(const Parameter&)) const;
+  template <class Action>
+  void before_each_replay(Action action) const;
   // Tells the tracer that `tensor` is this parameter.
   void declare(Tracer& tracer, const Tensor& tensor) const;
   bool is_mask_applied() const;

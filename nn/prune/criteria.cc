@@ -68,6 +68,11 @@ class Snip final : public Criterion {
  public:
   void prepare(const Scoring& scoring) override {
     if (!scoring.compute_gradients) fail("SNIP: needs Scoring::compute_gradients");
+    for (const Parameter& weight : scoring.weights) {
+      if (weight.requires_grad()) continue;
+      fail_fmt("SNIP: {} is frozen, and so has no gradient to score. Unfreeze or exclude it.",
+               weight.name());
+    }
     scoring.compute_gradients();
     Runtime& runtime = scoring.weights.front().value().runtime();
     const Tensor total = Tensor::zeros(runtime, {1}, {DType::kFloat64});
@@ -96,6 +101,7 @@ class SynFlow final : public Criterion {
       twin_ = scoring.declare_twin();
       twin_->initialize(runtime, 0, DType::kFloat64);
       twin_->eval();
+      twin_->set_requires_grad(true);
       parameters_ = twin_->named_parameters();
     }
     copy_magnitudes(scoring.model);

@@ -13,6 +13,28 @@ coppice_library(
     ],
 )
 
+coppice_library(
+    name = "interpret",
+    testonly = True,
+    srcs = ["interpret.cc"],
+    hdrs = ["interpret.h"],
+    copts = UNOPTIMIZED,
+    deps = ["//autograd"],
+)
+
+coppice_test(
+    name = "graph_test",
+    srcs = [
+        "gradcheck_test.cc",
+        "graph_test.cc",
+    ],
+    deps = [
+        ":interpret",
+        "//autograd",
+        "//tensor/cpu",
+    ],
+)
+
 coppice_test(
     name = "op_table_test",
     srcs = [
@@ -21,6 +43,7 @@ coppice_test(
         "op_table_test.cc",
     ],
     deps = [
+        ":interpret",
         "//autograd",
         "//tensor/cpu",
         "//tensor/reference",

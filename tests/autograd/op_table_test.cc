@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "autograd/generator.h"
+#include "autograd/ops/ops.h"
 #include "base/text.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/reference/reference.h"
+#include "tests/autograd/interpret.h"
 #include "tests/autograd/op_cases.h"
 #include "tests/fixtures/fixtures.h"
 #include "tests/support/support.h"
@@ -190,6 +193,29 @@ TEST_P(OpTable, ReplaysFromACapturedStep) {
   step.replay();
   expect_same(replayed, eager, 0);
   replayed = {};
+}
+
+// So the graph holds all that an exporter needs.
+TEST_P(OpTable, RunsAgainFromItsTracedGraph) {
+  const Tensors tensors = make_inputs(reference_, DType::kFloat64);
+  std::vector<Variable> inputs;
+  for (int i = 0; i < std::ssize(tensors); ++i) {
+    inputs.push_back(is_differentiable(i) ? Variable::leaf(tensors[i]) : tensors[i]);
+  }
+  const auto run = [](const std::vector<Variable>& x) { return std::vector{GetParam().run(x)}; };
+  const Graph graph = trace_graph(run, inputs);
+  const NoGrad no_grad(reference_);
+  EXPECT_EQ(to_string(trace_graph(run, inputs)), to_string(graph));
+
+  // Other inputs, so that nothing can have been taken for a constant.
+  Tensors others;
+  for (const Tensor& tensor : tensors) {
+    others.push_back(is_floating(tensor.dtype()) ? (tensor * -0.5).value() : tensor);
+  }
+  const Tensor expected = forward(others);
+  reference_.state<RandomState>().restart_draws();
+  EXPECT_TRUE(is_close(interpret(graph, {others.begin(), others.end()}).value(), expected, 0))
+      << graph;
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, OpTable, ::testing::ValuesIn(op_cases()),

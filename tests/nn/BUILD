@@ -23,6 +23,7 @@ coppice_test(
     name = "optim_test",
     deps = [
         "//nn",
+        "//tensor:safetensors",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -87,5 +88,26 @@ coppice_test(
         "//nn",
         "//nn/prune",
         "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "layer_names_test",
+    deps = [
+        "//nn",
+        "//tensor:trace",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "freeze_test",
+    deps = [
+        "//dist/ddp",
+        "//dist/fsdp",
+        "//nn",
+        "//nn/prune",
+        "//tensor/cpu",
+        "//tests/dist:run_ranks",
     ],
 )
