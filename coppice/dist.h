@@ -1,7 +1,7 @@
 #pragma once
 
-// Public. Starting ranks, their failure reports, collectives, DDP, SyncBatchNorm and FSDP. It
-// includes coppice/nn.h.
+// Public. Starting ranks, their failure reports, traces, collectives, DDP, SyncBatchNorm and FSDP.
+// It includes coppice/nn.h.
 
 // IWYU pragma: begin_exports
 #include "coppice/nn.h"
@@ -9,6 +9,7 @@
 #include "dist/ddp/communication_hook.h"
 #include "dist/ddp/data_parallel.h"
 #include "dist/ddp/sync_batch_norm.h"
+#include "dist/diagnostics/job_trace.h"
 #include "dist/diagnostics/postmortem.h"
 #include "dist/fsdp/fsdp.h"
 #include "dist/fsdp/whole_tensors.h"

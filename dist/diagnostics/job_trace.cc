@@ -165,6 +165,10 @@ TraceSummary JobTrace::finish(const std::string& path) {
   const int64_t origin = std::ranges::min(from_each_rank<int64_t>(group, {first + offset}));
 
   TraceSummary summary = gather_summary(group, summarize(spans));
+  // Parallelism marks each backward pass on a track of its own, which a trainer's phases repeat.
+  if (std::ranges::any_of(spans, [](const Span& span) { return span.label.track == "phase"; })) {
+    std::erase_if(spans, [](const Span& span) { return span.label.track == "backward"; });
+  }
   const std::string events =
       join_on_rank_0(group, chrome_events(std::move(spans), group.rank(), offset - origin));
   if (group.rank() == 0) replace_file(path, chrome_file(events));

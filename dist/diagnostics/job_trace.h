@@ -13,7 +13,7 @@ namespace coppice::dist {
 //   for (...) { trace.begin_step(); ...; trace.end_step(); }
 //   std::cout << to_string(trace.finish("trace.json"));
 //
-// Make it before capturing a step. The group must outlive it.
+// Make it before capturing a step. The group must outlive it, and its runtime's thread owns it.
 class JobTrace {
  public:
   explicit JobTrace(ProcessGroup& group);

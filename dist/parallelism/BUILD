@@ -13,5 +13,6 @@ coppice_library(
         "//dist/collectives",
         "//nn:module",
         "//nn:rank_sum",
+        "//tensor:trace",
     ],
 )

@@ -10,6 +10,7 @@
 #include "dist/collectives/agreement.h"
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/step_check.h"
+#include "tensor/trace.h"
 
 namespace coppice::dist {
 namespace {
@@ -132,12 +133,17 @@ void Parallelism::run_pass(int64_t shard, const ShardLoss& input, bool is_last) 
   const double share = unsummed_share_.value_or(0) + input.share;
   state_ = State::kInBackward;
   has_sent_ = false;
+  Runtime& runtime = group_->runtime();
+  const Trace& trace = Trace::of(runtime);
   try {
+    // From this span, a trace's summary tells how much communication backward has hidden.
+    trace.begin(runtime.stream(), {"backward", Activity::kPhase, "backward"});
     backward_pass(input, pass);
+    trace.end(runtime.stream(), "backward");
     if (is_last && buffers_) buffers_->average(*group_, shard, buffer_weight(shard, share));
   } catch (...) {
     // In a capture, nothing was really sent.
-    state_ = has_sent_ && !group_->runtime().is_capturing() ? State::kFailed : State::kIdle;
+    state_ = has_sent_ && !runtime.is_capturing() ? State::kFailed : State::kIdle;
     drop_unfinished_step();
     throw;
   }

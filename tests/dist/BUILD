@@ -23,6 +23,7 @@ coppice_test(
     deps = [
         ":run_ranks",
         "//dist/collectives",
+        "//dist/parallelism",
         "//dist/rendezvous",
         "//dist/transport",
     ],
@@ -150,8 +151,14 @@ coppice_test(
 
 coppice_test(
     name = "trace_test",
+    srcs = [
+        "heads.h",
+        "trace_test.cc",
+    ],
     deps = [
         ":run_ranks",
+        "//autograd/ops",
+        "//dist/ddp",
         "//dist/diagnostics",
         "//tensor:trace",
         "//third_party:json",

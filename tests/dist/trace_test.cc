@@ -2,9 +2,12 @@
 
 #include "base/file.h"
 #include "dist/collectives/custom_collective.h"
+#include "dist/ddp/data_parallel.h"
 #include "dist/diagnostics/clock_offset.h"
+#include "dist/diagnostics/flight_recorder.h"
 #include "dist/diagnostics/job_trace.h"
 #include "tensor/trace.h"
+#include "tests/dist/heads.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 
@@ -72,6 +75,37 @@ TEST(JobTrace, HoldsEveryRanksRingStepsOnOneClock) {
     for (const json& second : events[label]) {
       EXPECT_LE(first["ts"], second["ts"].get<double>() + second["dur"].get<double>());
     }
+  }
+}
+
+// The first bucket's hook holds backward up until its sum is over, so that sum is hidden.
+TEST(JobTrace, ShowsEachBackwardOnceAndWhatItHides) {
+  for (const bool marks_phases : {false, true}) {
+    const std::string path = fresh_folder() + "/trace.json";
+    run_ranks(2, [&](ProcessGroup& group) {
+      const auto slow_hook = [](ProcessGroup& ranks, const Tensor& gradients, int bucket) {
+        FinishSum finish = all_reduce_hook(ranks, gradients, bucket);
+        if (bucket == 0) ranks.runtime().stream(StreamRole::kCommunication).synchronize();
+        return finish;
+      };
+      Heads model(group.runtime());
+      DataParallel ddp(model, group, {.bucket_bytes = 1, .hook = slow_hook});
+      JobTrace trace(group);
+      for (int step = 0; step < 3; ++step) {
+        trace.begin_step();
+        if (marks_phases) note_phase(group.runtime(), Phase::kBackward);
+        ddp.backward(line(model.a, 1) + line(model.b, 2) + line(model.c, 3));
+        if (marks_phases) note_phase(group.runtime(), Phase::kUpdate);
+        trace.end_step();
+      }
+      const TraceSummary summary = trace.finish(path);
+      EXPECT_EQ(summary.ranks.at(1).steps, 2);
+      EXPECT_GT(summary.hidden_share(), 0);
+    });
+    const auto is_backward = [](const json& event) { return event["name"] == "backward"; };
+    const json file = json::parse(read_file(path, 1 << 20));
+    EXPECT_EQ(std::count_if(file["traceEvents"].begin(), file["traceEvents"].end(), is_backward),
+              6);
   }
 }
 
