@@ -28,7 +28,7 @@ coppice_library(
         ":extensions",
         ":version_text",
         "//apps/commands",
-        "//base:split",
+        "//base",
     ],
 )
 
@@ -40,7 +40,8 @@ coppice_library(
     ],
     deps = [
         "//data",
-        "//nn/models",
+        "//data/formats",
+        "//nn",
         "//nn/prune",
     ],
 )
@@ -63,8 +64,7 @@ coppice_library(
     deps = [
         ":version",
         "//apps/train",
-        "//dist/transport:mpi",
-        "//dist/transport:nccl",
+        "//dist/transport",
         "//tensor/cpu",
     ],
 )

@@ -16,9 +16,9 @@
 #include "apps/tasks/catalog.h"
 #include "apps/version_text.h"
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "dist/launch/exit_status.h"
+#include "dist/system/exit_status.h"
 
 namespace coppice {
 namespace app {

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "apps/task.h"
-#include "data/image_splits.h"
-#include "nn/models/model_spec.h"
+#include "data/image_source.h"
+#include "nn/models/models.h"
 #include "nn/module.h"
-#include "nn/prune/criterion.h"
+#include "nn/prune/criteria.h"
 
 namespace coppice {
 

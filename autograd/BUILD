@@ -8,6 +8,5 @@ coppice_library(
     hdrs = glob(["**/*.h"]),
     deps = [
         "//tensor",
-        "//tensor:trace",
     ],
 )

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "autograd/modes.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice {
 namespace {

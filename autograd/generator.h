@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "tensor/random.h"
 #include "tensor/tensor.h"
+#include "tensor/types/random.h"
 
 namespace coppice {
 

@@ -15,7 +15,7 @@ from compare_allreduce import readable
 
 KIB = 2**10
 MIB = 2**20
-SEGMENT = 512 * KIB  # As in dist/ring.cc.
+SEGMENT = 512 * KIB  # As in dist/collectives/ring.cc.
 FITTED = {2: [64 * KIB, 1 * MIB, 8 * MIB], 4: [64 * KIB, 1 * MIB, 8 * MIB]}
 TESTED = {ranks: [128 * KIB, 2 * MIB, 16 * MIB] for ranks in (3, 6, 8)}
 PROJECTED_RANKS = [8, 64, 256, 1024]

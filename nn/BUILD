@@ -8,6 +8,6 @@ coppice_library(
     hdrs = glob(["**/*.h"]),
     deps = [
         "//autograd",
-        "//base:range",
+        "//base",
     ],
 )

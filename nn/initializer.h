@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::nn {
 

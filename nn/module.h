@@ -10,7 +10,6 @@
 
 #include "autograd/graph.h"
 #include "nn/parameter.h"
-#include "tensor/lazy_tensors.h"
 #include "tensor/named_tensors.h"
 
 namespace coppice {

@@ -7,6 +7,7 @@
 #include "autograd/node.h"
 #include "autograd/tracer.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 #include "tensor/captured_step.h"
 
 namespace coppice::nn {

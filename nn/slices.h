@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "nn/module.h"
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 #include "tensor/tensor.h"
 
 // For code that works alike on whole parameters and on those that FSDP has sharded.

@@ -10,7 +10,6 @@ coppice_library(
     deps = [
         "//apps/recipes",
         "//base",
-        "//base:split",
         "//dist/launch",
         "//third_party:cli11",
         "//third_party:toml",

@@ -9,7 +9,7 @@
 #include "apps/cli/parser.h"
 #include "apps/cli/recipe.h"
 #include "apps/cli/torchvision_flags.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -4,7 +4,7 @@
 #include "apps/cli/checks.h"
 #include "apps/cli/options.h"
 #include "apps/cli/settings.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -10,10 +10,10 @@
 #include "apps/cli/parser.h"
 #include "apps/cli/settings.h"
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "dist/launch/membership.h"
-#include "dist/launch/variables.h"
+#include "dist/rendezvous/membership.h"
+#include "dist/system/environment.h"
 
 namespace coppice::app {
 namespace {

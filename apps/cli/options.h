@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/split.h"
+#include "base/strings.h"
 
 // Everything that a command can be told, with its default. An option that is empty is worked out
 // from the data and the machine, or does not apply. option_table.cc has their flags.

@@ -5,7 +5,7 @@
 #include "apps/cli/options.h"
 #include "apps/cli/settings.h"
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

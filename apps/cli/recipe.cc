@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "apps/cli/text_file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

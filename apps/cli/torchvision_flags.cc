@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -11,8 +11,8 @@ coppice_library(
         "//apps/job",
         "//apps/pruning",
         "//apps/tasks",
-        "//data/formats:pack_writer",
-        "//dist/postmortem:report",
+        "//data/formats",
+        "//dist/diagnostics",
         "//tensor/conformance",
     ],
 )

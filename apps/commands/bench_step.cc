@@ -27,14 +27,14 @@
 #include "autograd/ops/ops.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "nn/models/resnet.h"
+#include "nn/models/models.h"
 #include "nn/module.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/allocator.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::app {
 namespace {

@@ -16,8 +16,8 @@
 #include "apps/version.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "dist/agreement.h"
-#include "nn/models/resnet.h"
+#include "dist/collectives/agreement.h"
+#include "nn/models/models.h"
 #include "tensor/conformance/conformance.h"
 #include "tensor/safetensors.h"
 

@@ -31,7 +31,7 @@
 #include "base/text.h"
 #include "data/image_source.h"
 #include "data/loader.h"
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 
 namespace coppice::app {
 namespace {

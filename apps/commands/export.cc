@@ -9,10 +9,11 @@
 #include "apps/run/model_card.h"
 #include "apps/run/weights.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 

@@ -8,9 +8,9 @@
 #include "apps/train/devices.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
-#include "dist/launch/launchers.h"
-#include "dist/launch/variables.h"
+#include "dist/rendezvous/launchers.h"
+#include "dist/system/environment.h"
+#include "dist/system/limits.h"
 
 namespace coppice::app {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/formats/pack_writer.h"
-#include "dist/launch/cores.h"
+#include "dist/system/limits.h"
 
 namespace coppice::app {
 namespace {

@@ -25,7 +25,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/postmortem/notes.h"
+#include "dist/diagnostics/flight_recorder.h"
 
 namespace coppice::app {
 namespace {

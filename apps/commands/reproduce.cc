@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "dist/launch/exit_status.h"
+#include "dist/system/exit_status.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/postmortem/job_report.h"
+#include "dist/diagnostics/job_report.h"
 
 namespace coppice::app {
 namespace {

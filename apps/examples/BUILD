@@ -44,11 +44,9 @@ coppice_library(
     deps = [
         ":example_main",
         "//data",
-        "//dist:sync_batch_norm",
         "//dist/ddp",
-        "//nn/layers",
-        "//nn/optim",
-        "//tensor:safetensors",
+        "//nn",
+        "//tensor",
     ],
     alwayslink = True,
 )
@@ -62,8 +60,8 @@ coppice_library(
     name = "example_main",
     hdrs = ["example_main.h"],
     deps = [
-        "//base:split",
-        "//dist:process_group",
+        "//base",
+        "//dist/collectives",
         "//dist/launch",
         "//tensor/cpu",
         "//tensor/cuda",
@@ -78,8 +76,7 @@ coppice_library(
         ":example_main",
         "//data",
         "//dist/fsdp",
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
     ],
     alwayslink = True,
 )
@@ -96,9 +93,8 @@ coppice_library(
     deps = [
         ":example_main",
         "//dist/ddp",
-        "//nn/layers",
-        "//nn/optim",
-        "//tensor:safetensors",
+        "//nn",
+        "//tensor",
     ],
     alwayslink = True,
 )

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
+#include "dist/collectives/process_group.h"
 #include "dist/launch/supervisor.h"
-#include "dist/process_group.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/cuda/cuda_device.h"
 

@@ -11,9 +11,9 @@
 #include "autograd/ops/ops.h"
 #include "data/loader.h"
 #include "dist/ddp/data_parallel.h"
-#include "dist/sync_batch_norm.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/adam.h"
+#include "dist/ddp/sync_batch_norm.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/safetensors.h"
 
 using namespace coppice;

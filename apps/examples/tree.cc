@@ -15,8 +15,8 @@
 #include "apps/examples/example_main.h"
 #include "autograd/ops/ops.h"
 #include "dist/ddp/data_parallel.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/adam.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/allocator.h"
 #include "tensor/safetensors.h"
 

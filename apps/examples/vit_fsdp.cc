@@ -13,10 +13,10 @@
 #include "data/loader.h"
 #include "dist/fsdp/fsdp.h"
 #include "dist/fsdp/whole_tensors.h"
-#include "nn/models/vit.h"
-#include "nn/optim/adadelta.h"
+#include "nn/models/models.h"
+#include "nn/optim/optimizer.h"
 #include "nn/slices.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 using namespace coppice;
 

@@ -10,8 +10,7 @@ coppice_library(
     deps = [
         "//apps:version",
         "//apps/train",
-        "//base:shell_quoted",
-        "//dist/transport:mpi",
-        "//dist/transport:nccl",
+        "//base",
+        "//dist/transport",
     ],
 )

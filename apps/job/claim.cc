@@ -19,7 +19,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/launch/restarts.h"
+#include "dist/rendezvous/launchers.h"
 
 namespace coppice::app {
 namespace {

@@ -18,9 +18,9 @@
 #include "apps/version.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
+#include "dist/diagnostics/flight_recorder.h"
 #include "dist/launch/supervisor.h"
-#include "dist/postmortem/notes.h"
 
 namespace coppice::app {
 namespace {

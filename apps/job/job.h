@@ -8,9 +8,9 @@
 #include "apps/cli/options.h"
 #include "apps/extensions.h"
 #include "apps/run/rank.h"
-#include "dist/launch/membership.h"
-#include "dist/postmortem/postmortem.h"
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
+#include "dist/diagnostics/postmortem.h"
+#include "dist/rendezvous/membership.h"
 
 namespace coppice::app {
 

@@ -13,7 +13,7 @@
 
 #include "apps/train/devices.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
+#include "dist/system/limits.h"
 #include "dist/transport/mpi_transport.h"
 #include "dist/transport/nccl_transport.h"
 #include "tensor/cpu/cpu_device.h"

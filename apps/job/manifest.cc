@@ -7,7 +7,7 @@
 #include "apps/job/machine.h"
 #include "apps/run/run_folder.h"
 #include "apps/version.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

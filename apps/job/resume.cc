@@ -11,9 +11,9 @@
 #include "apps/cli/recipe.h"
 #include "apps/cli/settings.h"
 #include "base/error.h"
-#include "base/shell_quoted.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "dist/launch/restarts.h"
+#include "dist/rendezvous/launchers.h"
 
 namespace coppice::app {
 namespace {

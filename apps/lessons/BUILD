@@ -13,12 +13,11 @@ coppice_library(
     name = "lesson",
     hdrs = ["lesson.h"],
     deps = [
-        "//autograd/ops",
-        "//data:loader",
-        "//dist:process_group",
+        "//autograd",
+        "//data",
+        "//dist/collectives",
         "//dist/ddp",
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
     ],
 )

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "autograd/ops/ops.h"
-#include "dist/process_group.h"
-#include "nn/layers/layers.h"
+#include "dist/collectives/process_group.h"
+#include "nn/layers.h"
 #include "tensor/cpu/cpu_device.h"
 
 // What the lessons share.

@@ -1,7 +1,7 @@
 // Lesson 2: data parallelism in its plainest form. See docs/lessons/naive.md.
 
 #include "apps/lessons/lesson.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 
 using namespace coppice;
 

@@ -2,7 +2,7 @@
 
 #include "apps/lessons/lesson.h"
 #include "autograd/record_op.h"
-#include "nn/optim/adam.h"
+#include "nn/optim/optimizer.h"
 
 using namespace coppice;
 

@@ -8,8 +8,6 @@ coppice_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//apps/report",
-        "//dist/postmortem:notes",
-        "//dist/postmortem:recorder",
-        "//dist/trace",
+        "//dist/diagnostics",
     ],
 )

@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "tensor/named_tensors.h"
 
 namespace coppice::app {

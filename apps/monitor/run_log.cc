@@ -10,7 +10,7 @@
 #include "apps/run/tables.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {

@@ -6,7 +6,7 @@
 #include "apps/cli/options.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/postmortem/notes.h"
+#include "dist/diagnostics/flight_recorder.h"
 
 namespace coppice::app {
 namespace {
@@ -28,13 +28,14 @@ const data::Batch* StepWatch::next_batch(ProgressMeter& meter, data::Loader& loa
   if (recorder == nullptr || batch == nullptr) return batch;
   batch_came_at_ = Clock::now();
   stretch_.data += wait.seconds();
-  waited_before_ = rank_.runtime.state<dist::Watched>().time_waited;
+  waited_before_ = rank_.runtime.state<dist::ObserverState>().time_waited;
   dist::note_phase(rank_.runtime, dist::Phase::kStep);
   return batch;
 }
 
 void StepWatch::end_step(dist::FlightRecorder& recorder, int64_t steps_done) {
-  const Clock::duration waited = rank_.runtime.state<dist::Watched>().time_waited - waited_before_;
+  const Clock::duration waited =
+      rank_.runtime.state<dist::ObserverState>().time_waited - waited_before_;
   stretch_.compute += in_seconds(Clock::now() - *batch_came_at_ - waited);
   stretch_.communication += in_seconds(waited);
   batch_came_at_.reset();

@@ -8,8 +8,8 @@
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
 #include "data/loader.h"
-#include "dist/postmortem/flight_recorder.h"
-#include "dist/trace/job_trace.h"
+#include "dist/diagnostics/flight_recorder.h"
+#include "dist/diagnostics/job_trace.h"
 
 namespace coppice::app {
 

@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dist/postmortem/memory_record.h"
-#include "dist/postmortem/rank_state.h"
+#include "dist/diagnostics/rank_state.h"
 
 namespace coppice::app {
 

@@ -7,8 +7,8 @@
 #include "apps/run/weights.h"
 #include "apps/train/stop_signals.h"
 #include "base/text.h"
+#include "dist/diagnostics/flight_recorder.h"
 #include "dist/fsdp/whole_tensors.h"
-#include "dist/postmortem/notes.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
 

@@ -8,7 +8,7 @@
 #include "nn/prune/masks.h"
 #include "nn/prune/sparse_state.h"
 #include "nn/prune/zeros.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 

@@ -17,16 +17,16 @@
 #include "apps/train/loaders.h"
 #include "apps/train/stop_signals.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
+#include "dist/diagnostics/flight_recorder.h"
 #include "dist/parallelism/mask_digest.h"
-#include "dist/postmortem/notes.h"
 #include "nn/prune/allocation.h"
 #include "nn/prune/connection.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {

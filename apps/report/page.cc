@@ -11,7 +11,7 @@
 #include "apps/report/run_record.h"
 #include "apps/run/run_state.h"
 #include "apps/run/tables.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

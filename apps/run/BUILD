@@ -11,9 +11,9 @@ coppice_library(
         "run_state.h",
     ],
     deps = [
+        "//base",
         "//base:sha256",
-        "//base:split",
-        "//tensor:safetensors",
+        "//tensor",
     ],
 )
 
@@ -29,9 +29,9 @@ coppice_library(
         "//apps:extensions",
         "//apps/cli",
         "//base:sha256",
-        "//dist:process_group",
-        "//dist/postmortem",
-        "//nn/models",
+        "//dist/collectives",
+        "//dist/diagnostics",
+        "//nn",
         "//nn/prune",
         "//tensor/cpu",
         "//third_party:json",

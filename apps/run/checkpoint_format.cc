@@ -5,11 +5,11 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/sha256.h"
-#include "base/sha256_stream.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "apps/run/run_state.h"
-#include "tensor/lazy_tensors.h"
+#include "base/file.h"
+#include "tensor/named_tensors.h"
 #include "tensor/safetensors_header.h"
 
 // A checkpoint is one safetensors file, whose metadata holds the run's state and a checksum of the

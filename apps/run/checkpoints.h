@@ -9,7 +9,7 @@
 #include "apps/run/checkpoint_format.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
-#include "base/byte_stream.h"
+#include "base/file.h"
 
 namespace coppice::app {
 

@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "dist/postmortem/process_id.h"
+#include "dist/system/process_id.h"
 
 namespace coppice::app {
 namespace {

@@ -7,12 +7,12 @@
 #include "apps/run/tables.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/sha256_stream.h"
+#include "base/sha256.h"
 #include "base/text.h"
-#include "dist/agreement.h"
+#include "dist/collectives/agreement.h"
 #include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {

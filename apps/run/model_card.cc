@@ -8,6 +8,7 @@
 
 #include "apps/cli/text_file.h"
 #include "apps/run/run_folder.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "tensor/safetensors_header.h"
 

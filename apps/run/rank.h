@@ -3,7 +3,7 @@
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
 #include "apps/run/folder_lock.h"
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 
 namespace coppice::app {
 

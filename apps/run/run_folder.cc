@@ -11,9 +11,9 @@
 
 #include "apps/run/folder_lock.h"
 #include "base/file.h"
-#include "base/sha256_stream.h"
+#include "base/sha256.h"
 #include "base/text.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -208,10 +208,5 @@ void RunFolder::roll_back(int64_t metrics_bytes) const {
 }
 
 std::string digest_of(const std::string& file) { return sha256_from(open_file(file, INT64_MAX)); }
-
-bool is_there(const std::string& path) {
-  std::error_code error;
-  return fs::exists(path, error);
-}
 
 }  // namespace coppice::app

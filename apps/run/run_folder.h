@@ -8,7 +8,7 @@
 
 #include "apps/run/json.h"
 #include "base/file.h"
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 #include "tensor/safetensors.h"
 
 namespace coppice::app {

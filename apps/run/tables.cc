@@ -9,7 +9,7 @@
 #include "apps/cli/console.h"
 #include "apps/cli/settings.h"
 #include "apps/cli/text_file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

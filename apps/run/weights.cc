@@ -7,13 +7,13 @@
 #include "apps/run/run_folder.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "nn/models/vit_names.h"
+#include "nn/models/models.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "nn/prune/zeros.h"
 #include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {

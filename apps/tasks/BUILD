@@ -8,7 +8,6 @@ coppice_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//apps/train",
-        "//data/formats:arrange",
-        "//data/formats:test_copies",
+        "//data/formats",
     ],
 )

@@ -5,7 +5,7 @@
 #include "apps/run/weights.h"
 #include "base/text.h"
 #include "nn/models/models.h"
-#include "nn/rank_sum.h"
+#include "nn/slices.h"
 
 namespace coppice::app {
 namespace {

@@ -9,7 +9,7 @@
 #include "apps/run/model_card.h"
 #include "apps/run/rank.h"
 #include "apps/train/workload.h"
-#include "data/batch.h"
+#include "data/dataset.h"
 
 namespace coppice::app {
 

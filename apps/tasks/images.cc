@@ -8,11 +8,11 @@
 #include "apps/run/run_folder.h"
 #include "apps/tasks/class_matching.h"
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/arrange.h"
-#include "data/formats/selection.h"
-#include "data/image_data.h"
+#include "data/formats/image_data.h"
+#include "data/formats/subset.h"
 
 namespace coppice::app {
 namespace {

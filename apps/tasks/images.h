@@ -4,7 +4,7 @@
 #include "apps/extensions.h"
 #include "apps/run/model_card.h"
 #include "data/image_dataset.h"
-#include "data/image_splits.h"
+#include "data/image_source.h"
 
 namespace coppice::app {
 

@@ -11,7 +11,6 @@
 #include "apps/run/weights.h"
 #include "apps/tasks/classification.h"
 #include "base/sha256.h"
-#include "base/sha256_stream.h"
 #include "base/text.h"
 #include "nn/prune/masks.h"
 

@@ -8,13 +8,12 @@ coppice_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//apps/monitor",
-        "//autograd/ops",
-        "//dist:sync_batch_norm",
+        "//autograd",
         "//dist/ddp",
         "//dist/fsdp",
         "//dist/parallelism",
-        "//dist/transport:choice",
-        "//nn/optim",
+        "//dist/transport",
+        "//nn",
         "//tensor/cuda",
     ],
 )

@@ -7,10 +7,10 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
-#include "dist/launch/cores.h"
-#include "dist/launch/variables.h"
+#include "dist/system/environment.h"
+#include "dist/system/limits.h"
 #include "dist/transport/choice.h"
 #include "tensor/cpu/cpu_device.h"
 
@@ -154,7 +154,7 @@ void resolve_devices(Options& options) {
     const std::vector<int> gpus = gpus_of(options, survey);
     for (const int gpu : gpus) require_fit(options, gpu, survey.cards[gpu]);
     if (!member) options.ranks = std::ssize(gpus);
-  } else if (dist::settle_transport(transport_of(options), member.value_or(dist::Membership())) ==
+  } else if (dist::resolve_transport(transport_of(options), member.value_or(dist::Membership())) ==
              dist::TransportKind::kMpi) {
     options.transport =
         Transport::kMpi;  // For the recipe, since MPI's sums have an order of their own.

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "apps/cli/options.h"
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 #include "tensor/cuda/cuda_device.h"
 #include "tensor/runtime.h"
 

@@ -4,10 +4,10 @@
 
 #include "apps/train/loaders.h"
 #include "apps/train/sharding.h"
+#include "autograd/generator.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
-#include "autograd/random_state.h"
-#include "dist/postmortem/notes.h"
+#include "dist/diagnostics/flight_recorder.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 

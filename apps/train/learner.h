@@ -12,7 +12,7 @@
 #include "apps/train/update_rule.h"
 #include "apps/train/workload.h"
 #include "dist/parallelism/parallelism.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::app {
 

@@ -4,7 +4,7 @@
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "base/text.h"
-#include "dist/postmortem/notes.h"
+#include "dist/diagnostics/flight_recorder.h"
 
 namespace coppice::app {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "dist/ddp/data_parallel.h"
+#include "dist/ddp/sync_batch_norm.h"
 #include "dist/fsdp/fsdp.h"
-#include "dist/sync_batch_norm.h"
 
 namespace coppice::app {
 namespace {

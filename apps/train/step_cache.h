@@ -3,7 +3,7 @@
 #include <functional>
 #include <list>
 
-#include "data/batch.h"
+#include "data/dataset.h"
 #include "tensor/captured_step.h"
 
 namespace coppice::app {

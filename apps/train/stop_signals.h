@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "dist/process_group.h"
+#include "dist/collectives/process_group.h"
 
 namespace coppice::app {
 

@@ -6,10 +6,8 @@
 
 #include "apps/report/chart.h"
 #include "base/text.h"
-#include "nn/optim/adadelta.h"
-#include "nn/optim/adam.h"
 #include "nn/optim/clip.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 
 namespace coppice::app {
 namespace {

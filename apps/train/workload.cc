@@ -5,10 +5,10 @@
 #include "apps/run/identity.h"
 #include "autograd/modes.h"
 #include "base/text.h"
-#include "dist/sync_batch_norm.h"
+#include "dist/ddp/sync_batch_norm.h"
 #include "nn/blocks.h"
-#include "nn/prune/weight_uses.h"
-#include "nn/rank_sum.h"
+#include "nn/flops.h"
+#include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {

@@ -1,6 +1,7 @@
 #include "autograd/generator.h"
 #include "autograd/ops/internal.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice {
 namespace {

@@ -4,6 +4,7 @@
 #include "autograd/ops/sync_batch_norm.h"
 #include "autograd/saved_tensor.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice {
 namespace {

@@ -5,6 +5,7 @@
 #include "autograd/modes.h"
 #include "autograd/node.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::internal {
 namespace {

@@ -7,6 +7,7 @@
 #include "autograd/record_op.h"
 #include "autograd/tracer.h"
 #include "base/error.h"
+#include "tensor/backend/elementwise.h"
 
 // What the families of ops share. `op` is the name that errors start with.
 namespace coppice::internal {

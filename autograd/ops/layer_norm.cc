@@ -1,5 +1,6 @@
 #include "autograd/ops/internal.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice {
 namespace {

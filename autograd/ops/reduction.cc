@@ -3,6 +3,7 @@
 
 #include "autograd/ops/internal.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice {
 namespace {

@@ -8,11 +8,10 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//base:range",
+        "//base",
         "//dist/rendezvous",
         "//dist/system",
         "//dist/transport",
         "//tensor",
-        "//tensor:trace",
     ],
 )

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "dist/collectives/custom_collective.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::dist {
 namespace {

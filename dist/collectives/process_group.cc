@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "dist/collectives/connection.h"
 #include "dist/transport/choice.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::dist {
 namespace {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "tensor/backend/backend.h"
+
 namespace coppice::dist {
 namespace {
 

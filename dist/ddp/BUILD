@@ -10,8 +10,7 @@ coppice_library(
     deps = [
         "//dist/collectives",
         "//dist/parallelism",
-        "//nn:module",
-        "//nn/layers",
-        "//tensor:trace",
+        "//nn",
+        "//tensor",
     ],
 )

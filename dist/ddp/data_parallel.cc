@@ -11,7 +11,7 @@
 #include "dist/ddp/sync_batch_norm.h"
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/mask_digest.h"
-#include "nn/layers/batch_norm.h"
+#include "nn/layers.h"
 
 namespace coppice::dist {
 namespace {
@@ -67,8 +67,12 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
   const bool is_alone = group.size() == 1;
   if (is_alone) options_.hook = nullptr;
   if (options.live_only && !is_alone) masks_ = std::make_unique<MaskDigest>(model.parameters());
+  std::vector<nn::Parameter> trained;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    (parameter.requires_grad() ? trained : frozen_).push_back(parameter);
+  }
   reducer_ = std::make_unique<Reducer>(
-      model.parameters(), options_.bucket_bytes, group,
+      std::move(trained), options_.bucket_bytes, group,
       [this](const Bucket& bucket) { return make_reduction(bucket, options_, *group_); });
   set_up(model,
          {.shard_count = options.shards > 0 ? options.shards : options.accumulate * group.size(),
@@ -81,6 +85,13 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
 DataParallel::~DataParallel() = default;
 
 void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
+  for (const nn::Parameter& parameter : frozen_) {
+    if (!parameter.requires_grad()) continue;
+    fail_fmt(
+        "DataParallel: {} was frozen when the buckets were made, so no rank would sum its "
+        "gradient. Close the DataParallel, and make another.",
+        parameter.name());
+  }
   if (has_joined_ && input.share > 0) {
     fail("DataParallel::join: the empty step must pass a share of 0");
   }
@@ -224,6 +235,7 @@ int DataParallel::bucket_count() const {
 void DataParallel::close() {
   Parallelism::close();
   masks_.reset();
+  frozen_.clear();
   reducer_.reset();
   options_.hook = nullptr;
 }

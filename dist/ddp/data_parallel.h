@@ -89,6 +89,7 @@ class DataParallel final : public Parallelism {
   nn::Module& model_;
   std::vector<nn::BatchNorm*> norms_;
   Options options_;
+  std::vector<nn::Parameter> frozen_;  // When it was made. They are in no bucket.
   std::unique_ptr<Reducer> reducer_;
   std::unique_ptr<MaskDigest> masks_;     // Null without `live_only`.
   std::string packed_masks_;              // The digest that the buckets' reductions were made for.

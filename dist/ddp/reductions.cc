@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "dist/collectives/fixed_order_sum.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::dist {
 namespace {

@@ -1,8 +1,9 @@
 #include "dist/ddp/sync_batch_norm.h"
 
+#include "autograd/ops/sync_batch_norm.h"
 #include "base/text.h"
 #include "dist/collectives/custom_collective.h"
-#include "nn/layers/batch_norm.h"
+#include "nn/layers.h"
 
 namespace coppice::dist {
 namespace {

@@ -22,9 +22,9 @@ coppice_library(
     ],
     deps = [
         ":postmortem",
-        "//base:range",
+        "//base",
         "//dist/collectives",
-        "//tensor:trace",
+        "//tensor",
         "//third_party:json",
     ],
 )
@@ -45,11 +45,9 @@ coppice_library(
     visibility = ["//visibility:private"],
     deps = [
         "//base",
-        "//base:open_folder",
         "//dist/system",
         "//dist/transport",
         "//tensor",
-        "//tensor:trace",
         "//third_party:dw",
     ],
 )

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/open_folder.h"
+#include "base/descriptor.h"
 #include "dist/diagnostics/rank_state.h"
 #include "tensor/runtime.h"
 

@@ -8,10 +8,10 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//base:range",
+        "//base",
         "//dist/collectives",
         "//dist/parallelism",
-        "//nn:module",
-        "//tensor:safetensors",
+        "//nn",
+        "//tensor",
     ],
 )

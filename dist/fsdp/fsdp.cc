@@ -136,6 +136,7 @@ void FullyShardedDataParallel::mark_used_parameters() const {
   std::vector<int64_t> unused;  // Places in `reduced`.
   for (const auto& unit : passes_->units()) {
     for (size_t i = 0; unit->was_reduced() && i < unit->parameters().size(); ++i) {
+      if (!unit->parameters()[i].requires_grad()) continue;
       if (!unit->was_used(i)) unused.push_back(std::ssize(reduced));
       reduced.push_back(unit->parameters()[i]);
     }

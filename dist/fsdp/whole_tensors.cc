@@ -1,9 +1,10 @@
 #include "dist/fsdp/whole_tensors.h"
 
+#include "base/file.h"
 #include "base/text.h"
 #include "dist/collectives/custom_collective.h"
 #include "nn/slices.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 
 namespace coppice::dist {
 namespace {

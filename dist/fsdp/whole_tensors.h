@@ -2,7 +2,7 @@
 
 #include "dist/collectives/process_group.h"
 #include "nn/module.h"
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 
 namespace coppice::dist {
 

@@ -10,7 +10,6 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         "//base",
-        "//base:open_folder",
         "//base:sha256",
         "//dist/diagnostics",
         "//dist/rendezvous",

@@ -7,7 +7,7 @@
 #include <array>
 #include <filesystem>
 
-#include "base/open_folder.h"
+#include "base/descriptor.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "dist/diagnostics/job_report.h"

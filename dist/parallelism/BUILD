@@ -8,11 +8,10 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//autograd/ops",
-        "//base:range",
+        "//autograd",
+        "//base",
         "//dist/collectives",
-        "//nn:module",
-        "//nn:rank_sum",
-        "//tensor:trace",
+        "//nn",
+        "//tensor",
     ],
 )

@@ -1,7 +1,6 @@
 #include "dist/parallelism/buffer_mean.h"
 
-#include "autograd/ops/arithmetic.h"
-#include "autograd/ops/comparison.h"
+#include "autograd/ops/ops.h"
 
 namespace coppice::dist {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dist/collectives/process_group.h"
-#include "nn/rank_sum.h"
+#include "nn/slices.h"
 
 namespace coppice::dist {
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "autograd/generator.h"
-#include "autograd/random_state.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "dist/collectives/agreement.h"
@@ -43,7 +42,8 @@ void Parallelism::replicate(const nn::Module& model, ProcessGroup& group) {
   std::string outline;
   for (const nn::Parameter& parameter : model.parameters()) {
     if (parameter.is_sharded()) fail("DataParallel: the model is sharded. Use FSDP alone.");
-    outline += line_about(parameter.name(), parameter.value());
+    outline += line_about(parameter.name() + (parameter.requires_grad() ? "" : ", frozen,"),
+                          parameter.value());
   }
   for (const auto& [name, buffer] : model.buffers()) outline += line_about(name, buffer);
   require_same_on_all_ranks(group, "the model", outline);

@@ -18,7 +18,6 @@ coppice_library(
         ":socket",
         "//base",
         "//base:sha256",
-        "//base:split",
         "//dist/system",
         "//third_party:crypto",
     ],

@@ -14,7 +14,7 @@
 
 #include "base/descriptor.h"
 #include "base/sha256.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "dist/system/environment.h"
 

@@ -10,6 +10,5 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         "//base",
-        "//base:split",
     ],
 )

@@ -17,7 +17,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "dist/system/environment.h"
 

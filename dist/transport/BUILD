@@ -31,7 +31,6 @@ coppice_library(
     visibility = ["//visibility:private"],
     deps = [
         "//base",
-        "//base:split",
         "//dist/rendezvous",
         "//dist/system",
         "//tensor",

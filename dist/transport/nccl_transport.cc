@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "dist/system/process_id.h"
 #include "dist/transport/exit_timer.h"
-#include "tensor/cuda/handle.h"
 #include "tensor/cuda/interop.h"
 
 namespace coppice::dist {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <map>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::dist {

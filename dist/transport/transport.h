@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensor/backend/stream.h"
+#include "tensor/backend/device.h"
 #include "tensor/backend/view.h"
 
 namespace coppice::dist {

@@ -8,7 +8,7 @@
 
 #include "nn/layers.h"
 #include "nn/module.h"
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 
 // Every built-in model. Each turns images [N, channels, height, width] into logits [N, classes].
 // These functions only declare a model: initialize() gives it values.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "nn/slices.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::nn {
 

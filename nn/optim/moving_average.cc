@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "tensor/backend/backend.h"
 
 namespace coppice::nn {
 namespace {

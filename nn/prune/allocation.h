@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tensor/shape.h"
+#include "tensor/types/shape.h"
 
 // How many weights stay, and where.
 namespace coppice::nn {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "nn/module.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::nn {
 

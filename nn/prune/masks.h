@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "nn/module.h"
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 
 // The masks of a whole model. If it is sharded, they are slices, and counting is a collective.
 namespace coppice::nn {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tensor/lazy_tensors.h"
+#include "tensor/named_tensors.h"
 
 // The forms in which a file holds a pruned model. docs/formats.md describes them.
 namespace coppice::nn {

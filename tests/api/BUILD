@@ -13,6 +13,6 @@ coppice_test(
     ],
     deps = [
         "//:coppice",
-        "//base:split",
+        "//base",
     ],
 )

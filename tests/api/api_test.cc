@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "tests/support/support.h"
 
 namespace coppice::test {

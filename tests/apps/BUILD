@@ -8,7 +8,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//base:split",
+        "//base",
         "//tests/support",
     ],
 )
@@ -23,7 +23,7 @@ coppice_test(
     ] + glob(["run_folder_v1/**"]),
     deps = [
         ":program",
-        "//base:split",
+        "//base",
     ],
 )
 
@@ -43,7 +43,7 @@ coppice_test(
     ]),
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )
@@ -53,7 +53,7 @@ coppice_test(
     data = ["//apps:coppice"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )
@@ -73,7 +73,7 @@ coppice_test(
     data = ["//apps/recipes:files"],
     deps = [
         "//apps/job",
-        "//base:split",
+        "//base",
     ],
 )
 
@@ -86,8 +86,8 @@ coppice_test(
     name = "learner_test",
     deps = [
         "//apps/tasks",
-        "//base:split",
-        "//nn/layers",
+        "//base",
+        "//nn",
     ],
 )
 
@@ -95,8 +95,8 @@ coppice_test(
     name = "update_rule_test",
     deps = [
         "//apps/tasks",
-        "//base:split",
-        "//nn/layers",
+        "//base",
+        "//nn",
         "//tensor/reference",
         "//tests/fixtures",
     ],
@@ -106,7 +106,7 @@ coppice_test(
     name = "options_test",
     deps = [
         "//apps/job",
-        "//base:split",
+        "//base",
     ],
 )
 
@@ -116,7 +116,7 @@ coppice_test(
     deps = [
         ":program",
         "//base:sha256",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )
@@ -126,7 +126,7 @@ coppice_test(
     data = ["//apps/examples:own_model"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )
@@ -154,7 +154,7 @@ coppice_test(
     data = ["//apps:coppice"],
     deps = [
         ":program",
-        "//data/formats:codecs",
+        "//data/formats",
         "//third_party:json",
     ],
 )
@@ -166,7 +166,7 @@ coppice_library(
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/reference",
         "//tests/fixtures",
     ],
@@ -188,7 +188,7 @@ coppice_library(
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/reference",
         "//tests/fixtures",
     ],
@@ -205,7 +205,7 @@ coppice_test(
     data = ["//apps:coppice"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
         "//tests/fixtures",
     ],
@@ -220,7 +220,7 @@ coppice_test(
     ],
     deps = [
         ":tree",
-        "//base:split",
+        "//base",
         "//third_party:json",
     ],
 )
@@ -248,7 +248,7 @@ coppice_library(
     hdrs = ["small_jobs.h"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
         "//tests/data/formats:samples",
     ],
@@ -291,7 +291,7 @@ coppice_test(
     data = ["//apps/examples:regression"],
     deps = [
         ":program",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )

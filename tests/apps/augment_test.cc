@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "data/formats/jpeg_encoder.h"
-#include "tensor/random.h"
+#include "data/formats/image_file.h"
+#include "tensor/types/random.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {

@@ -1,7 +1,7 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "tests/apps/program.h"
 

@@ -6,8 +6,8 @@
 #include "apps/run/rank.h"
 #include "apps/tasks/classification.h"
 #include "apps/train/workload.h"
-#include "base/split.h"
-#include "nn/layers/layers.h"
+#include "base/strings.h"
+#include "nn/layers.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/support/support.h"
 

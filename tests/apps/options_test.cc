@@ -12,7 +12,7 @@
 #include "apps/job/read_options.h"
 #include "base/descriptor.h"
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {

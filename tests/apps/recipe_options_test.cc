@@ -2,7 +2,7 @@
 #include "apps/cli/options.h"
 #include "apps/cli/recipe.h"
 #include "apps/job/read_options.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "tests/apps/tree.h"
 

@@ -1,5 +1,5 @@
 #include "apps/run/weights.h"
-#include "nn/models/resnet.h"
+#include "nn/models/models.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/cpu/cpu_device.h"

@@ -41,11 +41,10 @@ coppice_test(
     deps = [
         ":run_ranks",
         ":whole_batch",
-        "//autograd/ops",
+        "//autograd",
         "//dist/ddp",
         "//dist/parallelism",
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
     ],
 )
@@ -58,8 +57,7 @@ coppice_library(
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
         "//dist/ddp",
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//tests/support",
     ],
 )
@@ -116,8 +114,7 @@ coppice_test(
     deps = [
         ":run_ranks",
         "//dist/ddp",
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
         "//tensor/cpu",
     ],
 )
@@ -131,8 +128,7 @@ coppice_library(
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
         "//dist/fsdp",
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
         "//nn/prune",
         "//tensor/cpu",
         "//tests/support",
@@ -157,10 +153,10 @@ coppice_test(
     ],
     deps = [
         ":run_ranks",
-        "//autograd/ops",
+        "//autograd",
         "//dist/ddp",
         "//dist/diagnostics",
-        "//tensor:trace",
+        "//tensor",
         "//third_party:json",
     ],
 )
@@ -172,9 +168,9 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
-        "//autograd/ops",
+        "//autograd",
         "//dist/ddp",
-        "//tensor:trace",
+        "//tensor",
         "//tests/support",
     ],
 )
@@ -198,8 +194,7 @@ coppice_test(
         ":run_ranks",
         "//dist/ddp",
         "//dist/fsdp",
-        "//nn/layers",
-        "//nn/optim",
+        "//nn",
         "//nn/prune",
     ],
 )

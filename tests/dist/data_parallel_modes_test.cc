@@ -1,8 +1,8 @@
 // DataParallel past the plain step: rebuilding, no_sync, shards, join, hooks and buffers.
 
 #include "dist/ddp/data_parallel.h"
-#include "nn/layers/batch_norm.h"
-#include "nn/optim/sgd.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tests/dist/heads.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

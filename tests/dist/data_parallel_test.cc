@@ -1,8 +1,8 @@
 #include "dist/ddp/data_parallel.h"
 
 #include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/sgd.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/captured_step.h"
 #include "tests/dist/heads.h"
 #include "tests/dist/run_ranks.h"

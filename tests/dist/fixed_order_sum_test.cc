@@ -2,7 +2,7 @@
 
 #include "dist/ddp/communication_hook.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"
 

@@ -2,13 +2,13 @@
 
 #include <optional>
 
+#include "autograd/generator.h"
 #include "autograd/ops/ops.h"
-#include "autograd/random_state.h"
 #include "dist/fsdp/whole_tensors.h"
-#include "nn/models/vit.h"
+#include "nn/models/models.h"
 #include "nn/optim/clip.h"
 #include "nn/optim/moving_average.h"
-#include "nn/optim/sgd.h"
+#include "nn/optim/optimizer.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/captured_step.h"

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "autograd/ops/arithmetic.h"
-#include "autograd/ops/reduction.h"
+#include "autograd/ops/ops.h"
 #include "nn/module.h"
 
 namespace coppice::test {

@@ -1,9 +1,9 @@
 // A real model on the tuned back end, from end to end.
 
-#include "autograd/ops/loss.h"
+#include "autograd/ops/ops.h"
 #include "dist/ddp/data_parallel.h"
-#include "nn/models/resnet.h"
-#include "nn/optim/sgd.h"
+#include "nn/models/models.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/support/support.h"

@@ -1,7 +1,7 @@
 #include "dist/ddp/sync_batch_norm.h"
 
 #include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/dist/whole_batch.h"

@@ -3,8 +3,8 @@
 #include "autograd/checkpoint.h"
 #include "autograd/ops/ops.h"
 #include "dist/ddp/sync_batch_norm.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/sgd.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/captured_step.h"
 #include "tests/support/support.h"
 

@@ -8,7 +8,6 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         "//base",
-        "//base:split",
     ],
 )
 
@@ -36,8 +35,13 @@ coppice_test(
 # The manual's C++ blocks, by page and place. The README's is apps/examples/own_model.cc.
 SNIPPETS = [
     "augmentation_1.inc",
+    "collectives_1.inc",
     "fsdp_1.inc",
     "library_1.inc",
+    "library_2.inc",
+    "library_3.inc",
+    "library_4.inc",
+    "library_5.inc",
     "parallel_1.inc",
     "parallel_2.inc",
     "parallel_3.inc",

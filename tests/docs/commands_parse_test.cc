@@ -6,7 +6,7 @@
 #include "apps/cli/recipe.h"
 #include "apps/cli/settings.h"
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "tests/docs/page_commands.h"
 #include "tests/support/support.h"

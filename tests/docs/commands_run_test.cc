@@ -23,7 +23,7 @@ class Manual : public ProgramTest {
 
 constexpr const char* kTiny = " --model lenet300 --epochs 1 --train-limit 32 --eval-limit 16";
 
-TEST_F(Manual, TheReadmesCommandsRun) {
+TEST_F(Manual, TheCommandsOfTheReadmeAndTheTutorialRun) {
   Files photos;
   for (int i = 0; i < 8; ++i) {
     photos[fmt::format("{}{}{}.jpg", i < 4 ? "train" : "val", i % 2 ? "/cat/" : "/dog/", i)] =
@@ -38,6 +38,11 @@ TEST_F(Manual, TheReadmesCommandsRun) {
   follow("README.md", fmt::format("{} --ranks 1", kTiny));
   EXPECT_EQ(levels("runs/lamp").size(), 9);
   EXPECT_EQ(checksums("runs/lamp")[0], checksums("runs/mine")[0]);
+
+  shell("rm -r runs mine.safetensors");
+  follow("docs/tutorial.md", fmt::format("{} --ranks 1", kTiny));
+  EXPECT_EQ(levels("runs/lamp").size(), 9);
+  EXPECT_TRUE(std::filesystem::exists(path("mine.safetensors")));
 }
 
 TEST_F(Manual, ResumingAndThenTheExperimentsRun) {

@@ -3,7 +3,7 @@
 #include <regex>
 
 #include "base/file.h"
-#include "base/split.h"
+#include "base/strings.h"
 
 namespace coppice::test {
 

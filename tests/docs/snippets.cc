@@ -1,6 +1,10 @@
 // Compiles the manual's C++ against the public headers. The code around each block supplies the
 // names that its page takes for granted. Nothing links this file.
 
+#include <cstdio>
+#include <iostream>
+
+#include "coppice/app.h"
 #include "coppice/data.h"
 #include "coppice/dist.h"
 
@@ -19,6 +23,31 @@ void collate(Runtime& runtime, int64_t tree_count, Tree (*read_tree)(int64_t, Ra
 void shard(Runtime& runtime, dist::ProcessGroup& group, const std::string& path,
            const Tensor& images, const Tensor& labels) {
 #include "tests/docs/fsdp_1.inc"
+}
+
+void trace_steps(dist::ProcessGroup& group, dist::DataParallel& ddp, nn::Module& model,
+                 nn::Optimizer& optimizer, const Tensor& images, const Tensor& labels) {
+#include "tests/docs/collectives_1.inc"
+}
+
+struct Rows : data::Dataset {
+  explicit Rows(const std::string& path);
+  int64_t size() const override;
+  std::vector<data::Field> fields() const override;
+  void get(int64_t index, Random& random, data::Sample& sample) const override;
+};
+
+#include "tests/docs/library_2.inc"
+
+void freeze(nn::Module& stem, nn::Module& body, nn::Module& head) {
+#include "tests/docs/library_3.inc"
+}
+
+Variable my_op(const Variable& input);
+
+void debug(const Tensor& x, const Tensor& expected, nn::Module& model, const Tensor& images) {
+#include "tests/docs/library_4.inc"
+#include "tests/docs/library_5.inc"
 }
 
 void step_in_parallel(nn::Module& model, dist::ProcessGroup& group, nn::Optimizer& optimizer,

@@ -23,7 +23,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     data = [":tiny_job"],
     deps = [
-        "//base:split",
+        "//base",
         "//tests/apps:program",
     ],
 )
@@ -38,8 +38,8 @@ coppice_test(
     ],
     deps = [
         ":harness",
-        "//dist/postmortem",
-        "//tensor:safetensors",
+        "//dist/diagnostics",
+        "//tensor",
         "//tensor/reference",
     ],
 )

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "dist/postmortem/signal_stack.h"
+#include "dist/diagnostics/crash_handler.h"
 #include "tests/faults/harness.h"
 
 namespace coppice::test {

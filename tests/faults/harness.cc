@@ -13,7 +13,7 @@
 #include <fstream>
 #include <set>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::test {

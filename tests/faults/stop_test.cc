@@ -3,7 +3,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "tests/faults/harness.h"
 

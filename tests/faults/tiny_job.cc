@@ -22,7 +22,7 @@
 #include "apps/train/stop_signals.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 
 namespace coppice::test {
 namespace {

@@ -21,7 +21,7 @@ coppice_library(
 coppice_library(
     name = "tiny_resnet",
     hdrs = ["tiny_resnet.h"],
-    deps = ["//nn/models"],
+    deps = ["//nn"],
 )
 
 coppice_binary(
@@ -74,8 +74,8 @@ coppice_test(
         "//apps:coppice",
     ],
     deps = [
-        "//base:split",
-        "//tensor:safetensors",
+        "//base",
+        "//tensor",
         "//tensor/reference",
         "//tests/apps:program",
         "//third_party:json",

@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "base/split.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/models/resnet.h"
+#include "nn/models/models.h"
 
 namespace coppice::test {
 

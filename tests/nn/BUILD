@@ -4,7 +4,7 @@ coppice_test(
     name = "module_test",
     deps = [
         "//nn",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
     ],
 )
@@ -23,7 +23,7 @@ coppice_test(
     name = "optim_test",
     deps = [
         "//nn",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -33,7 +33,8 @@ coppice_test(
 coppice_test(
     name = "clip_test",
     deps = [
-        "//dist:process_group",
+        "//dist/collectives",
+        "//dist/parallelism",
         "//nn",
         "//tensor/cpu",
         "//tests/dist:run_ranks",
@@ -47,8 +48,9 @@ coppice_test(
         "prune_test.cc",
     ],
     deps = [
-        "//dist:process_group",
+        "//dist/collectives",
         "//dist/fsdp",
+        "//dist/parallelism",
         "//nn",
         "//nn/prune",
         "//tensor/cpu",
@@ -66,7 +68,7 @@ coppice_test(
     deps = [
         "//nn",
         "//nn/prune",
-        "//tensor:safetensors",
+        "//tensor",
         "//tensor/cpu",
         "//tensor/reference",
         "//tests/fixtures",
@@ -95,7 +97,7 @@ coppice_test(
     name = "layer_names_test",
     deps = [
         "//nn",
-        "//tensor:trace",
+        "//tensor",
         "//tensor/cpu",
     ],
 )

@@ -1,6 +1,6 @@
 #include "nn/optim/clip.h"
 
-#include "dist/group_sum.h"
+#include "dist/parallelism/group_sum.h"
 #include "nn/layers.h"
 #include "tensor/captured_step.h"
 #include "tensor/cpu/cpu_device.h"

@@ -12,7 +12,7 @@
 #include "nn/prune/sparse_state.h"
 #include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/lazy_safetensors.h"
+#include "tensor/safetensors.h"
 #include "tests/dist/run_ranks.h"
 #include "tests/fixtures/fixtures.h"
 #include "tests/support/support.h"

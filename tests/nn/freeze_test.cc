@@ -180,6 +180,45 @@ TEST(FreezingOnRanks, HoldsUnderFsdp) {
   expect_as_on_one_rank<dist::Fsdp>({.units = modules_of_type<Linear>});
 }
 
+template <class Parallelism>
+void expect_a_capture_to_work() {
+  run_ranks(2, [&](dist::ProcessGroup& group) {
+    const Tensor x = random_tensor(group.runtime(), {2, 4}, group.rank());
+    Net model;
+    model.initialize(group.runtime(), 1);
+    model.middle.set_requires_grad(false);
+    Parallelism parallel(model, group);
+    const auto step = [&] {
+      for (const Parameter& parameter : model.parameters()) parameter.zero_grad();
+      parallel.backward(mean(pow(model(x), 2)), 0.5);
+    };
+    step();
+    const std::vector<float> eager = values(model.last.weight().grad());
+    model.last.weight().grad().fill(0);
+    CapturedStep(group.runtime(), step).replay();
+    EXPECT_EQ(values(model.last.weight().grad()), eager);
+  });
+}
+
+TEST(FreezingOnRanks, CanBeCaptured) {
+  expect_a_capture_to_work<dist::DataParallel>();
+  expect_a_capture_to_work<dist::Fsdp>();
+}
+
+TEST(FreezingOnRanks, DdpRefusesRanksThatDifferAndALaterThaw) {
+  run_ranks(2, [&](dist::ProcessGroup& group) {
+    Net model;
+    model.initialize(group.runtime(), 1);
+    model.middle.set_requires_grad(group.rank() == 0);
+    EXPECT_THAT(error_of([&] { dist::DataParallel(model, group); }), HasSubstr("1.weight, frozen"));
+    model.middle.set_requires_grad(false);
+    dist::DataParallel ddp(model, group);
+    model.middle.set_requires_grad(true);
+    const Variable loss = mean(model(Tensor::zeros(group.runtime(), {2, 4})));
+    EXPECT_THAT(error_of([&] { ddp.backward(loss, 0.5); }), HasSubstr("1.weight was frozen"));
+  });
+}
+
 // What DDP and FSDP call when another rank had a gradient.
 TEST_F(Freezing, RefusesAGradientFromAnotherRank) {
   backward();

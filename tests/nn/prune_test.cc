@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "dist/group_sum.h"
+#include "dist/parallelism/group_sum.h"
 #include "nn/layers.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"

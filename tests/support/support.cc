@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "tensor/random.h"
+#include "tensor/types/random.h"
 
 namespace coppice::test {
 namespace {

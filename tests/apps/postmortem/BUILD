@@ -25,8 +25,8 @@ coppice_test(
     ],
     shard_count = 3,
     deps = [
-        "//dist/launch:socket",
-        "//dist/postmortem",
+        "//dist/diagnostics",
+        "//dist/rendezvous",
         "//tests/apps:program",
     ],
 )

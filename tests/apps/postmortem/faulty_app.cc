@@ -11,7 +11,7 @@
 #include "apps/app.h"
 #include "apps/cli/option_table.h"
 #include "base/text.h"
-#include "nn/layers/layers.h"
+#include "nn/layers.h"
 
 namespace coppice {
 namespace {

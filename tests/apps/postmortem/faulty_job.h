@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "dist/postmortem/signal_stack.h"
+#include "dist/diagnostics/crash_handler.h"
 #include "tests/apps/program.h"
 
 namespace coppice::test {

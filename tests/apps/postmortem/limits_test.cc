@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "dist/postmortem/postmortem.h"
+#include "dist/diagnostics/postmortem.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
 namespace coppice::test {

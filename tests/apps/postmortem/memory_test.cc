@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "dist/postmortem/memory_limits.h"
+#include "dist/system/limits.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
 namespace coppice::test {

@@ -1,7 +1,7 @@
 // `status`, later attempts, and jobs that no launcher of ours watches.
 
 #include "base/text.h"
-#include "dist/launch/socket.h"
+#include "dist/rendezvous/socket.h"
 #include "tests/apps/postmortem/faulty_job.h"
 
 namespace coppice::test {

@@ -61,8 +61,7 @@ coppice_test(
     ],
     deps = [
         ":on_stand_in",
-        "//nn/models",
-        "//nn/optim",
+        "//nn",
         "//tensor/reference",
         "//tests/autograd:exact_numbers",
     ],

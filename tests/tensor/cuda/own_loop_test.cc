@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "autograd/ops/ops.h"
-#include "nn/layers/layers.h"
-#include "nn/optim/sgd.h"
+#include "nn/layers.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/captured_step.h"
 #include "tensor/reference/reference.h"
 #include "tests/autograd/exact_numbers.h"

@@ -1,9 +1,9 @@
 #include <optional>
 
 #include "autograd/modes.h"
-#include "autograd/ops/loss.h"
-#include "nn/models/resnet.h"
-#include "nn/optim/sgd.h"
+#include "autograd/ops/ops.h"
+#include "nn/models/models.h"
+#include "nn/optim/optimizer.h"
 #include "tensor/captured_step.h"
 #include "tensor/reference/reference.h"
 #include "tests/tensor/cuda/on_stand_in.h"
