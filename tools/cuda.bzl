@@ -1,6 +1,7 @@
 """Compiles CUDA kernels with nvcc, and holds the build settings for that."""
 
 load("@coppice_cuda//:toolkit.bzl", "NVCC", "TOOLKIT_VERSION", "WHY_NO_TOOLKIT")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 
 HAS_CUDA_TOOLKIT = NVCC != None
 

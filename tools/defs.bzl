@@ -1,6 +1,7 @@
 """The rules that every Coppice target uses, so that compiler options live in one place."""
 
 load("@coppice_compiler//:compiler.bzl", "IS_CHECKED_COMPILER")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 # All that the code needs stands here: another workspace does not read our .bazelrc.
 _COPTS = [
@@ -31,14 +32,14 @@ def _copts(extra):
     return _COPTS + ([] if is_strict else ["-Wno-error"]) + optimization + extra
 
 def coppice_library(name, copts = [], **kwargs):
-    native.cc_library(name = name, copts = _copts(copts), **kwargs)
+    cc_library(name = name, copts = _copts(copts), **kwargs)
 
 def coppice_binary(name, copts = [], **kwargs):
-    native.cc_binary(name = name, copts = _copts(copts), **kwargs)
+    cc_binary(name = name, copts = _copts(copts), **kwargs)
 
 def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "moderate", **kwargs):
     """A GoogleTest program, by default made of NAME.cc."""
-    native.cc_test(
+    cc_test(
         name = name,
         srcs = srcs or [name + ".cc"],
         size = size,
