@@ -1,14 +1,23 @@
 load("//tools:defs.bzl", "coppice_library")
+load("//tools:public_library.bzl", "public_library")
 
 VERSION = "0.1.0"
 
 exports_files(["LICENSE"])
 
 # The public API, and the one library that other workspaces may use: see docs/library.md.
-coppice_library(
+public_library(
     name = "coppice",
     hdrs = [":public_headers"],
+    library = ":with_internals",
     visibility = ["//visibility:public"],
+)
+
+# The same, for tests that include internal headers beside the public ones.
+coppice_library(
+    name = "with_internals",
+    hdrs = [":public_headers"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//apps:app",
         "//autograd",

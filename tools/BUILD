@@ -3,7 +3,10 @@ load(":cuda.bzl", "bool_setting", "list_setting")
 package(default_visibility = ["//:internal"])
 
 exports_files(
-    ["embed_files.sh"],
+    [
+        "embed_files.sh",
+        "inline_headers.awk",
+    ],
     visibility = ["//:internal"],
 )
 

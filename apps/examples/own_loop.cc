@@ -8,13 +8,8 @@
 #include <iostream>
 
 #include "apps/examples/example_main.h"
-#include "autograd/ops/ops.h"
-#include "data/loader.h"
-#include "dist/ddp/data_parallel.h"
-#include "dist/ddp/sync_batch_norm.h"
-#include "nn/layers.h"
-#include "nn/optim/optimizer.h"
-#include "tensor/safetensors.h"
+#include "coppice/data.h"
+#include "coppice/dist.h"
 
 using namespace coppice;
 
@@ -23,6 +18,12 @@ namespace {
 constexpr int64_t kSamples = 80;
 constexpr int64_t kFeatures = 10;
 constexpr int64_t kBatchSize = 8;
+
+struct Flags {
+  int epochs = 5;
+  std::string from;
+  std::string save;
+};
 
 struct Points : data::Dataset {
   // y is a noisy sum of x, cut off at zero.
@@ -59,7 +60,7 @@ void start_from(const std::string& path, Runtime& runtime, Points& points, nn::M
 }
 
 // What it makes is destroyed in reverse: the loader, then DDP, then the tensors.
-void train(const example::Flags& flags, dist::ProcessGroup& group) {
+void train(const Flags& flags, dist::ProcessGroup& group) {
   Runtime& runtime = group.runtime();
   nn::Sequential model;
   model.append<nn::Linear>(kFeatures, 1);
@@ -68,12 +69,12 @@ void train(const example::Flags& flags, dist::ProcessGroup& group) {
   model.initialize(runtime, 0);
   dist::convert_to_sync_batch_norm(model, group);
   const auto points = std::make_shared<Points>();
-  if (!flags.text("--from").empty()) start_from(flags.text("--from"), runtime, *points, model);
+  if (!flags.from.empty()) start_from(flags.from, runtime, *points, model);
 
   nn::Adam adam(model.parameters(), {.learning_rate = 1e-3, .beta1 = 0.5, .beta2 = 0.999});
   dist::DataParallel ddp(model, group);
   data::Loader loader(runtime, points, {kBatchSize, group.size(), group.rank()}, {.workers = 2});
-  for (int epoch = 1; epoch <= flags.number("--epochs", 1); ++epoch) {
+  for (int epoch = 1; epoch <= flags.epochs; ++epoch) {
     const Tensor loss_sum = Tensor::zeros(runtime, {});
     loader.start();
     while (const data::Batch* batch = loader.next()) {
@@ -87,13 +88,14 @@ void train(const example::Flags& flags, dist::ProcessGroup& group) {
     const double loss = loss_sum.item() / kSamples;
     if (group.rank() == 0) std::cout << "epoch " << epoch << " loss " << loss << '\n';
   }
-  if (group.rank() == 0 && !flags.text("--save").empty()) {
-    save_safetensors(flags.text("--save"), model.state_dict());
-  }
+  if (group.rank() == 0 && !flags.save.empty()) save_safetensors(flags.save, model.state_dict());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return example::run(argc, argv, {{"--epochs", "5"}, {"--from", ""}, {"--save", ""}}, train);
+  Flags flags;
+  return example::run(
+      argc, argv, {{"--epochs", &flags.epochs}, {"--from", &flags.from}, {"--save", &flags.save}},
+      [&](dist::ProcessGroup& group) { train(flags, group); });
 }

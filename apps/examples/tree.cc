@@ -13,12 +13,7 @@
 #include <iostream>
 
 #include "apps/examples/example_main.h"
-#include "autograd/ops/ops.h"
-#include "dist/ddp/data_parallel.h"
-#include "nn/layers.h"
-#include "nn/optim/optimizer.h"
-#include "tensor/allocator.h"
-#include "tensor/safetensors.h"
+#include "coppice/dist.h"
 
 using namespace coppice;
 
@@ -30,6 +25,13 @@ constexpr int kReports = 10;
 constexpr int kDigits = 10;
 constexpr int kMin = 10;
 constexpr int kMax = 11;
+
+struct Flags {
+  int trees = 20000;
+  int depth = 100000;
+  std::string from;
+  std::string save;
+};
 
 // Digits and operators in postfix order, so that nothing needs to recurse.
 struct Tree {
@@ -92,18 +94,15 @@ double resident_memory(dist::ProcessGroup& group) {
   return std::ranges::max(group.all_gather(own).to_vector<double>());
 }
 
-void train(const example::Flags& flags, dist::ProcessGroup& group) {
+void train(const Flags& flags, dist::ProcessGroup& group) {
   Runtime& runtime = group.runtime();
   TreeNet model;
   model.initialize(runtime, 0);
-  if (const std::string& path = flags.text("--from"); !path.empty()) {
-    model.load_state_dict(load_safetensors(runtime, path), path);
-  }
+  if (!flags.from.empty()) model.load_state_dict(load_safetensors(runtime, flags.from), flags.from);
   nn::Adam adam(model.parameters(), {.learning_rate = 3e-3});
   dist::DataParallel ddp(model, group);
 
-  const int64_t trees = flags.number("--trees", 1);
-  const int depth = flags.number("--depth", 0);
+  const int64_t trees = flags.trees;
   const Tensor loss_sum = Tensor::zeros(runtime, {});
   const auto began = std::chrono::steady_clock::now();
   for (int64_t done = 0, reported = 0; done < trees;) {
@@ -111,7 +110,7 @@ void train(const example::Flags& flags, dist::ProcessGroup& group) {
     const Range own = batch.part(group.rank(), group.size());
     Variable loss = Tensor::zeros(runtime, {});
     for (int64_t i = own.begin; i < own.end; ++i) {
-      loss = loss + model.loss_of(Tree(i, i == trees / 2 ? depth : 0));
+      loss = loss + model.loss_of(Tree(i, i == trees / 2 ? flags.depth : 0));
     }
     loss_sum.add_in_place(loss.value());
     adam.zero_grad();
@@ -119,7 +118,7 @@ void train(const example::Flags& flags, dist::ProcessGroup& group) {
     adam.step();
     if (own.begin <= trees / 2 && trees / 2 < own.end) {
       loss = {};  // The deep tree's graph is freed. Both allocators would keep that memory cached.
-      runtime.allocator().release_free_segments();
+      runtime.empty_cache();
       malloc_trim(0);
     }
     done = batch.end;
@@ -136,17 +135,18 @@ void train(const example::Flags& flags, dist::ProcessGroup& group) {
   if (group.rank() != 0) return;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - began;
   std::cout << "trees/s " << trees / time.count() << '\n';
-  if (!flags.text("--save").empty()) save_safetensors(flags.text("--save"), model.state_dict());
+  if (!flags.save.empty()) save_safetensors(flags.save, model.state_dict());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return example::run(argc, argv,
-                      {{"--ranks", "4"},
-                       {"--trees", "20000"},
-                       {"--depth", "100000"},
-                       {"--from", ""},
-                       {"--save", ""}},
-                      train);
+  Flags flags;
+  return example::run(
+      argc, argv,
+      {{"--trees", &flags.trees},
+       {.name = "--depth", .value = &flags.depth, .least = 0},
+       {"--from", &flags.from},
+       {"--save", &flags.save}},
+      [&](dist::ProcessGroup& group) { train(flags, group); }, /*default_ranks=*/4);
 }

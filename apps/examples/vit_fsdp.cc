@@ -9,20 +9,23 @@
 #include <iostream>
 
 #include "apps/examples/example_main.h"
-#include "autograd/ops/ops.h"
-#include "data/loader.h"
-#include "dist/fsdp/fsdp.h"
-#include "dist/fsdp/whole_tensors.h"
-#include "nn/models/models.h"
-#include "nn/optim/optimizer.h"
-#include "nn/slices.h"
-#include "tensor/safetensors.h"
+#include "coppice/data.h"
+#include "coppice/dist.h"
 
 using namespace coppice;
 
 namespace {
 
 constexpr int64_t kClasses = 4;
+
+struct Flags {
+  std::string model = "small";
+  std::string precision = "fp32";
+  std::string run = "training";
+  int epochs = 3;
+  std::string from;
+  std::string save;
+};
 
 // A pattern that differs for each image, with one bright band whose place is the label.
 class Bands : public data::Dataset {
@@ -67,12 +70,11 @@ void read_alone(int64_t side, dist::ProcessGroup& group) {
 }
 
 // What it makes is destroyed in reverse: the loader, the optimiser, FSDP, and then the model.
-void train(const example::Flags& flags, int64_t side, dist::ProcessGroup& group) {
+void train(const Flags& flags, int64_t side, dist::ProcessGroup& group) {
   constexpr int64_t kSamples = 26;  // The last batch has two, so some ranks may have none.
   constexpr int64_t kBatchSize = 8;
   Runtime& runtime = group.runtime();
-  const DType precision =
-      flags.choice("--precision", {"fp32", "bf16"}) == "bf16" ? DType::kBFloat16 : DType::kFloat32;
+  const DType precision = flags.precision == "bf16" ? DType::kBFloat16 : DType::kFloat32;
 
   // So far the model is only declared. Each rank draws just its own slices of the weights.
   const nn::ModelSpec spec{3, side, side, kClasses};
@@ -83,15 +85,15 @@ void train(const example::Flags& flags, int64_t side, dist::ProcessGroup& group)
   dist::Fsdp fsdp(
       *model, group,
       {.units = nn::modules_of_type<nn::EncoderBlock>, .parameter_precision = precision});
-  if (const std::string& path = flags.text("--from"); !path.empty()) {
-    nn::load_weights(*model, open_safetensors(runtime, path), path);
+  if (!flags.from.empty()) {
+    nn::load_weights(*model, open_safetensors(runtime, flags.from), flags.from);
   }
 
   nn::Adadelta adadelta(model->parameters());
   data::Loader loader(runtime, std::make_shared<Bands>(kSamples, side),
                       {kBatchSize, group.size(), group.rank()}, {.workers = 2, .prefetch = 2});
   const Autocast autocast(runtime, precision);
-  for (int epoch = 1; epoch <= flags.number("--epochs", 1); ++epoch) {
+  for (int epoch = 1; epoch <= flags.epochs; ++epoch) {
     const Tensor loss_sum = Tensor::zeros(runtime, {});
     loader.start();
     while (const data::Batch* batch = loader.next()) {
@@ -107,20 +109,23 @@ void train(const example::Flags& flags, int64_t side, dist::ProcessGroup& group)
     const double loss = loss_sum.item() / kSamples;
     if (group.rank() == 0) std::cout << "epoch " << epoch << " loss " << loss << std::endl;
   }
-  if (const std::string& path = flags.text("--save"); !path.empty()) {
-    dist::save_whole(path, model->state_dict(), *model, group);
-  }
+  if (!flags.save.empty()) dist::save_whole(flags.save, model->state_dict(), *model, group);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const example::Defaults defaults = {{"--model", "small"}, {"--precision", "fp32"},
-                                      {"--epochs", "3"},    {"--from", ""},
-                                      {"--save", ""},       {"--run", "training"}};
-  return example::run(argc, argv, defaults, [](const auto& flags, dist::ProcessGroup& group) {
-    const int64_t side = flags.choice("--model", {"small", "vit_b_16"}) == "small" ? 16 : 224;
-    if (flags.choice("--run", {"training", "loader"}) == "loader") return read_alone(side, group);
+  Flags flags;
+  const std::vector<example::Flag> table = {
+      {.name = "--model", .value = &flags.model, .choices = {"small", "vit_b_16"}},
+      {.name = "--precision", .value = &flags.precision, .choices = {"fp32", "bf16"}},
+      {.name = "--run", .value = &flags.run, .choices = {"training", "loader"}},
+      {"--epochs", &flags.epochs},
+      {"--from", &flags.from},
+      {"--save", &flags.save}};
+  return example::run(argc, argv, table, [&](dist::ProcessGroup& group) {
+    const int64_t side = flags.model == "small" ? 16 : 224;
+    if (flags.run == "loader") return read_alone(side, group);
     train(flags, side, group);
   });
 }

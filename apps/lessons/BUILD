@@ -12,14 +12,7 @@ LESSONS = [
 coppice_library(
     name = "lesson",
     hdrs = ["lesson.h"],
-    deps = [
-        "//autograd",
-        "//data",
-        "//dist/collectives",
-        "//dist/ddp",
-        "//nn",
-        "//tensor/cpu",
-    ],
+    deps = ["//:coppice"],
 )
 
 [

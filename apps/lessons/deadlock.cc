@@ -5,7 +5,6 @@
 #include <latch>
 
 #include "apps/lessons/lesson.h"
-#include "base/text.h"
 
 using namespace coppice;
 
@@ -15,18 +14,18 @@ namespace {
 using Say = std::function<void(const std::string&)>;
 using Scene = std::function<void(dist::ProcessGroup&, const Say&)>;
 
-void play(const char* title, int ranks, const Scene& scene) {
+void play(const std::string& title, int ranks, const Scene& scene) {
   std::vector<std::string> lines(ranks);
   std::latch all_over(ranks);
   lesson::on_ranks(ranks, {.timeout = std::chrono::seconds(2)}, [&](dist::ProcessGroup& group) {
     const Say say = [&](const std::string& text) {
-      lines[group.rank()] += fmt::format("{},{},\"{}\"\n", title, group.rank(), text);
+      lines[group.rank()] += title + ',' + std::to_string(group.rank()) + ",\"" + text + "\"\n";
     };
     try {
       scene(group, say);
       say("done");
     } catch (const Error& error) {
-      say(fmt::format("error: {}", error.what()));
+      say(std::string("error: ") + error.what());
     }
     all_over.arrive_and_wait();  // As a real rank would, one that is done stays alive.
   });
@@ -39,7 +38,7 @@ void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come)
   const std::array weights = {Variable::leaf(Tensor::full(group.runtime(), {3}, 1)),
                               Variable::leaf(Tensor::full(group.runtime(), {5}, 1))};
   const auto reduce = [&](const Tensor& gradient) {
-    say(fmt::format("all_reduce {}", gradient.shape()));
+    say("all_reduce " + to_string(gradient.shape()));
     Tensor total = gradient.clone();
     group.all_reduce(total);
     return total;
@@ -57,7 +56,7 @@ void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come)
 // Rank 0 has one batch more than rank 1.
 void uneven_steps(dist::ProcessGroup& group, const Say& say) {
   for (int step = 0; step < (group.rank() == 0 ? 3 : 2); ++step) {
-    say(fmt::format("all_reduce of step {}", step));
+    say("all_reduce of step " + std::to_string(step));
     group.all_reduce(Tensor::zeros(group.runtime(), {3}));
   }
 }
@@ -67,10 +66,10 @@ void pass_round(dist::ProcessGroup& group, const Say& say, bool together) {
   const int next = (group.rank() + 1) % group.size();
   const int previous = (group.rank() + group.size() - 1) % group.size();
   const Tensor tensor = Tensor::zeros(group.runtime(), {3});
-  say(fmt::format("{}{}", together ? "send_receive to " : "send to ", next));
+  say((together ? "send_receive to " : "send to ") + std::to_string(next));
   if (together) return group.send_receive(tensor, next, tensor, previous);
   group.send(tensor, next);
-  say(fmt::format("receive from {}", previous));
+  say("receive from " + std::to_string(previous));
   group.receive(tensor, previous);
 }
 

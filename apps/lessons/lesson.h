@@ -6,10 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "autograd/ops/ops.h"
-#include "dist/collectives/process_group.h"
-#include "nn/layers.h"
-#include "tensor/cpu/cpu_device.h"
+#include "coppice/dist.h"
 
 // What the lessons share.
 namespace coppice::lesson {

@@ -1,7 +1,6 @@
 // Lesson 2: data parallelism in its plainest form. See docs/lessons/naive.md.
 
 #include "apps/lessons/lesson.h"
-#include "nn/optim/optimizer.h"
 
 using namespace coppice;
 

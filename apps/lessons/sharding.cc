@@ -1,8 +1,6 @@
 // Lesson 5: each rank keeps only a slice of every layer. See docs/lessons/sharding.md.
 
 #include "apps/lessons/lesson.h"
-#include "autograd/record_op.h"
-#include "nn/optim/optimizer.h"
 
 using namespace coppice;
 

@@ -4,9 +4,7 @@
 #include <optional>
 
 #include "apps/lessons/lesson.h"
-#include "data/loader.h"
-#include "dist/ddp/data_parallel.h"
-#include "tensor/captured_step.h"
+#include "coppice/data.h"
 
 using namespace coppice;
 

@@ -1,18 +1,24 @@
-load("//tools:defs.bzl", "coppice_test")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
+
+# Compiled as an app is, with no internal header in reach.
+coppice_library(
+    name = "public_names",
+    testonly = True,
+    srcs = ["public_names.cc"],
+    copts = UNOPTIMIZED,
+    linkstatic = True,
+    deps = ["//:coppice"],
+)
 
 coppice_test(
     name = "api_test",
-    srcs = [
-        "api_test.cc",
-        "public_names.cc",
-    ],
     data = [
         "public_names.cc",
         "//:manual",
         "//:public_headers",
     ],
     deps = [
-        "//:coppice",
-        "//base",
+        ":public_names",
+        "//base:split",
     ],
 )

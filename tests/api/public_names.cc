@@ -5,6 +5,7 @@
 #include "coppice/tensor.h"
 
 namespace public_names {
+using coppice::Balance;
 using coppice::BFloat16;
 using coppice::CapturedStep;
 using coppice::cpu_device;
@@ -20,6 +21,7 @@ using coppice::Layout;
 using coppice::lazily;
 using coppice::LazyTensor;
 using coppice::LazyTensors;
+using coppice::Ledger;
 using coppice::load_safetensors;
 using coppice::NamedTensors;
 using coppice::open_safetensors;
@@ -28,6 +30,7 @@ using coppice::Random;
 using coppice::RandomKey;
 using coppice::Range;
 using coppice::refuse_input;
+using coppice::Resource;
 using coppice::Runtime;
 using coppice::SafetensorsMetadata;
 using coppice::save_safetensors;
@@ -248,6 +251,7 @@ using coppice::dist::Fsdp;
 using coppice::dist::FsdpOptions;
 using coppice::dist::FullyShardedDataParallel;
 using coppice::dist::LaunchOptions;
+using coppice::dist::LinkSpeed;
 using coppice::dist::Membership;
 using coppice::dist::Parallelism;
 using coppice::dist::PeerError;
@@ -270,11 +274,15 @@ namespace public_names {
 using coppice::build_model;
 using coppice::CriterionFactory;
 using coppice::Extensions;
+using coppice::Metric;
 using coppice::ModelFactory;
 using coppice::run_app;
+using coppice::StepOutput;
+using coppice::Task;
 }  // namespace public_names
 
-#if defined(EIGEN_WORLD_VERSION) || defined(DNNL_VERSION_MAJOR) || defined(CUDART_VERSION) || \
-    defined(MPI_VERSION) || defined(NLOHMANN_JSON_VERSION_MAJOR) || defined(TOML_LIB_MAJOR)
+#if defined(EIGEN_WORLD_VERSION) || defined(DNNL_VERSION_MAJOR) || defined(CUDART_VERSION) ||  \
+    defined(MPI_VERSION) || defined(NLOHMANN_JSON_VERSION_MAJOR) || defined(TOML_LIB_MAJOR) || \
+    defined(FMT_VERSION) || defined(CLI11_VERSION)
 #error "A public header includes a vendor's."
 #endif

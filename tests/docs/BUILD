@@ -25,7 +25,7 @@ coppice_test(
     deps = [
         ":page_commands",
         ":snippet_files",
-        "//:coppice",
+        "//:with_internals",
         "//apps/cli",
         "//tests/apps:program",
         "//tests/data/formats:samples",
