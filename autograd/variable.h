@@ -55,4 +55,8 @@ class Variable {
   std::shared_ptr<Node> node_;
 };
 
+inline std::ostream& operator<<(std::ostream& stream, const Variable& x) {
+  return stream << x.value();
+}
+
 }  // namespace coppice

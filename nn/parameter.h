@@ -60,6 +60,11 @@ class Parameter {
   bool wants_dense_grad() const;
   // Zeroes the pruned places of a tensor shaped like value(), such as a moment or an average.
   void zero_pruned(const Tensor& tensor) const;
+  // Keeps the gradient in `slice` from now on, as DDP's gradient_as_bucket_view does. An undefined
+  // one undoes that. Any present gradient is dropped.
+  void bind_grad(const Tensor& slice) const;
+  // Calls `hook` in each backward pass that reaches this parameter, once its gradient is complete.
+  [[nodiscard]] Hook on_grad_ready(std::function<void()> hook) const;
 
   // The rest is for DDP and its like.
 
@@ -76,13 +81,8 @@ class Parameter {
   const std::shared_ptr<RankSum>& ranks() const;  // Null unless it is sharded.
   // The elements that value() holds: all of them, unless the parameter is sharded.
   Range held() const;
-  // Keeps the gradient in `slice` from now on, as DDP's gradient_as_bucket_view does. An undefined
-  // one undoes that. Any present gradient is dropped.
-  void bind_grad(const Tensor& slice) const;
   // Declares that the bound slice holds a gradient, such as one that other ranks supplied.
   void mark_grad_present() const;
-  // Calls `hook` in each backward pass that reaches this parameter, once its gradient is complete.
-  [[nodiscard]] Hook on_grad_ready(std::function<void()> hook) const;
 
  private:
   friend class Module;

@@ -53,6 +53,8 @@ void Runtime::synchronize() {
 
 Device& Runtime::device() { return *link_->get("a device").device_; }
 
+void Runtime::empty_cache() { allocator().release_free_segments(); }
+
 Allocator& Runtime::allocator() { return *link_->get("an allocator").allocator_; }
 
 void Runtime::forbid_in_capture(const char* action) const {

@@ -52,6 +52,8 @@ class Runtime {
   const Ledger& ledger() const { return ledger_; }
   // Blocks until all queued work is done, and throws its first failure.
   void synchronize();
+  // Gives unused cached memory back to the device, as torch.cuda.empty_cache() does.
+  void empty_cache();
 
   // The rest is for those who write ops, loaders and transports.
 

@@ -78,6 +78,4 @@ class RunFolder {
 // The SHA-256 of its bytes.
 std::string digest_of(const std::string& file);
 
-bool is_there(const std::string& path);
-
 }  // namespace coppice::app

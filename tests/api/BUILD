@@ -19,6 +19,6 @@ coppice_test(
     ],
     deps = [
         ":public_names",
-        "//base:split",
+        "//base",
     ],
 )

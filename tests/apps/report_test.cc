@@ -9,6 +9,17 @@
 #include "base/text.h"
 #include "tests/support/support.h"
 
+// Allocations measure the work done, with no clock.
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+thread_local int64_t allocations = 0;
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+
 namespace coppice::app {
 namespace {
 
@@ -176,6 +187,21 @@ TEST_F(Report, CopiesAmongTheTestImagesComeBeforeTheFindings) {
   const std::string sentence = "At least 9 of the 100 test images are copies of training images";
   EXPECT_THAT(report({"leaky"}), ::testing::StartsWith(sentence));
   EXPECT_LT(content("page.html").find(sentence), content("page.html").find("<ul>"));
+}
+
+TEST_F(Report, CostsNoMoreForEachRunWhenThereAreMore) {
+  const auto work_for = [&](int count) {
+    std::vector<std::string> names;
+    for (int run = 0; run < count; ++run) {
+      Texts options = {{"lr", std::to_string(run)}};
+      for (int other = 0; other < 60; ++other) options["option-" + std::to_string(other)] = "1";
+      add(names.emplace_back(fmt::format("{}-of-{}", run, count)), {.options = options});
+    }
+    const int64_t before = allocations;
+    report(names);
+    return allocations - before;
+  };
+  EXPECT_LT(work_for(64), 8 * work_for(8));
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ coppice_test(
         "launcher_variables.h",
     ],
     deps = [
-        "//apps/trainer",
+        "//apps/train",
         "//dist/rendezvous",
     ],
 )

@@ -1,6 +1,6 @@
 // The GPUs and threads that a rank takes under a launcher.
 
-#include "apps/trainer/devices.h"
+#include "apps/train/devices.h"
 #include "base/text.h"
 #include "dist/system/limits.h"
 #include "tests/dist/launcher_variables.h"

@@ -67,7 +67,6 @@ extern dist::ProcessGroup& group;
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 #include "tests/docs/parallel_3.inc"
 
-#include "base/text.h"
 #include "tests/docs/pruning_1.inc"
 
 }  // namespace coppice::snippets

@@ -32,7 +32,7 @@ coppice_library(
 fuzz_target(
     name = "checkpoint",
     deps = [
-        "//apps/trainer:checkpoint_format",
+        "//apps/run:checkpoint_format",
         "//tensor/reference",
     ],
 )

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "apps/trainer/checkpoint_format.h"
+#include "apps/run/checkpoint_format.h"
 #include "tensor/reference/reference.h"
 #include "tensor/runtime.h"
 #include "tests/fuzz/fuzz_target.h"

@@ -1,5 +1,6 @@
 """A fuzz target, as a libFuzzer program and as a quick test."""
 
+load("@rules_cc//cc:defs.bzl", "cc_test")
 load("//tools:defs.bzl", "coppice_binary", "coppice_library")
 
 def fuzz_target(name, deps, data = []):
@@ -11,7 +12,7 @@ def fuzz_target(name, deps, data = []):
         deps = deps + [":fuzz_target"],
         alwayslink = True,
     )
-    native.cc_test(
+    cc_test(
         name = name + "_test",
         size = "small",
         timeout = "moderate",

@@ -61,7 +61,7 @@ coppice_test(
     deps = [
         ":stand_in_gpus",
         ":tiny_resnet",
-        "//apps/trainer",
+        "//apps/tasks",
         "//dist/launch",
     ],
 )
@@ -83,10 +83,10 @@ coppice_test(
 )
 
 coppice_binary(
-    name = "regression_on_stand_in",
+    name = "own_loop_on_stand_in",
     deps = [
         ":stand_in_gpus",
-        "//apps/examples:regression_main",
+        "//apps/examples:own_loop_main",
     ],
 )
 
@@ -106,7 +106,7 @@ coppice_test(
         "gpu_ranks.h",
     ],
     data = [
-        ":regression_on_stand_in",
+        ":own_loop_on_stand_in",
         ":tree_on_stand_in",
     ],
     deps = [

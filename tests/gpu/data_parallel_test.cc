@@ -41,7 +41,7 @@ TEST(GpuLiveTraffic, AddsUpInNcclsOwnAllReduce) {
 
 class RegressionOnGpus : public Regression {
  protected:
-  RegressionOnGpus() : Regression("tests/gpu/regression_on_stand_in") {}
+  RegressionOnGpus() : Regression("tests/gpu/own_loop_on_stand_in") {}
 };
 
 TEST_F(RegressionOnGpus, MatchesPyTorch) { expect_pytorchs_result("--devices 1,0"); }

@@ -1,6 +1,7 @@
 // The trainer's step on GPUs, once it has warmed up.
 
-#include "apps/trainer/learner.h"
+#include "apps/tasks/classification.h"
+#include "apps/train/learner.h"
 #include "nn/prune/prune.h"
 #include "tests/gpu/gpu_ranks.h"
 #include "tests/gpu/tiny_resnet.h"
@@ -16,22 +17,22 @@ void check_steady_steps(ProcessGroup& group, bool capture) {
   app::Options options;
   options.batch_size = 8;
   options.lr = 0.05;
-  options.precision = "bf16";
+  options.precision = app::Precision::kBf16;
   options.capture = capture;
   app::Console console(-1);
   const app::Rank rank{options, runtime, group, console};
   auto model = tiny_resnet(kSpec);
   model->initialize(runtime, 1);
-  app::Learner learner(rank, std::move(model), kSpec);
+  const Extensions none;
+  const app::Workload task = app::classifier(options, kSpec, none);
+  app::Learner learner(rank, std::move(model), task);
   nn::prune_by_magnitude(learner.model(), 0.5);
-  const app::Shard shard{
-      random_tensor(runtime, {4, 1, 4, 4}, group.rank(), {.layout = Layout::kChannelsLast}),
-      Tensor::from(runtime, {4}, std::vector<int64_t>{0, 1, 2, 3}), 8};
-  for (int step = 0; step < 2; ++step) learner.step(shard, 0.05, RandomKey(step), 0);
+  const data::Batch batch = app::random_images(rank, kSpec);
+  for (int step = 0; step < 2; ++step) learner.step(batch, 0.05, RandomKey(step));
   const double first_loss = learner.collect_scores().loss();
 
   const stand_in::Counters before = stand_in::ReadCounters();
-  for (int step = 2; step < 5; ++step) learner.step(shard, 0.1 / step, RandomKey(step), 0);
+  for (int step = 2; step < 5; ++step) learner.step(batch, 0.1 / step, RandomKey(step));
   const stand_in::Counters after = stand_in::ReadCounters();
   EXPECT_EQ(after.host_synchronizations, before.host_synchronizations);
   EXPECT_EQ(after.polled_waits, before.polled_waits);
