@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include "tensor/backend/elementwise.h"
 
 #include "base/text.h"
 #include "tensor/backend/convolution.h"

@@ -1,4 +1,5 @@
 #include "tensor/cuda/device_context.h"
+#include "tensor/backend/indexing.h"
 
 #include <algorithm>
 #include <atomic>
