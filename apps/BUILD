@@ -25,30 +25,11 @@ coppice_library(
     srcs = ["app.cc"],
     hdrs = ["app.h"],
     deps = [
-        ":extensions",
         ":version_text",
+        "//apps/api",
         "//apps/commands",
         "//base",
     ],
-)
-
-coppice_library(
-    name = "extensions",
-    hdrs = [
-        "extensions.h",
-        "task.h",
-    ],
-    deps = [
-        "//data",
-        "//data/formats",
-        "//nn",
-        "//nn/prune",
-    ],
-)
-
-coppice_library(
-    name = "version",
-    hdrs = ["version.h"],
 )
 
 # The one file that a new commit recompiles.
@@ -62,7 +43,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     visibility = ["//visibility:private"],
     deps = [
-        ":version",
+        "//apps/api",
         "//apps/train",
         "//dist/transport",
         "//tensor/cpu",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "apps/extensions.h"
+#include "apps/api/extensions.h"
 
 namespace coppice {
 

@@ -1,8 +1,8 @@
 #include "apps/version_text.h"
 
+#include "apps/api/version.h"
 #include "apps/commit.h"
 #include "apps/train/devices.h"
-#include "apps/version.h"
 #include "base/text.h"
 #include "dist/transport/mpi_transport.h"
 #include "dist/transport/nccl_transport.h"

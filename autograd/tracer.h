@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/arguments.h"
 #include "autograd/graph.h"
 #include "autograd/modes.h"
-#include "autograd/ops/arguments.h"
 
 namespace coppice {
 

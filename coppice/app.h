@@ -4,9 +4,9 @@
 // set, a criterion or a task is written with: coppice/nn.h and coppice/data.h.
 
 // IWYU pragma: begin_exports
+#include "apps/api/extensions.h"
+#include "apps/api/task.h"
 #include "apps/app.h"
-#include "apps/extensions.h"
-#include "apps/task.h"
 #include "coppice/data.h"
 #include "coppice/nn.h"
 // IWYU pragma: end_exports

@@ -8,17 +8,23 @@
 namespace coppice::app {
 namespace {
 
-// CLI11 gives a flag with no value its default, and after "--name=" it would take the next word.
-// These stand for the two cases, and nobody types them.
+// CLI11 gives a flag with no value its default. After "--name=" it would take the next word, and it
+// reads "[a]" as a list, so such words get an ending. Nobody types either of these.
 constexpr const char* kNoValue = "\x01";
-constexpr const char* kEmptyValue = "\x02";
+constexpr char kEnding = '\x02';
+
+void remove_endings(std::vector<std::string>& words) {
+  for (std::string& word : words) {
+    if (word.ends_with(kEnding)) word.pop_back();
+  }
+}
 
 void declare(CLI::App& app, const std::vector<Flag>& flags) {
   app.set_help_flag();
   for (const Flag& flag : flags) {
     const auto take = [&flag](CLI::results_t words) {
       std::erase(words, kNoValue);
-      std::ranges::replace(words, std::string(kEmptyValue), std::string());
+      remove_endings(words);
       flag.take(words);
       return true;
     };
@@ -36,11 +42,12 @@ void declare(CLI::App& app, const std::vector<Flag>& flags) {
 }
 
 std::string normalized(std::string word) {
+  if (word.ends_with(']')) word += kEnding;
   if (!word.starts_with("--"))
     return word.starts_with('-') && word.find('=') == 2 ? word.erase(2, 1) : word;
   const auto equals = std::ranges::find(word, '=');
   std::replace(word.begin(), equals, '_', '-');
-  return equals == word.end() - 1 ? word + kEmptyValue : word;
+  return equals == word.end() - 1 ? word + kEnding : word;
 }
 
 }  // namespace
@@ -60,6 +67,7 @@ std::vector<std::string> parse_flags(
     refuse_fmt("{}. --help lists the flags.", error.what());
   }
   std::vector<std::string> rest = app.remaining();
+  remove_endings(rest);
   const auto mark = std::ranges::find(rest, "--");
   for (auto word = rest.begin(); word != mark; ++word) {
     if (word->size() > 1 && word->starts_with('-'))

@@ -155,6 +155,7 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
   if (given("seed") != nullptr && given("seeds") == nullptr) options.seeds.clear();
   drop_earlier_amounts(settings, options);
   for (const Setting& setting : settings) {
+    if (options.has_own_task && setting.option->is(kImages)) refuse_for_own_task(setting.where);
     setting.apply(options);
     options.chosen.insert(setting.option->name);
   }
@@ -231,6 +232,11 @@ std::string value_text(const OptionValue& value) {
     }
   };
   return std::visit(text_of, value);
+}
+
+void refuse_for_own_task(std::string_view what) {
+  refuse_fmt("{}: is for image classification, and this app has a task of its own. Leave it out.",
+             what);
 }
 
 }  // namespace coppice::app

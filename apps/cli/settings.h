@@ -27,6 +27,9 @@ std::string lower_case(std::string word);
 // Applies the settings of one source over those of earlier ones.
 void apply_settings(const std::vector<Setting>& settings, Options& options);
 
+// For an option or a command that is about images.
+[[noreturn]] void refuse_for_own_task(std::string_view what);
+
 // " Did you mean PREFIXNAME?" for a name that is close to `given`, or "" if none is.
 std::string suggest(std::string_view given, const std::vector<std::string>& names,
                     std::string_view prefix = "");

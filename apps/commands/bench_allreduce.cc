@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "apps/api/version.h"
 #include "apps/cli/console.h"
 #include "apps/cli/option_table.h"
 #include "apps/cli/options.h"
@@ -8,7 +9,6 @@
 #include "apps/job/job.h"
 #include "apps/run/json.h"
 #include "apps/run/rank.h"
-#include "apps/version.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "apps/api/version.h"
 #include "apps/cli/console.h"
 #include "apps/cli/option_table.h"
 #include "apps/cli/options.h"
@@ -14,7 +15,6 @@
 #include "apps/tasks/classification.h"
 #include "apps/train/devices.h"
 #include "apps/train/loaders.h"
-#include "apps/version.h"
 #include "base/text.h"
 
 namespace coppice::app {

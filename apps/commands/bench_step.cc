@@ -6,11 +6,12 @@
 #include <cstdint>
 #include <fstream>
 
+#include "apps/api/extensions.h"
+#include "apps/api/version.h"
 #include "apps/cli/console.h"
 #include "apps/cli/option_table.h"
 #include "apps/cli/options.h"
 #include "apps/commands/commands.h"
-#include "apps/extensions.h"
 #include "apps/job/job.h"
 #include "apps/job/machine.h"
 #include "apps/run/identity.h"
@@ -22,7 +23,6 @@
 #include "apps/tasks/classification.h"
 #include "apps/train/learner.h"
 #include "apps/train/workload.h"
-#include "apps/version.h"
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "base/error.h"

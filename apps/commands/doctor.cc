@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "apps/api/version.h"
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
 #include "apps/commands/commands.h"
@@ -13,7 +14,6 @@
 #include "apps/train/devices.h"
 #include "apps/train/learner.h"
 #include "apps/train/workload.h"
-#include "apps/version.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "dist/collectives/agreement.h"

@@ -88,7 +88,10 @@ int reproduce_command(const Invocation& invocation, std::vector<std::string> giv
   const std::vector<std::string> folders =
       parse_command_line(Command::kReproduce, given_flags).operands;
   if (folders.size() != 1) refuse_input("reproduce: needs one folder, as in: reproduce runs/sweep");
-  given_flags.erase(std::ranges::find(given_flags, folders[0]));
+  // A flag's value may be the same word, and never comes first.
+  given_flags.erase(given_flags[0] == folders[0]
+                        ? given_flags.begin()
+                        : std::ranges::find_end(given_flags, folders).begin());
   if (!invocation.is_first_process()) {
     refuse_input("reproduce: starts its own ranks, so run it without a launcher.");
   }

@@ -1,10 +1,12 @@
 #include "apps/examples/example_main.h"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <sstream>
 
 namespace coppice::example {
 namespace {
@@ -16,6 +18,21 @@ void add_flag(CLI::App& parser, const Flag& flag) {
   }
   CLI::Option* option = parser.add_option(flag.name, *std::get<std::string*>(flag.value));
   if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices));
+}
+
+// Empty for the CPU.
+std::vector<int> gpus_in(const std::string& devices) {
+  std::vector<int> gpus;
+  if (devices == "cpu") return gpus;
+  std::istringstream words(devices + ',');
+  for (std::string word; std::getline(words, word, ',');) {
+    int& gpu = gpus.emplace_back(-1);
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, gpu).ptr != end || gpu < 0) {
+      refuse_input("--devices: '", word, "' is not a GPU's number.");
+    }
+  }
+  return gpus;
 }
 
 void run_rank(const dist::Membership& member, const std::vector<int>& gpus,
@@ -41,11 +58,8 @@ int run(int argc, char** argv, const std::vector<Flag>& flags,
   }
   CLI::App parser;
   parser.allow_extras()->option_defaults()->always_capture_default()->take_last();
-  std::vector<std::string> devices = {"cpu"};
-  parser.add_option("--devices", devices, "cpu, or GPUs such as 0,1")
-      ->delimiter(',')
-      ->take_all()
-      ->check(CLI::IsMember({"cpu"}) | CLI::Range(0, INT_MAX));
+  std::string devices = "cpu";
+  parser.add_option("--devices", devices, "cpu, or GPUs such as 0,1");
   int ranks = default_ranks;
   add_flag(parser, {"--ranks", &ranks});
   for (const Flag& flag : flags) add_flag(parser, flag);
@@ -57,13 +71,7 @@ int run(int argc, char** argv, const std::vector<Flag>& flags,
   for (const std::string& word : parser.remaining()) {
     refuse_input(word, ": there is no such flag. --help lists them.");
   }
-  std::vector<int> gpus;
-  for (const std::string& device : devices) {
-    if (device != "cpu") gpus.push_back(std::stoi(device));
-  }
-  if (devices.size() > 1 && gpus.size() < devices.size()) {
-    refuse_input("--devices: give cpu or GPUs, and not both.");
-  }
+  const std::vector<int> gpus = gpus_in(devices);
 
   if (const auto member = dist::Membership::from_environment()) {
     run_rank(*member, gpus, work);

@@ -8,7 +8,7 @@ coppice_library(
     hdrs = glob(["*.h"]),
     copts = UNOPTIMIZED,
     deps = [
-        "//apps:version",
+        "//apps/api",
         "//apps/train",
         "//base",
         "//dist/transport",

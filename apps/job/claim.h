@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/folder_lock.h"
 #include "apps/run/run_folder.h"
 #include "apps/train/workload.h"

@@ -10,12 +10,12 @@
 #include <fstream>
 #include <variant>
 
+#include "apps/api/version.h"
 #include "apps/cli/command_line.h"
 #include "apps/cli/console.h"
 #include "apps/cli/option_table.h"
 #include "apps/cli/settings.h"
 #include "apps/train/devices.h"
-#include "apps/version.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "dist/collectives/agreement.h"

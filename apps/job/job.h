@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/rank.h"
 #include "dist/collectives/process_group.h"
 #include "dist/diagnostics/postmortem.h"

@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "apps/api/version.h"
 #include "apps/cli/command_line.h"
 #include "apps/cli/option_table.h"
 #include "apps/job/machine.h"
 #include "apps/run/run_folder.h"
-#include "apps/version.h"
 #include "base/strings.h"
 #include "base/text.h"
 

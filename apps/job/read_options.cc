@@ -194,18 +194,6 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
   options.batch_size_per_rank.reset();
 }
 
-void refuse_image_flags(Command command, const std::vector<Setting>& flagged) {
-  constexpr const char* kCause = "is for image classification, and this app has a task of its own";
-  if (command == Command::kPack || command == Command::kBenchStep ||
-      command == Command::kBenchLoader) {
-    refuse_fmt("{}: {}. Use 'coppice' itself.", spec_of(command).name, kCause);
-  }
-  for (const Setting& flag : flagged) {
-    if (flag.option->is(kImages) || flag.option->name == "model")
-      refuse_fmt("{}: {}. Leave it out.", flag.where, kCause);
-  }
-}
-
 }  // namespace
 
 Options default_options(Command command, const Extensions& extensions) {
@@ -215,7 +203,13 @@ Options default_options(Command command, const Extensions& extensions) {
 Options read_options(Command command, const CommandLine& line, const Extensions& extensions) {
   const bool is_run = command == Command::kPrune || command == Command::kTrain;
   const std::vector<Setting>& flagged = line.settings;
-  if (extensions.task) refuse_image_flags(command, flagged);
+  if (extensions.task) {
+    if (find_setting(flagged, "model") != nullptr) refuse_for_own_task("--model");
+    if (command == Command::kPack || command == Command::kBenchStep ||
+        command == Command::kBenchLoader) {
+      refuse_for_own_task(spec_of(command).name);
+    }
+  }
   Options given;
   apply_settings(flagged, given);
   given.weights = weights_file(given.weights);

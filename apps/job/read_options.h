@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/command_line.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 
 namespace coppice::app {
 

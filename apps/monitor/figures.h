@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/task.h"
 #include "apps/monitor/tensorboard.h"
 #include "apps/run/json.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
-#include "apps/task.h"
 
 // What a run reports of itself, in the three forms that it takes: for the console, for
 // metrics.jsonl and for TensorBoard.

@@ -113,7 +113,7 @@ void LevelLoop::begin_next_level() {
       learner_.model().initialize(rank_.runtime,
                                   RandomKey(options_.seed).with("reinit").with(level).bits());
     }
-    learner_.forget_history();
+    learner_.reset_optimizer();
   }
   if (schedule_.prunes_first_weights(level)) pruner_.prune_for(level, schedule_.amount(level));
   learner_.rule().apply_masks();
@@ -174,7 +174,7 @@ void LevelLoop::save_checkpoint() {
   if (!state_.level_is_done()) require_finite_state();  // A finished level has been checked.
   state_.seconds = seconds();
   log_.sync(state_);
-  NamedTensors tensors = lasting_tensors();
+  NamedTensors tensors = checkpoint_tensors();
   tensors.insert(rewind_point_.begin(), rewind_point_.end());
   checkpointer_.save(state_, dist::whole_tensors(tensors, learner_.model(), rank_.group));
 }
@@ -185,7 +185,7 @@ void LevelLoop::resume(const Checkpoint& checkpoint) {
   if (stored.level_is_done() && stored.at.epoch < options_.level_epochs()) stored.levels.pop_back();
   log_.resuming(checkpoint.path, stored);
   restore_rewind_point(checkpoint);
-  restore(checkpoint, lasting_tensors(), learner_.model());
+  restore(checkpoint, checkpoint_tensors(), learner_.model());
   learner_.model().apply_masks();
   state_ = std::move(stored);
   earlier_seconds_ = state_.seconds;
@@ -197,7 +197,7 @@ void LevelLoop::branch() {
   CheckpointFolder checkpoints(parent.path());
   checkpointer_.load_from(checkpoints, [&](const Checkpoint& checkpoint) {
     restore_rewind_point(checkpoint);
-    NamedTensors lasting = learner_.lasting_state();
+    NamedTensors lasting = learner_.resume_state();
     std::erase_if(lasting, [&](const auto& entry) {
       return std::ranges::count(checkpoint.content.tensors, entry.first, &StoredTensor::name) == 0;
     });
@@ -227,9 +227,9 @@ void LevelLoop::restore_rewind_point(const Checkpoint& checkpoint) {
   save_rewind_point();
 }
 
-NamedTensors LevelLoop::lasting_tensors() const {
+NamedTensors LevelLoop::checkpoint_tensors() const {
   NamedTensors tensors = learner_.state();
-  tensors.merge(learner_.lasting_state());
+  tensors.merge(learner_.resume_state());
   for (const auto& [name, mask] : nn::masks_of(learner_.model())) tensors["masks/" + name] = mask;
   return tensors;
 }

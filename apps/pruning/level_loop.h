@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/monitor/finite_check.h"
 #include "apps/monitor/run_log.h"
 #include "apps/pruning/level_writer.h"
@@ -46,7 +46,7 @@ class LevelLoop {
   void resume(const Checkpoint& checkpoint);
   void branch();
   void restore_rewind_point(const Checkpoint& checkpoint);
-  NamedTensors lasting_tensors() const;
+  NamedTensors checkpoint_tensors() const;
   void require_finite_state() const;
 
   double seconds() const { return earlier_seconds_ + watch_.seconds(); }

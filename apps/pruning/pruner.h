@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
 #include "apps/train/learner.h"

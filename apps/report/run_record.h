@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/task.h"
 #include "apps/run/run_state.h"
-#include "apps/task.h"
 
 namespace coppice::app {
 

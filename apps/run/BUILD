@@ -26,7 +26,7 @@ coppice_library(
     hdrs = glob(["*.h"]),
     deps = [
         ":checkpoint_format",
-        "//apps:extensions",
+        "//apps/api",
         "//apps/cli",
         "//base:sha256",
         "//dist/collectives",

@@ -39,15 +39,14 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   std::vector<std::string> metrics = split(origin.metrics, ',');
   std::erase(metrics, "");
   metrics.resize(std::min(metrics.size(), kMaxMetrics));
-  const auto visit_metrics = [&](const std::string& prefix, const char* suffix,
-                                 std::vector<double>& values) {
-    values.resize(metrics.size());
-    for (size_t i = 0; i < values.size(); ++i) visit(prefix + metrics[i] + suffix, values[i]);
-  };
   const auto visit_scores = [&](const std::string& prefix, Scores& scores) {
     visit(prefix + "samples", scores.samples);
-    visit(prefix + "loss_sum", scores.loss_sum);
-    visit_metrics(prefix, "_hits", scores.metric_sums);
+    scores.sums.resize(1 + metrics.size());
+    for (size_t i = 0; i < scores.sums.size(); ++i) {
+      const std::string key = prefix + (i == 0 ? "loss_sum" : metrics[i - 1] + "_hits");
+      visit(key, scores.sums[i].coarse);
+      visit(key + ".fine", scores.sums[i].fine);
+    }
   };
   visit_scores("unlogged.", state.unlogged);
   visit_scores("epoch_scores.", state.epoch_scores);
@@ -59,7 +58,8 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
     visit(prefix + "remaining_weights", row.remaining_weights);
     visit(prefix + "train_loss", row.train_loss);
     visit(prefix + "eval_loss", row.eval_loss);
-    visit_metrics(prefix, "", row.metrics);
+    row.metrics.resize(metrics.size());
+    for (size_t i = 0; i < metrics.size(); ++i) visit(prefix + metrics[i], row.metrics[i]);
     visit(prefix + "seconds", row.seconds);
     visit(prefix + "weights_sha256", row.weights_sha256);
     visit(prefix + "validation_top1", row.validation_top1);
@@ -108,9 +108,11 @@ void read_field(const Checkpoint& checkpoint, const std::string& key, Value& val
   const auto found = checkpoint.content.metadata.find(key);
   if (found == checkpoint.content.metadata.end()) {
     // A run can go on without these.
-    if (key == "metrics" || key == "events_bytes" || key == "data_seconds" ||
-        key.ends_with(".validation_top1") || key.ends_with(".ema_sha256"))
+    if (key == "metrics" || key.ends_with(".fine") || key == "events_bytes" ||
+        key == "data_seconds" || key.ends_with(".validation_top1") ||
+        key.ends_with(".ema_sha256")) {
       return;
+    }
     refuse_fmt("{}: is not a checkpoint: it has no '{}'.", checkpoint.path, key);
   }
   const std::string& text = found->second;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -32,19 +33,29 @@ struct LayerResult {
 
 // Sums over some samples.
 struct Scores {
+  // In two parts, each a multiple of a power of two, so that adding is exact. The total then does
+  // not depend on the ranks' order, or on when a checkpoint collected the scores.
+  struct Sum {
+    double coarse = 0;
+    double fine = 0;
+  };
+
   Scores& operator+=(const Scores& more) {
     samples += more.samples;
-    loss_sum += more.loss_sum;
-    metric_sums.resize(std::max(metric_sums.size(), more.metric_sums.size()));
-    for (size_t i = 0; i < more.metric_sums.size(); ++i) metric_sums[i] += more.metric_sums[i];
+    sums.resize(std::max(sums.size(), more.sums.size()));
+    for (size_t i = 0; i < more.sums.size(); ++i) {
+      sums[i].coarse += more.sums[i].coarse;
+      sums[i].fine += more.sums[i].fine;
+    }
     return *this;
   }
-  double loss() const { return loss_sum / samples; }
-  double metric(size_t i) const { return metric_sums.at(i) / samples; }
+  double mean(size_t i) const { return (sums.at(i).coarse + sums.at(i).fine) / samples; }
+  double loss() const { return mean(0); }
+  double metric(size_t i) const { return mean(i + 1); }
+  bool has_finite_loss() const { return std::isfinite(sums.at(0).coarse); }
 
   double samples = 0;
-  double loss_sum = 0;
-  std::vector<double> metric_sums;
+  std::vector<Sum> sums;  // Of the loss, and then of each metric.
 };
 
 // Where a run has got to. `step` counts from the start of the level's schedule. The learning rate,

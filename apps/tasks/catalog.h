@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 
 // The models that --model names: the built-in ones and the app's own.
 namespace coppice::app {

@@ -84,8 +84,8 @@ std::string augmentation_text(const TransformOptions& options) {
 // Of mixed labels [rows, classes], the largest share counts.
 StepOutput score_logits(const Variable& logits, const Variable& labels, double label_smoothing) {
   const Variable losses = cross_entropy(logits, labels, Reduction::kNone, label_smoothing);
-  const Variable places = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
-  return {losses, {places < 1, places < std::min<int64_t>(5, logits.size(1))}};
+  const Variable ranks = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
+  return {losses, {ranks < 1, ranks < std::min<int64_t>(5, logits.size(1))}};
 }
 
 Workload classifier(const Options& options, const nn::ModelSpec& spec,

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/json.h"
 #include "apps/run/model_card.h"
 #include "apps/run/rank.h"

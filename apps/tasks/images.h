@@ -1,7 +1,7 @@
 #pragma once
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/model_card.h"
 #include "data/image_dataset.h"
 #include "data/image_source.h"

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "apps/api/extensions.h"
 #include "apps/cli/options.h"
-#include "apps/extensions.h"
 #include "apps/run/rank.h"
 #include "apps/train/workload.h"
 

@@ -53,9 +53,9 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Work
   rank.runtime.state<RandomState>().position(rank.runtime);
 }
 
-// The training step. A rank usually has one shard of the batch.
+// The training step. A shard is a micro-batch, and a rank usually has one.
 void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates) {
-  rule_.zero_grad();
+  rule_.optimizer().zero_grad();
   int64_t shard = parallel_->own_shards().begin;
   int64_t rows_before = 0;
   for (const Range& rows : batch.shards) {
@@ -68,7 +68,8 @@ void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates)
   }
   if (!updates) return;
   dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
-  rule_.step();
+  rule_.clip_gradients();
+  rule_.optimizer().step();
 }
 
 // Returns the mean loss of the rows.
@@ -79,12 +80,14 @@ Variable Learner::forward(const data::Batch& batch, const Range& rows, Metrics& 
   if (rows.size() == 0 && !parallel_->needs_every_forward() && !rank_.options.capture) return {};
   const NamedTensors samples = rows_of(batch, rows);
   const Autocast autocast(rank_.runtime, rank_.precision());
+  // For images, cross_entropy(model(images), labels): see tasks/classification.cc.
   const StepOutput output = task_.step(*model_, samples);
   metrics.add(output, rows.size());
-  return mean(output.loss);
+  return mean(at_least_fp32(output.loss));
 }
 
-// Past the rows of the shard before, so that each draws what it would on a rank of its own.
+// Moves the random numbers past the previous shard's rows, so that dropout is the same on any
+// number of ranks.
 void Learner::skip_random_numbers(int64_t rows) const {
   RandomState& random = rank_.runtime.state<RandomState>();
   random.restart_draws();
@@ -95,7 +98,7 @@ void Learner::skip_random_numbers(int64_t rows) const {
 
 void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key) {
   // These two change at every step, so they are set in tensors, outside what may be captured.
-  rule_.set_learning_rate(learning_rate);
+  rule_.optimizer().set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
   ++steps_;
   // A capture holds what was prepared for its masks, such as the list of gradients that travel.

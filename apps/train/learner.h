@@ -26,7 +26,7 @@ class Learner {
   // The same without the update: only the parameters' gradients change.
   void compute_gradients(const data::Batch& batch, RandomKey key);
   // Keeps the weights, and starts the optimiser and the moving average afresh.
-  void forget_history() { rule_.reset(); }
+  void reset_optimizer() { rule_.reset(); }
   // Frees what steps have prepared for the present masks. All ranks call it together.
   void forget_masks();
 
@@ -36,12 +36,12 @@ class Learner {
 
   nn::Module& model() const { return *model_; }
   const UpdateRule& rule() const { return rule_; }
-  // The live tensors of the model and of the update rule: all that a step changes.
+  // Not copies, but the very tensors of the model and of the update rule: all that a step changes.
   // Between steps they are the same on every rank, whatever the number of ranks. Under FSDP, most
   // are slices instead.
   NamedTensors state() const;
-  // Live tensors that a resumed run needs as well, before its first step. A rewind leaves them.
-  NamedTensors lasting_state() const { return parallel_->lasting_state(); }
+  // Those that a resumed run needs as well, before its first step. A rewind leaves them.
+  NamedTensors resume_state() const { return parallel_->resume_state(); }
   int64_t steps() const { return steps_; }
   int64_t replays() const { return captures_.replays(); }
 

@@ -16,18 +16,25 @@ Variable sum_over_samples(const Variable& values, int64_t samples, const Task& t
              task.name, name, values.is_defined() ? to_string(values.shape()) : "undefined",
              samples);
   }
-  const Variable total = sum(values.detach());
+  const Variable total = sum(at_least_fp32(values.detach()));
   const int64_t count = values.shape().count();
   if (count == samples || count == 0) return total;
-  return cast(total, DType::kFloat32) * (static_cast<double>(samples) / static_cast<double>(count));
+  return cast(total, DType::kFloat64) * (static_cast<double>(samples) / static_cast<double>(count));
 }
 
+// Adding and removing a large number drops the digits below 2^-52 of it.
+Variable rounded(const Variable& values, double large) { return values + large - large; }
+
 }  // namespace
+
+Variable at_least_fp32(const Variable& values) {
+  return values.dtype() == DType::kBFloat16 ? cast(values, DType::kFloat32) : values;
+}
 
 // fp64 counts exactly, however many samples there are.
 Metrics::Metrics(Runtime& runtime, const Task& task)
     : task_(task),
-      sums_(Tensor::zeros(runtime, {2 + std::ssize(task.metrics)}, {DType::kFloat64})) {}
+      sums_(Tensor::zeros(runtime, {2, 2 + std::ssize(task.metrics)}, {DType::kFloat64})) {}
 
 void Metrics::add(const StepOutput& output, int64_t samples) {
   if (output.metrics.size() != task_.metrics.size()) {
@@ -35,27 +42,26 @@ void Metrics::add(const StepOutput& output, int64_t samples) {
              task_.name, output.metrics.size(), task_.metrics.size());
   }
   if (samples == 0) return;  // A mean of nothing may be NaN.
-  const Tensor batch = sums_.empty_like(sums_.dtype());
+  const Tensor batch = Tensor::empty(sums_.runtime(), {sums_.size(1)}, {DType::kFloat64});
   batch.select(0, 0).fill(static_cast<double>(samples));
   batch.select(0, 1).copy_from(sum_over_samples(output.loss, samples, task_, "loss").value());
   for (int64_t i = 0; i < std::ssize(output.metrics); ++i) {
     batch.select(0, 2 + i).copy_from(
         sum_over_samples(output.metrics[i], samples, task_, task_.metrics[i].name).value());
   }
-  // Adding and removing this rounds to a multiple of 2^-24. Sums of such numbers are exact, so they
-  // do not depend on their order, or on when they were collected.
-  const Tensor rounder = Tensor::full(batch.runtime(), {}, 0x1p28, {DType::kFloat64});
-  batch.add_in_place(rounder);
-  rounder.fill(-0x1p28);
-  batch.add_in_place(rounder);
-  sums_.add_in_place(batch);
+  const Variable coarse = rounded(batch, 0x1p28);
+  sums_.select(0, 0).add_in_place(coarse.value());
+  sums_.select(0, 1).add_in_place(rounded(batch - coarse, 0.5).value());
 }
 
 Scores Metrics::collect(dist::ProcessGroup& group) {
   group.all_reduce(sums_);
   const std::vector<double> sums = sums_.to_vector<double>();
   sums_.fill(0);
-  return {sums[0], sums[1], {sums.begin() + 2, sums.end()}};
+  Scores scores{.samples = sums[0]};
+  const size_t count = sums.size() / 2;
+  for (size_t i = 1; i < count; ++i) scores.sums.push_back({sums[i], sums[count + i]});
+  return scores;
 }
 
 Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loader& loader,

@@ -2,12 +2,15 @@
 
 #include <functional>
 
+#include "apps/api/task.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
-#include "apps/task.h"
 #include "data/loader.h"
 
 namespace coppice::app {
+
+// For a sum or a mean, which bf16 would round to three digits.
+Variable at_least_fp32(const Variable& values);
 
 // Adds up a task's loss and metrics on the device, so that no step waits to read them.
 class Metrics {
@@ -20,7 +23,7 @@ class Metrics {
 
  private:
   const Task& task_;
-  Tensor sums_;  // The samples, the loss, and then each metric.
+  Tensor sums_;  // Rows of coarse and fine parts: the samples, the loss, and then each metric.
 };
 
 // A collective. Scores every sample that can be read exactly once, and leaves the model in the mode

@@ -1,7 +1,6 @@
 #include "apps/train/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "apps/cli/console.h"
@@ -36,6 +35,7 @@ void Trainer::train_epoch(const Callbacks& callbacks) {
                        .total = task_.train->size(),
                        .unit = task_.unit});
   start_epoch(at);
+  // The loader's next batch, with the wait for it timed.
   while (const data::Batch* batch = step_watch_.next_batch(meter, train_loader_, at)) {
     callbacks.before_step();
     train_step(*batch, at);
@@ -107,13 +107,13 @@ Scores Trainer::evaluate_model(const std::string& label, data::Loader& loader,
     meter.advance(batch.global_size);
     stop_if_asked(rank_.group);
   });
-  if (!std::isfinite(scores.loss_sum)) fail_as_not_finite("the loss");
+  if (!scores.has_finite_loss()) fail_as_not_finite("the loss");
   return scores;
 }
 
 void Trainer::collect_scores() {
   state_.unlogged += learner_.collect_scores();
-  if (!std::isfinite(state_.unlogged.loss_sum)) fail_as_not_finite("the loss");
+  if (!state_.unlogged.has_finite_loss()) fail_as_not_finite("the loss");
 }
 
 TrainingFigures Trainer::figures_with(const Scores& scores) const {

@@ -4,7 +4,6 @@
 #include <array>
 #include <string_view>
 
-#include "apps/report/chart.h"
 #include "base/text.h"
 #include "nn/optim/clip.h"
 #include "nn/optim/optimizer.h"
@@ -78,9 +77,8 @@ UpdateRule::UpdateRule(const TrainingOptions& options, const nn::Module& model)
   if (options.model_ema) average_ = std::make_unique<nn::MovingAverage>(model);
 }
 
-void UpdateRule::step() {
+void UpdateRule::clip_gradients() const {
   if (largest_norm_) nn::clip_grad_norm(model_.parameters(), *largest_norm_);
-  optimizer_->step();
 }
 
 void UpdateRule::reset() {

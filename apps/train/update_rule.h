@@ -16,11 +16,9 @@ class UpdateRule {
  public:
   UpdateRule(const TrainingOptions& options, const nn::Module& model);
 
-  // Call it outside a captured step.
-  void set_learning_rate(double rate) { optimizer_->set_learning_rate(rate); }
-  void zero_grad() { optimizer_->zero_grad(); }
-  // The gradients are those of the whole batch by now, or under FSDP, this rank's slices of them.
-  void step();
+  nn::Optimizer& optimizer() const { return *optimizer_; }
+  // For --clip-grad-norm, once the gradients are those of the whole batch.
+  void clip_gradients() const;
 
   // As when it was made: no momentum, and an average that equals the model.
   void reset();

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "apps/api/task.h"
 #include "apps/cli/options.h"
 #include "apps/run/json.h"
 #include "apps/run/model_card.h"
 #include "apps/run/run_state.h"
 #include "apps/run/weights.h"
-#include "apps/task.h"
 
 namespace coppice::app {
 

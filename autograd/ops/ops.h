@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "autograd/arguments.h"
 #include "autograd/modes.h"
-#include "autograd/ops/arguments.h"
 #include "autograd/variable.h"
 
 // Every op. They follow PyTorch unless their comments say otherwise, and all of them:

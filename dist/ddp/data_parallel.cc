@@ -114,7 +114,7 @@ void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
   }
 
   if (reducer_->has_final_buckets()) {
-    if (pass.is_first || !has_fixed_order) follow_masks();
+    if (pass.is_first || !has_fixed_order) repack_if_masks_changed();
     // SyncBatchNorm's backward has collectives. A bucket started among those would fall between
     // different ones on ranks whose graphs differ, and the very next would wait for it anyway.
     fill_buckets(input, /*overlaps=*/pass.is_last && !has_joined_ && !needs_every_forward());
@@ -122,7 +122,7 @@ void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
     fill_buckets(input, /*overlaps=*/false);
     has_sent_ = true;
     reducer_->rebuild_buckets();
-    follow_masks();
+    repack_if_masks_changed();
   }
   if (!pass.is_last) return set_gradients_aside(pass);
   has_sent_ = group_->size() > 1;
@@ -165,7 +165,7 @@ void DataParallel::set_gradients_aside(const Pass& pass) {
 }
 
 // A collective if a mask has changed, and otherwise free.
-void DataParallel::follow_masks() {
+void DataParallel::repack_if_masks_changed() {
   if (!masks_ || masks_->text() == packed_masks_) return;
   group_->runtime().forbid_in_capture("is the first since a mask changed, and so reads the masks");
   // With as many live weights in other places, the sums would be wrong and nothing would show it.

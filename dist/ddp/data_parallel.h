@@ -76,7 +76,7 @@ class DataParallel final : public Parallelism {
   bool needs_every_forward() const override;
   // Frees the lists that `live_only` made of the masks. The next step makes them again.
   void forget_masks() override;
-  NamedTensors lasting_state() const override { return {{"bucket_order", bucket_order()}}; }
+  NamedTensors resume_state() const override { return {{"bucket_order", bucket_order()}}; }
   // Removes the hooks and frees the gradients, which leaves a plain model.
   void close() override;
 
@@ -84,7 +84,7 @@ class DataParallel final : public Parallelism {
   void backward_pass(const ShardLoss& input, const Pass& pass) override;
   void fill_buckets(const ShardLoss& input, bool overlaps);
   void set_gradients_aside(const Pass& pass);
-  void follow_masks();
+  void repack_if_masks_changed();
 
   nn::Module& model_;
   std::vector<nn::BatchNorm*> norms_;

@@ -46,7 +46,7 @@ struct Bucket {
   std::vector<bool> is_set_aside;  // For each parameter: an earlier shard had its gradient.
   size_t pending = 0;              // The gradients that this pass has yet to give.
   Work all_reduce;
-  std::unique_ptr<Reduction> reduction;  // If set, it takes the place of that.
+  std::unique_ptr<Reduction> reduction;  // If set, replaces the plain all-reduce.
 };
 
 // The heart of DDP: it sums the gradients over the ranks while backward is still running.
@@ -75,7 +75,7 @@ class Reducer {
   void prepare(bool overlaps);
   // After backward: starts the buckets that are left, and waits for all.
   void finalize(bool has_data = true);
-  // In place of that, after a pass that is not summed yet, or that threw.
+  // Instead of finalize(), after a no_sync pass or an exception.
   void pause() { expects_gradients_ = false; }
 
   // A collective, once, between the first backward and its finalize(). Adopts rank 0's order(), or
@@ -91,7 +91,7 @@ class Reducer {
   std::vector<Bucket>& buckets() { return buckets_; }
 
  private:
-  void mark_ready(int64_t parameter);
+  void mark_ready(int64_t parameter);  // Autograd calls it once a gradient is complete.
   void start_next_bucket(bool has_data);
   // Checks `order`, and adds the parameters that it lacks, last first.
   std::vector<int64_t> completed(std::vector<int64_t> order) const;

@@ -70,7 +70,7 @@ class Parallelism {
   // Frees whatever steps have made of the present masks. All ranks call it, or none.
   virtual void forget_masks() {}
   // Live tensors to save and restore, if a resumed run is to have the same bits.
-  virtual NamedTensors lasting_state() const { return {}; }
+  virtual NamedTensors resume_state() const { return {}; }
   // Saves each step the comparison of shares and masks. All ranks call it, or none.
   void skip_step_checks() { check_.reset(); }
 

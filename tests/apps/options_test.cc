@@ -46,6 +46,7 @@ TEST(Flags, TakeTheUsualSpellings) {
   EXPECT_THAT(options.std, ElementsAre(1, 2));
   EXPECT_TRUE(options.nesterov);
   EXPECT_FALSE(options.capture);
+  EXPECT_EQ(options_of("--exclude [cf]*[1c] --exclude=[a]").exclude, "[cf]*[1c],[a]");
 }
 
 TEST(Flags, TheLearningRateDefaultsByOptimizer) {

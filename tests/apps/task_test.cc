@@ -102,10 +102,23 @@ TEST_F(OwnTask, KeepsItsBitsOverRanksWithShardsAndCapture) {
   EXPECT_EQ(checksums("one"), checksums("two"));
 }
 
+TEST_F(OwnTask, KeepsTheDigitsOfATinyLoss) {
+  succeed("train --data table --epochs 1 --ranks 1 --out run");
+  const NamedTensors state = load_safetensors(runtime_, path("run/levels/00/model.safetensors"));
+  for (const auto& [name, tensor] : state) tensor.fill(0);
+  save_safetensors(path("zeros"), state);
+  std::ranges::fill(y_, 3e-6F);
+  save_table();
+  EXPECT_THAT(succeed("eval --weights zeros --data table"),
+              HasSubstr("loss 9.00e-12  mae 3.00e-06"));
+}
+
 TEST_F(OwnTask, HasNoFlagsForImages) {
   for (const char* arguments : {"train --mean 0.5", "train --model resnet20", "pack a b"}) {
     EXPECT_THAT(refusal_of(arguments), HasSubstr("this app has a task of its own"));
   }
+  replace_file(path("images.toml"), "ra-sampler = true\n");
+  EXPECT_THAT(refusal_of("train --recipe images.toml"), HasSubstr(":1: ra-sampler: is for image"));
   EXPECT_THAT(succeed("prune --help"), AllOf(HasSubstr("--rate"), Not(HasSubstr("--augment"))));
 }
 

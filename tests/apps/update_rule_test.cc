@@ -97,7 +97,7 @@ struct Training {
 
   void run(int begin, int end) {
     for (int step = begin; step < end; ++step) {
-      rule->zero_grad();
+      rule->optimizer().zero_grad();
       for (const nn::Parameter& parameter : model.parameters()) {
         Variable(parameter).backward(
             hashed(runtime, fmt::format("{}{}", parameter.name(), step), parameter.shape(), dtype));
@@ -105,7 +105,8 @@ struct Training {
       model.buffers()
           .at("1.running_mean")
           .copy_from(hashed(runtime, fmt::format("mean{}", step), {2}, dtype));
-      rule->step();
+      rule->clip_gradients();
+      rule->optimizer().step();
       if (const auto decay = average_decay_at(options, step, kSteps)) {
         rule->average()->update(*decay);
       }

@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerInitialize(int*, char***) {
   if (corpus == nullptr) return 0;
   int number = 0;
   for (const std::string& seed : coppice::fuzz::seeds()) {
-    coppice::replace_file(coppice::fmt::format("{}/seed-{}", corpus, number++), seed);
+    coppice::replace_file(fmt::format("{}/seed-{}", corpus, number++), seed);
   }
   return 0;
 }

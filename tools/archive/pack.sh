@@ -24,7 +24,7 @@ list_licence() { copy_licence "$1" "$root/licenses" >>"$scratch/packages"; }
 
 version=$("$program" --version | sed -n '1s/^Coppice //p')
 [[ $name == "coppice-$version-"* ]] ||
-  refuse "the program's version is $version. Give VERSION in BUILD that of apps/version.h."
+  refuse "the program's version is $version. Give VERSION in BUILD that of apps/api/version.h."
 install "$program" "$root/bin/coppice"
 
 ldd "$program" >"$scratch/libraries"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/task.h"
+#include "apps/api/task.h"
 #include "data/image_source.h"
 #include "nn/models/models.h"
 #include "nn/module.h"
