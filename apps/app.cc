@@ -36,8 +36,13 @@ bool asks_for_help(const std::string& word) { return word == "--help" || word ==
 
 int dispatch(const Invocation& invocation, const std::string& program) {
   std::vector<std::string> flags = invocation.arguments;
-  if (flags.empty() || flags[0] == "help" || asks_for_help(flags[0])) {
-    std::fputs(program_help(program).c_str(), flags.empty() ? stderr : stdout);
+  if (!flags.empty() && flags[0] == "help") {
+    flags.erase(flags.begin());
+    flags.emplace_back("--help");
+  }
+  if (flags.empty() || asks_for_help(flags[flags[0] == "bench" && flags.size() > 1 ? 1 : 0])) {
+    const std::string help = program_help(program, invocation.extensions.task != nullptr);
+    std::fputs(help.c_str(), flags.empty() ? stderr : stdout);
     return flags.empty() ? dist::kExitBadInput : 0;
   }
   if (flags[0] == "--version") {

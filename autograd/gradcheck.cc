@@ -47,7 +47,8 @@ class Check {
   }
 
   // Backward with a seed of 1 in one place and 0 elsewhere gives one row of the Jacobian.
-  void compare(size_t input) const {
+  // Returns whether backward reached the input.
+  bool compare(size_t input) const {
     const Values origin = inputs_[input].value().to_vector<double>();
     const auto outputs = static_cast<size_t>(result_shape_.count());
     std::vector<Values> rows;
@@ -81,6 +82,7 @@ class Check {
           "It must be linear in pass.grad().",
           input, place);
     }
+    return inputs_[input].grad().is_defined();
   }
 
  private:
@@ -137,9 +139,14 @@ void gradcheck(const std::function<Variable(const std::vector<Variable>&)>& func
   if (!(options.epsilon > 0))
     fail_fmt("gradcheck: epsilon must be above 0, not {}", options.epsilon);
   const Check check(function, inputs, options);
+  bool is_any_used = false;
   for (size_t input = 0; input < inputs.size(); ++input) {
-    if (inputs[input].requires_grad()) check.compare(input);
+    if (inputs[input].requires_grad()) is_any_used |= check.compare(input);
   }
+  if (is_any_used) return;
+  fail(
+      "gradcheck: the result depends on none of the inputs, so nothing was checked. The function "
+      "gets copies: use its argument, and not a module's own parameter.");
 }
 
 }  // namespace coppice

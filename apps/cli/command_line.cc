@@ -20,8 +20,7 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--levels 10 --ranks 4 --out runs/sweep"},
     {Command::kTrain, "train", "[FLAGS]", "Train one dense model",
      "--data /usr/share/datasets/fashion-mnist"},
-    {Command::kEval, "eval", "--weights FILE [FLAGS]",
-     "Give the loss, top-1 and top-5 of saved weights",
+    {Command::kEval, "eval", "--weights FILE [FLAGS]", "Give the loss and metrics of saved weights",
      "--weights runs/sweep/levels/05/model.safetensors"},
     {Command::kReport, "report", "FOLDER... [FLAGS]",
      "Write a page of plots on the runs in one FOLDER or several",
@@ -143,7 +142,8 @@ Flag help_entry(const OptionSpec& option, const Options& defaults, std::string_v
   if (option.name == "data" && defaults.has_own_task) help = "What the app reads its samples from";
   const OptionValue value = option.get(defaults);
   if (value != OptionValue() && option.field.kind != Field::Kind::kSwitch)
-    help += fmt::format(" (default: {})", value_text(value));
+    help =
+        fmt::format("{} (default: {})", help.substr(0, help.find(" (default")), value_text(value));
   return {fmt::format("--{}", option.name),
           values_of(option),
           {},
@@ -183,10 +183,12 @@ CommandLine parse_command_line(Command command, const std::vector<std::string>& 
       line.operands[0]);
 }
 
-std::string program_help(const std::string& program) {
+std::string program_help(const std::string& program, bool has_own_task) {
   std::string text = fmt::format("Usage: {} COMMAND [FLAGS]\n\n", program);
-  for (const CommandSpec& command : all_commands())
+  for (const CommandSpec& command : all_commands()) {
+    if (has_own_task && command.is_for_images()) continue;
     text += fmt::format("  {:17}{}\n", command.name, command.summary);
+  }
   return fmt::format(
       "{0}\n'{1} COMMAND --help' gives its flags and an example, and '{1} --version' this build.\n",
       text, program);

@@ -13,6 +13,11 @@ struct CommandSpec {
   // Whether it takes paths beside its flags.
   bool has_operands() const { return !usage.starts_with('-') && !usage.starts_with('['); }
 
+  bool is_for_images() const {
+    return command == Command::kPack || command == Command::kBenchStep ||
+           command == Command::kBenchLoader;
+  }
+
   Command command;
   std::string_view name;
   std::string_view usage;  // What follows the name.
@@ -41,7 +46,7 @@ struct CommandLine {
 // spellings are read too. Throws InputError for a flag that the command lacks.
 CommandLine parse_command_line(Command command, const std::vector<std::string>& words);
 
-std::string program_help(const std::string& program);
+std::string program_help(const std::string& program, bool has_own_task);
 // What it does, its usage and an example: the start of every command's help.
 std::string help_heading(const std::string& program, Command command);
 // For `defaults.command`.

@@ -78,7 +78,8 @@ OptionValue parse_value(const Setting& setting) {
     return numbers;
   }
   if (words.size() > 1 && !option->is_list_of_names())
-    refuse_fmt("{}: takes one value, not a list", where);
+    refuse_fmt("{}: takes {}", where,
+               option->field.kind == Field::Kind::kSwitch ? "no value" : "one value, not a list");
   const std::string word = join(words, ",");
   if (option->field.kind == Field::Kind::kWhole) return parse_number<int64_t>(*option, word, where);
   if (option->field.kind == Field::Kind::kNumber) return parse_number<double>(*option, word, where);
@@ -235,8 +236,10 @@ std::string value_text(const OptionValue& value) {
 }
 
 void refuse_for_own_task(std::string_view what) {
-  refuse_fmt("{}: is for image classification, and this app has a task of its own. Leave it out.",
-             what);
+  refuse_fmt(
+      "{}: is for image classification, and this app has a task of its own. --help lists what "
+      "applies.",
+      what);
 }
 
 }  // namespace coppice::app

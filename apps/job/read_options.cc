@@ -205,10 +205,7 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   const std::vector<Setting>& flagged = line.settings;
   if (extensions.task) {
     if (find_setting(flagged, "model") != nullptr) refuse_for_own_task("--model");
-    if (command == Command::kPack || command == Command::kBenchStep ||
-        command == Command::kBenchLoader) {
-      refuse_for_own_task(spec_of(command).name);
-    }
+    if (spec_of(command).is_for_images()) refuse_for_own_task(spec_of(command).name);
   }
   Options given;
   apply_settings(flagged, given);

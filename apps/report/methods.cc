@@ -76,6 +76,9 @@ void add_pruning_of_other(std::string_view whose, const Facts& other, const RunR
 Facts identity_of(const RunRecord& run) {
   Facts identity = options_of(run);
   add_data(run, identity);
+  for (const auto& [fact, digest] : run.facts) {
+    if (fact.starts_with("inputs.program.")) identity["program"] = shortened(digest);
+  }
   if (identity.contains("like") || identity.contains("masks-of")) {
     add_pruning_of_other(kOfTicket, run.ticket_facts, run, std::ssize(run.levels) - 1, identity);
   }

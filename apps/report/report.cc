@@ -44,6 +44,8 @@ std::string summary_of_methods(const std::vector<Method>& methods, double within
   std::vector<std::string> lines = leaks_of(methods);
   for (const Method& method : methods) {
     lines.push_back(fmt::format("{}: {}", method.name, finding_of(method, within)));
+    for (const auto& [repeat, counted] : method.repeats)
+      lines.push_back(fmt::format("{} is left out: it repeats {}.", repeat, counted));
   }
   return join(lines, "\n");
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "apps/api/version.h"
 #include "apps/run/model_card.h"
 #include "apps/run/tables.h"
 #include "base/error.h"
@@ -73,6 +74,12 @@ std::string unchanged_input(const Options& options, const Digests& digests,
 void require_same_inputs(const Digests& before, const Digests& now, const std::string& run) {
   for (const auto& [name, digest] : before) {
     if (!now.contains(name) || now.at(name) == digest) continue;
+    if (name == program_key()) {
+      refuse_fmt(
+          "{}: this program's model or loss is not the one that the run began with. Use the "
+          "program that wrote it, or start a new run with --weights.",
+          run);
+    }
     refuse_fmt(
         "--{}: this is not what the run in {} began with: the checksum differs. Give the same, "
         "wherever it now is.",
@@ -83,8 +90,10 @@ void require_same_inputs(const Digests& before, const Digests& now, const std::s
 void require_same_inputs_on_all_ranks(const Rank& rank, const Digests& digests,
                                       const std::string& data_checksum) {
   std::string lines = fmt::format("--data with the checksum {}\n", data_checksum);
-  for (const auto& [name, digest] : digests)
+  for (const auto& [name, digest] : digests) {
+    if (name == program_key()) continue;  // DDP and FSDP name the parameter that differs.
     lines += fmt::format("--{} with the checksum {}\n", name, digest);
+  }
   dist::require_same_on_all_ranks(
       rank.group, "the data and the weights, of which each machine needs a whole copy", lines);
 }
@@ -134,5 +143,7 @@ void require_intact(const std::string& file) {
                             .ema_sha256 = row.has("ema_sha256") ? row.text("ema_sha256") : ""}});
   }
 }
+
+std::string program_key() { return fmt::format("program.{}", kVersion); }
 
 }  // namespace coppice::app

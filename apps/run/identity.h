@@ -31,4 +31,8 @@ void require_intact_levels(const RunFolder& run, const std::vector<LevelResult>&
 // The same for the level that this file is in, if it is in one that levels.csv lists.
 void require_intact(const std::string& file);
 
+// The name of the digest of an app's own code. Only the same version of Coppice compares it, since
+// another may trace the same code differently.
+std::string program_key();
+
 }  // namespace coppice::app

@@ -41,7 +41,7 @@ std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::M
 
 }  // namespace
 
-std::unique_ptr<nn::Module> declare_model(const ModelOptions& options, const nn::ModelSpec& spec,
+std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::ModelSpec& spec,
                                           const Extensions& extensions) {
   const std::string& name = options.model;
   const std::map<std::string, ModelFactory> models = all_models(extensions);
@@ -53,8 +53,9 @@ std::unique_ptr<nn::Module> declare_model(const ModelOptions& options, const nn:
           "--model one of {}.",
           card.source, name, join(names, ", "));
     }
-    refuse_fmt("--model: there is no '{}' among {}.{}", name, join(names, ", "),
-               suggest(name, names));
+    refuse_fmt(
+        "--model: there is no '{}' among {}.{}", name, join(names, ", "),
+        options.earlier_run.empty() ? suggest(name, names) : " Use the app that made the run.");
   }
   if (options.small_stem) return with_small_stem(name, spec);
   std::unique_ptr<nn::Module> model = models.at(name)(spec);

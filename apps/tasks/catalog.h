@@ -13,7 +13,7 @@ namespace coppice::app {
 std::vector<std::string> model_names(const Extensions& extensions);
 
 // Not yet initialised.
-std::unique_ptr<nn::Module> declare_model(const ModelOptions& options, const nn::ModelSpec& spec,
+std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::ModelSpec& spec,
                                           const Extensions& extensions);
 
 }  // namespace coppice::app

@@ -92,9 +92,7 @@ Workload classifier(const Options& options, const nn::ModelSpec& spec,
                     const Extensions& extensions) {
   Workload task;
   task.name = options.model;
-  task.model = [chosen = ModelOptions(options), spec, &extensions] {
-    return declare_model(chosen, spec, extensions);
-  };
+  task.model = [options, spec, &extensions] { return declare_model(options, spec, extensions); };
   task.step = [smoothing = options.label_smoothing](nn::Module& model, const NamedTensors& batch) {
     return score_logits(model(batch.at("image")), batch.at("label"),
                         model.is_training() ? smoothing : 0);
@@ -169,6 +167,7 @@ Classification::Classification(Options& options, const Extensions& extensions) {
           .classes = spec.classes,
           .class_names = splits.class_names};
   inputs = digests_of_inputs(options);
+  if (extensions.models.contains(options.model)) add_program_digest(*this, /*covers_step=*/false);
   if (!options.weights.empty()) match_head(options, first_card);
 }
 

@@ -21,7 +21,7 @@ constexpr int64_t kMostHashedSamples = 65'536;
 constexpr int64_t kMostHashedBytes = 64 << 20;
 
 // Of its size, its fields, and samples at even steps.
-std::string digest_of_samples(const data::Dataset& dataset) {
+std::string digest_of_samples(const data::Dataset& dataset, const char* what) {
   const std::vector<data::Field> fields = dataset.fields();
   data::check_fields(fields);
   Sha256 digest;
@@ -40,7 +40,12 @@ std::string digest_of_samples(const data::Dataset& dataset) {
   for (int64_t i = 0; i < count; ++i) {
     Random random{RandomKey(0)};
     data::Sample sample(fields, columns, 0, workspace);
-    dataset.get(i * dataset.size() / count, random, sample);
+    const int64_t index = i * dataset.size() / count;
+    try {
+      dataset.get(index, random, sample);
+    } catch (const std::exception& error) {
+      refuse_fmt("sample {} of the {} set cannot be read: {}", index, what, error.what());
+    }
     for (const std::vector<std::byte>& values : row)
       digest.add({reinterpret_cast<const char*>(values.data()), values.size()});
   }
@@ -89,13 +94,26 @@ class OwnTask final : public Workload {
       if (!made) fail_fmt("{}: its `model` returned none", task.name);
       return made;
     };
+    step = [task](nn::Module& module, const NamedTensors& batch) {
+      try {
+        return task.step(module, batch);
+      } catch (const std::out_of_range& error) {
+        std::vector<std::string> fields;
+        for (const auto& entry : batch) fields.push_back(entry.first);
+        fail_fmt(
+            "{}: its step asked for something that is not there ({}). The batch has the fields {}.",
+            task.name, error.what(), join(fields, ", "));
+      }
+    };
     options.model = card.model = name;
     if (!options.workers) options.workers = 1;
     unit = "samples";
     description = options.data.empty() ? "the app's own data" : options.data;
-    checksum = sha256(digest_of_samples(*train) + digest_of_samples(*test) + task.checksum);
+    checksum = sha256(digest_of_samples(*train, "training") + digest_of_samples(*test, "test") +
+                      task.checksum);
     weights_source = card_of(options).source;
     inputs = digests_of_inputs(options);
+    add_program_digest(*this, /*covers_step=*/true);
     // The first field is taken for the model's input, if the model runs on that.
     sample_shape = train->fields().front().shape;
     sample_shape->insert(0, 1);

@@ -107,7 +107,9 @@ Scores Trainer::evaluate_model(const std::string& label, data::Loader& loader,
     meter.advance(batch.global_size);
     stop_if_asked(rank_.group);
   });
-  if (!scores.has_finite_loss()) fail_as_not_finite("the loss");
+  if (!scores.has_finite_loss()) {
+    fail_as_not_finite("the evaluation loss", "Look for NaNs in the test data, or lower --lr");
+  }
   return scores;
 }
 
@@ -121,13 +123,13 @@ TrainingFigures Trainer::figures_with(const Scores& scores) const {
           peak_memory(rank_)};
 }
 
-void Trainer::fail_as_not_finite(const std::string& what) const {
+void Trainer::fail_as_not_finite(const std::string& what, const char* remedy) const {
   Position at = state_.at;
   at.epoch = std::min(at.epoch, options_.level_epochs() - 1);
   fail_fmt(
-      "{}: {} is not finite by step {}. Lower --lr. Finished levels and earlier checkpoints are "
+      "{}: {} is not finite by step {}. {}. Finished levels and earlier checkpoints are "
       "safe in {}",
-      log_.label(at), what, at.step, rank_.run_folder());
+      log_.label(at), what, at.step, remedy, rank_.run_folder());
 }
 
 }  // namespace coppice::app

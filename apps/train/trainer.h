@@ -40,7 +40,8 @@ class Trainer {
 
   // Brings the scores from the device into the state.
   void collect_scores();
-  [[noreturn]] void fail_as_not_finite(const std::string& what) const;
+  [[noreturn]] void fail_as_not_finite(const std::string& what,
+                                       const char* remedy = "Lower --lr") const;
 
  private:
   void start_epoch(const Position& at);

@@ -58,6 +58,9 @@ std::unique_ptr<nn::Module> make_model(Runtime& runtime, const Options& options,
 void check_model(const Options& options, const Workload& task);
 // Throws InputError if a norm layer would see one value a channel, and so pass no gradient.
 void check_norm_batches(const Options& options, const Workload& task);
+// An app's code is an input of its runs too. This adds a digest of the model's parameters to
+// `inputs`, and if asked, of the ops that a step runs.
+void add_program_digest(Workload& task, bool covers_step);
 // See nn::weight_uses(). Empty for a model that cannot run in that way.
 std::map<std::string, int64_t> count_weight_uses(const Workload& task);
 

@@ -66,11 +66,16 @@ void Optimizer::zero_grad() {
 void Optimizer::set_learning_rate(double rate) {
   require_non_negative("learning rate", rate);
   const auto has_own_rate = [](const Group& group) { return group.own_rate.has_value(); };
-  if (base_rate_ == 0 && std::ranges::any_of(groups_, has_own_rate)) {
+  const auto has_base_rate = [&](const Group& group) {
+    return group.own_rate.value_or(base_rate_) == base_rate_;
+  };
+  // If no group has that rate, it is most likely a default that nobody has thought of.
+  if (std::ranges::any_of(groups_, has_own_rate) &&
+      (base_rate_ == 0 || std::ranges::none_of(groups_, has_base_rate))) {
     fail_fmt(
-        "{}: set_learning_rate() keeps each group's ratio to the rate in the options, which is 0. "
-        "Give a rate there, or call set_group_learning_rate().",
-        name_);
+        "{}: set_learning_rate() keeps each group's ratio to the rate in the options, which is {}. "
+        "Give one group's rate there, or call set_group_learning_rate().",
+        name_, base_rate_);
   }
   for (size_t i = 0; i < groups_.size(); ++i) {
     const std::optional<double>& own_rate = groups_[i].own_rate;

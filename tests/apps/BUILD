@@ -1,4 +1,4 @@
-load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library", "coppice_test")
 
 coppice_library(
     name = "program",
@@ -286,9 +286,19 @@ coppice_test(
     ],
 )
 
+coppice_binary(
+    name = "varying_task",
+    srcs = ["varying_task.cc"],
+    copts = UNOPTIMIZED,
+    deps = ["//:coppice"],
+)
+
 coppice_test(
     name = "task_test",
-    data = ["//apps/examples:regression"],
+    data = [
+        ":varying_task",
+        "//apps/examples:regression",
+    ],
     deps = [
         ":program",
         "//tensor",

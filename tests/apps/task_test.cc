@@ -131,5 +131,32 @@ TEST_F(OwnTask, TheReportFindsTheSparsestLevelThatMatches) {
   EXPECT_THAT(succeed("report run"), HasSubstr("level 1, with 50.00% of the weights"));
 }
 
+class EditedTask : public ProgramTest {
+ protected:
+  EditedTask() : ProgramTest("tests/apps/varying_task") {}
+
+  std::string output_of(const char* variant, const char* arguments, int status) const {
+    const Outcome outcome = shell(fmt::format("VARIANT={} \"$COPPICE\" {}", variant, arguments));
+    EXPECT_EQ(outcome.status, status) << outcome.output;
+    return outcome.output;
+  }
+};
+
+TEST_F(EditedTask, IsAnotherExperiment) {
+  succeed("prune --levels 1 --out first");
+  EXPECT_THAT(output_of("l1", "prune --resume first --levels 2", 2), HasSubstr("model or loss"));
+  output_of("wide", "prune --levels 1 --seed 2 --out wide", 0);
+  output_of("l1", "prune --levels 1 --seed 3 --out l1", 0);
+  succeed("prune --levels 1 --seed 4 --out again");
+  EXPECT_EQ(occurrences(succeed("report first wide l1 again"), ", program "), 3);
+  succeed("prune --resume first --levels 2");
+}
+
+TEST_F(EditedTask, HasItsMistakesNamed) {
+  EXPECT_THAT(output_of("", "train --batch-size 1", 2), HasSubstr("one value a channel"));
+  EXPECT_THAT(output_of("typo", "train", 1), HasSubstr("has the fields id, y"));
+  EXPECT_THAT(output_of("nan", "train", 1), HasSubstr("NaNs in the test data"));
+}
+
 }  // namespace
 }  // namespace coppice::test

@@ -50,6 +50,11 @@ TEST_F(Gradcheck, NamesTheInputAndElementThatAreWrong) {
             "[1, 0] of the result, but finite differences give 3");
 }
 
+TEST_F(Gradcheck, RefusesAFunctionThatIgnoresItsArgument) {
+  EXPECT_THAT(error_of([&] { gradcheck([&](In) { return b_ * b_; }, {b_}); }),
+              HasSubstr("nothing was checked"));
+}
+
 TEST_F(Gradcheck, CatchesTheUsualMistakes) {
   EXPECT_THAT(verdict([](const Variable& grad) { return transpose(grad, 0, 1); }),
               HasSubstr("input 1, element [0, 1]"));

@@ -95,7 +95,7 @@ TEST_F(CollatingLoaderTest, ReportsAFailureAtItsOwnStepAndRestartsAnywhere) {
 }
 
 TEST_F(CollatingLoaderTest, MisuseIsANamedError) {
-  Sentences loader(runtime, {9, sentence}, [](auto) -> Numbers { fail("too long"); }, {});
+  Sentences loader(runtime, {9, sentence}, [](const auto&) -> Numbers { fail("too long"); }, {});
   EXPECT_THAT(error_of([&] { loader.next(); }), HasSubstr("Call start() first"));
   loader.start();
   EXPECT_EQ(error_of([&] { loader.next(); }), "too long");

@@ -289,6 +289,8 @@ TEST(Optimizer, KeepsARateForEachGroup) {
               HasSubstr("two parameters are named"));
   EXPECT_THAT(input_error_of([&] { Sgd({{weights, -1}}, {}); }), HasSubstr("the learning rate"));
   EXPECT_THAT(input_error_of([&] { Sgd({{weights, 1, -1}}, {}); }), HasSubstr("the weight decay"));
+  EXPECT_THAT(error_of([&] { Sgd({{weights, 1}}, {}).set_learning_rate(1); }),
+              HasSubstr("which is 0.001"));
   EXPECT_THAT(error_of([&] { Sgd({{weights, 1}}, {.learning_rate = 0}).set_learning_rate(1); }),
               HasSubstr("set_group_learning_rate"));
 }
