@@ -53,7 +53,10 @@ void accumulate(Tensor& sum, Tensor grad) {
   sum.add_in_place(grad);
 }
 
-// A node that no gradient reached passes none on.
+// An op's node runs the lambda that its forward gave to record_op(), and returns its inputs'
+// gradients. A parameter's node is a leaf: it stores the gradient, under DDP in its bucket, and
+// then calls the parameter's hook, which is Reducer::mark_ready() in dist/ddp/reducer.cc. A node
+// that no gradient reached passes none on.
 std::vector<Tensor> run_node(Node& node, Tensor grad) {
   if (!grad.is_defined()) return std::vector<Tensor>(node.inputs.size());
   for (const auto& hook : node.gradient_hooks.live()) {

@@ -70,6 +70,9 @@ Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
   }
 }
 
+// Queues a collective on the communication stream, behind the compute stream's work so far. Between
+// CPUs, `collectives` is the Ring of ring.cc. It sends through InstrumentedTransport, below, which
+// passes each transfer on to transport/host_transport.cc.
 Work Connection::start(Announcement what, std::vector<Tensor> tensors, const Enqueue& enqueue) {
   const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
   runtime().stream().record(inputs_ready);

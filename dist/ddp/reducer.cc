@@ -63,6 +63,7 @@ void Reducer::prepare(bool overlaps) {
   for (Bucket& bucket : buckets_) bucket.pending = bucket.parameters.size();
 }
 
+// The hook of each parameter. Autograd has just written its whole gradient into the bucket.
 void Reducer::mark_ready(int64_t parameter) {
   if (!expects_gradients_) {
     fail(
@@ -80,8 +81,7 @@ void Reducer::mark_ready(int64_t parameter) {
 }
 
 void Reducer::finalize(bool has_data) {
-  expects_gradients_ = false;
-  // What has not come by now will not come.
+  expects_gradients_ = false;  // What has not come by now will not come.
   while (next_bucket_ < buckets_.size()) start_next_bucket(has_data);
   for (Bucket& bucket : buckets_) {
     bucket.reduction ? bucket.reduction->finish() : bucket.all_reduce.wait();
@@ -93,7 +93,7 @@ void Reducer::start_next_bucket(bool has_data) {
   Bucket& bucket = buckets_[next_bucket_++];
   bucket.vote();
   if (bucket.index == 0 && !has_data) bucket.votes.select(0, -1).fill(0);
-  if (bucket.reduction) return bucket.reduction->start(*group_);
+  if (bucket.reduction) return bucket.reduction->start(*group_);  // A plain, dense run has none.
   bucket.all_reduce = group_->start_all_reduce(bucket.flat);
 }
 

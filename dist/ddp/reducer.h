@@ -91,7 +91,7 @@ class Reducer {
   std::vector<Bucket>& buckets() { return buckets_; }
 
  private:
-  void mark_ready(int64_t parameter);  // Autograd calls it once a gradient is complete.
+  void mark_ready(int64_t parameter);
   void start_next_bucket(bool has_data);
   // Checks `order`, and adds the parameters that it lacks, last first.
   std::vector<int64_t> completed(std::vector<int64_t> order) const;

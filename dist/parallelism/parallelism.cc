@@ -138,7 +138,7 @@ void Parallelism::run_pass(int64_t shard, const ShardLoss& input, bool is_last) 
   try {
     // From this span, a trace's summary tells how much communication backward has hidden.
     trace.begin(runtime.stream(), {"backward", Activity::kPhase, "backward"});
-    backward_pass(input, pass);
+    backward_pass(input, pass);  // DDP's is in ddp/data_parallel.cc. It calls run_backward().
     trace.end(runtime.stream(), "backward");
     if (is_last && buffers_) buffers_->average(*group_, shard, buffer_weight(shard, share));
   } catch (...) {
@@ -160,6 +160,7 @@ void Parallelism::run_pass(int64_t shard, const ShardLoss& input, bool is_last) 
 }
 
 // Weighting each shard's mean by its share makes a plain sum the mean over all samples.
+// Variable::backward() only checks its arguments, and hands the seed to autograd/engine.cc.
 void Parallelism::run_backward(const ShardLoss& input) {
   const Variable& loss = input.loss;
   loss.backward(Tensor::full(loss.runtime(), loss.shape(), input.share, {.dtype = loss.dtype()}));

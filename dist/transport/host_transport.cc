@@ -16,6 +16,7 @@ void HostTransport::send_receive(Stream& stream, const View& outgoing, int to, c
                  from](Backend&) { transfer(source, to, target, from); });
 }
 
+// try_send() is the wire: shared_memory.cc between ranks on one machine, and tcp.cc otherwise.
 void HostTransport::transfer(std::span<const std::byte> outgoing, int to,
                              std::span<std::byte> incoming, int from) {
   Clock::time_point last_progress = Clock::now();

@@ -59,6 +59,7 @@ Optimizer::Optimizer(std::string name, const ParameterGroups& groups, double lea
   }
 }
 
+// It writes no zeros: the gradients count as absent, and the next backward overwrites them.
 void Optimizer::zero_grad() {
   for (const Parameter& parameter : parameters_) parameter.zero_grad();
 }
