@@ -62,10 +62,11 @@ ConvResults convolve(Runtime& runtime, const Shape& input, int64_t outputs, DTyp
   return results;
 }
 
+// At sizes that Winograd's algorithm, which rounds, leaves to oneDNN.
 TEST(CpuBackend, ConvolutionIsExactWhenTheLastTileOfImagesOrChannelsIsShort) {
   Runtime runtime(cpu_device({.threads = 2}));
   for (const auto& [input, outputs] :
-       {std::pair{Shape{7, 24, 22, 22}, 40}, std::pair{Shape{3, 136, 3, 3}, 150}}) {
+       {std::pair{Shape{7, 20, 22, 22}, 44}, std::pair{Shape{3, 136, 3, 3}, 150}}) {
     const ConvResults exact = convolve(runtime, input, outputs, DType::kFloat64);
     for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
       SCOPED_TRACE(fmt::format("{} {}", input, dtype));

@@ -143,9 +143,10 @@ TEST(SparseConvolution, KeepsOnlyThePlansOfThePresentMask) {
 TEST(FastConvolution, AgreesWithTheReferenceAndGivesTheSameBitsOnAnyThreads) {
   Runtime alone(cpu_device());
   Runtime shared(cpu_device({.threads = 3}));
-  // By squares, by channels, and as a product with partial sums.
+  // By squares, by channels, and as a product with partial sums. Then with half a panel left over.
   for (const Sizes& sizes :
-       {Sizes{21, 16, 32, 13, 3, 1}, Sizes{3, 144, 80, 7, 3, 1}, Sizes{9, 20, 64, 23, 3, 2}}) {
+       {Sizes{21, 16, 32, 13, 3, 1}, Sizes{3, 144, 80, 7, 3, 1}, Sizes{9, 20, 64, 23, 3, 2},
+        Sizes{21, 8, 24, 13, 3, 1}, Sizes{3, 136, 40, 7, 3, 1}}) {
     for (const uint32_t keep_one_in : {1, 10}) {
       const auto run = [&](Runtime& runtime, DType dtype) {
         const Layer layer(runtime, sizes, dtype);

@@ -6,19 +6,28 @@
 namespace coppice::cpu::COPPICE_ISA {
 namespace {
 
-constexpr int kVectors = kPanel / kLanes;
 // As many as leave registers for a row of `b` and an element of `a`.
-constexpr int kMostRows = kLanes == 4 ? 2 : 12 / kVectors;
+template <int vectors>
+constexpr int kMostRows = vectors == 4 ? 2 : 12 / vectors;
+
+// Calls body.operator()<vectors>(), with those of a row of `c`.
+template <class Body>
+COPPICE_SCALAR void with_width(const PanelTarget& c, const Body& body) {
+  if constexpr (kLanes <= kHalfPanel) {
+    if (c.is_half_as_wide) return body.template operator()<kHalfPanel / kLanes>();
+  }
+  body.template operator()<kPanel / kLanes>();
+}
 
 // Some rows of the result, in registers.
-template <int rows>
+template <int rows, int vectors>
 struct Sums {
   // Adds the outer product of a column of `a` and a row of `b`.
   COPPICE_SCALAR void add(const float* a, int64_t row_stride, const float* b) {
-    Vector across[kVectors];
-    for (int j = 0; j < kVectors; ++j) across[j] = load(b + j * kLanes);
+    Vector across[vectors];
+    for (int j = 0; j < vectors; ++j) across[j] = load(b + j * kLanes);
     for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < kVectors; ++j) sums[i][j] += a[i * row_stride] * across[j];
+      for (int j = 0; j < vectors; ++j) sums[i][j] += a[i * row_stride] * across[j];
     }
   }
 
@@ -27,15 +36,15 @@ struct Sums {
     const int64_t stride = c.row_stride;
     if (c.accumulates) {
       for (int i = 0; i < rows; ++i) {
-        for (int j = 0; j < kVectors; ++j) sums[i][j] += load(data + i * stride + j * kLanes);
+        for (int j = 0; j < vectors; ++j) sums[i][j] += load(data + i * stride + j * kLanes);
       }
     }
     for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < kVectors; ++j) store(data + i * stride + j * kLanes, sums[i][j]);
+      for (int j = 0; j < vectors; ++j) store(data + i * stride + j * kLanes, sums[i][j]);
     }
   }
 
-  Vector sums[rows][kVectors] = {};
+  Vector sums[rows][vectors] = {};
 };
 
 // The rows of a wide result are far apart, and seldom in the cache.
@@ -46,7 +55,7 @@ COPPICE_SCALAR void prefetch(const PanelTarget& c, int64_t first_row) {
 
 // Calls body.operator()<count>(first) for blocks that cover the rows. The last two share their
 // rows evenly, since a thin block waits on its own sums.
-template <int count = kMostRows, class Body>
+template <int count, class Body>
 COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body) {
   while (rows - first == count || rows - first >= 2 * count - 1) {
     body.template operator()<count>(first);
@@ -57,28 +66,35 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
 
 [[gnu::flatten]] void multiply(PanelRows a, const float* b, int64_t rows, int64_t depth,
                                PanelTarget c) {
-  for_row_blocks(0, rows, [&]<int kRows>(int64_t first) {
-    Sums<kRows> sums;
-    const float* panel = a.data + first * a.row_stride;
-    const float* row = b;
-    if (c.row_stride > kPanel) prefetch<kRows>(c, first);
-    for (; row + kPanel * kPanel <= b + depth * kPanel; panel += a.panel_stride) {
+  with_width(c, [&]<int kVectors>() {
+    for_row_blocks<kMostRows<kVectors>>(0, rows, [&]<int kRows>(int64_t first) {
+      Sums<kRows, kVectors> sums;
+      const float* panel = a.data + first * a.row_stride;
+      const float* row = b;
+      if (c.row_stride > kPanel) prefetch<kRows>(c, first);
+      for (; row + kPanel * kPanel <= b + depth * kPanel; panel += a.panel_stride) {
 #pragma GCC unroll 4
-      for (int k = 0; k < kPanel; ++k, row += kPanel) sums.add(panel + k, a.row_stride, row);
-    }
-    for (; row < b + depth * kPanel; row += kPanel) sums.add(panel++, a.row_stride, row);
-    sums.write(c, first);
+        for (int k = 0; k < kPanel; ++k, row += kPanel) sums.add(panel + k, a.row_stride, row);
+      }
+      for (; row < b + depth * kPanel; row += kPanel) sums.add(panel++, a.row_stride, row);
+      sums.write(c, first);
+    });
   });
 }
 
 [[gnu::flatten]] void multiply_transposed(const float* a, const float* b, int64_t depth,
                                           PanelTarget c) {
-  for_row_blocks(0, kPanel, [&]<int kRows>(int64_t first) {
-    Sums<kRows> sums;
-    if (c.row_stride > kPanel) prefetch<kRows>(c, first);
+  with_width(c, [&]<int kVectors>() {
+    const auto multiply_rows = [&]<int kRows>(int64_t first) {
+      Sums<kRows, kVectors> sums;
+      if (c.row_stride > kPanel) prefetch<kRows>(c, first);
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k) sums.add(a + k * kPanel + first, 1, b + k * kPanel);
-    sums.write(c, first);
+      for (int64_t k = 0; k < depth; ++k) sums.add(a + k * kPanel + first, 1, b + k * kPanel);
+      sums.write(c, first);
+    };
+    // Each with a constant, so that the blocks are chosen at compile time.
+    c.is_half_as_high ? for_row_blocks<kMostRows<kVectors>>(0, kHalfPanel, multiply_rows)
+                      : for_row_blocks<kMostRows<kVectors>>(0, kPanel, multiply_rows);
   });
 }
 

@@ -6,12 +6,16 @@ namespace coppice::cpu {
 
 // Matrices are multiplied in panels of this many columns: one cache line of floats.
 inline constexpr int64_t kPanel = 16;
+inline constexpr int64_t kHalfPanel = kPanel / 2;
 
 // Rows of kPanel floats.
 struct PanelTarget {
   float* data;
   int64_t row_stride;
   bool accumulates;  // Or else it is overwritten.
+  // Whether only the first half of the columns, or of the rows, is wanted. The rest may be spoilt.
+  bool is_half_as_wide = false;
+  bool is_half_as_high = false;  // For multiply_transposed().
 };
 
 // A matrix of floats whose element (row, k) is at

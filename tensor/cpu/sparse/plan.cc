@@ -47,10 +47,10 @@ constexpr double kSparseMultiplication = 1.45;
 constexpr double kSlotCopy = 16;
 constexpr double kLiveWeight = 240;
 
-double dense_cost(const ConvLayer& layer) {
+double dense_cost(const ConvLayer& layer, int lanes) {
   const auto inputs = static_cast<double>(layer.input.channels);
   const auto outputs = static_cast<double>(layer.output.channels);
-  if (winograd::suits(layer)) {
+  if (winograd::suits(layer, lanes)) {
     const auto squares = static_cast<double>(winograd::squares_in(layer.output));
     return kPoints * ((squares + kPointOfFilter) * inputs * outputs +
                       kPointOfSquare * squares * (inputs + outputs));
@@ -75,7 +75,7 @@ double sparse_cost(const ConvLayer& layer, const SparseLayout& layout, double li
 // Whether a layer with so many live weights should run sparse. It is a formula and not a stopwatch,
 // because the two ways round differently, and a run must repeat bit for bit.
 bool is_sparse_faster(const ConvLayer& layer, const SparseLayout& layout, int64_t live) {
-  return sparse_cost(layer, layout, static_cast<double>(live)) < dense_cost(layer);
+  return sparse_cost(layer, layout, static_cast<double>(live)) < dense_cost(layer, layout.lanes);
 }
 
 // Past these, a cache starts afresh. ResNet-152 has 156 masks.

@@ -133,13 +133,17 @@ struct Points {
   int64_t stride;
 };
 
+COPPICE_SCALAR int64_t end_of(const Range& panels, int64_t channels) {
+  return panels.end * kPanel < channels ? panels.end * kPanel : channels;
+}
+
 // Calls body(row, channel, pixels) for each vector of channels of each square. `pixels` point to
 // the first of the channels, or beyond the image's edge, are `outside`.
 template <int side, class T, class Body>
 COPPICE_SCALAR void for_each_square(const Images& images, T* elements, T* outside, int64_t padding,
                                     const Squares& squares, const Body& body) {
   const int64_t first = squares.numbers.begin;
-  const int64_t channels = (squares.panels.end - squares.panels.begin) * kPanel;
+  const int64_t channels = end_of(squares.panels, images.channels) - squares.panels.begin * kPanel;
   int64_t image = first / squares.across / squares.down;
   int64_t down = first / squares.across % squares.down;
   int64_t across = first % squares.across;
@@ -203,7 +207,7 @@ COPPICE_SCALAR void from_pixels(const Images& images, int64_t padding, const Squ
   const int64_t pitch = weight.channels;
   with_elements(weight, [&]<class T>(const T* elements) {
     const int64_t first = block.panels.begin * kPanel;
-    for (int64_t out = first; out < block.panels.end * kPanel; out += kLanes) {
+    for (int64_t out = first; out < end_of(block.panels, weight.count); out += kLanes) {
       const T* filters[kLanes];
       for (int lane = 0; lane < kLanes; ++lane) filters[lane] = elements + (out + lane) * 9 * pitch;
       for (int64_t in = block.rows.begin; in < block.rows.end; in += 4) {
@@ -225,7 +229,7 @@ COPPICE_SCALAR void for_each_filter(int64_t pitch, FilterBlock block, Transforme
                                     const Body& body) {
   const int64_t first = block.panels.begin * kPanel;
   for (int64_t out = block.rows.begin; out < block.rows.end; ++out) {
-    for (int64_t in = first; in < block.panels.end * kPanel; in += kLanes) {
+    for (int64_t in = first; in < end_of(block.panels, pitch); in += kLanes) {
       body(out * 9 * pitch + in, Points(transformed, out - block.rows.begin, in - first));
     }
   }
@@ -256,6 +260,7 @@ COPPICE_SCALAR void for_each_filter(int64_t pitch, FilterBlock block, Transforme
 }  // namespace
 
 const WinogradLoops kWinogradLoops = {
+    .lanes = kLanes,
     .from_inputs = from_inputs,
     .to_outputs = to_outputs,
     .from_output_grads = from_output_grads,

@@ -36,8 +36,10 @@ struct FilterBlock {
   Range panels;
 };
 
-// `zeros` holds as many floats as there are channels.
+// `zeros` holds as many floats as there are channels. Those fill whole vectors, but the last panel
+// may be half empty.
 struct WinogradLoops {
+  int lanes;
   void (*from_inputs)(const Images& x, const Squares& squares, const float* zeros, Transformed to);
   void (*to_outputs)(Transformed from, const Squares& squares, const Images& y);
   void (*from_output_grads)(const Images& dy, const Squares& squares, const float* zeros,

@@ -31,7 +31,11 @@ Transformed from(const Transformed& transformed, int64_t panel, int64_t row) {
   return {place(transformed, 0, panel, row), transformed.point_stride, transformed.panel_stride};
 }
 
-int64_t panels_of(const Images& images) { return images.channels / kPanel; }
+int64_t panels_of(const Images& images) { return divide_up(images.channels, kPanel); }
+
+bool is_half_empty(int64_t panel, const Images& images) {
+  return (panel + 1) * kPanel > images.channels;
+}
 
 Squares squares_of(const Images& images, Range numbers, Range panels) {
   return {divide_up(images.height, kSquareSide), divide_up(images.width, kSquareSide), numbers,
@@ -113,7 +117,7 @@ class ApplyFilters {
           for (int64_t block = own.begin; block < own.end; ++block) {
             const Range numbers = piece(block * kSquaresPerBlock, kSquaresPerBlock, squares_);
             transform_inputs(numbers, v);
-            multiply(v, u, {out_panels_, numbers.size()}, source_.channels, m, false,
+            multiply(v, u, {0, out_panels_}, numbers.size(), source_.channels, m, false,
                      {target_, numbers, source_, piece(numbers.end, kSquaresPerBlock, squares_)});
             loops_.to_outputs(m, squares_of(target_, numbers, {0, out_panels_}), target_);
           }
@@ -137,8 +141,8 @@ class ApplyFilters {
           for (int64_t first = 0; first < source_.channels; first += kChannelsPerBlock) {
             const Range rows = piece(first, kChannelsPerBlock, source_.channels);
             from_filters_(weight_, {rows, panels}, u);
-            multiply(from(v, first / kPanel, 0), u, {panels.size(), squares_}, rows.size(), m,
-                     first > 0, {});
+            multiply(from(v, first / kPanel, 0), u, panels, squares_, rows.size(), m, first > 0,
+                     {});
           }
           loops_.to_outputs(m, squares_of(target_, {0, squares_}, panels), target_);
         });
@@ -148,15 +152,17 @@ class ApplyFilters {
     loops_.from_inputs(source_, squares_of(source_, numbers, {0, in_panels_}), zeros_, v);
   }
 
-  void multiply(const Transformed& v, const Transformed& u, Extent result, int64_t depth,
-                const Transformed& m, bool accumulates, PixelPrefetcher next) const {
-    next.spread_over(kPoints * result.panels);
+  // `u` and `m` hold only `panels`.
+  void multiply(const Transformed& v, const Transformed& u, Range panels, int64_t squares,
+                int64_t depth, const Transformed& m, bool accumulates, PixelPrefetcher next) const {
+    next.spread_over(kPoints * panels.size());
     for (int64_t point = 0; point < kPoints; ++point) {
-      for (int64_t panel = 0; panel < result.panels; ++panel) {
+      for (int64_t panel = 0; panel < panels.size(); ++panel) {
         next.step();
         context_.loops.gemm->multiply({place(v, point, 0), kPanel, v.panel_stride},
-                                      place(u, point, panel), result.rows, depth,
-                                      {place(m, point, panel), kPanel, accumulates});
+                                      place(u, point, panel), squares, depth,
+                                      {place(m, point, panel), kPanel, accumulates,
+                                       is_half_empty(panels.begin + panel, target_)});
       }
     }
   }
@@ -190,10 +196,12 @@ void redo_corners(Context& context, const ConvLayer& layer, Direction direction)
   const Images& target = layer.target(direction);
   const bool is_forward = direction == Direction::kForward;
   const Range images{0, source.count};
-  const int64_t weights = source.channels * target.channels;
-  const int64_t floats = images.size() * (source.channels + target.channels) + weights;
+  const int64_t inputs = panels_of(source) * kPanel;
+  const int64_t outputs = panels_of(target) * kPanel;
+  const int64_t weights = source.channels * outputs;
+  const int64_t floats = images.size() * (inputs + outputs) + weights;
   context.for_each_with_scratch(4, floats, [&](int64_t corner, float* pixels) {
-    float* const filter = pixels + images.size() * source.channels;
+    float* const filter = pixels + images.size() * inputs;
     float* const sums = filter + weights;
     const int64_t row = corner / 2 * (target.height - 1);
     const int64_t column = corner % 2 * (target.width - 1);
@@ -209,11 +217,10 @@ void redo_corners(Context& context, const ConvLayer& layer, Direction direction)
           filter, source.channels * kPanel);
       for (int64_t first = 0; first < target.channels; first += kPanel) {
         loops.multiply({pixels, kPanel, images.size() * kPanel}, filter + first * source.channels,
-                       images.size(), source.channels, {sums + first, target.channels, tap > 0});
+                       images.size(), source.channels, {sums + first, outputs, tap > 0});
       }
     }
-    at_pixel(target, row, column)
-        .write(context.loops, images, {0, target.channels}, sums, target.channels);
+    at_pixel(target, row, column).write(context.loops, images, {0, target.channels}, sums, outputs);
   });
 }
 
@@ -256,29 +263,33 @@ class WeightGradient {
     const Transformed v = inputs_.at(scratch);
     const Transformed z = grads_.at(v.data + inputs_.floats());
     const Transformed du = filters_.at(z.data + grads_.floats());
-    const Range rows{out_panels.begin * kPanel, out_panels.end * kPanel};
+    const Range rows =
+        piece(out_panels.begin * kPanel, out_panels.size() * kPanel, layer_.output.channels);
     for (int64_t first = squares.begin; first < squares.end; first += depth_) {
       const Range numbers = piece(first, depth_, squares.end);
       const Range next = piece(numbers.end, depth_, squares.end);
       loops.from_inputs(layer_.input, squares_of(layer_.input, numbers, in_panels), zeros_, v);
       loops.from_output_grads(layer_.output, squares_of(layer_.output, numbers, out_panels), zeros_,
                               z);
-      multiply(z, v, {in_panels.size(), rows.size()}, numbers.size(), du, first > squares.begin,
+      multiply(z, v, in_panels, out_panels, numbers.size(), du, first > squares.begin,
                {layer_.input, next, layer_.output, next});
     }
     loops.to_filter_grads(du, {rows, in_panels}, grad_weight);
   }
 
-  void multiply(const Transformed& z, const Transformed& v, Extent result, int64_t depth,
-                const Transformed& du, bool accumulates, PixelPrefetcher next) const {
-    next.spread_over(kPoints * result.panels * result.rows / kPanel);
+  void multiply(const Transformed& z, const Transformed& v, Range in_panels, Range out_panels,
+                int64_t depth, const Transformed& du, bool accumulates,
+                PixelPrefetcher next) const {
+    next.spread_over(kPoints * in_panels.size() * out_panels.size());
     for (int64_t point = 0; point < kPoints; ++point) {
-      for (int64_t panel = 0; panel < result.panels; ++panel) {
-        for (int64_t row = 0; row < result.rows; row += kPanel) {
+      for (int64_t in = 0; in < in_panels.size(); ++in) {
+        for (int64_t out = 0; out < out_panels.size(); ++out) {
           next.step();
           context_.loops.gemm->multiply_transposed(
-              place(z, point, row / kPanel), place(v, point, panel), depth,
-              {place(du, point, panel, row), kPanel, accumulates});
+              place(z, point, out), place(v, point, in), depth,
+              {place(du, point, in, out * kPanel), kPanel, accumulates,
+               is_half_empty(in_panels.begin + in, layer_.input),
+               is_half_empty(out_panels.begin + out, layer_.output)});
         }
       }
     }
@@ -298,7 +309,9 @@ class Convolution final : public ConvAlgorithm {
  public:
   using ConvAlgorithm::ConvAlgorithm;
 
-  bool suits(const ConvCall& call) override { return winograd::suits(call.layer); }
+  bool suits(const ConvCall& call) override {
+    return winograd::suits(call.layer, context_.loops.winograd->lanes);
+  }
 
   // The input's gradient is the forward pass with the filters turned by half a turn.
   void run(const ConvCall& call) override {
@@ -317,11 +330,12 @@ int64_t squares_in(const Images& images) {
          divide_up(images.width, kSquareSide);
 }
 
-bool suits(const ConvLayer& layer) {
+bool suits(const ConvLayer& layer, int64_t lanes) {
+  const int64_t step = std::max(lanes, kHalfPanel);
   const auto& [stride, padding, dilation, groups] = layer.geometry;
   return layer.weight.height == 3 && layer.weight.width == 3 && groups == 1 && stride == kOnes &&
-         dilation == kOnes && padding == kOnes && layer.input.channels % kPanel == 0 &&
-         layer.output.channels % kPanel == 0 && layer.output.height >= kSquareSide &&
+         dilation == kOnes && padding == kOnes && layer.input.channels % step == 0 &&
+         layer.output.channels % step == 0 && layer.output.height >= kSquareSide &&
          layer.output.width >= kSquareSide && squares_in(layer.output) >= kLeastSquares;
 }
 
