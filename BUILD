@@ -28,6 +28,7 @@ coppice_library(
         "//dist/fsdp",
         "//dist/launch",
         "//nn",
+        "//nn/io",
         "//nn/prune",
         "//tensor",
         "//tensor/cpu",

@@ -52,6 +52,13 @@ std::string call_of(const Graph& graph, const Graph::Op& op) {
 
 }  // namespace
 
+bool Graph::Value::has_same_constant_as(const Value& other) const {
+  if (source != other.source) return false;
+  if (source != Source::kConstant) return number == other.number;
+  return shape == other.shape &&
+         allclose(constant, other.constant, {.rtol = 0, .atol = 0, .equal_nan = true});
+}
+
 const char* to_string(OpKind kind) { return kOpNames.at(static_cast<size_t>(kind)); }
 
 // Results come in the order in which their ops ran.

@@ -109,6 +109,9 @@ struct Graph {
       kResult,
     };
 
+    // Whether the two are equal numbers or equal constants, or neither is one.
+    bool has_same_constant_as(const Value& other) const;
+
     Source source;
     Shape shape;
     DType dtype;

@@ -6,11 +6,17 @@ coppice_library(
     name = "base",
     srcs = glob(
         ["*.cc"],
-        exclude = ["sha256.cc"],
+        exclude = [
+            "protobuf.cc",
+            "sha256.cc",
+        ],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["sha256.h"],
+        exclude = [
+            "protobuf.h",
+            "sha256.h",
+        ],
     ),
     linkopts = ["-pthread"],
     deps = ["//third_party:fmt"],
@@ -25,4 +31,11 @@ coppice_library(
         ":base",
         "//third_party:crypto",
     ],
+)
+
+coppice_library(
+    name = "protobuf",
+    srcs = ["protobuf.cc"],
+    hdrs = ["protobuf.h"],
+    deps = ["//third_party:protobuf"],
 )

@@ -1,11 +1,12 @@
 #pragma once
 
-// Public. Modules, layers, models, optimisers and pruning. It includes coppice/autograd.h.
+// Public. Modules, layers, models, optimisers, pruning and ONNX. It includes coppice/autograd.h.
 
 // IWYU pragma: begin_exports
 #include "coppice/autograd.h"
 #include "nn/blocks.h"
 #include "nn/initializer.h"
+#include "nn/io/onnx.h"
 #include "nn/layers.h"
 #include "nn/models/models.h"
 #include "nn/module.h"
@@ -14,6 +15,9 @@
 #include "nn/optim/optimizer.h"
 #include "nn/optim/schedule.h"
 #include "nn/parameter.h"
+#include "nn/prune/channel_choice.h"
+#include "nn/prune/channel_groups.h"
+#include "nn/prune/channels.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"

@@ -30,20 +30,27 @@ const Graph::Value& origin_of(const Graph& graph, Graph::Id id) {
 
 }  // namespace
 
-std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
-                                           const Shape& sample_shape) {
-  // Each parameter is one zero, broadcast to its shape.
+void initialize_without_weights(Runtime& runtime, Module& model) {
+  // An empty slice takes no memory.
   const auto no_ranks = std::make_shared<NoOtherRanks>();
   for (const Parameter& parameter : model.parameters()) {
     const Tensor zeros = Tensor::zeros(runtime, {}).expand(parameter.shape());
     parameter.shard({}, [zeros] { return Variable(zeros); }, no_ranks);
   }
   model.initialize(runtime, 0);
+}
+
+std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,
+                                           const Shape& sample_shape) {
+  initialize_without_weights(runtime, model);
   model.eval();
   const NoGrad no_grad(runtime);
-  const Graph graph =
-      trace_graph(model, Tensor::zeros(runtime, sample_shape, {.layout = Layout::kChannelsLast}));
+  return weight_uses(
+      trace_graph(model, Tensor::zeros(runtime, sample_shape, {.layout = Layout::kChannelsLast})),
+      model);
+}
 
+std::map<std::string, int64_t> weight_uses(const Graph& graph, const Module& model) {
   // From the output back, so that work which does not reach it is left out.
   const std::map<std::string, Parameter> parameters = model.named_parameters();
   std::set<Graph::Id> needed(graph.outputs.begin(), graph.outputs.end());

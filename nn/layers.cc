@@ -45,18 +45,20 @@ Variable Linear::forward(const Variable& input) {
 Conv2d::Conv2d(int64_t in, int64_t out, Size2d kernel, const Conv2dOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups},
       weight_(add_parameter("weight", make_weight(in, out, kernel, options))) {
+  if (options.groups == in && in > 1) outputs_per_input_ = out / in;
   if (!options.bias) return;
   bias_ = add_parameter(
       "bias", {{out}, options.bias_initializer.value_or(default_initializer(weight_.shape()))});
 }
 
 Variable Conv2d::forward(const Variable& input) {
-  return conv2d(input, weight_, bias_ ? Variable(*bias_) : Variable(), options_);
+  ConvOptions options = options_;
+  if (outputs_per_input_ > 0) options.groups = weight_.shape()[0] / outputs_per_input_;
+  return conv2d(input, weight_, bias_ ? Variable(*bias_) : Variable(), options);
 }
 
 SelfAttention::SelfAttention(int64_t width, int64_t heads)
-    : heads_(heads),
-      in_weight_(add_parameter(
+    : in_weight_(add_parameter(
           "in_proj_weight",
           {{3 * width, width}, Initializer::xavier(width, 3 * width), Prunable::kYes})),
       in_bias_(add_parameter("in_proj_bias", {{3 * width}, Initializer::constant(0)})),
@@ -65,10 +67,12 @@ SelfAttention::SelfAttention(int64_t width, int64_t heads)
   if (width < 1 || heads < 1 || width % heads != 0) {
     fail_fmt("SelfAttention: a width of {} cannot be cut into {} heads", width, heads);
   }
+  head_width_ = width / heads;
 }
 
 Variable SelfAttention::forward(const Variable& input) {
-  return out_(self_attention(linear(input, in_weight_, in_bias_), heads_));
+  const int64_t heads = in_weight_.shape()[0] / (3 * head_width_);
+  return out_(self_attention(linear(input, in_weight_, in_bias_), heads));
 }
 
 BatchNorm::BatchNorm(int64_t channels, const NormOptions& options, bool takes_images)

@@ -90,6 +90,7 @@ class Conv2d : public Module {
   ConvOptions options_;
   Parameter weight_;
   std::optional<Parameter> bias_;
+  int64_t outputs_per_input_ = 0;  // Of a depthwise layer, whose groups go with its channels.
 };
 
 // Turns indices of any shape into rows of `weight` [rows, width], which is not pruned.
@@ -115,7 +116,7 @@ class SelfAttention : public Module {
   Variable forward(const Variable& input) override;
 
  private:
-  int64_t heads_;
+  int64_t head_width_ = 0;  // Unlike the number of heads, it outlasts resize().
   Parameter in_weight_;
   Parameter in_bias_;
   Linear& out_;

@@ -188,6 +188,35 @@ void Module::initialize(Runtime& runtime, uint64_t seed, DType dtype) {
   });
 }
 
+Shapes Module::shapes() const {
+  Shapes all;
+  visit("", [&](const std::string& prefix, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_) all[prefix + name] = parameter.shape();
+    for (const BufferEntry& entry : module.buffers_) all[prefix + entry.name] = entry.shape;
+  });
+  return all;
+}
+
+void Module::resize(const Shapes& shapes) {
+  if (generator_) fail("resize: the model has values already. Call it before initialize().");
+  const Shapes own = this->shapes();
+  for (const auto& [name, shape] : shapes) {
+    if (own.contains(name) && own.at(name).rank() == shape.rank()) continue;
+    refuse_fmt("resize: the model has no {} with {} axes.", name, shape.rank());
+  }
+  resize_within("", shapes);
+}
+
+void Module::resize_within(const std::string& prefix, const Shapes& shapes) {
+  for (const auto& [name, parameter] : parameters_) {
+    if (shapes.contains(prefix + name)) parameter.resize(prefix + name, shapes.at(prefix + name));
+  }
+  for (BufferEntry& entry : buffers_) {
+    if (shapes.contains(prefix + entry.name)) entry.shape = shapes.at(prefix + entry.name);
+  }
+  for (const auto& [name, child] : children_) child->resize_within(prefix + name + '.', shapes);
+}
+
 std::vector<Parameter> Module::parameters() const {
   std::vector<Parameter> all;
   visit("", [&](const std::string&, const Module& module) {

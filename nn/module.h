@@ -30,6 +30,8 @@ class Buffer {
   std::shared_ptr<Tensor> value_ = std::make_shared<Tensor>();
 };
 
+using Shapes = std::map<std::string, Shape>;
+
 // A layer or a model: a tree of named children, parameters and buffers. A constructor only declares
 // them; initialize() on the root gives them memory and values.
 class Module {
@@ -53,6 +55,12 @@ class Module {
   // `seed` decides the first values, and the numbers of random ops such as dropout.
   // Calling it again draws new values in place. `dtype` is fp32, or fp64 for checks.
   void initialize(Runtime& runtime, uint64_t seed, DType dtype = DType::kFloat32);
+
+  // Those of state_dict(), even before initialize().
+  Shapes shapes() const;
+  // Before initialize(), gives the named parameters and buffers other sizes. The layers follow
+  // their parameters, so a model that has lost channels needs only its state dict's shapes.
+  void resize(const Shapes& shapes);
 
   // In order of declaration, children included. A shared parameter appears once.
   std::vector<Parameter> parameters() const;
@@ -126,6 +134,7 @@ class Module {
   };
 
   void claim(const std::string& name);
+  void resize_within(const std::string& prefix, const Shapes& shapes);
   void declare_state(Tracer& tracer) const;
   void join_model(const std::string& prefix, const std::shared_ptr<Generator>& generator);
 

@@ -219,6 +219,11 @@ void Parameter::initialize(Runtime& runtime, std::string name, uint64_t seed, DT
   if (state.mask.is_defined()) set_mask(state.mask);
 }
 
+void Parameter::resize(const std::string& name, const Shape& shape) const {
+  if (state_->leaf || is_sharded()) fail_fmt("resize: {} has values already", name);
+  state_->shape = shape;
+}
+
 void Parameter::shard(Range kept, std::function<Variable()> whole,
                       std::shared_ptr<RankSum> ranks) const {
   if (is_sharded()) fail_fmt("shard: a parameter of shape {} is sharded already", shape());

@@ -93,6 +93,7 @@ class Parameter {
   explicit Parameter(std::shared_ptr<State> state) : state_(std::move(state)) {}
   // Names the parameter and draws its values, from the seed and the name alone.
   void initialize(Runtime& runtime, std::string name, uint64_t seed, DType dtype) const;
+  void resize(const std::string& name, const Shape& shape) const;
   // Zeroes the pruned weights, if a change in place may have revived them.
   void apply_mask() const;
   // Call it before launching an update that leaves the pruned weights at zero.

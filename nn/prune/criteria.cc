@@ -134,6 +134,44 @@ class SynFlow final : public Criterion {
   std::map<std::string, Parameter> parameters_;
 };
 
+class GroupMagnitude final : public Criterion {
+ public:
+  Tensor score(const Parameter& weight) override {
+    return (weight.value() * weight.value()).value();
+  }
+};
+
+class NormScale final : public Criterion {
+ public:
+  Tensor score(const Parameter& weight) override {
+    return weight.shape().rank() == 1 ? weight.value() : Tensor();
+  }
+  bool ignores_sign() const override { return true; }
+};
+
+class Taylor final : public Criterion {
+ public:
+  void prepare(const Scoring& scoring) override {
+    constexpr int kBatches = 10;
+    if (!scoring.compute_gradients) fail("Taylor: needs Scoring::compute_gradients");
+    sums_.clear();
+    for (int batch = 0; batch < kBatches; ++batch) {
+      scoring.compute_gradients();
+      for (const Parameter& weight : scoring.weights) {
+        if (!weight.requires_grad()) continue;
+        const Tensor term = sensitivity(weight).value();
+        const auto [sum, is_first] = sums_.emplace(weight.name(), term);
+        if (!is_first) sum->second.add_in_place(term);
+      }
+    }
+  }
+
+  Tensor score(const Parameter& weight) override { return sums_[weight.name()]; }
+
+ private:
+  NamedTensors sums_;
+};
+
 }  // namespace
 
 std::unique_ptr<Criterion> magnitude_criterion() { return std::make_unique<Magnitude>(); }
@@ -141,5 +179,10 @@ std::unique_ptr<Criterion> lamp_criterion() { return std::make_unique<Lamp>(); }
 std::unique_ptr<Criterion> random_criterion() { return std::make_unique<RandomScores>(); }
 std::unique_ptr<Criterion> snip_criterion() { return std::make_unique<Snip>(); }
 std::unique_ptr<Criterion> synflow_criterion() { return std::make_unique<SynFlow>(); }
+std::unique_ptr<Criterion> group_magnitude_criterion() {
+  return std::make_unique<GroupMagnitude>();
+}
+std::unique_ptr<Criterion> norm_scale_criterion() { return std::make_unique<NormScale>(); }
+std::unique_ptr<Criterion> taylor_criterion() { return std::make_unique<Taylor>(); }
 
 }  // namespace coppice::nn

@@ -30,7 +30,8 @@ class Criterion {
 
   // Called before each round of score().
   virtual void prepare(const Scoring&) {}
-  // fp32 or fp64, shaped like weight.value(), which under FSDP is this rank's slice.
+  // fp32 or fp64, shaped like weight.value(), which under FSDP is this rank's slice. When channels
+  // are pruned, `weight` may also be a norm's scale, and an undefined tensor means no score.
   virtual Tensor score(const Parameter& weight) = 0;
 
   // Whether scores count by their size, so that score() need not make a copy to drop the sign.
@@ -56,5 +57,17 @@ std::unique_ptr<Criterion> snip_criterion();
 // made positive (Tanaka et al., 2020). R overflows fp32 in a deep model, so each rank works on a
 // whole copy in fp64. It takes 100 rounds.
 std::unique_ptr<Criterion> synflow_criterion();
+
+// The rest are for channels, whose score is the sum of their weights' scores.
+
+// w^2
+std::unique_ptr<Criterion> group_magnitude_criterion();
+
+// |w| of norm layers alone (Liu et al., 2017).
+std::unique_ptr<Criterion> norm_scale_criterion();
+
+// |w dL/dw|, added up over ten batches: to first order, how much the loss would change without the
+// weight (Molchanov et al., 2019).
+std::unique_ptr<Criterion> taylor_criterion();
 
 }  // namespace coppice::nn

@@ -22,6 +22,16 @@ coppice_library(
     deps = ["//autograd"],
 )
 
+coppice_library(
+    name = "op_cases",
+    testonly = True,
+    srcs = ["op_cases.cc"],
+    hdrs = ["op_cases.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/nn:__pkg__"],
+    deps = ["//autograd"],
+)
+
 coppice_test(
     name = "graph_test",
     srcs = [
@@ -37,13 +47,9 @@ coppice_test(
 
 coppice_test(
     name = "op_table_test",
-    srcs = [
-        "op_cases.cc",
-        "op_cases.h",
-        "op_table_test.cc",
-    ],
     deps = [
         ":interpret",
+        ":op_cases",
         "//autograd",
         "//tensor/cpu",
         "//tensor/reference",

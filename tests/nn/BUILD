@@ -1,4 +1,4 @@
-load("//tools:defs.bzl", "coppice_test")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library", "coppice_test")
 
 coppice_test(
     name = "module_test",
@@ -111,5 +111,34 @@ coppice_test(
         "//nn/prune",
         "//tensor/cpu",
         "//tests/dist:run_ranks",
+    ],
+)
+
+coppice_library(
+    name = "sample_models",
+    testonly = True,
+    srcs = ["sample_models.cc"],
+    hdrs = ["sample_models.h"],
+    copts = UNOPTIMIZED,
+    deps = ["//nn"],
+)
+
+coppice_test(
+    name = "channels_test",
+    deps = [
+        ":sample_models",
+        "//nn/prune",
+        "//tensor/cpu",
+    ],
+)
+
+coppice_test(
+    name = "onnx_test",
+    deps = [
+        ":sample_models",
+        "//nn/io",
+        "//nn/prune",
+        "//tensor/cpu",
+        "//tests/autograd:op_cases",
     ],
 )
