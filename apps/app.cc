@@ -69,7 +69,8 @@ int dispatch(const Invocation& invocation, const std::string& program) {
                                      : prune_command(invocation, options);
     case Command::kPack: return pack_command(invocation, paths, options);
     case Command::kReport: return report_command(paths, options);
-    case Command::kExport: return export_command(paths, options);
+    case Command::kExport: return export_command(line, options, extensions);
+    case Command::kPredict: return predict_command(invocation, paths, options);
     case Command::kEval: return eval_command(invocation, options);
     case Command::kBenchStep: return bench_step_command(invocation, options);
     case Command::kBenchAllreduce: return bench_allreduce_command(invocation, options);

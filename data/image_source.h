@@ -66,6 +66,10 @@ class ImageSource {
   virtual uint64_t fingerprint(int64_t) const { return 0; }
 };
 
+// The normalisation that published weights expect.
+inline std::vector<double> imagenet_mean() { return {0.485, 0.456, 0.406}; }
+inline std::vector<double> imagenet_std() { return {0.229, 0.224, 0.225}; }
+
 // A classification task, in whichever format it was stored. DataUse says which split may be empty.
 struct ImageSplits {
   std::shared_ptr<const ImageSource> train;

@@ -25,7 +25,7 @@ struct PruningHistory {
 // Turns --sparsity into a list, joins a list to the levels of a resumed run, and counts the levels.
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
                      const PruningHistory& history);
-// N and M of --pattern, if it is given.
+// N and M of --pattern, if it has them.
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const PruningOptions& options);
 
 // Refuses a flag that the other options leave with nothing to do: whoever typed it believes that it

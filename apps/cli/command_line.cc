@@ -22,12 +22,15 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "--data /usr/share/datasets/fashion-mnist"},
     {Command::kEval, "eval", "--weights FILE [FLAGS]", "Give the loss and metrics of saved weights",
      "--weights runs/sweep/levels/05/model.safetensors"},
+    {Command::kPredict, "predict", "IMAGES... --weights FILE [FLAGS]",
+     "Name the class of each image, in files or folders",
+     "cat.jpg more-photos --weights runs/sweep/levels/05"},
     {Command::kReport, "report", "FOLDER... [FLAGS]",
      "Write a page of plots on the runs in one FOLDER or several",
      "runs/magnitude runs/snip --page methods.html"},
     {Command::kExport, "export", "SRC DST [FLAGS]",
-     "Write the weights and masks in SRC as DST, in another form",
-     "runs/sweep/levels/05 small.safetensors --form compact"},
+     "Write the run, level or weights SRC as DST.onnx or DST.safetensors",
+     "runs/sweep/levels/05 small.onnx"},
     {Command::kReproduce, "reproduce", "FOLDER [FLAGS]",
      "Run what a FOLDER records again, and compare the bits", "runs/sweep"},
     {Command::kBenchStep, "bench step", "[FLAGS]", "Time a training step on random images",
@@ -207,6 +210,8 @@ std::string command_help(const std::string& program, const Options& defaults,
     for (const OptionSpec& option : all_options()) {
       if (option.is(kMain) != is_main || !option.applies_to(defaults)) continue;
       if (defaults.has_own_task && option.name == "model") continue;
+      if (!defaults.has_own_task && defaults.command == Command::kExport && option.name == "data")
+        continue;
       flags.push_back(help_entry(option, defaults, is_main ? "Main flags" : option.heading));
     }
   }
@@ -217,10 +222,12 @@ std::string command_help(const std::string& program, const Options& defaults,
         "moved.\n";
   }
   if (!find_option("model")->applies_to(defaults.command) || defaults.has_own_task) return text;
+  text += fmt::format("\nModels: {}\n", join(models, ", "));
+  if (!find_option("recipe")->applies_to(defaults.command)) return text;
   return fmt::format(
-      "{}\nModels: {}\nRecipes: {}\nThe flags of torchvision's train.py work too, such as "
+      "{}Recipes: {}\nThe flags of torchvision's train.py work too, such as "
       "--data-path, -b, -j and --amp.\n",
-      text, join(models, ", "), join(shipped_recipe_names(), ", "));
+      text, join(shipped_recipe_names(), ", "));
 }
 
 }  // namespace coppice::app

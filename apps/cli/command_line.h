@@ -15,7 +15,7 @@ struct CommandSpec {
 
   bool is_for_images() const {
     return command == Command::kPack || command == Command::kBenchStep ||
-           command == Command::kBenchLoader;
+           command == Command::kBenchLoader || command == Command::kPredict;
   }
 
   Command command;

@@ -15,11 +15,13 @@ constexpr unsigned kBenchAllreduce = bit(Command::kBenchAllreduce);
 constexpr unsigned kPack = bit(Command::kPack);
 constexpr unsigned kReport = bit(Command::kReport);
 constexpr unsigned kExport = bit(Command::kExport);
+constexpr unsigned kPredict = bit(Command::kPredict);
+constexpr unsigned kShips = kExport | kPredict;
 constexpr unsigned kRuns = kPrune | bit(Command::kTrain);
 constexpr unsigned kWithData = kRuns | kEval;
 constexpr unsigned kWithSteps = kRuns | kBench;
 constexpr unsigned kWithModel = kWithData | kBench;
-constexpr unsigned kAll = kWithModel | bit(Command::kDoctor);
+constexpr unsigned kAll = kWithModel | kPredict | bit(Command::kDoctor);
 constexpr unsigned kWithRanks = kAll | kBenchAllreduce;
 constexpr unsigned kLoads = kWithData | kBenchLoader;
 constexpr unsigned kAugments = kRuns | kBenchLoader;
@@ -87,39 +89,41 @@ std::vector<OptionSpec> declare_options() {
     {"log-every", "N", field<&Options::log_every>, kRuns, kKeepsBits, "Steps between logged losses", 1},
   });
   add("Data", {
-    {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader, kMain | kKeepsBits | kPath,
+    {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader | kExport, kMain | kKeepsBits | kPath,
      "Class folders, CIFAR batches, IDX files or a pack (default: a built-in sample of Fashion-MNIST)"},
     {"from", "SRC", field<&Options::data>, kPack, kNotInRecipe, "Anything that --data takes"},
     {"to", "DST", field<&Options::pack_file>, kPack, kNotInRecipe, "The file to write"},
-    {"classes", "FILE", field<&Options::classes>, kWithData | kBenchLoader | kPack, kKeepsBits | kImages | kPath,
+    {"classes", "FILE", field<&Options::classes>, kWithData | kBenchLoader | kPack | kShips, kKeepsBits | kImages | kPath,
      "A class on each line, in the order of the labels (default: the weights' own, or the sorted folders)"},
     {"val-fraction", "X", field<&Options::val_fraction>, kWithData | kBenchLoader | kPack, kImages,
      "Evaluate on this share of each class's training images (default: 0.1 if there are no others); 0 has eval "
      "score them all", 0, 1},
     {"train-limit", "N", field<&Options::train_limit>, kRuns | kBenchLoader, kImages, "Train on N images only", 1},
     {"eval-limit", "N", field<&Options::eval_limit>, kWithData, kKeepsBits | kImages, "Evaluate on N images only", 1},
-    {"predictions", "FILE", field<&Options::predictions>, kEval, kImages | kPath | kNotInRecipe,
-     "Write a CSV of sample, label, prediction and confidence"},
+    {"predictions", "FILE", field<&Options::predictions>, kEval | kPredict, kImages | kPath | kNotInRecipe,
+     "Write a CSV with each image's prediction and confidence"},
     {"records", "", field<&Options::records>, kPack, 0,
      "How images are stored; auto is jpeg for photos and raw for small images"},
     {"max-side", "N", field<&Options::max_side>, kPack, 0, "Shrink images to fit N x N pixels", 1, 65500},
     {"quality", "N", field<&Options::quality>, kPack, 0, "Of the JPEG records that are encoded", 1, 100},
   });
   add("Transforms and loading", {
-    {"mean", "X...", field<&Options::mean>, kLoads, kOnCard | kImages,
+    {"mean", "X...", field<&Options::mean>, kLoads | kShips, kOnCard | kImages,
      "Subtracted from pixel / 255; one value, or one a channel (default: the weights' own, or ImageNet's for "
      "photos, or the training images')", -1e9},
-    {"std", "X...", field<&Options::std>, kLoads, kOnCard | kImages,
+    {"std", "X...", field<&Options::std>, kLoads | kShips, kOnCard | kImages,
      "Then divided by this (default: likewise)", 1e-9},
     {"train-crop-size", "N", field<&Options::train_crop_size>, kLoads, kOnCard | kImages,
      "The side of training images (default: the weights' own, or 224 for photos, or as stored)", 1, kLongestSide},
-    {"val-resize-size", "N", field<&Options::val_resize_size>, kWithData, kOnCard | kImages,
+    {"val-resize-size", "N", field<&Options::val_resize_size>, kWithData | kShips, kOnCard | kImages,
      "Evaluation resizes the shorter side to this (default: the weights' own, or for photos 8/7 of the crop)", 1, kLongestSide},
-    {"val-crop-size", "N", field<&Options::val_crop_size>, kWithData, kOnCard | kImages,
+    {"val-crop-size", "N", field<&Options::val_crop_size>, kWithData | kShips, kOnCard | kImages,
      "And then crops the centre to this (default: the size of training)", 1, kLongestSide},
-    {"squash", "", field<&Options::squash>, kWithData, kOnCard | kImages,
+    {"image-size", "N", field<&Options::image_size>, kBench | kBenchLoader | kShips, 0,
+     "The side of the images (default: the weights' own; or 32 for a step, and --train-crop-size for the loader)", 1, 16384},
+    {"squash", "", field<&Options::squash>, kWithData | kShips, kOnCard | kImages,
      "Resize the longer side to --val-resize-size too"},
-    {"interpolation", "", field<&Options::interpolation>, kLoads, kOnCard | kImages,
+    {"interpolation", "", field<&Options::interpolation>, kLoads | kShips, kOnCard | kImages,
      "For resizing, where the first two are antialiased, and for --auto-augment"},
     {"augment", "", field<&Options::augment>, kAugments, kImages,
      "Random flips, crops after padding by 4, or resized crops (default: resized-crop-flip if there is a crop "
@@ -134,21 +138,21 @@ std::vector<OptionSpec> declare_options() {
     {"ra-sampler", "", field<&Options::ra_sampler>, kAugments, kImages,
      "Repeated augmentation: a batch has each of its images several times"},
     {"ra-reps", "N", field<&Options::ra_reps>, kAugments, kImages, "How many times it has each", 1, 1e6},
-    {"bad-images", "", field<&Options::bad_images>, kLoads | kPack, kKeepsBits | kImages,
+    {"bad-images", "", field<&Options::bad_images>, kLoads | kPack | kPredict, kKeepsBits | kImages,
      "Stop at an image that cannot be read, or name it, count it and go on"},
-    {"workers", "N", field<&Options::workers>, kLoads, kKeepsBits | kPerMachine,
+    {"workers", "N", field<&Options::workers>, kLoads | kPredict, kKeepsBits | kPerMachine,
      "Loader threads of each rank (default: --threads, up to 16, if there is a crop size, else 1)", 0, 1024},
     {"prefetch", "N", field<&Options::prefetch>, kLoads, kKeepsBits | kPerMachine,
      "Batches that the loader fills ahead", 1, 1024},
   });
   add("The model", {
-    {"model", "NAME", field<&Options::model>, kWithModel, kMain | kOnCard,
+    {"model", "NAME", field<&Options::model>, kWithModel | kShips, kMain | kOnCard,
      "One of those below, or that of --weights"},
-    {"small-stem", "", field<&Options::small_stem>, kWithModel, kOnCard | kImages,
+    {"small-stem", "", field<&Options::small_stem>, kWithModel | kShips, kOnCard | kImages,
      "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
-    {"weights", "FILE", field<&Options::weights>, kWithModel, kMain | kAlsoOnResume | kPath,
+    {"weights", "FILE", field<&Options::weights>, kWithModel | kPredict, kMain | kAlsoOnResume | kPath,
      "A safetensors state dict to load: ours, timm's or torchvision's; or a level's folder"},
-    {"bare-weights", "", field<&Options::bare_weights>, kWithModel, 0,
+    {"bare-weights", "", field<&Options::bare_weights>, kWithModel | kShips, 0,
      "Take only their tensors and masks: no card or config counts, and zeros are not masks"},
     {"masks", "FILE", field<&Options::masks>, kWithModel, kAlsoOnResume | kPath,
      "A safetensors file whose masks to start from: ours or torch.nn.utils.prune's"},
@@ -158,7 +162,7 @@ std::vector<OptionSpec> declare_options() {
   add("Training", {
     {"epochs", "N", field<&Options::epochs>, kRuns | kBenchLoader, kMain | kAlsoOnResume,
      "Passes over the data in a level", 1, 1e6},
-    {"batch-size", "N", field<&Options::batch_size>, kWithModel | kBenchLoader, kMain,
+    {"batch-size", "N", field<&Options::batch_size>, kWithModel | kBenchLoader | kPredict, kMain,
      "Samples in a step, over all ranks; 64 to fine-tune", 1, 1e7},
     {"batch-size-per-rank", "N", field<&Options::batch_size_per_rank>, kWithModel, 0,
      "Samples in a step, for each rank", 1, 1e7},
@@ -206,28 +210,35 @@ std::vector<OptionSpec> declare_options() {
     {"levels", "N", field<&Options::levels>, kPrune, kMain | kKeepsBits | kPruning,
      "Prunings after the dense level 0", 0, 1000},
     {"rate", "X", field<&Options::rate>, kPrune, kMain | kPruning,
-     "The fraction of the remaining weights that each pruning removes", 0, 1},
+     "The fraction of the remaining weights, or for channels of the FLOPs, that each pruning removes", 0, 1},
     {"sparsity", "X", field<&Options::sparsity>, kWithSteps, kMain | kPruning,
      "The fraction of the weights that is gone in the end", 0, 1},
+    {"flops", "X...", field<&Options::flops>, kPrune, kMain | kPruning,
+     "Remove whole channels, until each level in turn has at most this share of the dense FLOPs", 1e-6, 1},
     {"sparsities", "X...", field<&Options::sparsities>, kPrune, kPruning, "The sparsity of each level in turn", 0, 1},
     {"thresholds", "X...", field<&Options::thresholds>, kPrune, kPruning,
      "For each level in turn, the magnitude below which weights go"},
     {"rate-levels", "N", field<&Options::rate_levels>, kPrune, kPruning,
-     "Levels that go by --rate before either list begins", 0, 1000},
+     "Levels that go by --rate before a list begins", 0, 1000},
     {"like", "FOLDER", field<&Options::like>, kPrune, kPath | kPruning,
      "At each level, keep as many weights in each layer as that run did"},
     {"masks-of", "FOLDER", field<&Options::masks_of>, kPrune, kPath | kPruning,
      "At each level, take that run's very masks"},
     {"criterion", "NAME", field<&Options::criterion>, kRuns, kPruning,
-     "What scores a weight: magnitude, lamp, random, snip, synflow, or the app's own"},
+     "What scores a weight: magnitude, lamp, random, snip or synflow; a channel: magnitude, norm-scale, taylor "
+     "or random; or the app's own"},
     {"scope", "", field<&Options::scope>, kRuns, kPruning,
-     "All layers compete; or each loses the same share; or larger ones lose more"},
+     "All layers compete; or each loses the same share; or larger ones lose more. For channels, the default is "
+     "layer"},
     {"spare-layers", "", field<&Options::spare_layers>, kRuns, kPruning,
      "Give a layer that --scope global would starve its erk share; on, unless --no-spare-layers"},
     {"exclude", "NAME...", field<&Options::exclude>, kRuns, kPruning,
      "Layers that stay dense, as patterns between commas: conv1,fc,*.downsample"},
-    {"pattern", "N:M", field<&Options::pattern>, kRuns, kPruning,
-     "Prune towards N weights in every M input channels, such as 2:4"},
+    {"pattern", "KIND", field<&Options::pattern>, kRuns, kPruning,
+     "What goes: channels, so that the model shrinks; all but N weights in every M, such as 2:4; or with none, "
+     "any weight"},
+    {"round-to", "N", field<&Options::round_to>, kPrune, kPruning,
+     "A layer that loses channels keeps a multiple of N (default: 8, or 16 if it had 64 or more)", 1, 1e6},
     {"rounds", "N", field<&Options::rounds>, kRuns, kPruning,
      "Reach each level in N steps, with new scores for each (default: 1; 100 for synflow)", 1, 1e6},
     {"when", "", field<&Options::when>, kRuns, kPruning,
@@ -255,12 +266,13 @@ std::vector<OptionSpec> declare_options() {
      "Go on from a finished level, RUN/levels/NN, with that run's options or others"},
     {"validation", "X", field<&Options::validation>, kRuns, kImages,
      "Keep this share of the training images aside, to choose a level by", 1e-6, 0.9},
-    {"within", "POINTS", field<&Options::within>, kReport, kNotInRecipe,
+    {"within", "POINTS", field<&Options::within>, kReport | kExport, kNotInRecipe,
      "How far top-1 may fall below the dense level's, and still match it", 0, 100},
     {"page", "FILE", field<&Options::report_file>, kReport, kPath | kNotInRecipe,
      "The file to write (default: report.html, in the folder if only one is given)"},
     {"form", "", field<&Options::form>, kExport, kNotInRecipe,
-     "Zeros in place; torch.nn.utils.prune's weight_orig and weight_mask; or live values and bits"},
+     "Zeros in place; torch.nn.utils.prune's weight_orig and weight_mask; live values and bits; or zeros for the "
+     "channels that are cut, too"},
   });
   add("Parallelism", {
     {"capture", "", field<&Options::capture>, kWithSteps, kAlsoOnResume,
@@ -320,8 +332,6 @@ std::vector<OptionSpec> declare_options() {
     {"trace-steps", "N", field<&Options::trace_steps>, kWithSteps, kNotInRecipe, "How many steps are traced", 1, 1e6},
   });
   add("Benchmarks", {
-    {"image-size", "N", field<&Options::image_size>, kBench | kBenchLoader, 0,
-     "The side of the images (default: the weights' own or 32 for a step, and --train-crop-size for the loader)", 1, 16384},
     {"steps", "N", field<&Options::steps>, kBench, 0, "Steps to time", 1, 1e6},
     {"warmup", "N", field<&Options::warmup>, kBench, 0, "Steps before those", 0, 1e6},
     {"forward-only", "", field<&Options::forward_only>, kBench, 0, "Time evaluation instead of training"},

@@ -27,6 +27,7 @@ enum class Command {
   kDoctor,
   kLaunch,
   kStatus,
+  kPredict,
 };
 
 // An enum whose choices() gives its values' names on the command line, in order.
@@ -183,10 +184,14 @@ struct PruningOptions {
 
   // The run whose counts or masks each level takes, or "".
   const std::string& followed_run() const { return like.empty() ? masks_of : like; }
-  bool has_list() const {
-    return !sparsities.empty() || !thresholds.empty() || !followed_run().empty();
+  bool cuts_channels() const { return pattern == "channels"; }
+  // Whichever of --sparsities, --thresholds and --flops is given.
+  const std::vector<double>& list() const {
+    if (!flops.empty()) return flops;
+    return thresholds.empty() ? sparsities : thresholds;
   }
-  // Where a level is in --sparsities or --thresholds. Negative if it comes before the list.
+  bool has_list() const { return !list().empty() || !followed_run().empty(); }
+  // Where a level is in that list. Negative if it comes before the list.
   int64_t place_in_list(int64_t level) const {
     return level - branch_level - rate_levels.value_or(0) - 1;
   }
@@ -198,6 +203,7 @@ struct PruningOptions {
   double sparsity = 0;
   std::vector<double> sparsities;
   std::vector<double> thresholds;
+  std::vector<double> flops;
   std::optional<int64_t> rate_levels;
   std::string like;
   std::string masks_of;
@@ -208,6 +214,7 @@ struct PruningOptions {
   bool spare_layers = true;
   std::string exclude;
   std::string pattern;
+  std::optional<int64_t> round_to;
   std::optional<int64_t> rounds;
   When when = When::kEnd;
   double gradual_from = 0.1;
@@ -218,8 +225,8 @@ struct PruningOptions {
   std::optional<double> finetune_lr;
 };
 
-enum class Form { kPlain, kPytorch, kCompact };
-constexpr const char* choices(Form) { return "plain|pytorch|compact"; }
+enum class Form { kPlain, kPytorch, kCompact, kFullSize };
+constexpr const char* choices(Form) { return "plain|pytorch|compact|full-size"; }
 
 // Runs that belong together, and what is made of them afterwards.
 struct ExperimentOptions {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "apps/cli/checks.h"
 #include "apps/cli/options.h"
@@ -45,25 +46,34 @@ std::vector<double> steps_to_sparsity(const Options& options, double first_spars
   return steps;
 }
 
+// Sparsities and thresholds rise from level to level, and FLOPs fall.
+std::function<bool(double, double)> order_of_list(const Options& options) {
+  if (options.flops.empty()) return std::less();
+  return std::greater();
+}
+
 // A list for a resumed run may repeat the run's own levels, or give only those that follow.
 void join_to_resumed_levels(Options& options, const PruningOptions& resumed) {
-  const bool is_by_size = !options.thresholds.empty();
-  std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
+  const bool is_by_sparsity = !options.sparsities.empty();
+  auto kind = is_by_sparsity ? &PruningOptions::sparsities : &PruningOptions::thresholds;
+  if (!options.flops.empty()) kind = &PruningOptions::flops;
+  const std::vector<double>& own = resumed.*kind;
+  std::vector<double>& list = options.*kind;
   if (list.empty() || options.rate_levels) return;
   const int64_t by_rate =
       resumed.has_list() ? resumed.rate_levels.value_or(0) : resumed.levels - options.branch_level;
   for (int64_t level = 1; level <= by_rate; ++level) {
     const double reached = 1 - std::pow(1 - resumed.rate, options.branch_level + level);
-    if (!is_by_size && !list.empty() && std::abs(list.front() - reached) < kTableRounding) {
+    if (is_by_sparsity && !list.empty() && std::abs(list.front() - reached) < kTableRounding) {
       list.erase(list.begin());
-    } else if (!is_by_size && !list.empty() && list.front() < reached) {
+    } else if (is_by_sparsity && !list.empty() && list.front() < reached) {
       break;
     }
     options.rate_levels = level;
   }
-  const std::vector<double>& own = is_by_size ? resumed.thresholds : resumed.sparsities;
   if (!list.empty()) {
-    list.insert(list.begin(), own.begin(), std::ranges::lower_bound(own, list.front()));
+    list.insert(list.begin(), own.begin(),
+                std::ranges::lower_bound(own, list.front(), order_of_list(options)));
     return;
   }
   if (options.levels == Options::kLevelsOfList) {
@@ -108,11 +118,14 @@ void count_levels(Options& options, const PruningHistory& history) {
     options.levels = std::max<int64_t>(options.levels, 0);  // --sparsity 0 takes none.
     return;
   }
-  const bool is_by_size = !options.thresholds.empty();
-  const std::vector<double>& list = is_by_size ? options.thresholds : options.sparsities;
-  if (!std::ranges::is_sorted(list) || std::ssize(list) > kMostLevels) {
+  const std::vector<double>& list = options.list();
+  if (!std::ranges::is_sorted(list, order_of_list(options)) || std::ssize(list) > kMostLevels) {
+    if (!options.flops.empty()) {
+      refuse_input(
+          "--flops: channels never come back, so give up to 1000 values from large to small.");
+    }
     refuse_fmt("{}: weights never come back, so give up to 1000 values from small to large.",
-               is_by_size ? "--thresholds" : "--sparsities");
+               options.thresholds.empty() ? "--sparsities" : "--thresholds");
   }
   const int64_t most =
       list.empty() ? history.levels_of_other_run
@@ -121,8 +134,38 @@ void count_levels(Options& options, const PruningHistory& history) {
   if (options.levels <= most) return;
   refuse_fmt(
       "--levels {}: the list or the run that says how much to prune reaches only level {}. Leave "
-      "--levels out, or give more --sparsities.",
-      options.levels, most);
+      "--levels out, or give more {}.",
+      options.levels, most, options.cuts_channels() ? "--flops" : "--sparsities");
+}
+
+// Before a sparsity has been turned into a list.
+void check_channels(const Options& options) {
+  if (!options.cuts_channels()) {
+    if (options.flops.empty()) return;
+    refuse_input("--flops: is for --pattern channels. Give that, or --sparsities instead.");
+  }
+  if (options.command == Command::kTrain) {
+    refuse_input("--pattern channels: are cut between levels, and 'train' has one. Use 'prune'.");
+  }
+  if (options.sparsity > 0 || !options.sparsities.empty() || !options.thresholds.empty()) {
+    refuse_input(
+        "--pattern channels: counts FLOPs, not weights. Give --flops, such as 0.5,0.25, or "
+        "--rate.");
+  }
+  if (options.when != When::kEnd) {
+    refuse_fmt("--when {}: channels are cut only from trained weights. Give --when end.",
+               options.when);
+  }
+  if (options.scope == Scope::kErk)
+    refuse_input("--scope erk: is for weights. For channels, give layer or global.");
+  if (options.rounds > 1)
+    refuse_input("--rounds: channels are cut in one. Give more levels instead.");
+  if (std::ranges::count(options.flops, 1) > 0 ||
+      std::ranges::adjacent_find(options.flops) != options.flops.end()) {
+    refuse_input(
+        "--flops: a level would prune nothing. Give values below 1 that differ; level 0 is the "
+        "dense one.");
+  }
 }
 
 void check_method(const Options& options) {
@@ -173,6 +216,7 @@ void check_experiment(const Options& options) {
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
                      const PruningHistory& history) {
   if (!history.resumed) refuse_idle_levels(options, flagged, history.first_sparsity);
+  check_channels(options);
   const auto pattern = pattern_of(options);
   if (pattern && options.levels == Options::kLevelsOfList && !options.has_list() &&
       options.sparsity == 0) {
@@ -190,7 +234,7 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
 }
 
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const PruningOptions& options) {
-  if (options.pattern.empty()) return {};
+  if (options.pattern.empty() || options.cuts_channels()) return {};
   const std::vector<std::string> parts = split(options.pattern, ':');
   const auto is_small_number = [](const std::string& part) {
     return !part.empty() && part.size() < 3 && part.find_first_not_of("0123456789") == part.npos;
@@ -199,7 +243,8 @@ std::optional<std::pair<int64_t, int64_t>> pattern_of(const PruningOptions& opti
     const std::pair<int64_t, int64_t> pattern = {std::stoi(parts[0]), std::stoi(parts[1])};
     if (pattern.first > 0 && pattern.first < pattern.second) return pattern;
   }
-  refuse_fmt("--pattern: '{}' is not N:M with 0 < N < M < 100. Try 2:4.", options.pattern);
+  refuse_fmt("--pattern: '{}' is not N:M with 0 < N < M < 100. Try 2:4, channels or none.",
+             options.pattern);
 }
 
 }  // namespace coppice::app

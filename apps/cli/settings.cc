@@ -88,11 +88,10 @@ OptionValue parse_value(const Setting& setting) {
   refuse_fmt("{}: '{}' is not allowed. Give true or false.", where, word);
 }
 
-// There are several ways to say how much each level removes. This forgets the way that an earlier
-// source chose, if the settings name another.
-void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options) {
+// The setting that says how much each level removes, if there is one.
+const Setting* amount_in(const std::vector<Setting>& settings) {
   const Setting* chosen = nullptr;
-  for (const char* name : {"sparsity", "sparsities", "thresholds", "like", "masks-of"}) {
+  for (const char* name : {"sparsity", "sparsities", "thresholds", "flops", "like", "masks-of"}) {
     const Setting* given = find_setting(settings, name);
     // Every recipe that a run writes has "sparsity = 0".
     const bool is_left_over = given != nullptr && !given->where.starts_with("--") &&
@@ -104,14 +103,43 @@ void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options
     }
     chosen = given;
   }
+  return chosen;
+}
+
+// FLOPs are an amount of channels, and sparsities one of weights, whatever an earlier source
+// pruned.
+bool cuts_channels_after(const std::vector<Setting>& settings, const Options& options) {
+  if (const Setting* pattern = find_setting(settings, "pattern")) {
+    return pattern->words == std::vector<std::string>{"channels"};
+  }
+  const Setting* amount = amount_in(settings);
+  if (amount == nullptr || amount->option->is(kPath)) return options.cuts_channels();
+  return amount->option->name == "flops";
+}
+
+// There are several ways to say what each level removes. This forgets the way that an earlier
+// source chose, if the settings name another.
+void drop_earlier_amounts(const std::vector<Setting>& settings, Options& options) {
   const auto has = [&](const char* name) { return find_setting(settings, name) != nullptr; };
-  const bool wants_whole_pattern =
-      has("pattern") && !has("rate") && !has("levels") && !has("sparsity");
-  if (chosen == nullptr && !has("rate") && !wants_whole_pattern) return;
+  const Setting* chosen = amount_in(settings);
+  const bool cuts_channels = cuts_channels_after(settings, options);
+  const bool changes_kind = cuts_channels != options.cuts_channels();
+  if (changes_kind) {
+    options.pattern = cuts_channels ? "channels" : "";
+    if (!cuts_channels) options.round_to.reset();
+    if (!options.chosen.contains("scope"))
+      options.scope = cuts_channels ? Scope::kLayer : Scope::kGlobal;
+  }
+  const bool has_n_of_m =
+      has("pattern") && !cuts_channels &&
+      find_setting(settings, "pattern")->words != std::vector<std::string>{"none"};
+  const bool wants_whole_pattern = has_n_of_m && !has("rate") && !has("levels") && !has("sparsity");
+  if (chosen == nullptr && !has("rate") && !wants_whole_pattern && !changes_kind) return;
 
   options.sparsity = 0;
   options.sparsities.clear();
   options.thresholds.clear();
+  options.flops.clear();
   options.rate_levels.reset();
   options.like.clear();
   options.masks_of.clear();
@@ -161,6 +189,12 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
     options.chosen.insert(setting.option->name);
   }
   if (options.controls == "none") options.controls.clear();
+  if (options.pattern == "none") options.pattern.clear();
+}
+
+void apply_settings_of_run(const std::vector<Setting>& settings, Options& options) {
+  apply_settings(settings, options);
+  options.chosen.erase("scope");
 }
 
 std::string suggest(std::string_view given, const std::vector<std::string>& names,

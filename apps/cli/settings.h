@@ -26,6 +26,9 @@ std::string lower_case(std::string word);
 
 // Applies the settings of one source over those of earlier ones.
 void apply_settings(const std::vector<Setting>& settings, Options& options);
+// Those that a run recorded. They have a scope even if nobody chose it, which need not suit another
+// kind of pruning.
+void apply_settings_of_run(const std::vector<Setting>& settings, Options& options);
 
 // For an option or a command that is about images.
 [[noreturn]] void refuse_for_own_task(std::string_view what);

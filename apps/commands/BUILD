@@ -13,6 +13,7 @@ coppice_library(
         "//apps/tasks",
         "//data/formats",
         "//dist/diagnostics",
+        "//nn/io",
         "//tensor/conformance",
     ],
 )

@@ -14,6 +14,7 @@
 #include "apps/commands/commands.h"
 #include "apps/job/job.h"
 #include "apps/job/machine.h"
+#include "apps/monitor/figures.h"
 #include "apps/run/identity.h"
 #include "apps/run/json.h"
 #include "apps/run/model_card.h"
@@ -33,7 +34,6 @@
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/allocator.h"
-#include "tensor/cpu/cpu_device.h"
 #include "tensor/types/random.h"
 
 namespace coppice::app {
@@ -44,25 +44,6 @@ namespace {
 double laplace_scale(const Shape& shape) {
   const int64_t fan_in = shape.count() / std::max<int64_t>(shape[0], 1);
   return 2 * std::pow(static_cast<double>(std::max<int64_t>(fan_in, 1)), -0.7);
-}
-
-constexpr int64_t kDefaultImageSize = 32;
-
-// What does not fit is left for check_model() to explain.
-void fit_to_file(nn::ModelSpec& spec, const nn::Module& model, const std::string& path) {
-  Runtime runtime(cpu_device());
-  const LazyTensors stored = open_weights(runtime, path).weights;
-  const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
-  for (const auto& [name, weight] : model.named_parameters()) {
-    const auto found = stored.find(name);
-    if (!weight.is_prunable() || found == stored.end()) continue;
-    const Shape& shape = found->second.shape;
-    if (shape.rank() != weight.shape().rank() || shape.rank() < 2 || shape.count() == 0) continue;
-    if (weight == weights.back()) spec.classes = shape[0];
-    if (weight == weights.front() && spec.channels * shape[1] % weight.shape()[1] == 0) {
-      spec.channels = spec.channels * shape[1] / weight.shape()[1];
-    }
-  }
 }
 
 // Redraws the prunable weights with the sizes that training would give them, so that pruning by
@@ -81,28 +62,15 @@ void imitate_trained_weights(const nn::Module& model, RandomKey key) {
   }
 }
 
-// Colour images, and the classes of ImageNet or CIFAR-10, whichever the model was designed for. A
-// file of weights or masks has the last word on both, and its card on the images' size.
 nn::ModelSpec bench_spec(const Options& options, const Extensions& extensions) {
-  bool is_for_imagenet = options.model.starts_with("vit_") && options.model != "vit_mini_4";
-  for (const int depth : nn::kResNetDepths) {
-    is_for_imagenet |= options.model == fmt::format("resnet{}", depth) &&
-                       nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
-  }
-  nn::ModelSpec spec{3, kDefaultImageSize, kDefaultImageSize, is_for_imagenet ? 1000 : 10};
+  constexpr int64_t kDefaultImageSize = 32;
   const ModelCard card = card_of(options);
-  if (card.channels > 0) spec.channels = card.channels;
-  if (card.has_image_size()) {
-    spec.height = card.height;
-    spec.width = card.width;
-  }
-  if (options.forward_only && card.val_crop_size > 0) spec.height = spec.width = card.val_crop_size;
-  if (options.image_size) spec.height = spec.width = *options.image_size;
-  if (const std::string& path = options.weights.empty() ? options.masks : options.weights;
-      !path.empty()) {
-    fit_to_file(spec, *declare_model(options, spec, extensions), path);
-  }
-  return spec;
+  data::ImageSize size{kDefaultImageSize, kDefaultImageSize};
+  if (card.has_image_size()) size = {card.height, card.width};
+  if (options.forward_only && card.val_crop_size > 0)
+    size = {card.val_crop_size, card.val_crop_size};
+  if (options.image_size) size = {*options.image_size, *options.image_size};
+  return spec_without_data(options, size, extensions);
 }
 
 struct StepWork {
@@ -170,7 +138,7 @@ void measure_pruning(const nn::Module& model, double sparsity, Measurement& resu
   nn::prune(*nn::magnitude_criterion(), {.model = model}, nn::Sparsity{sparsity});
   result.mask_seconds = watch.seconds();
   result.mask_extra_bytes =
-      std::max<int64_t>(0, process_usage().ru_maxrss * 1024 - pages * sysconf(_SC_PAGESIZE));
+      std::max<int64_t>(0, peak_resident_bytes() - pages * sysconf(_SC_PAGESIZE));
 }
 
 void run_forward(const Rank& rank, nn::Module& model, const data::Batch& batch) {
@@ -211,7 +179,7 @@ Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Workload&
   const rusage usage = process_usage();
   result.system_allocations = runtime.allocator().segments_requested() - segments_before;
   result.page_faults = usage.ru_minflt - faults_before;
-  result.peak_resident_bytes = usage.ru_maxrss * 1024;
+  result.peak_resident_bytes = peak_resident_bytes();
   result.reserved_bytes = runtime.ledger().balance()[Resource::kReservedBytes];
   learner.finish_trace();
   result.work = work_of_step(learner.model(), options, task);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "apps/cli/command_line.h"
 #include "apps/cli/options.h"
 #include "apps/job/job.h"
 
@@ -14,10 +15,12 @@ int experiment_command(const Invocation& invocation, const Options& options);
 // All but the folder go to the new run.
 int reproduce_command(const Invocation& invocation, std::vector<std::string> given_flags);
 int report_command(const std::vector<std::string>& folders, const Options& options);
-int export_command(const std::vector<std::string>& files, const Options& options);
+int export_command(const CommandLine& line, const Options& options, const Extensions& extensions);
 // Runs `prune` or `train` as if these had been this process's arguments.
 int run_again_with(const Invocation& invocation, Command command, std::vector<std::string> flags);
 int eval_command(const Invocation& invocation, Options options);
+int predict_command(const Invocation& invocation, const std::vector<std::string>& paths,
+                    Options options);
 int bench_step_command(const Invocation& invocation, Options options);
 int bench_allreduce_command(const Invocation& invocation, Options options);
 int bench_loader_command(const Invocation& invocation, Options options);

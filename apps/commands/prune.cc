@@ -13,8 +13,8 @@
 #include "apps/job/manifest.h"
 #include "apps/job/read_options.h"
 #include "apps/job/resume.h"
+#include "apps/pruning/checks.h"
 #include "apps/pruning/level_loop.h"
-#include "apps/pruning/pruner.h"
 #include "apps/run/folder_lock.h"
 #include "apps/run/identity.h"
 #include "apps/run/rank.h"
@@ -107,9 +107,9 @@ int prune_command(const Invocation& invocation, Options options) {
   const auto claim_folder = [&] {
     check_model(options, *task);
     task->check_evaluation(options);
+    check_branch(options, *task, extensions);
     check_pruning(options, *task, extensions);
     if (options.earlier_run.empty()) check_norm_batches(options, *task);
-    check_branch(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, *task, extensions);
     report_changes(*claim, options);

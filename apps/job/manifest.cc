@@ -42,9 +42,8 @@ JsonObject manifest_of(const Options& options, const Workload& task) {
       .set("checksum", task.checksum)
       .set("train_images", task.train->size())
       .set("test_images", task.test->size());
-  manifest.set("data", data).set("inputs", inputs).set("options", settings);
   task.add_to_manifest(manifest, data);
-  manifest.set("data", data);  // With the task's additions, in the place that it has.
+  manifest.set("data", data).set("inputs", inputs).set("options", settings);
   return manifest;
 }
 

@@ -119,31 +119,6 @@ std::string weights_file(const std::string& path) {
   return std::filesystem::path(path) / "model.safetensors";
 }
 
-// The rest of the card waits for the data: see resolve_image_options().
-void default_to_card(const ModelCard& card, Options& options) {
-  const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
-  if (is_open("model") && !card.model.empty()) options.model = card.model;
-  if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
-  if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
-    refuse_fmt(
-        "{}: its config has {}, which {} here does not follow, so its outputs would not be the "
-        "published model's. To start from its tensors all the same, give --bare-weights.",
-        options.weights, card.unsupported, options.model);
-  }
-  if (is_open("mean") && !card.mean.empty()) options.mean.clear();
-  if (is_open("std") && !card.std.empty()) options.std.clear();
-  if (card.has_image_size()) {
-    if (is_open("train-crop-size")) options.train_crop_size.reset();
-    if (is_open("val-resize-size")) options.val_resize_size.reset();
-    if (is_open("val-crop-size")) options.val_crop_size.reset();
-  }
-  if (is_open("squash") && card.has_image_size()) options.squash = card.squash;
-  if (is_open("interpolation") && !card.interpolation.empty()) {
-    Setting{find_option("interpolation"), {card.interpolation}, card.source + ": interpolation"}
-        .apply(options);
-  }
-}
-
 // "" unless the recipe is the one that a run wrote.
 std::string run_of_recipe(const std::filesystem::path& recipe) {
   const RunFolder folder(std::filesystem::absolute(recipe).parent_path());
@@ -157,20 +132,20 @@ std::optional<PruningOptions> take_earlier_options(const Options& given, Options
   if (given.resume && (folder.has_recipe() || is_experiment)) {
     const std::vector<Setting> settings = read_recipe(
         is_experiment ? folder.experiment_path() : folder.recipe_path(), options.command);
-    apply_settings(settings, options);
+    apply_settings_of_run(settings, options);
     if (!is_experiment) options.earlier_run = folder.path();
     PruningOptions resumed = options;
     if (find_setting(settings, "levels") == nullptr) resumed.levels = 0;
     return resumed;
   }
   if (!given.branch.empty()) {
-    const bool gives_amount = given.has_list() || given.sparsity > 0 || !given.pattern.empty() ||
-                              !given.recipe.empty() || given.chosen.contains("rate") ||
-                              given.chosen.contains("when");
+    const bool gives_amount = given.has_list() || given.sparsity > 0 ||
+                              given.chosen.contains("pattern") || !given.recipe.empty() ||
+                              given.chosen.contains("rate") || given.chosen.contains("when");
     if (!inherit_options(given.branch, options) && !gives_amount) {
       refuse_fmt(
           "--branch {}: is the last level in its run's list. Say how much to prune next, with "
-          "--sparsities or --rate.",
+          "--sparsities, --flops or --rate.",
           given.branch);
     }
   } else if (!given.recipe.empty() && given.weights.empty() && given.data.empty() &&
@@ -196,6 +171,31 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
 
 }  // namespace
 
+// The rest of the card waits for the data: see resolve_image_options().
+void default_to_card(const ModelCard& card, Options& options) {
+  const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
+  if (is_open("model") && !card.model.empty()) options.model = card.model;
+  if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
+  if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
+    refuse_fmt(
+        "{}: its config has {}, which {} here does not follow, so its outputs would not be the "
+        "published model's. To start from its tensors all the same, give --bare-weights.",
+        options.weights, card.unsupported, options.model);
+  }
+  if (is_open("mean") && !card.mean.empty()) options.mean.clear();
+  if (is_open("std") && !card.std.empty()) options.std.clear();
+  if (card.has_image_size()) {
+    if (is_open("train-crop-size")) options.train_crop_size.reset();
+    if (is_open("val-resize-size")) options.val_resize_size.reset();
+    if (is_open("val-crop-size")) options.val_crop_size.reset();
+  }
+  if (is_open("squash") && card.has_image_size()) options.squash = card.squash;
+  if (is_open("interpolation") && !card.interpolation.empty()) {
+    Setting{find_option("interpolation"), {card.interpolation}, card.source + ": interpolation"}
+        .apply(options);
+  }
+}
+
 Options default_options(Command command, const Extensions& extensions) {
   return defaults_for(command, {}, extensions);
 }
@@ -218,7 +218,8 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
   const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
   if (!given.recipe.empty() && !is_settled) {
-    apply_settings(read_recipe(given.recipe, command), options);
+    const auto apply = run_of_recipe(given.recipe).empty() ? apply_settings : apply_settings_of_run;
+    apply(read_recipe(given.recipe, command), options);
   } else if (const auto level = RunFolder::of_level_file(given.weights);
              level && command == Command::kEval) {
     options.recipe = level->first.recipe_path();

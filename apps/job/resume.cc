@@ -102,13 +102,13 @@ std::string resume_command(const Options& options) {
 }
 
 bool inherit_options(const std::string& branch, Options& options) {
-  apply_settings(read_recipe(parent_of(branch).recipe_path(), options.command), options);
+  apply_settings_of_run(read_recipe(parent_of(branch).recipe_path(), options.command), options);
   options.earlier_run = parent_of(branch).path();
   options.branch_level = RunFolder::level_named_by(options.branch);
   const int64_t done = options.place_in_list(RunFolder::level_named_by(branch)) + 1;
   options.rate_levels = done < 0 && options.rate_levels ? std::optional(-done) : std::nullopt;
   const bool had_list = options.has_list() || options.sparsity > 0;
-  for (std::vector<double>* list : {&options.sparsities, &options.thresholds}) {
+  for (std::vector<double>* list : {&options.sparsities, &options.thresholds, &options.flops}) {
     list->erase(list->begin(), list->begin() + std::clamp<int64_t>(done, 0, std::ssize(*list)));
   }
   options.sparsity = 0;  // That of a 'train' run was for its one level.

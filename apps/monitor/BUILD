@@ -8,6 +8,7 @@ coppice_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//apps/report",
+        "//base:protobuf",
         "//dist/diagnostics",
     ],
 )

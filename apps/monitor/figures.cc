@@ -1,8 +1,7 @@
 #include "apps/monitor/figures.h"
 
-#include <sys/resource.h>
-
 #include <cmath>
+#include <fstream>
 #include <span>
 
 #include "apps/cli/console.h"
@@ -31,12 +30,19 @@ void add_metrics(JsonObject& line, const std::string& prefix, std::span<const Me
 
 }  // namespace
 
+// getrusage() would count the memory of the program that started this one, such as a large Python.
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
 int64_t peak_memory(const Rank& rank) {
   // The allocator keeps what it has taken from a GPU.
   if (rank.options.uses_gpus()) return rank.runtime.ledger().balance()[Resource::kReservedBytes];
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
+  return peak_resident_bytes();
 }
 
 std::string metrics_text(const std::vector<Metric>& metrics, const Scores& scores) {

@@ -14,7 +14,8 @@
 // metrics.jsonl and for TensorBoard.
 namespace coppice::app {
 
-// The process's peak resident memory, or what it holds of its GPU's.
+int64_t peak_resident_bytes();
+// That, or what the process holds of its GPU's memory.
 int64_t peak_memory(const Rank& rank);
 
 // "  top-1 81.50%  top-5 99.60%"

@@ -64,6 +64,15 @@ void RunLog::pruned(const RunState& state, const nn::Density& density, const std
   }
 }
 
+void RunLog::cut(const RunState& state, const LevelResult& size, const std::string& restart) {
+  if (!rank_.is_leader()) return;
+  events().add(state.steps, {{"pruning/sparsity", size.sparsity},
+                             {"pruning/remaining_flops", size.remaining_flops}});
+  rank_.console.print(fmt::format(
+      "level {} keeps the channels for {} of the FLOPs, with {} parameters{}", state.at.level,
+      percent(size.remaining_flops), with_commas(size.parameters), restart));
+}
+
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
   if (!rank_.is_leader()) return;
   const std::string file = folder().levels_path();
@@ -88,17 +97,23 @@ void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) 
 void RunLog::summary(const RunState& state, int64_t steps, int64_t replays) const {
   if (!rank_.is_leader()) return;
   std::vector<std::vector<std::string>> rows = {
-      {"level", "sparsity", "weights", "train loss", "eval loss"}};
+      {"level", "sparsity", "weights", "parameters", "FLOPs", "train loss", "eval loss"}};
   for (const Metric& metric : metrics_) rows[0].push_back(label_of(metric));
-  rows[0].insert(rows[0].end(), {"time", "sha256"});
+  rows[0].insert(rows[0].end(), {"speed", "time", "sha256"});
   if (rank_.options.validation) rows[0].emplace_back("validation");
   for (const LevelResult& level : state.levels) {
     std::vector<std::string> row = {
-        std::to_string(level.level), percent(level.sparsity), with_commas(level.remaining_weights),
-        decimal_text(level.train_loss, 4), decimal_text(level.eval_loss, 4)};
+        std::to_string(level.level),
+        percent(level.sparsity),
+        with_commas(level.remaining_weights),
+        with_commas(level.parameters),
+        level.remaining_flops < 0 ? "-" : percent(level.remaining_flops),
+        decimal_text(level.train_loss, 4),
+        decimal_text(level.eval_loss, 4)};
     for (size_t i = 0; i < metrics_.size(); ++i)
       row.push_back(metric_text(metrics_[i], level.metrics.at(i)));
-    row.insert(row.end(), {clock_time(level.seconds), level.weights_sha256.substr(0, 12)});
+    row.insert(row.end(), {speed_text(level.samples_per_second), clock_time(level.seconds),
+                           level.weights_sha256.substr(0, 12)});
     if (rank_.options.validation) row.push_back(percent(level.validation_top1));
     rows.push_back(std::move(row));
   }

@@ -26,6 +26,8 @@ class RunLog {
   void epoch(const RunState& state, const EpochFigures& figures);
   // `restart` says how the level goes on: ", rewound to step 7".
   void pruned(const RunState& state, const nn::Density& density, const std::string& restart);
+  // The same, for a level that has lost channels.
+  void cut(const RunState& state, const LevelResult& size, const std::string& restart);
   void list_levels(const std::vector<LevelResult>& levels) const;
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
   // `steps` and `replays` are this process's.

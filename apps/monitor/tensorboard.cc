@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/protobuf.h"
 #include "base/text.h"
 
 // A file is a sequence of TFRecords, each of which holds one Event of TensorBoard's event.proto.
@@ -28,23 +29,6 @@ std::string bytes_of(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// Protocol buffers: a field is its number and wire type, and then its value.
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 128; value >>= 7) bytes += static_cast<char>(value | 128);
-  return bytes + static_cast<char>(value);
-}
-std::string whole_field(int number, int64_t value) { return varint(number << 3) + varint(value); }
-std::string double_field(int number, double value) {
-  return varint(number << 3 | 1) + bytes_of(value);
-}
-std::string float_field(int number, float value) {
-  return varint(number << 3 | 5) + bytes_of(value);
-}
-std::string bytes_field(int number, const std::string& bytes) {
-  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
-}
-
 // CRC-32C, rotated and offset as TFRecords store it.
 std::string masked_checksum(const std::string& bytes) {
   uint32_t crc = ~0U;
@@ -55,10 +39,13 @@ std::string masked_checksum(const std::string& bytes) {
   return bytes_of<uint32_t>(std::rotr(~crc, 15) + 0xa282ead8U);
 }
 
-std::string event_record(int64_t step, const std::string& content) {
+std::string event_record(int64_t step, EventField field, const std::string& content) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  const std::string event =
-      double_field(kWallTime, now.count()) + whole_field(kStep, step) + content;
+  const std::string event = ProtoMessage()
+                                .add_double(kWallTime, now.count())
+                                .add_int(kStep, step)
+                                .add(field, content)
+                                .bytes();
   const std::string length = bytes_of<uint64_t>(event.size());
   return length + masked_checksum(length) + event + masked_checksum(event);
 }
@@ -80,12 +67,12 @@ void EventFiles::add(int64_t step, const Scalars& scalars) {
   std::error_code error;
   // People delete the folder to clear their plots, which must not end a run.
   if (path_.empty() || !fs::exists(path_, error)) start_file();
-  std::string summary;
+  ProtoMessage summary;
   for (const auto& [tag, value] : scalars) {
-    summary += bytes_field(
-        kValue, bytes_field(kTag, tag) + float_field(kSimpleValue, static_cast<float>(value)));
+    summary.add(kValue,
+                ProtoMessage().add(kTag, tag).add_float(kSimpleValue, static_cast<float>(value)));
   }
-  append_to_file(path_, event_record(step, bytes_field(kSummary, summary)));
+  append_to_file(path_, event_record(step, kSummary, summary.bytes()));
 }
 
 // TensorBoard reads files in the order of their names. A start event makes one that is already
@@ -98,10 +85,9 @@ void EventFiles::start_file() {
     path_ = fmt::format("{}/{}{}{}.coppice", folder_, kFileStem,
                         std::string(10 - digits.size(), '0'), digits);
   }
-  append_to_file(path_,
-                 event_record(0, bytes_field(kFileVersion, "brain.Event:2")) +
-                     event_record(first_new_step_,
-                                  bytes_field(kSessionLog, whole_field(kStatus, kStatusStart))));
+  append_to_file(path_, event_record(0, kFileVersion, "brain.Event:2") +
+                            event_record(first_new_step_, kSessionLog,
+                                         ProtoMessage().add_int(kStatus, kStatusStart).bytes()));
 }
 
 int64_t EventFiles::bytes() const {

@@ -53,6 +53,7 @@ LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& e
   for (const auto& [name, tensor] : learner_.state()) {
     rewind_point_[kRewindPrefix + name] = tensor.clone(Purpose::kSnapshots);
   }
+  whole_rewind_point_ = dist::whole_tensors(rewind_point_, learner_.model(), rank.group);
 }
 
 int LevelLoop::run() {
@@ -87,9 +88,19 @@ int LevelLoop::run() {
 }
 
 void LevelLoop::train_levels() {
-  const Balance baseline = rank_.runtime.ledger().balance();
+  Balance baseline = rank_.runtime.ledger().balance();
   while (std::ssize(state_.levels) <= options_.levels) {
-    if (state_.level_is_done()) begin_next_level();
+    if (state_.level_is_done()) {
+      const nn::KeptChannels channels_before = learner_.channels();
+      begin_next_level();
+      if (learner_.channels() != channels_before) {
+        baseline = rank_.runtime.ledger().balance();
+        log_.cut(state_, writer_.size_of_channels(learner_.model()),
+                 schedule_.restart_text(state_.at.step));
+      } else if (!schedule_.prunes_while_training(state_.at.level)) {
+        log_pruning();
+      }
+    }
     train_level();
     learner_.forget_masks();
     log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
@@ -104,10 +115,7 @@ void LevelLoop::begin_next_level() {
   schedule_.prunes_trained_weights() ? pruner_.prune_for(level, schedule_.amount(level))
                                      : pruner_.restore_first_masks();
   if (schedule_.restart() == kRewind) {
-    // In place, so that captured steps stay valid. The masks are not rewound.
-    for (const auto& [name, tensor] : learner_.state())
-      tensor.copy_from(rewind_point_.at(kRewindPrefix + name));
-    learner_.rule().apply_masks();
+    rewind();
   } else {
     if (schedule_.restart() == kRedraw) {
       learner_.model().initialize(rank_.runtime,
@@ -120,7 +128,6 @@ void LevelLoop::begin_next_level() {
   const int64_t step = schedule_.first_step();
   state_.at = {level, step / trainer_.steps_per_epoch(), step};
   state_.level_began = seconds();
-  if (!schedule_.prunes_while_training(level)) log_pruning();
 }
 
 void LevelLoop::train_level() {
@@ -167,6 +174,19 @@ void LevelLoop::save_rewind_point() const {
     rewind_point_.at(kRewindPrefix + name).copy_from(tensor);
 }
 
+// In place, so that captured steps stay valid. The masks are not rewound.
+void LevelLoop::rewind() const {
+  const LazyTensors saved =
+      nn::with_channels(whole_rewind_point_, task_.first_channels, learner_.channels());
+  const NamedTensors state = learner_.state();
+  const std::map<std::string, nn::Parameter> slices = nn::slices_in(state, learner_.model());
+  for (const auto& [name, tensor] : state) {
+    const Tensor whole = saved.at(kRewindPrefix + name).get();
+    tensor.copy_from(slices.contains(name) ? nn::held_part(slices.at(name), whole) : whole);
+  }
+  learner_.rule().apply_masks();
+}
+
 // It changes no bit of the run, so it may come at any step.
 void LevelLoop::save_checkpoint() {
   dist::note_phase(rank_.runtime, dist::Phase::kSaving);
@@ -174,9 +194,10 @@ void LevelLoop::save_checkpoint() {
   if (!state_.level_is_done()) require_finite_state();  // A finished level has been checked.
   state_.seconds = seconds();
   log_.sync(state_);
-  NamedTensors tensors = checkpoint_tensors();
-  tensors.insert(rewind_point_.begin(), rewind_point_.end());
-  checkpointer_.save(state_, dist::whole_tensors(tensors, learner_.model(), rank_.group));
+  state_.kept_channels = json_of(learner_.channels());
+  LazyTensors tensors = dist::whole_tensors(checkpoint_tensors(), learner_.model(), rank_.group);
+  tensors.insert(whole_rewind_point_.begin(), whole_rewind_point_.end());
+  checkpointer_.save(state_, tensors);
 }
 
 void LevelLoop::resume(const Checkpoint& checkpoint) {
@@ -185,9 +206,11 @@ void LevelLoop::resume(const Checkpoint& checkpoint) {
   if (stored.level_is_done() && stored.at.epoch < options_.level_epochs()) stored.levels.pop_back();
   log_.resuming(checkpoint.path, stored);
   restore_rewind_point(checkpoint);
+  learner_.cut_to(kept_channels_in(stored.kept_channels, checkpoint.path));
   restore(checkpoint, checkpoint_tensors(), learner_.model());
   learner_.model().apply_masks();
   state_ = std::move(stored);
+  writer_.complete(state_.levels);
   earlier_seconds_ = state_.seconds;
 }
 
@@ -197,6 +220,7 @@ void LevelLoop::branch() {
   CheckpointFolder checkpoints(parent.path());
   checkpointer_.load_from(checkpoints, [&](const Checkpoint& checkpoint) {
     restore_rewind_point(checkpoint);
+    learner_.cut_to(read_own_card(parent.level_file(level, "model")).kept_channels);
     NamedTensors lasting = learner_.resume_state();
     std::erase_if(lasting, [&](const auto& entry) {
       return std::ranges::count(checkpoint.content.tensors, entry.first, &StoredTensor::name) == 0;
@@ -212,6 +236,7 @@ void LevelLoop::branch() {
   pruner_.lift_masks();
   load_weights(learner_.model(), parent.level_file(level, "model"), task_.classes);
   writer_.copy_levels(parent, level);
+  writer_.complete(state_.levels);
   save_checkpoint();
 }
 

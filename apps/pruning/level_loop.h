@@ -41,6 +41,7 @@ class LevelLoop {
   void after_step();
   void log_pruning();
   void save_rewind_point() const;
+  void rewind() const;
 
   void save_checkpoint();
   void resume(const Checkpoint& checkpoint);
@@ -64,8 +65,10 @@ class LevelLoop {
   LevelWriter writer_;
   FiniteCheck finite_check_;
   // The learner's state at one step of level 0, under "rewind/". Empty if nothing is rewound.
+  // It keeps the first level's channels, since a branch may go on from any level.
   NamedTensors rewind_point_;
-  Trainer trainer_;  // Its loaders' threads must stop before the rest goes.
+  LazyTensors whole_rewind_point_;  // The same memory, gathered from FSDP's slices.
+  Trainer trainer_;                 // Its loaders' threads must stop before the rest goes.
   const PruningSchedule schedule_;
 };
 

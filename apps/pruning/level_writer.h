@@ -13,7 +13,7 @@
 
 namespace coppice::app {
 
-// Fills the run's levels/NN folders.
+// Fills the run's levels/NN folders. Only the leader's rows have sizes and checksums.
 class LevelWriter {
  public:
   LevelWriter(const Rank& rank, const Workload& task) : rank_(rank), task_(task) {}
@@ -22,11 +22,16 @@ class LevelWriter {
   // its row. Under FSDP it is a collective.
   LevelResult save(int64_t level, const EpochFigures& figures, double seconds,
                    const Learner& learner);
+  // The sizes in its row, if it had no masks.
+  LevelResult size_of_channels(const nn::Module& model);
+  // Adds what the first release's rows lack.
+  void complete(std::vector<LevelResult>& levels) const;
   // For a branch.
   void copy_levels(const RunFolder& parent, int64_t last_level) const;
 
  private:
-  void list_layers(int64_t level, const nn::Module& model);
+  std::vector<LayerResult> layers_of(const nn::Module& model, const std::vector<int64_t>& live);
+  static LevelResult size_from(const std::vector<LayerResult>& layers, const nn::Module& model);
 
   const Rank& rank_;
   const Workload& task_;

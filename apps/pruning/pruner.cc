@@ -1,43 +1,28 @@
 #include "apps/pruning/pruner.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "apps/cli/checks.h"
 #include "apps/cli/console.h"
-#include "apps/cli/option_table.h"
 #include "apps/cli/settings.h"
-#include "apps/pruning/schedule.h"
 #include "apps/run/identity.h"
-#include "apps/run/run_folder.h"
 #include "apps/run/weights.h"
 #include "apps/train/loaders.h"
 #include "apps/train/stop_signals.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "dist/collectives/agreement.h"
 #include "dist/diagnostics/flight_recorder.h"
 #include "dist/parallelism/mask_digest.h"
-#include "nn/prune/allocation.h"
 #include "nn/prune/connection.h"
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
-#include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
-
-nn::PruneOptions method_of(const PruningOptions& options) {
-  nn::PruneOptions method{.excluded = names_in(options.exclude), .rounds = options.rounds};
-  if (options.scope == Scope::kLayer) method.scope = nn::Scope::kLayer;
-  if (options.scope == Scope::kErk) method.scope = nn::Scope::kErk;
-  if (const auto pattern = pattern_of(options)) method.pattern = {pattern->first, pattern->second};
-  return method;
-}
 
 nn::KeptCounts counts_in(Runtime& runtime, const std::string& mask_file) {
   nn::KeptCounts counts;
@@ -45,25 +30,6 @@ nn::KeptCounts counts_in(Runtime& runtime, const std::string& mask_file) {
     counts[name] = std::ranges::count(mask.get().to_vector<uint8_t>(), 1);
   }
   return counts;
-}
-
-void require_masks_of_this_model(const std::string& file, const nn::Module& model) {
-  Runtime runtime(cpu_device());
-  const LazyTensors masks = open_safetensors(runtime, file);
-  for (const auto& [name, weight] : model.named_parameters()) {
-    const auto mask = masks.find(name);
-    const bool is_known = mask != masks.end() && mask->second.shape == weight.shape();
-    // A shared weight has its mask under one of its names.
-    const auto is_twin = [&](const auto& entry) {
-      return entry.second == weight && entry.first != name && masks.contains(entry.first);
-    };
-    if (!weight.is_prunable() || is_known ||
-        std::ranges::any_of(model.named_parameters(), is_twin)) {
-      continue;
-    }
-    refuse_fmt("{}: has no mask for {} {}. Name a run of the same model.", file, name,
-               weight.shape());
-  }
 }
 
 // A layer that starts as zeros, as a ViT's head does, would score 0, and under SNIP and SynFlow so
@@ -90,19 +56,36 @@ std::vector<nn::Parameter> draw_zero_layers(const nn::Module& model, RandomKey k
   return drawn;
 }
 
+}  // namespace
+
+nn::PruneOptions method_of(const PruningOptions& options) {
+  nn::PruneOptions method{.excluded = names_in(options.exclude), .rounds = options.rounds};
+  if (options.scope == Scope::kLayer) method.scope = nn::Scope::kLayer;
+  if (options.scope == Scope::kErk) method.scope = nn::Scope::kErk;
+  if (const auto pattern = pattern_of(options)) method.pattern = {pattern->first, pattern->second};
+  return method;
+}
+
 std::unique_ptr<nn::Criterion> make_criterion(const PruningOptions& options,
-                                              const Extensions& extensions) {
+                                              const Extensions& extensions, bool is_for_channels) {
   std::map<std::string, CriterionFactory> criteria = extensions.criteria;
-  criteria.insert({{"magnitude", nn::magnitude_criterion},
-                   {"lamp", nn::lamp_criterion},
-                   {"random", nn::random_criterion},
-                   {"snip", nn::snip_criterion},
-                   {"synflow", nn::synflow_criterion}});
+  criteria.emplace("random", nn::random_criterion);
+  if (is_for_channels) {
+    criteria.insert({{"magnitude", nn::group_magnitude_criterion},
+                     {"norm-scale", nn::norm_scale_criterion},
+                     {"taylor", nn::taylor_criterion}});
+  } else {
+    criteria.insert({{"magnitude", nn::magnitude_criterion},
+                     {"lamp", nn::lamp_criterion},
+                     {"snip", nn::snip_criterion},
+                     {"synflow", nn::synflow_criterion}});
+  }
   if (!criteria.contains(options.criterion)) {
     std::vector<std::string> names;
     names.reserve(criteria.size());
     for (const auto& [name, factory] : criteria) names.push_back(name);
-    refuse_fmt("--criterion: there is no '{}' among {}.{}", options.criterion, join(names, ", "),
+    refuse_fmt("--criterion: there is no '{}' among {}, which score {}.{}", options.criterion,
+               join(names, ", "), is_for_channels ? "channels" : "single weights",
                suggest(options.criterion, names));
   }
   std::unique_ptr<nn::Criterion> criterion = criteria.at(options.criterion)();
@@ -110,79 +93,76 @@ std::unique_ptr<nn::Criterion> make_criterion(const PruningOptions& options,
   return criterion;
 }
 
-}  // namespace
-
-void check_pruning(const Options& options, const Workload& task, const Extensions& extensions) {
-  make_criterion(options, extensions);
-  if (options.criterion == "synflow" && !task.sample_shape) {
-    refuse_input(
-        "--criterion synflow: needs a model whose one input is the first field of a sample. Give "
-        "another criterion.");
+void Pruner::prune_for(int64_t level, const nn::Amount& amount) {
+  dist::note_phase(rank_.runtime, dist::Phase::kPruning);
+  if (!options_.followed_run().empty()) {
+    follow(level);
+  } else if (options_.cuts_channels()) {
+    const nn::ChannelScores scores = score_channels(level);
+    cut_to(plan_->choose(level, learner_.channels(), scores));
+  } else {
+    prune_at_once(level, amount);
   }
-  const std::unique_ptr<nn::Module> model = task.model();
-  const nn::PruneOptions method = method_of(options);
-  std::vector<std::string> names;
-  std::vector<std::string> unfit;
-  double total = 0;
-  for (const auto& [name, weight] : model->named_parameters()) {
-    if (!weight.is_prunable()) continue;
-    names.push_back(name);
-    total += static_cast<double>(weight.shape().count());
-    if (method.pattern && !method.pattern->fits(weight.shape())) unfit.push_back(name);
-  }
-  for (const std::string& pattern : method.excluded) {
-    const auto matches = [&](const std::string& name) { return nn::name_matches(pattern, name); };
-    if (std::ranges::any_of(names, matches)) continue;
-    refuse_fmt("--exclude: '{}' matches no convolution or linear layer of {}.{}", pattern,
-               options.model, names.empty() ? "" : suggest(pattern, names));
-  }
-  const double kept = std::round(total * PruningSchedule(options, 0).last_density());
-  if (method.excluded.empty() && !method.pattern && kept < static_cast<double>(names.size()) &&
-      options.earlier_run.empty()) {
-    refuse_fmt(
-        "level {} would keep {} weights for {} layers, which cuts the output off from the input. "
-        "Give fewer --levels, or a lower --rate or sparsity.",
-        options.levels, std::llround(kept), names.size());
-  }
-  if (!unfit.empty()) {
-    Console(STDOUT_FILENO)
-        .print(fmt::format("These stay dense, since their inputs are no multiple of {}: {}",
-                           method.pattern->group, join(unfit, ", ")));
-  }
-  if (const std::string& other = options.followed_run(); !other.empty()) {
-    require_masks_of_this_model(RunFolder(other).level_file(options.levels, "masks"), *model);
-    for (int64_t level = options.branch_level + 1; level <= options.levels; ++level) {
-      require_intact(RunFolder(other).level_file(level, "masks"));
-    }
-  }
+  require_connection(level);
 }
 
-void Pruner::prune_for(int64_t level, const nn::Amount& amount) {
+// The other run's level may have lost channels, single weights, or both.
+void Pruner::follow(int64_t level) {
+  const std::string file = masks_of_followed_run(level);
+  const nn::KeptChannels theirs = read_own_card(file).kept_channels;
   if (!options_.masks_of.empty()) {
-    dist::note_phase(rank_.runtime, dist::Phase::kPruning);
-    load_mask_file(learner_.model(), masks_of_followed_run(level));
-    return require_connection(level);
+    cut_to(theirs);
+    return load_mask_file(learner_.model(), file);
   }
+  if (learner_.model().shapes() != task_.model_with(theirs)->shapes()) {
+    const nn::ChannelScores scores = score_channels(level);
+    cut_to(nn::choose_channels_like(plan_->groups(), learner_.channels(), scores, theirs));
+  }
+  const nn::KeptCounts counts = counts_in(rank_.runtime, file);
+  int64_t wanted = 0;
+  for (const auto& [name, count] : counts) wanted += count;
+  if (wanted < nn::density_of(learner_.model()).total) prune_at_once(level, counts);
+}
+
+void Pruner::cut_to(const nn::KeptChannels& channels) {
+  dist::require_same_on_all_ranks(rank_.group, "the channels", sha256(json_of(channels)));
+  learner_.cut_to(channels);
+}
+
+void Pruner::prune_at_once(int64_t level, const nn::Amount& amount) {
   nn::PruneOptions method = method_of(options_);
   method.after_round = [&] {
     dist::note_phase(rank_.runtime, dist::Phase::kPruning);
     stop_if_asked(rank_.group, /*is_in_mid_pruning=*/true);
   };
-  prune({.level = level},
-        options_.like.empty() ? amount : counts_in(rank_.runtime, masks_of_followed_run(level)),
-        method);
+  prune({.level = level}, amount, method);
+}
+
+nn::ChannelScores Pruner::score_channels(int64_t level) {
+  if (!plan_) plan_.emplace(options_, task_);
+  nn::ChannelScores scores;
+  score({.level = level}, [&](const nn::Scoring& scoring) {
+    scores = nn::score_channels(plan_->groups(), learner_.channels(),
+                                *make_criterion(options_, extensions_, /*is_for_channels=*/true),
+                                scoring);
+  });
+  plan_->name_unscored(scores, rank_.console);
+  return scores;
 }
 
 void Pruner::prune_to(double sparsity, const Position& position) {
   nn::PruneOptions method = method_of(options_);
   method.rounds = method.rounds.value_or(1);
   prune(position, nn::Sparsity{sparsity}, method);
+  require_connection(position.level);
   learner_.rule().apply_masks();
 }
 
 void Pruner::require_connection(int64_t level) const {
-  if (task_.sample_shape && nn::is_connected(learner_.model(), task_.model, *task_.sample_shape))
+  const auto declare_twin = [&] { return task_.model_with(learner_.channels()); };
+  if (task_.sample_shape && nn::is_connected(learner_.model(), declare_twin, *task_.sample_shape)) {
     return;
+  }
   const nn::Density density = nn::density_of(learner_.model());
   // Without an input to try, only an empty layer shows it.
   if (!task_.sample_shape && density.emptied.empty()) return;
@@ -211,34 +191,39 @@ std::string Pruner::masks_of_followed_run(int64_t level) const {
                          fmt::format("{}{}", options_.like.empty() ? "masks-of." : "like.", level));
 }
 
-void Pruner::prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method) {
-  dist::note_phase(rank_.runtime, dist::Phase::kPruning);
+// Calls `use` with what a criterion may work with.
+void Pruner::score(const Position& position, const std::function<void(const nn::Scoring&)>& use) {
   const nn::Module& model = learner_.model();
   const RandomKey key =
       RandomKey(options_.seed).with("prune").with(position.level).with(position.step);
+  const std::vector<nn::Parameter> zero_layers = draw_zero_layers(model, key.with("zero layers"));
+  int64_t batches = 0;
+  use({.model = model,
+       .key = key,
+       .compute_gradients = [&] { compute_gradients(key.with("batch").with(batches++)); },
+       .declare_twin = [&] { return task_.model_with(learner_.channels()); },
+       .sample_shape = task_.sample_shape.value_or(Shape())});
+  for (const nn::Parameter& weight : zero_layers) weight.value().fill(0);
+}
+
+void Pruner::prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method) {
+  dist::note_phase(rank_.runtime, dist::Phase::kPruning);
   std::set<std::string> spared;
   if (options_.spare_layers) {
     method.on_starved_layer = [&](const nn::Parameter& weight) { spared.insert(weight.name()); };
   }
-  const std::vector<nn::Parameter> zero_layers = draw_zero_layers(model, key.with("zero layers"));
-  int64_t batches = 0;
-  nn::prune(*make_criterion(options_, extensions_),
-            {.model = model,
-             .key = key,
-             .compute_gradients = [&] { compute_gradients(key.with("batch").with(batches++)); },
-             .declare_twin = task_.model,
-             .sample_shape = task_.sample_shape.value_or(Shape())},
-            amount, method);
-  for (const nn::Parameter& weight : zero_layers) weight.value().fill(0);
+  score(position, [&](const nn::Scoring& scoring) {
+    nn::prune(*make_criterion(options_, extensions_, /*is_for_channels=*/false), scoring, amount,
+              method);
+  });
   if (!spared.empty()) {
     rank_.console.print(
         fmt::format("Spared, since their scores would leave them almost nothing: {}",
                     join({spared.begin(), spared.end()}, ", ")));
   }
-  require_connection(position.level);
   if (options_.uses_fsdp()) return;  // There, no two ranks hold the same part of a mask.
   dist::require_same_on_all_ranks(rank_.group, "the masks",
-                                  dist::MaskDigest(model.parameters()).text());
+                                  dist::MaskDigest(learner_.model().parameters()).text());
 }
 
 // With a loader of its own, since training's may be in the middle of an epoch.

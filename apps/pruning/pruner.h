@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include "apps/api/extensions.h"
 #include "apps/cli/options.h"
+#include "apps/pruning/channel_plan.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
 #include "apps/train/learner.h"
@@ -13,12 +16,13 @@
 
 namespace coppice::app {
 
-// Throws the InputError that a rank would, for a criterion, a layer or a run that is not there, or
-// for an amount that leaves no model.
-void check_pruning(const Options& options, const Workload& task, const Extensions& extensions);
+nn::PruneOptions method_of(const PruningOptions& options);
+// Throws InputError if --criterion names none of that kind.
+std::unique_ptr<nn::Criterion> make_criterion(const PruningOptions& options,
+                                              const Extensions& extensions, bool is_for_channels);
 
-// Chooses the masks, by the criterion or from the run that this one follows. Each call is a
-// collective.
+// Chooses the masks or the channels, by the criterion or from the run that this one follows. Each
+// call is a collective.
 class Pruner {
  public:
   Pruner(const Rank& rank, const Workload& task, const Extensions& extensions, Learner& learner)
@@ -41,6 +45,11 @@ class Pruner {
 
  private:
   std::string masks_of_followed_run(int64_t level) const;
+  void follow(int64_t level);
+  void cut_to(const nn::KeptChannels& channels);
+  void prune_at_once(int64_t level, const nn::Amount& amount);
+  nn::ChannelScores score_channels(int64_t level);
+  void score(const Position& position, const std::function<void(const nn::Scoring&)>& use);
   void prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method);
   void compute_gradients(RandomKey key);
 
@@ -49,6 +58,7 @@ class Pruner {
   const Workload& task_;
   const Extensions& extensions_;
   Learner& learner_;
+  std::optional<ChannelPlan> plan_;  // Made when it is first needed.
 };
 
 }  // namespace coppice::app

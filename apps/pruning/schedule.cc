@@ -36,6 +36,12 @@ nn::Amount PruningSchedule::amount(int64_t level) const {
   return nn::Sparsity{1 - std::pow(1 - options_.rate, level)};
 }
 
+double PruningSchedule::flops(int64_t level, double present) const {
+  const int64_t place = options_.place_in_list(level);
+  return place >= 0 && !options_.flops.empty() ? options_.flops.at(place)
+                                               : present * (1 - options_.rate);
+}
+
 double PruningSchedule::last_density() const {
   if (options_.sparsity > 0) return 1 - options_.sparsity;
   const int64_t place = options_.place_in_list(options_.levels);

@@ -41,6 +41,9 @@ class PruningSchedule {
   std::optional<GradualCut> cut_before(const Position& at) const;
   // Unless the level follows another run.
   nn::Amount amount(int64_t level) const;
+  // For channels: the most that the level keeps of the dense FLOPs, if the one before has
+  // `present`.
+  double flops(int64_t level, double present) const;
   // What share of its weights the last level keeps at most.
   double last_density() const;
 

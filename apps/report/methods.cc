@@ -117,7 +117,9 @@ Method method_of(std::vector<RunRecord> runs) {
 
 std::string short_name(const RunRecord& run) {
   const auto option = [&](const char* name) { return run.fact(fmt::format("options.{}", name)); };
-  if (run.fact("command") == "train" && std::atof(option("sparsity").c_str()) == 0) return "dense";
+  if (run.fact("command") == "train" && std::atof(option("sparsity").c_str()) == 0) {
+    return run.levels.empty() || run.levels[0].sparsity == 0 ? "dense" : "pruned beforehand";
+  }
   std::string name = option("criterion").empty() ? "magnitude" : option("criterion");
   if (!option("masks-of").empty()) {
     name = "same masks";
@@ -126,7 +128,11 @@ std::string short_name(const RunRecord& run) {
   } else if (option("scope") == "layer" || option("scope") == "erk") {
     name += option("scope") == "erk" ? " by ERK" : " by layer";
   }
-  if (!option("pattern").empty()) name += ' ' + option("pattern");
+  if (option("pattern") == "channels") {
+    name = "channels, " + name;
+  } else if (!option("pattern").empty()) {
+    name += ' ' + option("pattern");
+  }
   const Facts endings = {{"reinit", ", reinitialised"},
                          {"lr-rewind", ", rate rewound"},
                          {"finetune", ", fine-tuned"},
@@ -217,7 +223,7 @@ bool Method::has_validation() const {
   return level_count() > 0 && spread(0, &LevelResult::validation_top1).least >= 0;
 }
 
-std::optional<int64_t> Method::sparsest_match(double within) const {
+std::optional<int64_t> Method::sparsest_match(double within, std::optional<int64_t> first) const {
   const auto merit = [&](int64_t level) {
     const Spread figure =
         has_validation() ? spread(level, &LevelResult::validation_top1) : score(level);
@@ -226,7 +232,8 @@ std::optional<int64_t> Method::sparsest_match(double within) const {
   const double unit = headline().is_percent ? 1 : std::abs(merit(0));
   // The files have six decimals, and a level that is exactly at the bound matches.
   const double bound = merit(0) - unit * (within / 100 + 1e-9);
-  for (int64_t level = level_count() - 1; level > 0 && level >= first_level(); --level) {
+  for (int64_t level = level_count() - 1; level > 0 && level >= first.value_or(first_level());
+       --level) {
     if (merit(level) >= bound) return level;
   }
   return {};

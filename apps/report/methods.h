@@ -40,8 +40,8 @@ struct Method {
   bool has_validation() const;
   // The sparsest pruned level whose mean score is at most `within` worse than the dense one's: in
   // points if it is a percentage, and else in percent of it. Validation scores count, if there are
-  // any.
-  std::optional<int64_t> sparsest_match(double within) const;
+  // any. It looks no further back than `first`, by default first_level().
+  std::optional<int64_t> sparsest_match(double within, std::optional<int64_t> first = {}) const;
 
   std::string name;
   std::vector<RunRecord> runs;

@@ -78,8 +78,14 @@ std::string spread_text(const Metric& metric, const Spread& spread) {
 }
 
 std::string level_table(const Method& method, double within) {
-  std::vector<std::string> heading = {
-      "Level", "Weights left", "FLOPs left", "Test " + label_of(method.headline()), "Time", "Runs"};
+  std::vector<std::string> heading = {"Level",
+                                      "Weights left",
+                                      "Parameters",
+                                      "FLOPs left",
+                                      "Test " + label_of(method.headline()),
+                                      "Training speed",
+                                      "Time",
+                                      "Runs"};
   if (method.has_validation()) heading.emplace_back("Validation top-1");
   std::string html = "<div class=\"wide\"><table>\n" + row("th", heading);
   const std::optional<int64_t> match = method.sparsest_match(within);
@@ -87,12 +93,19 @@ std::string level_table(const Method& method, double within) {
     if (level > 0 && level < method.first_level()) continue;  // Level 0 is the yardstick.
     const Spread score = method.score(level);
     const Spread flops = method.spread(level, remaining_flops);
-    std::vector<std::string> cells = {fmt::to_string(level),
-                                      fmt::format("{:.2f}%", method.remaining(level)),
-                                      flops.count > 0 ? fmt::format("{:.2f}%", flops.mean) : "",
-                                      spread_text(method.headline(), score),
-                                      clock_time(method.spread(level, &LevelResult::seconds).mean),
-                                      fmt::to_string(score.count)};
+    const Spread parameters = method.spread(level, [&](const RunRecord& run, int64_t) {
+      const auto count = static_cast<double>(run.levels[level].parameters);
+      return count > 0 ? count : NAN;
+    });
+    std::vector<std::string> cells = {
+        fmt::to_string(level),
+        fmt::format("{:.2f}%", method.remaining(level)),
+        parameters.count > 0 ? with_commas(std::llround(parameters.mean)) : "",
+        flops.count > 0 ? fmt::format("{:.2f}%", flops.mean) : "",
+        spread_text(method.headline(), score),
+        speed_text(method.spread(level, speed_of).mean),
+        clock_time(method.spread(level, &LevelResult::seconds).mean),
+        fmt::to_string(score.count)};
     if (method.has_validation()) {
       cells.push_back(
           spread_text(method.headline(), method.spread(level, &LevelResult::validation_top1)));
@@ -151,7 +164,9 @@ std::string finding_of(const Method& method, double within) {
                                        method.has_validation() ? "validation" : "test",
                                        metric.name == "top1" ? "images" : "samples");
   const std::optional<int64_t> level = method.sparsest_match(within);
-  if (!level) return fmt::format("no pruned level is {}. Level 0 has {} {}.", rule, score(0), name);
+  if (!level)
+    return fmt::format("no pruned level{} is {}. Level 0 has {} {}.",
+                       method.first_level() > 1 ? " of its own" : "", rule, score(0), name);
   return fmt::format(
       "level {}, with {} of the weights, is the sparsest {}. Its test {} is {}, against {}.",
       *level, left(*level), rule, name, score(*level), score(0));

@@ -108,13 +108,13 @@ Chart by_epoch(Chart chart, const std::vector<Method>& methods, double EpochReco
 }  // namespace
 
 double remaining_flops(const RunRecord& run, int64_t level) {
-  double dense = 0;
-  double left = 0;
-  for (const LayerResult& layer : run.layers[level]) {
-    dense += static_cast<double>(layer.uses) * static_cast<double>(layer.weights);
-    left += static_cast<double>(layer.uses) * static_cast<double>(layer.remaining_weights);
-  }
-  return dense > 0 ? 100 * left / dense : NAN;
+  const double share = remaining_flops_of(run.layers[level]);
+  return share < 0 ? NAN : 100 * share;
+}
+
+double speed_of(const RunRecord& run, int64_t level) {
+  const double speed = run.levels[level].samples_per_second;
+  return speed > 0 ? speed : NAN;
 }
 
 std::vector<Chart> plots_of(const std::vector<Method>& methods) {
@@ -145,6 +145,11 @@ std::vector<Chart> plots_of(const std::vector<Method>& methods) {
                 remaining_weights_axis(),
                 {"Remaining FLOPs (%)", "remaining_flops_percent", Scale::kFromZero}},
                methods, remaining_flops),
+      by_level({"speed",
+                "Training speed",
+                remaining_weights_axis(),
+                {"Samples a second", "samples_per_second", Scale::kFromZero}},
+               methods, speed_of),
       by_level({"time",
                 "Time per level",
                 {"Level", "level", Scale::kWhole},

@@ -13,5 +13,7 @@ std::vector<Chart> plots_of(const std::vector<Method>& methods);
 
 // The percentage of the dense multiplications that a level still needs, or NaN.
 double remaining_flops(const RunRecord& run, int64_t level);
+// The samples a second of its last epoch, or NaN if it was copied from another run.
+double speed_of(const RunRecord& run, int64_t level);
 
 }  // namespace coppice::app

@@ -78,6 +78,13 @@ void write_own_report(const std::string& folder) {
   }
 }
 
+int64_t chosen_level(const std::string& run_folder, double within) {
+  const Method method = group_by_method({read_run(run_folder)}).at(0);
+  if (method.level_count() == 0)
+    refuse_fmt("{}: has no finished level yet. Resume it.", run_folder);
+  return method.sparsest_match(within, 1).value_or(0);
+}
+
 std::string summary_of(const std::vector<std::string>& folders, double within) {
   return summary_of_methods(group_by_method(read_runs(folders)), within);
 }

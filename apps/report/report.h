@@ -16,6 +16,10 @@ void write_own_report(const std::string& folder);
 // "a/methods" for "a/methods.html".
 std::string plots_folder(const std::string& page);
 
+// The level of one run that its report names, or else the sparsest match that it took from its
+// parent, or else level 0. Throws InputError if the run has finished none.
+int64_t chosen_level(const std::string& run_folder, double within);
+
 // A line for each method, and for test images that were trained on.
 std::string summary_of(const std::vector<std::string>& folders, double within);
 

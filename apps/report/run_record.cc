@@ -43,7 +43,7 @@ std::vector<EpochRecord> read_epochs(const std::string& file, const Metric& head
       return texts[key].empty() ? NAN : std::atof(texts[key].c_str());
     };
     epochs.push_back({std::atoi(texts["level"].c_str()), std::atoi(texts["epoch"].c_str()),
-                      figure("train_loss"), figure(headline.name)});
+                      figure("train_loss"), figure(headline.name), figure("images_per_second")});
   }
   return epochs;
 }
@@ -115,6 +115,10 @@ RunRecord read_run(const std::string& path) {
     run.layers.push_back(read_layers(folder.layers_path(row.level)));
   }
   run.epochs = read_epochs(folder.metrics_path(), run.headline);
+  for (const EpochRecord& epoch : run.epochs) {
+    if (epoch.level < 0 || epoch.level >= std::ssize(run.levels)) continue;
+    run.levels[epoch.level].samples_per_second = epoch.samples_per_second;
+  }
   return run;
 }
 

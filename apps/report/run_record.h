@@ -15,6 +15,7 @@ struct EpochRecord {
   int64_t epoch;
   double train_loss;
   double score;
+  double samples_per_second;
 };
 
 // What a run folder says. The run may be unfinished, or still at work.

@@ -37,13 +37,13 @@ std::string last_part(const std::string& path) {
   return bare.substr(bare.rfind('/') + 1);
 }
 
-// A level's entries in --sparsities and --thresholds, or -1 where it has none.
-std::array<double, 2> amount_at(int64_t level, const PruningOptions& options) {
+// A level's entries in --sparsities, --thresholds and --flops, or -1 where it has none.
+std::array<double, 3> amount_at(int64_t level, const PruningOptions& options) {
   const int64_t place = options.place_in_list(level);
   const auto entry = [&](const std::vector<double>& list) {
     return place >= 0 && place < std::ssize(list) ? list[place] : -1;
   };
-  return {entry(options.sparsities), entry(options.thresholds)};
+  return {entry(options.sparsities), entry(options.thresholds), entry(options.flops)};
 }
 
 // Whether the steps so far would have been the same in a level of another length.
@@ -125,7 +125,7 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, const Po
   const auto is_allowed = [&](const OptionSpec& option) {
     const std::string_view name = option.name;
     if (name == "epochs") return now.epochs > at.epoch && can_change_epochs(before, at.level);
-    if (name != "sparsities" && name != "thresholds" && name != "rate-levels")
+    if (name != "sparsities" && name != "thresholds" && name != "flops" && name != "rate-levels")
       return has_moved(option, origin, now) || keeps_bits(option, before, now);
     // Levels that have not begun may go anywhere.
     for (int64_t begun = 1; begun <= at.level; ++begun) {

@@ -1,6 +1,7 @@
 #include "apps/run/checkpoint_format.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <type_traits>
 
@@ -35,6 +36,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   visit("metrics_bytes", state.metrics_bytes);
   visit("events_bytes", state.events_bytes);
   visit("data_seconds", state.data_seconds);
+  visit("kept_channels", state.kept_channels);
   visit("metrics", origin.metrics);
   std::vector<std::string> metrics = split(origin.metrics, ',');
   std::erase(metrics, "");
@@ -64,6 +66,9 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
     visit(prefix + "weights_sha256", row.weights_sha256);
     visit(prefix + "validation_top1", row.validation_top1);
     visit(prefix + "ema_sha256", row.ema_sha256);
+    visit(prefix + "remaining_flops", row.remaining_flops);
+    visit(prefix + "parameters", row.parameters);
+    visit(prefix + "images_per_second", row.samples_per_second);
   }
 }
 
@@ -103,16 +108,21 @@ class Sealer final : public ByteSink {
   Sha256 rest_;
 };
 
+// A run can go on without these.
+bool is_optional(const std::string& key) {
+  const auto ends_with = [&](const char* ending) { return key.ends_with(ending); };
+  return key == "metrics" || key == "events_bytes" || key == "data_seconds" ||
+         key == "kept_channels" ||
+         std::ranges::any_of(std::array{".fine", ".validation_top1", ".ema_sha256",
+                                        ".remaining_flops", ".parameters", ".images_per_second"},
+                             ends_with);
+}
+
 template <class Value>
 void read_field(const Checkpoint& checkpoint, const std::string& key, Value& value) {
   const auto found = checkpoint.content.metadata.find(key);
   if (found == checkpoint.content.metadata.end()) {
-    // A run can go on without these.
-    if (key == "metrics" || key.ends_with(".fine") || key == "events_bytes" ||
-        key == "data_seconds" || key.ends_with(".validation_top1") ||
-        key.ends_with(".ema_sha256")) {
-      return;
-    }
+    if (is_optional(key)) return;
     refuse_fmt("{}: is not a checkpoint: it has no '{}'.", checkpoint.path, key);
   }
   const std::string& text = found->second;

@@ -69,6 +69,38 @@ void take(const Json& object, const char* key, Value& value) {
   if (object.contains(key) && !object[key].is_null()) object[key].get_to(value);
 }
 
+// An axis is a text of ones and zeros.
+Json stored_channels(const nn::KeptChannels& kept) {
+  Json stored = Json::object();
+  for (const auto& [name, axes] : kept) {
+    for (const std::vector<bool>& flags : axes) {
+      std::string digits;
+      for (const bool is_kept : flags) digits += is_kept ? '1' : '0';
+      stored[name].push_back(digits);
+    }
+  }
+  return stored;
+}
+
+nn::KeptChannels read_channels(const Json& stored) {
+  nn::KeptChannels kept;
+  for (const auto& [name, axes] : stored.get<std::map<std::string, std::vector<std::string>>>()) {
+    for (const std::string& digits : axes) {
+      std::vector<bool>& flags = kept[name].emplace_back();
+      for (const char digit : digits) flags.push_back(digit == '1');
+    }
+  }
+  return kept;
+}
+
+Json stored_fields(const ModelCard& card) {
+  Json stored = Json::object();
+  visit_fields(card, [&]<class Value>(const char* key, const Value& value) {
+    if (value != Value()) stored[key] = value;
+  });
+  return stored;
+}
+
 void read_own(const Json& stored, ModelCard& card) {
   if (stored.at("format") != kCardFormat) {
     refuse_fmt(
@@ -78,6 +110,7 @@ void read_own(const Json& stored, ModelCard& card) {
   }
   visit_fields(card, [&](const char* key, auto& value) { take(stored, key, value); });
   if (stored.contains("pruned")) stored["pruned"].get_to(card.pruned.emplace());
+  if (stored.contains("kept_channels")) card.kept_channels = read_channels(stored["kept_channels"]);
 }
 
 void read_manifest(const Json& manifest, ModelCard& card) {
@@ -242,12 +275,30 @@ void require_sense(const ModelCard& card) {
 }  // namespace
 
 SafetensorsMetadata metadata_of(const ModelCard& card) {
-  Json stored = {{"format", kCardFormat}};
-  visit_fields(card, [&]<class Value>(const char* key, const Value& value) {
-    if (value != Value()) stored[key] = value;
-  });
+  Json stored = stored_fields(card);
+  stored["format"] = kCardFormat;
   if (card.pruned) stored["pruned"] = *card.pruned;
+  if (!card.kept_channels.empty()) stored["kept_channels"] = stored_channels(card.kept_channels);
   return {{kCardKey, text_of(stored)}};
+}
+
+std::map<std::string, std::string> texts_of(const ModelCard& card) {
+  std::map<std::string, std::string> texts;
+  for (const Json stored = stored_fields(card); const auto& [key, value] : stored.items()) {
+    texts[key] = value.is_string() ? as_stored_name(value) : text_of(value);
+  }
+  return texts;
+}
+
+std::string json_of(const nn::KeptChannels& kept) { return text_of(stored_channels(kept)); }
+
+nn::KeptChannels kept_channels_in(const std::string& json, const std::string& source) {
+  try {
+    return read_channels(parsed(json, source));
+  } catch (const Json::exception& error) {
+    refuse_fmt("{}: its list of channels cannot be read ({}). Restore the file.", source,
+               error.what());
+  }
 }
 
 ModelCard read_own_card(const std::string& weights) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/prune/channels.h"
 #include "tensor/safetensors.h"
 
 namespace coppice::app {
@@ -45,10 +46,18 @@ struct ModelCard {
 
   // See nn::ZeroRuns.
   std::optional<std::map<std::string, std::vector<int64_t>>> pruned;
+  nn::KeptChannels kept_channels;
 };
 
 // For a safetensors header. docs/formats.md describes it.
 SafetensorsMetadata metadata_of(const ModelCard& card);
+
+// For ONNX: each key that the card has, but for those on pruning, with a text or else JSON.
+std::map<std::string, std::string> texts_of(const ModelCard& card);
+
+// As a card has them. The inverse throws an InputError that starts with `source`.
+std::string json_of(const nn::KeptChannels& kept);
+nn::KeptChannels kept_channels_in(const std::string& json, const std::string& source);
 
 // The card in the file. For a file with none, what its run's manifest says if it is a level, or
 // else a published model's config beside it. Throws InputError if one of those is damaged.

@@ -19,14 +19,17 @@ struct LevelResult {
   std::vector<double> metrics;  // On the test set.
   double seconds = 0;
   std::string weights_sha256;
-  double validation_top1 = -1;  // Negative if the run has no validation split.
-  std::string ema_sha256;       // Empty if it has no moving average.
+  double validation_top1 = -1;    // Negative if the run has no validation split.
+  std::string ema_sha256;         // Empty if it has no moving average.
+  double remaining_flops = -1;    // Negative if they are unknown.
+  int64_t parameters = 0;         // Those that are not pruned. 0 in the first release's rows.
+  double samples_per_second = 0;  // In its last epoch. The file leaves this to metrics.jsonl.
 };
 
 // A row of a level's layers.csv.
 struct LayerResult {
   std::string name;
-  int64_t weights = 0;
+  int64_t weights = 0;  // In the dense model.
   int64_t remaining_weights = 0;
   int64_t uses = 0;  // The multiplications by each weight, for one sample.
 };
@@ -81,6 +84,7 @@ struct RunState {
   double level_began = 0;           // On the same clock.
   int64_t metrics_bytes = 0;        // The length of metrics.jsonl.
   int64_t events_bytes = 0;         // The length of TensorBoard's files.
+  std::string kept_channels = "{}";  // Those of the checkpoint's tensors, as a model card has them.
 };
 
 // The SHA-256 of files, by the names that digests_of_inputs() gives them.

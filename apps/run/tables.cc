@@ -124,6 +124,13 @@ std::string metric_text(const Metric& metric, double value) {
   return metric.is_percent ? percent(value) : decimal_text(value, 4);
 }
 
+std::string speed_text(double speed) {
+  if (!(speed > 0)) return "-";
+  std::string text = rate_text(speed, "");
+  std::erase(text, ' ');
+  return text;
+}
+
 std::string label_of(const Metric& metric) {
   return metric.label.empty() ? metric.name : metric.label;
 }
@@ -134,15 +141,17 @@ std::string levels_csv(const std::vector<LevelResult>& levels, const std::vector
       std::ranges::any_of(levels, [](auto& row) { return !row.ema_sha256.empty(); });
   std::string text = "level,sparsity,remaining_weights,train_loss,eval_loss";
   for (const Metric& metric : metrics) text += ',' + metric.name;
-  text += fmt::format(",seconds,weights_sha256{}{}\n", validates ? ",validation_top1" : "",
-                      averages ? ",ema_sha256" : "");
+  text += fmt::format(",seconds,weights_sha256{}{},remaining_flops,parameters\n",
+                      validates ? ",validation_top1" : "", averages ? ",ema_sha256" : "");
   for (const LevelResult& row : levels) {
     text += fmt::format("{},{:.6f},{},{},{}", row.level, row.sparsity, row.remaining_weights,
                         decimal_text(row.train_loss, 6), decimal_text(row.eval_loss, 6));
     for (const double value : row.metrics) text += ',' + decimal_text(value, 6);
-    text += fmt::format(",{:.2f},{}{}{}\n", row.seconds, row.weights_sha256,
+    text += fmt::format(",{:.2f},{}{}{},{},{}\n", row.seconds, row.weights_sha256,
                         validates ? fmt::format(",{:.6f}", row.validation_top1) : "",
-                        averages ? ',' + row.ema_sha256 : "");
+                        averages ? ',' + row.ema_sha256 : "",
+                        row.remaining_flops < 0 ? "" : fmt::format("{:.6f}", row.remaining_flops),
+                        row.parameters);
   }
   return text;
 }
@@ -168,6 +177,7 @@ std::vector<LevelResult> read_levels(const std::string& file, const Metric& head
          .seconds = row.number("seconds"),
          .weights_sha256 = row.text("weights_sha256")});
     if (row.has("validation_top1")) levels.back().validation_top1 = row.number("validation_top1");
+    if (row.has("parameters")) levels.back().parameters = row.count("parameters");
   }
   std::ranges::sort(levels, {}, &LevelResult::level);
   for (int64_t level = 0; level < std::ssize(levels); ++level) {
@@ -180,6 +190,16 @@ std::vector<LevelResult> read_levels(const std::string& file, const Metric& head
         file, level);
   }
   return levels;
+}
+
+double remaining_flops_of(const std::vector<LayerResult>& layers) {
+  double dense = 0;
+  double left = 0;
+  for (const LayerResult& layer : layers) {
+    dense += static_cast<double>(layer.uses) * static_cast<double>(layer.weights);
+    left += static_cast<double>(layer.uses) * static_cast<double>(layer.remaining_weights);
+  }
+  return dense > 0 ? left / dense : -1;
 }
 
 std::vector<LayerResult> read_layers(const std::string& file) {

@@ -44,6 +44,8 @@ std::vector<TableRow> read_table(const std::string& path, const std::string& fir
 
 // "81.50%" or "0.0312"
 std::string metric_text(const Metric& metric, double value);
+// Of samples a second: "1,234/s", "8.50/s", or "-" if it is unknown.
+std::string speed_text(double speed);
 std::string label_of(const Metric& metric);
 
 std::string levels_csv(const std::vector<LevelResult>& levels, const std::vector<Metric>& metrics);
@@ -51,5 +53,7 @@ std::string layers_csv(const std::vector<LayerResult>& layers);
 // Of the metrics, it reads only `headline`.
 std::vector<LevelResult> read_levels(const std::string& file, const Metric& headline);
 std::vector<LayerResult> read_layers(const std::string& file);
+// The share of the dense model's multiplications that are still needed, or -1 if none is known.
+double remaining_flops_of(const std::vector<LayerResult>& layers);
 
 }  // namespace coppice::app

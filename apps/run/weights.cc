@@ -128,6 +128,15 @@ double sparsity_in(const nn::SparseState& state, const std::vector<std::string>&
   return pruned == 0 ? 0 : pruned / total;
 }
 
+nn::Shapes shapes_in(const nn::Module& model, const std::string& path) {
+  Runtime runtime(cpu_device());
+  nn::Shapes shapes;
+  for (const auto& [name, tensor] :
+       with_own_names(open_weights(runtime, path).weights, model, path))
+    shapes[name] = tensor.shape;
+  return shapes;
+}
+
 std::optional<OtherHead> head_in(const nn::Module& model, const std::string& path,
                                  int64_t classes) {
   if (model.parameters().empty()) return {};

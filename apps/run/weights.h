@@ -32,6 +32,9 @@ nn::SparseState open_pruned_weights(Runtime& runtime, const std::string& path);
 // Of the layers that `excluded` leaves.
 double sparsity_in(const nn::SparseState& state, const std::vector<std::string>& excluded);
 
+// Those of the file's tensors, under the model's names.
+nn::Shapes shapes_in(const nn::Module& model, const std::string& path);
+
 // The file's head, if it would fit a model for its own number of classes. `model` may be only
 // declared.
 std::optional<OtherHead> head_in(const nn::Module& model, const std::string& path, int64_t classes);

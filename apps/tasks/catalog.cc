@@ -1,11 +1,14 @@
 #include "apps/tasks/catalog.h"
 
+#include <algorithm>
+
 #include "apps/cli/settings.h"
 #include "apps/run/model_card.h"
 #include "apps/run/weights.h"
 #include "base/text.h"
 #include "nn/models/models.h"
-#include "nn/slices.h"
+#include "nn/prune/masks.h"
+#include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
@@ -39,6 +42,23 @@ std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::M
   refuse_fmt("--small-stem: is for resnet18, 34, 50, 101 and 152, not {}. Leave it out.", name);
 }
 
+// What does not fit is left for check_model() to explain.
+void fit_to_file(nn::ModelSpec& spec, const nn::Module& model, const std::string& path) {
+  Runtime runtime(cpu_device());
+  const LazyTensors stored = open_weights(runtime, path).weights;
+  const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
+  for (const auto& [name, weight] : model.named_parameters()) {
+    const auto found = stored.find(name);
+    if (!weight.is_prunable() || found == stored.end()) continue;
+    const Shape& shape = found->second.shape;
+    if (shape.rank() != weight.shape().rank() || shape.rank() < 2 || shape.count() == 0) continue;
+    if (weight == weights.back()) spec.classes = shape[0];
+    if (weight == weights.front() && spec.channels * shape[1] % weight.shape()[1] == 0) {
+      spec.channels = spec.channels * shape[1] / weight.shape()[1];
+    }
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::ModelSpec& spec,
@@ -61,6 +81,26 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
   std::unique_ptr<nn::Module> model = models.at(name)(spec);
   if (!model) fail_fmt("--model {}: its factory returned no model", name);
   return model;
+}
+
+bool is_for_imagenet(const std::string& model) {
+  const auto is_named = [&](int depth) {
+    return model == fmt::format("resnet{}", depth) &&
+           nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
+  };
+  return (model.starts_with("vit_") && model != "vit_mini_4") ||
+         std::ranges::any_of(nn::kResNetDepths, is_named);
+}
+
+nn::ModelSpec spec_without_data(const Options& options, data::ImageSize size,
+                                const Extensions& extensions) {
+  nn::ModelSpec spec{3, size.height, size.width, is_for_imagenet(options.model) ? 1000 : 10};
+  if (const ModelCard card = card_of(options); card.channels > 0) spec.channels = card.channels;
+  if (const std::string& path = options.weights.empty() ? options.masks : options.weights;
+      !path.empty()) {
+    fit_to_file(spec, *declare_model(options, spec, extensions), path);
+  }
+  return spec;
 }
 
 std::vector<std::string> model_names(const Extensions& extensions) {

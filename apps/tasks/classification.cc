@@ -58,16 +58,6 @@ std::string classes_text(const data::ImageSplits& splits) {
          (names.empty() ? fmt::format("0 to {}", splits.classes - 1) : join(names, ", "));
 }
 
-std::string evaluation_text(const TransformOptions& options, data::ImageShape shape) {
-  const std::string framing =
-      options.val_resize_size
-          ? fmt::format(" from {}{}, {}", *options.val_resize_size,
-                        options.squash ? " each way" : "", options.interpolation)
-          : "";
-  return fmt::format("evaluated at {}x{}{}; mean {}, std {}", shape.height, shape.width, framing,
-                     value_text(options.mean), value_text(options.std));
-}
-
 std::string augmentation_text(const TransformOptions& options) {
   std::vector<std::string> steps = {to_string(*options.augment)};
   if (options.auto_augment != AutoAugment::kNone) steps.push_back(to_string(options.auto_augment));
@@ -100,7 +90,54 @@ Workload classifier(const Options& options, const nn::ModelSpec& spec,
   task.metrics = {{"top1", true, true, "top-1"}, {"top5", true, true, "top-5"}};
   task.sample_shape = Shape{1, spec.channels, spec.height, spec.width};
   task.classes = spec.classes;
+  task.first_channels = first_channels_of(options, task);
   return task;
+}
+
+ModelCard card_for(const Options& options, const nn::ModelSpec& spec,
+                   const std::vector<std::string>& class_names) {
+  return {.model = options.model,
+          .small_stem = options.small_stem,
+          .channels = spec.channels,
+          .height = spec.height,
+          .width = spec.width,
+          .val_resize_size = options.val_resize_size.value_or(0),
+          .val_crop_size = options.val_crop_size.value_or(0),
+          .squash = options.squash,
+          .interpolation = to_string(options.interpolation),
+          .mean = options.mean,
+          .std = options.std,
+          .classes = spec.classes,
+          .class_names = class_names};
+}
+
+std::string evaluation_text(const TransformOptions& options, data::ImageShape shape) {
+  const std::string framing =
+      options.val_resize_size
+          ? fmt::format(" from {}{}, {}", *options.val_resize_size,
+                        options.squash ? " each way" : "", options.interpolation)
+          : "";
+  return fmt::format("evaluated at {}x{}{}; mean {}, std {}", shape.height, shape.width, framing,
+                     value_text(options.mean), value_text(options.std));
+}
+
+void require_to_take(const Workload& task, data::ImageShape shape, const ModelOptions& options) {
+  const Shape& own = task.sample_shape.value();
+  const Shape other{1, shape.channels, shape.height, shape.width};
+  if (other == own) return;
+  Runtime runtime(cpu_device());
+  try {
+    const std::unique_ptr<nn::Module> twin = task.model();
+    twin->initialize(runtime, 0);
+    twin->eval();
+    const NoGrad no_grad(runtime);
+    twin->forward(Tensor::zeros(runtime, other, {.layout = Layout::kChannelsLast}));
+  } catch (const Error& error) {
+    refuse_fmt(
+        "--val-crop-size: {} is made for images of {}x{}, and cannot take {}x{} ({}). Give it the "
+        "same value as the run's --train-crop-size.",
+        options.model, own[2], own[3], shape.height, shape.width, error.what());
+  }
 }
 
 data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec) {
@@ -153,19 +190,7 @@ Classification::Classification(Options& options, const Extensions& extensions) {
   checksum = splits.checksum;
   version1_checksum = splits.version1_checksum;
   weights_source = first_card.source;
-  card = {.model = options.model,
-          .small_stem = options.small_stem,
-          .channels = spec.channels,
-          .height = spec.height,
-          .width = spec.width,
-          .val_resize_size = options.val_resize_size.value_or(0),
-          .val_crop_size = options.val_crop_size.value_or(0),
-          .squash = options.squash,
-          .interpolation = to_string(options.interpolation),
-          .mean = options.mean,
-          .std = options.std,
-          .classes = spec.classes,
-          .class_names = splits.class_names};
+  card = card_for(options, spec, splits.class_names);
   inputs = digests_of_inputs(options);
   if (extensions.models.contains(options.model)) add_program_digest(*this, /*covers_step=*/false);
   if (!options.weights.empty()) match_head(options, first_card);
@@ -173,8 +198,8 @@ Classification::Classification(Options& options, const Extensions& extensions) {
 
 void Classification::match_head(Options& options, const ModelCard& first_card) {
   // If the file has no such layer, loading it will say what does not fit.
-  const OtherHead stored =
-      head_in(*model(), options.weights, classes).value_or(OtherHead{"last layer", classes});
+  const OtherHead stored = head_in(*model_with(first_channels), options.weights, classes)
+                               .value_or(OtherHead{"last layer", classes});
   const std::string fault = fault_of_head(options, first_card, splits, stored);
   if (fault.empty()) return;
   if (options.command == Command::kEval) {
@@ -213,23 +238,7 @@ void Classification::add_to_manifest(JsonObject& manifest, JsonObject& data) con
 }
 
 void Classification::check_evaluation(const Options& options) const {
-  const data::ImageShape shape = test_shape_;
-  if (shape == data::ImageShape{spec.channels, spec.height, spec.width}) return;
-  Runtime runtime(cpu_device());
-  Options unsharded = options;
-  unsharded.parallel = Parallel::kDdp;
-  const auto twin = make_model(runtime, unsharded, *this);
-  twin->eval();
-  const NoGrad no_grad(runtime);
-  try {
-    twin->forward(Tensor::zeros(runtime, {1, shape.channels, shape.height, shape.width},
-                                {.layout = Layout::kChannelsLast}));
-  } catch (const Error& error) {
-    refuse_fmt(
-        "--val-crop-size: {} is made for images of {}x{}, and cannot take {}x{} ({}). Give "
-        "--train-crop-size and --val-crop-size the same value.",
-        options.model, spec.height, spec.width, shape.height, shape.width, error.what());
-  }
+  require_to_take(*this, test_shape_, options);
 }
 
 }  // namespace coppice::app

@@ -19,6 +19,15 @@ Workload classifier(const Options& options, const nn::ModelSpec& spec,
 // Its step, after the model.
 StepOutput score_logits(const Variable& logits, const Variable& labels, double label_smoothing = 0);
 
+// Both take resolved options.
+ModelCard card_for(const Options& options, const nn::ModelSpec& spec,
+                   const std::vector<std::string>& class_names);
+// "evaluated at 224x224 from 256, bilinear; mean ..."
+std::string evaluation_text(const TransformOptions& options, data::ImageShape shape);
+
+// Throws InputError unless the classifier's model can take images of this shape too.
+void require_to_take(const Workload& task, data::ImageShape shape, const ModelOptions& options);
+
 // This rank's part of one batch of noise, with random labels.
 data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec);
 

@@ -17,8 +17,6 @@
 namespace coppice::app {
 namespace {
 
-constexpr int64_t kMaxClassFileBytes = 16 << 20;
-
 data::DataUse use_of(Command command) {
   switch (command) {
     case Command::kPrune:
@@ -121,11 +119,11 @@ void resolve_normalization(Options& options, const data::ImageSplits& splits,
     if (options.std.empty()) options.std = deviation;
   };
   offer(card.mean, card.std);
-  if (options.follows_torchvision) offer({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
+  if (options.follows_torchvision) offer(data::imagenet_mean(), data::imagenet_std());
   offer(splits.mean, splits.std);
   if (!options.mean.empty() && !options.std.empty()) return;
   refuse_fmt(
-      "{}: does not say how its images were normalised, and --data has no training images to "
+      "{}: does not say how its images were normalised, and there are no training images to "
       "measure. Give the --mean and --std that it was trained with.",
       options.weights);
 }

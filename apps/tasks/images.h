@@ -8,6 +8,8 @@
 
 namespace coppice::app {
 
+inline constexpr int64_t kMaxClassFileBytes = 16 << 20;
+
 // The images that --data, --classes, --val-fraction and the limits select, checked. If it had to
 // hold out test images, it records their share in the options.
 // Without --classes, the labels are those of the run that this one goes on from, or of the `card`.

@@ -12,7 +12,9 @@
 #include "apps/tasks/classification.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "nn/flops.h"
 #include "nn/prune/masks.h"
+#include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
@@ -55,8 +57,8 @@ std::string digest_of_samples(const data::Dataset& dataset, const char* what) {
 // A metric's name becomes a column and a key beside these.
 bool is_free_name(const std::string& name) {
   constexpr auto kTaken = std::to_array<std::string_view>(
-      {"epoch", "images_per_second", "kind", "level", "loss", "lr", "remaining_weights", "seconds",
-       "sparsity", "step", "weights_sha256"});
+      {"epoch", "images_per_second", "kind", "level", "loss", "lr", "parameters", "remaining_flops",
+       "remaining_weights", "seconds", "sparsity", "step", "weights_sha256"});
   const auto starts = [&](const char* prefix) { return name.starts_with(prefix); };
   return !name.empty() &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos &&
@@ -71,8 +73,9 @@ void check_task(const Task& task) {
         "Task: the app must give its `name`, `model` and `step`, and at least one sample each in "
         "`train` and `test`.");
   }
-  if (task.metrics.size() > kMaxMetrics)
+  if (task.metrics.size() > kMaxMetrics) {
     refuse_fmt("{}: has over {} metrics. Give fewer.", task.name, kMaxMetrics);
+  }
   for (const Metric& metric : task.metrics) {
     if (is_free_name(metric.name) &&
         std::ranges::count(task.metrics, metric.name, &Metric::name) == 1)
@@ -82,6 +85,13 @@ void check_task(const Task& task) {
         "that the run's tables do not have yet.",
         task.name, metric.name);
   }
+}
+
+bool runs_on(const Task& task, const Shape& sample_shape) try {
+  Runtime runtime(cpu_device());
+  return !nn::weight_uses(runtime, *task.model(), sample_shape).empty();
+} catch (const Error&) {
+  return false;
 }
 
 class OwnTask final : public Workload {
@@ -112,12 +122,13 @@ class OwnTask final : public Workload {
     checksum = sha256(digest_of_samples(*train, "training") + digest_of_samples(*test, "test") +
                       task.checksum);
     weights_source = card_of(options).source;
+    first_channels = first_channels_of(options, *this);
     inputs = digests_of_inputs(options);
     add_program_digest(*this, /*covers_step=*/true);
     // The first field is taken for the model's input, if the model runs on that.
     sample_shape = train->fields().front().shape;
     sample_shape->insert(0, 1);
-    if (count_weight_uses(*this).empty()) sample_shape.reset();
+    if (!runs_on(*this, *sample_shape)) sample_shape.reset();
   }
 
   std::vector<std::string> introduction(const Options& options, const nn::Module&) const override {
@@ -147,8 +158,9 @@ std::string schedule_text(const Options& options) {
   }
   text += fmt::format(", weight decay {}", options.weight_decay);
   if (options.levels == 0) return text;
-  return fmt::format("{}; pruning by {} to level {}, with {} between", text, options.criterion,
-                     options.levels, options.between);
+  return fmt::format("{}; pruning {}by {} to level {}, with {} between", text,
+                     options.cuts_channels() ? "channels " : "", options.criterion, options.levels,
+                     options.between);
 }
 
 }  // namespace

@@ -159,8 +159,9 @@ void resolve_devices(Options& options) {
     options.transport =
         Transport::kMpi;  // For the recipe, since MPI's sums have an order of their own.
   }
-  const bool works_alone =
-      options.command == Command::kEval || options.command == Command::kBenchStep;
+  const bool works_alone = options.command == Command::kEval ||
+                           options.command == Command::kPredict ||
+                           options.command == Command::kBenchStep;
   if (!options.ranks) options.ranks = works_alone || options.shards == 1 ? 1 : 2;
   if (!options.threads) {
     const int share = std::max(dist::usable_cores() / static_cast<int>(*options.ranks), 1);

@@ -8,8 +8,10 @@
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "dist/diagnostics/flight_recorder.h"
+#include "dist/fsdp/whole_tensors.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
+#include "tensor/allocator.h"
 
 namespace coppice::app {
 namespace {
@@ -42,20 +44,31 @@ class DenseGradients {
 Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Workload& task)
     : rank_(rank),
       task_(task),
-      model_(std::move(model)),
-      parallel_(make_parallelism(rank, *model_, task.head())),
-      weights_(nn::prunable_parameters(*model_)),
-      rule_(rank.options, *model_),
+      channels_(task.first_channels),
       metrics_(rank.runtime, task),
       captures_(rank.runtime) {
-  // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
+  adopt(std::move(model));
+  if (!rank.options.uses_fsdp()) return;
+  load_starting_point(*model_, rank.options, task.head());  // Only now has it memory for them.
+  rule_->reset();
+}
+
+// All that lasts is made here: a capture must see the masks, and the ledger must not grow.
+void Learner::adopt(std::unique_ptr<nn::Module> model) {
+  model_ = std::move(model);
+  parallel_ = make_parallelism(rank_, *model_);
+  weights_ = nn::prunable_parameters(*model_);
+  rule_ = std::make_unique<UpdateRule>(rank_.options, *model_);
   nn::attach_masks(*model_);
-  rank.runtime.state<RandomState>().position(rank.runtime);
+  rank_.runtime.state<RandomState>().position(rank_.runtime);
 }
 
 // The training step. A shard is a micro-batch, and a rank usually has one.
+//
+// By default `parallel_` is DDP, whose part of backward_shard() is in dist/ddp/data_parallel.cc,
+// and the optimiser is nn::Sgd, in nn/optim/optimizer.cc. Nothing is clipped unless a flag asks.
 void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates) {
-  rule_.optimizer().zero_grad();
+  rule_->optimizer().zero_grad();
   int64_t shard = parallel_->own_shards().begin;
   int64_t rows_before = 0;
   for (const Range& rows : batch.shards) {
@@ -68,8 +81,8 @@ void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates)
   }
   if (!updates) return;
   dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
-  rule_.clip_gradients();
-  rule_.optimizer().step();
+  rule_->clip_gradients();
+  rule_->optimizer().step();
 }
 
 // Returns the mean loss of the rows.
@@ -98,7 +111,7 @@ void Learner::skip_random_numbers(int64_t rows) const {
 
 void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key) {
   // These two change at every step, so they are set in tensors, outside what may be captured.
-  rule_.optimizer().set_learning_rate(learning_rate);
+  rule_->optimizer().set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
   ++steps_;
   // A capture holds what was prepared for its masks, such as the list of gradients that travel.
@@ -122,6 +135,28 @@ void Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
 }
 
+void Learner::cut_to(const nn::KeptChannels& channels) {
+  if (channels == channels_) return;
+  // These hold the old tensors alone, so the rest of the old model is freed first.
+  const auto cut = [&](const NamedTensors& tensors) {
+    return nn::with_channels(dist::whole_tensors(tensors, *model_, rank_.group), channels_,
+                             channels);
+  };
+  LazyTensors weights = cut(model_->state_dict());
+  LazyTensors masks = cut(nn::masks_of(*model_));
+  captures_.clear();
+  rule_.reset();
+  weights_.clear();
+  parallel_.reset();
+  model_.reset();
+  adopt(make_blank_model(rank_.runtime, rank_.options, task_, channels));
+  nn::load_weights(*model_, std::exchange(weights, {}), "the cut");
+  nn::load_masks(*model_, std::exchange(masks, {}), "the cut");
+  rule_->reset();
+  channels_ = channels;
+  rank_.runtime.allocator().release_free_segments();
+}
+
 void Learner::forget_masks() {
   captures_.clear();
   parallel_->forget_masks();
@@ -129,7 +164,7 @@ void Learner::forget_masks() {
 
 NamedTensors Learner::state() const {
   NamedTensors state = model_->state_dict();
-  state.merge(rule_.state());
+  state.merge(rule_->state());
   return state;
 }
 

@@ -25,8 +25,11 @@ class Learner {
   void step(const data::Batch& batch, double learning_rate, RandomKey key);
   // The same without the update: only the parameters' gradients change.
   void compute_gradients(const data::Batch& batch, RandomKey key);
+  // A collective. Replaces the model by one with these channels, which keep their weights and
+  // masks. The optimiser, the buckets and the captures are made afresh.
+  void cut_to(const nn::KeptChannels& channels);
   // Keeps the weights, and starts the optimiser and the moving average afresh.
-  void reset_optimizer() { rule_.reset(); }
+  void reset_optimizer() { rule_->reset(); }
   // Frees what steps have prepared for the present masks. All ranks call it together.
   void forget_masks();
 
@@ -35,7 +38,8 @@ class Learner {
   void finish_trace() { trace_.finish(); }
 
   nn::Module& model() const { return *model_; }
-  const UpdateRule& rule() const { return rule_; }
+  const UpdateRule& rule() const { return *rule_; }
+  const nn::KeptChannels& channels() const { return channels_; }
   // Not copies, but the very tensors of the model and of the update rule: all that a step changes.
   // Between steps they are the same on every rank, whatever the number of ranks. Under FSDP, most
   // are slices instead.
@@ -46,12 +50,14 @@ class Learner {
   int64_t replays() const { return captures_.replays(); }
 
  private:
+  void adopt(std::unique_ptr<nn::Module> model);
   void run_step(const data::Batch& batch, Metrics& metrics, bool updates);
   Variable forward(const data::Batch& batch, const Range& rows, Metrics& metrics);
   void skip_random_numbers(int64_t rows) const;
 
   const Rank& rank_;
   const Workload& task_;
+  nn::KeptChannels channels_;
   int64_t steps_ = 0;
   int64_t captured_masks_ = 0;  // The sum of the masks' versions at the last step.
   StepTrace trace_{rank_};
@@ -59,7 +65,7 @@ class Learner {
   std::unique_ptr<nn::Module> model_;
   std::unique_ptr<dist::Parallelism> parallel_;
   std::vector<nn::Parameter> weights_;  // Those with masks.
-  UpdateRule rule_;
+  std::unique_ptr<UpdateRule> rule_;
   Metrics metrics_;
   StepCache captures_;
 };

@@ -73,7 +73,7 @@ void check_sharding(const Options& options) {
             "each rank would choose its own algorithms", kChoose);
 }
 
-std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& model, Head head) {
+std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& model) {
   const Options& options = rank.options;
   if (!options.uses_fsdp()) return nullptr;
   const auto dtype = [](bool is_bf16) { return is_bf16 ? DType::kBFloat16 : DType::kFloat32; };
@@ -89,14 +89,11 @@ std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& mod
       return nn::modules_of_size(whole, size);
     };
   }
-  auto fsdp = std::make_unique<dist::Fsdp>(model, rank.group, settings);
-  load_starting_point(model, options, head);
-  return fsdp;
+  return std::make_unique<dist::Fsdp>(model, rank.group, settings);
 }
 
-std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model,
-                                                    Head head) {
-  std::unique_ptr<dist::Parallelism> parallel = shard_model(rank, model, head);
+std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model) {
+  std::unique_ptr<dist::Parallelism> parallel = shard_model(rank, model);
   if (!parallel) {
     parallel = std::make_unique<dist::DataParallel>(model, rank.group,
                                                     data_parallel_options(rank.options));

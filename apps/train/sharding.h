@@ -2,7 +2,6 @@
 
 #include "apps/cli/options.h"
 #include "apps/run/rank.h"
-#include "apps/run/weights.h"
 #include "dist/parallelism/parallelism.h"
 
 // How the options spread a step over the ranks.
@@ -12,9 +11,9 @@ namespace coppice::app {
 // --batch-size-per-rank has not yet been turned into a batch size.
 void check_sharding(const Options& options);
 
-// DDP, or FSDP, around what make_model() gave.
-std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model, Head head);
-// Shards what make_model() declared, and gives it its first values. Null unless --parallel is fsdp.
-std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& model, Head head);
+// DDP, or FSDP, around what make_model() gave. FSDP draws the model's first values.
+std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model);
+// FSDP alone. Null unless --parallel is fsdp.
+std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& model);
 
 }  // namespace coppice::app

@@ -254,9 +254,8 @@ ImageSplits open_class_folders(const std::string& folder, const DataRequest& req
                      .class_names = names,
                      .are_photos = has_test_photos || !are_small_and_alike(*train, size) || !size,
                      .description = "class folders in " + folder,
-                     // ImageNet's, which published weights expect.
-                     .mean = {0.485, 0.456, 0.406},
-                     .std = {0.229, 0.224, 0.225},
+                     .mean = imagenet_mean(),
+                     .std = imagenet_std(),
                      .checksum = sha256(train->checksum() + test->checksum() + join(names, "/")),
                      .version1_checksum = sha256(train->checksum_of_paths() +
                                                  test->checksum_of_paths() + join(names, "/"))};

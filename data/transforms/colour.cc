@@ -51,6 +51,18 @@ struct Extremes {
 
 }  // namespace
 
+ImageView in_grey(const ImageView& image, std::vector<uint8_t>& memory) {
+  const Picture grey{room_for(image.height * image.width, memory), image.height, image.width, 1};
+  for (int64_t y = 0; y < image.height; ++y) {
+    for (int64_t x = 0; x < image.width; ++x) {
+      grey.row(y)[x] = grey_of(image.row(y) + x * image.channels, image.channels);
+    }
+  }
+  ImageView view = grey.view();
+  view.box = image.box;
+  return view;
+}
+
 void adjust_brightness(const Picture& picture, float factor) {
   for (uint8_t& value : picture.bytes()) value = blend(0, value, factor);
 }

@@ -6,6 +6,9 @@
 // changes nothing. Unless a picture has three channels, its first counts as its grey.
 namespace coppice::data {
 
+// A copy with one channel, as Pillow's convert("L") gives.
+ImageView in_grey(const ImageView& image, std::vector<uint8_t>& memory);
+
 // 0 gives black.
 void adjust_brightness(const Picture& picture, float factor);
 // 0 gives grey.

@@ -1,18 +1,5 @@
 load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_binary", "coppice_library", "coppice_test")
 
-coppice_library(
-    name = "program",
-    testonly = True,
-    srcs = ["program.cc"],
-    hdrs = ["program.h"],
-    copts = UNOPTIMIZED,
-    visibility = ["//tests:__subpackages__"],
-    deps = [
-        "//base",
-        "//tests/support",
-    ],
-)
-
 coppice_test(
     name = "command_test",
     data = [
@@ -22,8 +9,8 @@ coppice_test(
         "//apps/examples:own_model.cc",
     ] + glob(["run_folder_v1/**"]),
     deps = [
-        ":program",
         "//base",
+        "//tests/support:program",
     ],
 )
 
@@ -42,9 +29,9 @@ coppice_test(
         "run_folder_v1/**",
     ]),
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
+        "//tests/support:program",
     ],
 )
 
@@ -52,9 +39,9 @@ coppice_test(
     name = "full_recipe_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
+        "//tests/support:program",
     ],
 )
 
@@ -114,10 +101,10 @@ coppice_test(
     name = "prune_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
         "//base:sha256",
         "//tensor",
         "//tensor/cpu",
+        "//tests/support:program",
     ],
 )
 
@@ -125,9 +112,9 @@ coppice_test(
     name = "shards_test",
     data = ["//apps/examples:own_model"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
+        "//tests/support:program",
     ],
 )
 
@@ -135,8 +122,8 @@ coppice_test(
     name = "data_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
         "//tests/data/formats:samples",
+        "//tests/support:program",
     ],
 )
 
@@ -153,8 +140,8 @@ coppice_test(
     name = "augment_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
         "//data/formats",
+        "//tests/support:program",
         "//third_party:json",
     ],
 )
@@ -165,10 +152,10 @@ coppice_library(
     hdrs = ["regression.h"],
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/reference",
         "//tests/fixtures",
+        "//tests/support:program",
     ],
 )
 
@@ -187,10 +174,10 @@ coppice_library(
     hdrs = ["vit_fsdp.h"],
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/reference",
         "//tests/fixtures",
+        "//tests/support:program",
     ],
 )
 
@@ -204,10 +191,10 @@ coppice_test(
     name = "fsdp_command_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
         "//tests/fixtures",
+        "//tests/support:program",
     ],
 )
 
@@ -237,7 +224,7 @@ coppice_test(
     name = "bench_test",
     data = ["//apps:coppice"],
     deps = [
-        ":program",
+        "//tests/support:program",
         "//third_party:json",
     ],
 )
@@ -247,10 +234,10 @@ coppice_library(
     testonly = True,
     hdrs = ["small_jobs.h"],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
         "//tests/data/formats:samples",
+        "//tests/support:program",
     ],
 )
 
@@ -300,13 +287,33 @@ coppice_test(
         "//apps/examples:regression",
     ],
     deps = [
-        ":program",
         "//tensor",
         "//tensor/cpu",
+        "//tests/support:program",
     ],
 )
 
 coppice_test(
     name = "pruning_schedule_test",
     deps = ["//apps/pruning"],
+)
+
+coppice_test(
+    name = "channels_test",
+    data = [
+        ":varying_task",
+        "//apps:coppice",
+        "//apps/examples:own_criterion",
+    ],
+    deps = [":small_jobs"],
+)
+
+coppice_test(
+    name = "shipping_test",
+    data = [
+        "cut_v1.safetensors",
+        "//apps:coppice",
+        "//apps/examples:own_model",
+    ] + glob(["run_folder_v1/**"]),
+    deps = [":small_jobs"],
 )

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/formats/image_file.h"
 #include "tensor/types/random.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {

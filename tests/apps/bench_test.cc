@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {
@@ -44,6 +44,16 @@ TEST_F(Bench, CountsTheProductsOfTrainingAndOfEvaluation) {
   const Outcome outcome = run("bench step --forward-only --capture");
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.output, HasSubstr("Leave out --capture"));
+}
+
+TEST_F(Bench, ThePeakMemoryIsItsOwnAndNotThatOfWhateverStartedIt) {
+  const int64_t alone = step("--model lenet300")["peak_resident_bytes"];
+  const int64_t ballast = alone + (64 << 20);
+  shell(fmt::format(
+      "ballast=$(head -c {} /dev/zero | tr '\\0' x); exec \"$COPPICE\" bench step --model lenet300 "
+      "--batch-size 2 --warmup 0 --steps 2 --json >result",
+      ballast));
+  EXPECT_LT(json::parse(content("result"))["peak_resident_bytes"], ballast);
 }
 
 TEST_F(Bench, LeavesTheFlopsThatARealRunLeaves) {

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/strings.h"
 #include "base/text.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {

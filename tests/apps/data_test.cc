@@ -1,6 +1,6 @@
 #include "base/text.h"
-#include "tests/apps/program.h"
 #include "tests/data/formats/samples.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {
@@ -26,7 +26,7 @@ TEST_F(FullRecipe, GivesTheSameFilesWhenCapturedAndWhenKilledAndResumed) {
   const std::string output = succeed(prune + " --out whole");
   EXPECT_TRUE(std::regex_search(
       output, std::regex("level 2 epoch 3/3  train loss [0-9.]+  eval loss [0-9.]+  top-1 \\S+  "
-                         "top-5 \\S+  EMA top-1 \\S+  top-5 \\S+  lr 0.05  [0-9,]+ images/s  "
+                         "top-5 \\S+  EMA top-1 \\S+  top-5 \\S+  lr 0.05  [0-9,.]+ images/s  "
                          "data [0-9.]+ ms  peak [0-9.]+ .iB  0:00 left")))
       << output;
 

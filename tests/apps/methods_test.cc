@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {

@@ -227,7 +227,7 @@ TEST_F(Card, IsJsonInTheHeaderOfAPlainStateDict) {
 
 TEST_F(Card, ExportWritesNoFileUnderAnotherFormatsName) {
   prune("run", "--levels 0");
-  for (const std::string name : {"m.onnx", "m.pth"}) {
+  for (const std::string name : {"m.tflite", "m.pth"}) {
     EXPECT_THAT(refusal("export run/levels/00 " + name), HasSubstr("only safetensors"));
     EXPECT_FALSE(std::filesystem::exists(path(name)));
   }

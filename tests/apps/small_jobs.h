@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
-#include "tests/apps/program.h"
 #include "tests/data/formats/samples.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 

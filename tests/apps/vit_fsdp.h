@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
-#include "tests/apps/program.h"
 #include "tests/fixtures/fixtures.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 

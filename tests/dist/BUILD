@@ -105,7 +105,7 @@ coppice_test(
     data = ["//apps:coppice"],
     deps = [
         "//dist/rendezvous",
-        "//tests/apps:program",
+        "//tests/support:program",
     ],
 )
 

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "dist/rendezvous/socket.h"
 #include "dist/system/limits.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::dist {
 namespace {

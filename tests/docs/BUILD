@@ -27,8 +27,8 @@ coppice_test(
         ":snippet_files",
         "//:with_internals",
         "//apps/cli",
-        "//tests/apps:program",
         "//tests/data/formats:samples",
+        "//tests/support:program",
     ],
 )
 

@@ -24,7 +24,7 @@ coppice_library(
     data = [":tiny_job"],
     deps = [
         "//base",
-        "//tests/apps:program",
+        "//tests/support:program",
     ],
 )
 

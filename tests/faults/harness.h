@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 // Runs tiny_job.cc, harms it, and compares what is left with an undisturbed run.
 namespace coppice::test {

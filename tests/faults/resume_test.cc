@@ -57,6 +57,22 @@ TEST_F(Resume, ARunStoppedAfterEveryStepEndsAsAnUndisturbedOne) {
   }
 }
 
+// It stops in levels, and while it scores their channels.
+TEST_F(Resume, ARunThatCutsChannelsEndsAsAnUndisturbedOne) {
+  const std::string job = "prune --model wide --flops 0.6,0.3 --round-to 4 --ranks 3 --model-ema ";
+  for (const std::string method : {"--criterion taylor --bucket-mb 0.002 --capture",
+                                   "--parallel fsdp --criterion norm-scale --flops 0.8,0.6"}) {
+    remove("whole");
+    succeed(job + method + " --out whole");
+    for (const int read : {10, 20, 30}) {
+      remove("run");
+      stop_at(read, job + method + " --out run");
+      succeed("prune --resume run");
+      EXPECT_EQ(results("run"), results("whole")) << method << " at " << read;
+    }
+  }
+}
+
 TEST_F(Resume, PrunedWeightsAndTheirMomentsStayZero) {
   for (const std::string optimizer : {"sgd", "adam"}) {
     remove("run");

@@ -77,7 +77,7 @@ coppice_test(
         "//base",
         "//tensor",
         "//tensor/reference",
-        "//tests/apps:program",
+        "//tests/support:program",
         "//third_party:json",
     ],
 )

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {
@@ -80,6 +80,19 @@ TEST_F(GpuCommand, EveryCriterionAndScheduleGivesTheCpusWeights) {
     const std::string name = std::to_string(++number);
     succeed(fmt::format("{} --devices cpu --out cpu{}", job, name));
     succeed(fmt::format("{} --devices 0,1 --out gpu{}", job, name));
+    EXPECT_LT(distance(weights_of("cpu" + name, 1), weights_of("gpu" + name, 1)), 1e-5) << method;
+  }
+}
+
+TEST_F(GpuCommand, CuttingChannelsGivesTheCpusWeights) {
+  int number = 0;
+  for (const std::string method : {"--capture --model-ema", "--criterion taylor --parallel fsdp"}) {
+    const std::string job =
+        "prune --epochs 1 --threads 1 --train-limit 32 --flops 0.6 --round-to 2 " + method;
+    const std::string name = std::to_string(++number);
+    succeed(fmt::format("{} --devices cpu --out cpu{}", job, name));
+    succeed(fmt::format("{} --devices 0,1 --out gpu{}", job, name));
+    EXPECT_LT(std::stod(levels("gpu" + name)[1].at("remaining_flops")), 0.6);
     EXPECT_LT(distance(weights_of("cpu" + name, 1), weights_of("gpu" + name, 1)), 1e-5) << method;
   }
 }

@@ -1,4 +1,4 @@
-load("//tools:defs.bzl", "coppice_library")
+load("//tools:defs.bzl", "UNOPTIMIZED", "coppice_library")
 
 package(
     default_testonly = True,
@@ -12,5 +12,16 @@ coppice_library(
     deps = [
         "//tensor",
         "//third_party:gtest",
+    ],
+)
+
+coppice_library(
+    name = "program",
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    copts = UNOPTIMIZED,
+    deps = [
+        ":support",
+        "//base",
     ],
 )

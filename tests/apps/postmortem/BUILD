@@ -27,7 +27,7 @@ coppice_test(
     deps = [
         "//dist/diagnostics",
         "//dist/rendezvous",
-        "//tests/apps:program",
+        "//tests/support:program",
     ],
 )
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "dist/diagnostics/crash_handler.h"
-#include "tests/apps/program.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 
