@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 from compare import StepFailed, positive
-from speed import growth, job_rows, step_rows, sweep
+from speed import channel_rows, growth, job_rows, step_rows, sweep
 from speed.idx import SAMPLE
 from speed.plot import draw_curves
 from speed.report import markdown
@@ -28,6 +28,9 @@ ROWS: dict[str, Callable[[Rig], Result]] = {
     "sparse-resnet20": partial(step_rows.sparse, "resnet20"),
     "resnet18": partial(step_rows.dense, "resnet18"),
     "sparse-resnet18": partial(step_rows.sparse, "resnet18"),
+    "channels": channel_rows.quarter,
+    "channels-resnet20": partial(channel_rows.sweep, "resnet20"),
+    "channels-resnet18": partial(channel_rows.sweep, "resnet18"),
     "resnet50": partial(step_rows.dense, "resnet50"),
     "vit_b_16": partial(step_rows.dense, "vit_b_16"),
     "eval-resnet20": partial(step_rows.evaluation, "resnet20"),

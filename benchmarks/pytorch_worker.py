@@ -4,7 +4,7 @@ Each line of stdin is a JSON request, and gets a JSON line in answer:
 
     {"mode": "eager", "steps": 3, "level": ""}  ->  {"step_seconds": [...]}
 
-`level` is a folder of a Coppice run, whose weights and masks the step then has.
+`level` is a folder of a Coppice run, whose widths, weights and masks the step then has.
 """
 
 import argparse
@@ -55,7 +55,11 @@ class Worker:
         classes, features = state["fc.weight"].shape
         self.head = nn.Linear(features, classes)
         self.head.load_state_dict({name: state.pop(f"fc.{name}") for name in ("weight", "bias")})
-        self.body.load_state_dict(state)
+        for name, tensor in self.body.state_dict(keep_vars=True).items():
+            if tensor.shape != state[name].shape:  # It has lost channels.
+                tensor.data = state[name]
+                tensor.grad = None
+        self.body.to(memory_format=torch.channels_last).load_state_dict(state)
         self.optimizer = make_sgd(nn.Sequential(self.body, self.head), self.sgd)
         weights = dict(self.body.named_parameters()) | {"fc.weight": self.head.weight}
         masks = {n: m for n, m in load_file(f"{level}/masks.safetensors").items() if not m.all()}

@@ -46,6 +46,14 @@ conda_environment() {
   echo "$prefix"
 }
 
+# Prints the path of a Python with the programs that Coppice is held against.
+peer_python() {
+  local prefix from_pypi=(onnx==1.24.0 onnxruntime==1.32.0 torch-pruning==1.6.1)
+  prefix=$(conda_environment peer pytorch-cpu=2.13 torchvision safetensors pip python=3.12) &&
+    "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore "${from_pypi[@]}" >&2 &&
+    echo "$prefix/bin/python"
+}
+
 # apt_install PACKAGE...: installs those that are missing.
 apt_install() {
   local package missing=() as_root=()
