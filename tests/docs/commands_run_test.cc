@@ -1,9 +1,9 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "tests/apps/program.h"
 #include "tests/data/formats/samples.h"
 #include "tests/docs/page_commands.h"
+#include "tests/support/program.h"
 
 namespace coppice::test {
 namespace {
@@ -35,14 +35,19 @@ TEST_F(Manual, TheCommandsOfTheReadmeAndTheTutorialRun) {
   succeed(
       "train --model lenet300 --epochs 1 --data other --train-crop-size 4 --lr 0.01 --out first");
   shell("cp -r first/levels/00 resnet18");
-  follow("README.md", fmt::format("{} --ranks 1", kTiny));
-  EXPECT_EQ(levels("runs/lamp").size(), 9);
-  EXPECT_EQ(checksums("runs/lamp")[0], checksums("runs/mine")[0]);
+  follow("README.md", fmt::format("{} --ranks 1 --train-crop-size 4", kTiny));
+  EXPECT_TRUE(std::filesystem::exists(path("mine.onnx")));
 
-  shell("rm -r runs mine.safetensors");
+  shell("rm -r runs mine.onnx");
   follow("docs/tutorial.md", fmt::format("{} --ranks 1", kTiny));
-  EXPECT_EQ(levels("runs/lamp").size(), 9);
-  EXPECT_TRUE(std::filesystem::exists(path("mine.safetensors")));
+  EXPECT_EQ(levels("runs/taylor").size(), 3);
+  EXPECT_EQ(checksums("runs/taylor")[0], checksums("runs/mine")[0]);
+  EXPECT_TRUE(std::filesystem::exists(path("mine.onnx")));
+
+  follow("docs/shipping.md", "");
+  EXPECT_EQ(content("level2.onnx"), content("mine.onnx"));
+  follow("docs/channels.md", fmt::format("{} --ranks 1", kTiny));
+  EXPECT_EQ(levels("runs/cut-sparse").size(), 4);
 }
 
 TEST_F(Manual, ResumingAndThenTheExperimentsRun) {
