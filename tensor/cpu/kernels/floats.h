@@ -67,13 +67,18 @@ class FloatRows {
  public:
   static void reserve(Context& context, int64_t n) { context.reserve_for_workers(2 * n); }
 
-  FloatRows(Context& context, int worker, int64_t n)
-      : loops_(context.loops), lines_(context.worker_scratch[worker].get<float>(2 * n)), n_(n) {}
+  FloatRows(Context& context, int worker, int64_t n) : FloatRows(context, worker, n, n) {}
+  // For views of different widths, which share lines of the `longest`.
+  FloatRows(Context& context, int worker, int64_t n, int64_t longest)
+      : loops_(context.loops),
+        lines_(context.worker_scratch[worker].get<float>(2 * longest)),
+        n_(n),
+        longest_(longest) {}
 
   const float* read(const View& view, int64_t row, int line = 0) const {
     if (view.dtype == DType::kFloat32) return view.as<float>() + row * n_;
-    load_floats(loops_, view, row * n_, lines_ + line * n_, n_);
-    return lines_ + line * n_;
+    load_floats(loops_, view, row * n_, lines_ + line * longest_, n_);
+    return lines_ + line * longest_;
   }
 
   // Where to put results, which commit() then stores.
@@ -88,6 +93,7 @@ class FloatRows {
   const Loops& loops_;
   float* lines_;
   int64_t n_;
+  int64_t longest_;
 };
 
 // Calls body(floats, row) for each row of `view`. Each tile of `tile_rows` rows is done in order.

@@ -107,22 +107,32 @@ void normalize_backward(NormCoefficients k, const float* x, const float* relu_ou
   });
 }
 
-void keep_larger(const float* x, uint8_t place, float* best, uint8_t* winner, int64_t n) {
-  vectorized(n, [=](int64_t i) {
-    const float value = x[i];
-    const float best_so_far = best[i];
-    const uint8_t winner_so_far = winner[i];
+// Calls body(input, output) with the offsets of each channel of each pixel.
+template <class Body>
+COPPICE_SCALAR void for_each_pooled(PooledPixels pixels, const Body& body) {
+  for (int64_t pixel = 0; pixel < pixels.count; ++pixel) {
+    vectorized(pixels.channels, [=](int64_t i) {
+      body(pixel * pixels.input_stride + i, pixel * pixels.channels + i);
+    });
+  }
+}
+
+void keep_larger(const float* x, uint8_t place, float* best, uint8_t* winner, PooledPixels pixels) {
+  for_each_pooled(pixels, [=](int64_t in, int64_t out) {
+    const float value = x[in];
+    const float best_so_far = best[out];
+    const uint8_t winner_so_far = winner[out];
     const bool wins = (value > best_so_far) | scalar::is_nan(value);
-    best[i] = wins ? value : best_so_far;
-    winner[i] = wins ? place : winner_so_far;
+    best[out] = wins ? value : best_so_far;
+    winner[out] = wins ? place : winner_so_far;
   });
 }
 
 void accumulate_winners(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
-                        int64_t n) {
-  vectorized(n, [=](int64_t i) {
-    const float grad = dy[i];
-    sum[i] += winner[i] == place ? grad : 0;
+                        PooledPixels pixels) {
+  for_each_pooled(pixels, [=](int64_t in, int64_t out) {
+    const float grad = dy[out];
+    sum[in] += winner[out] == place ? grad : 0;
   });
 }
 

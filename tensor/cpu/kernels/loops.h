@@ -35,6 +35,13 @@ struct UpdateRun {
   int64_t n;
 };
 
+// Adjacent output pixels of a pooling layer, whose inputs lie `input_stride` floats apart.
+struct PooledPixels {
+  int64_t count;
+  int64_t channels;
+  int64_t input_stride;
+};
+
 // The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
 // instruction set. Pointers marked optional may be null.
 struct Loops {
@@ -65,10 +72,11 @@ struct Loops {
                              const float* dy, float* dx, float* optional_dresidual, int64_t n);
 
   // Where x beats best, takes it and notes `place`.
-  void (*keep_larger)(const float* x, uint8_t place, float* best, uint8_t* winner, int64_t n);
+  void (*keep_larger)(const float* x, uint8_t place, float* best, uint8_t* winner,
+                      PooledPixels pixels);
   // sum += dy where winner == place.
   void (*accumulate_winners)(const float* dy, const uint8_t* winner, uint8_t place, float* sum,
-                             int64_t n);
+                             PooledPixels pixels);
 
   void (*sgd)(scalar::SgdRule<float> rule, UpdateRun run);
   void (*adam)(scalar::AdamRule<float> rule, UpdateRun run);

@@ -1,63 +1,76 @@
+#include <cmath>
+
 #include "tensor/cpu/kernels/families.h"
 #include "tensor/cpu/kernels/floats.h"
 
 namespace coppice::cpu {
 namespace {
 
-// Up to kRunLength channels of one pixel.
-struct Pixel {
-  int64_t image;
-  std::array<int64_t, 2> place;  // Row and column.
-  int64_t channel;
-  int64_t n;
-
-  // Of the same image and channels, at another place in an image of shape `shape`.
-  int64_t offset_in(const Shape& shape, int64_t row, int64_t column) const {
-    return ((image * shape[2] + row) * shape[3] + column) * shape[1] + channel;
-  }
-  int64_t offset_in(const Shape& shape) const { return offset_in(shape, place[0], place[1]); }
+// Rows count through all the images. A strip is one place in the window, along one row of outputs.
+struct Strip {
+  uint8_t place;
+  int64_t input;   // Where it starts in the row of inputs,
+  int64_t output;  // and in that of outputs.
+  PooledPixels pixels;
 };
 
-// Calls body(offset, place in the window) for each input under an output pixel's window.
-template <class Body>
-void for_each_input(const kernel::PoolGeometry& geometry, const Pixel& pixel, const Shape& input,
-                    const Body& body) {
-  const int64_t top = pixel.place[0] * geometry.stride[0] - geometry.padding[0];
-  const int64_t left = pixel.place[1] * geometry.stride[1] - geometry.padding[1];
-  const int64_t bottom = std::min(input[2], top + geometry.window[0]);
-  const int64_t right = std::min(input[3], left + geometry.window[1]);
-  for (int64_t row = std::max<int64_t>(top, 0); row < bottom; ++row) {
-    for (int64_t column = std::max<int64_t>(left, 0); column < right; ++column) {
-      body(pixel.offset_in(input, row, column), (row - top) * geometry.window[1] + column - left);
-    }
-  }
-}
+class Windows {
+ public:
+  Windows(const kernel::PoolGeometry& geometry, const Shape& input, const Shape& output)
+      : geometry_(geometry), input_(input), output_(output) {}
 
-// The converse: for each output whose window covers an input pixel.
-template <class Body>
-void for_each_output(const kernel::PoolGeometry& geometry, const Pixel& pixel, const Shape& output,
-                     const Body& body) {
-  std::array<int64_t, 2> padded{};
-  std::array<int64_t, 2> first{};
-  std::array<int64_t, 2> last{};
-  for (int axis = 0; axis < 2; ++axis) {
-    padded[axis] = pixel.place[axis] + geometry.padding[axis];
-    const int64_t earliest_start = std::max<int64_t>(padded[axis] - geometry.window[axis] + 1, 0);
-    first[axis] = divide_up(earliest_start, geometry.stride[axis]);
-    last[axis] = std::min(output[axis + 2] - 1, padded[axis] / geometry.stride[axis]);
+  // Calls body(input row, its row in the window) for those under an output row.
+  template <class Body>
+  void for_each_input_row(int64_t output_row, const Body& body) const {
+    const int64_t top = output_row % output_[2] * geometry_.stride[0] - geometry_.padding[0];
+    const int64_t bottom = std::min(input_[2], top + geometry_.window[0]);
+    for (int64_t row = std::max<int64_t>(top, 0); row < bottom; ++row)
+      body(output_row / output_[2] * input_[2] + row, row - top);
   }
-  for (int64_t row = first[0]; row <= last[0]; ++row) {
-    for (int64_t column = first[1]; column <= last[1]; ++column) {
-      body(pixel.offset_in(output, row, column),
-           (padded[0] - row * geometry.stride[0]) * geometry.window[1] + padded[1] -
-               column * geometry.stride[1]);
-    }
+
+  // The converse: body(output row, the input row's row in its window).
+  template <class Body>
+  void for_each_output_row(int64_t input_row, const Body& body) const {
+    const int64_t padded = input_row % input_[2] + geometry_.padding[0];
+    const int64_t stride = geometry_.stride[0];
+    for (int64_t row = divide_up(std::max<int64_t>(padded - geometry_.window[0] + 1, 0), stride);
+         row <= std::min(output_[2] - 1, padded / stride); ++row)
+      body(input_row / input_[2] * output_[2] + row, padded - row * stride);
   }
-}
+
+  // Without the pixels whose input there is padding.
+  Strip strip(int64_t row, int64_t column) const {
+    const int64_t stride = geometry_.stride[1];
+    const int64_t left = column - geometry_.padding[1];
+    const int64_t first = divide_up(std::max<int64_t>(-left, 0), stride);
+    const int64_t end = std::min(output_[3], divide_up(input_[3] - left, stride));
+    const int64_t channels = input_[1];
+    if (end <= first) return {};
+    return {static_cast<uint8_t>(row * geometry_.window[1] + column),
+            (left + first * stride) * channels,
+            first * channels,
+            {end - first, channels, stride * channels}};
+  }
+
+  // The first place of an output pixel's window that is not padding.
+  int64_t first_place(int64_t output_row, int64_t column) const {
+    const auto skipped = [&](int axis, int64_t at) {
+      return std::max<int64_t>(geometry_.padding[axis] - at * geometry_.stride[axis], 0);
+    };
+    return skipped(0, output_row % output_[2]) * geometry_.window[1] + skipped(1, column);
+  }
+
+ private:
+  const kernel::PoolGeometry& geometry_;
+  const Shape& input_;
+  const Shape& output_;
+};
 
 float inverse_area(const kernel::PoolGeometry& geometry) {
   return 1 / static_cast<float>(geometry.window[0] * geometry.window[1]);
 }
+
+int64_t row_length(const View& images) { return images.shape[1] * images.shape[3]; }
 
 class Pooling final : public Family<kernel::PoolingKernels> {
  public:
@@ -65,70 +78,91 @@ class Pooling final : public Family<kernel::PoolingKernels> {
 
   void run(const kernel::MaxPool& call) override {
     if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
-    produce(call.output, call.input, [&](const Pixel& pixel, FloatRun& x, float* best) {
-      uint8_t* winner = call.winner.as<uint8_t>() + pixel.offset_in(call.output.shape);
-      bool is_first = true;
-      for_each_input(call.geometry, pixel, call.input.shape, [&](int64_t offset, int64_t place) {
-        const float* values = x.read(offset, pixel.n);
-        if (std::exchange(is_first, false)) {
-          std::copy_n(values, pixel.n, best);
-          std::fill_n(winner, pixel.n, place);
-        } else {
-          loops_.keep_larger(values, place, best, winner, pixel.n);
+    const Windows windows(call.geometry, call.input.shape, call.output.shape);
+    const int64_t channels = call.output.shape[1];
+    produce(call.output, call.input, -INFINITY, [&](int64_t row, const auto& read, float* best) {
+      uint8_t* const winner = call.winner.as<uint8_t>() + row * row_length(call.output);
+      for (int64_t column = 0; column < call.output.shape[3]; ++column)
+        std::fill_n(winner + column * channels, channels, windows.first_place(row, column));
+      windows.for_each_input_row(row, [&](int64_t input_row, int64_t down) {
+        const float* const x = read(input_row);
+        for (int64_t across = 0; across < call.geometry.window[1]; ++across) {
+          const auto [place, in, out, pixels] = windows.strip(down, across);
+          loops_.keep_larger(x + in, place, best + out, winner + out, pixels);
         }
       });
     });
   }
 
+  // In both backward passes, an input adds its outputs' gradients from left to right.
   void run(const kernel::MaxPoolBackward& call) override {
     if (!is_tuned(call.grad_output.dtype)) return context_.reference.run(call);
-    produce(call.grad_input, call.grad_output, [&](const Pixel& pixel, FloatRun& dy, float* dx) {
-      for_each_output(call.geometry, pixel, call.grad_output.shape, [&](int64_t at, int64_t place) {
-        loops_.accumulate_winners(dy.read(at, pixel.n), call.winner.as<uint8_t>() + at, place, dx,
-                                  pixel.n);
+    const Windows windows(call.geometry, call.grad_input.shape, call.grad_output.shape);
+    produce(call.grad_input, call.grad_output, 0, [&](int64_t row, const auto& read, float* dx) {
+      windows.for_each_output_row(row, [&](int64_t output_row, int64_t down) {
+        const float* const dy = read(output_row);
+        const uint8_t* winner = call.winner.as<uint8_t>() + output_row * row_length(call.winner);
+        for (int64_t across = call.geometry.window[1] - 1; across >= 0; --across) {
+          const auto [place, in, out, pixels] = windows.strip(down, across);
+          loops_.accumulate_winners(dy + out, winner + out, place, dx + in, pixels);
+        }
       });
     });
   }
 
   void run(const kernel::AveragePool& call) override {
     if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
-    produce(call.output, call.input, [&](const Pixel& pixel, FloatRun& x, float* y) {
-      for_each_input(call.geometry, pixel, call.input.shape, [&](int64_t at, int64_t) {
-        loops_.accumulate(x.read(at, pixel.n), inverse_area(call.geometry), y, pixel.n);
+    const Windows windows(call.geometry, call.input.shape, call.output.shape);
+    produce(call.output, call.input, 0, [&](int64_t row, const auto& read, float* y) {
+      windows.for_each_input_row(row, [&](int64_t input_row, int64_t down) {
+        const float* const x = read(input_row);
+        for (int64_t across = 0; across < call.geometry.window[1]; ++across) {
+          const auto [place, in, out, pixels] = windows.strip(down, across);
+          for (int64_t i = 0; i < pixels.count; ++i) {
+            loops_.accumulate(x + in + i * pixels.input_stride, inverse_area(call.geometry),
+                              y + out + i * pixels.channels, pixels.channels);
+          }
+        }
       });
     });
   }
 
   void run(const kernel::AveragePoolBackward& call) override {
     if (!is_tuned(call.grad_output.dtype)) return context_.reference.run(call);
-    produce(call.grad_input, call.grad_output, [&](const Pixel& pixel, FloatRun& dy, float* dx) {
-      for_each_output(call.geometry, pixel, call.grad_output.shape, [&](int64_t at, int64_t) {
-        loops_.accumulate(dy.read(at, pixel.n), inverse_area(call.geometry), dx, pixel.n);
+    const Windows windows(call.geometry, call.grad_input.shape, call.grad_output.shape);
+    produce(call.grad_input, call.grad_output, 0, [&](int64_t row, const auto& read, float* dx) {
+      windows.for_each_output_row(row, [&](int64_t output_row, int64_t down) {
+        const float* const dy = read(output_row);
+        for (int64_t across = call.geometry.window[1] - 1; across >= 0; --across) {
+          const auto [place, in, out, pixels] = windows.strip(down, across);
+          for (int64_t i = 0; i < pixels.count; ++i) {
+            loops_.accumulate(dy + out + i * pixels.channels, inverse_area(call.geometry),
+                              dx + in + i * pixels.input_stride, pixels.channels);
+          }
+        }
       });
     });
   }
 
  private:
-  // Calls compute(pixel, reader of `source`, zeroed values) for each pixel of `result`.
+  // Calls compute(row, read, values) for each row of `result`. The values begin as `start`, and
+  // read(row) gives a row of `source`.
   template <class Compute>
-  void produce(const View& result, const View& source, const Compute& compute) {
+  void produce(const View& result, const View& source, float start, const Compute& compute) {
     if (result.count() == 0) return;
-    const Shape& shape = result.shape;
-    const int64_t rows_per_tile = kTileElements / (shape[1] * shape[3]);
-    context_.for_each_range(shape[0] * shape[2], rows_per_tile, [&](int64_t begin, int64_t end) {
-      FloatRun reader(loops_, source);
-      FloatRun writer(loops_, result);
-      for (int64_t row = begin; row < end; ++row) {
-        Pixel pixel{.image = row / shape[2], .place = {row % shape[2], 0}};
-        for (; pixel.place[1] < shape[3]; ++pixel.place[1]) {
-          for (pixel.channel = 0; pixel.channel < shape[1]; pixel.channel += pixel.n) {
-            pixel.n = std::min(kRunLength, shape[1] - pixel.channel);
-            const int64_t offset = pixel.offset_in(shape);
-            std::fill_n(writer.target(offset), pixel.n, 0.0F);
-            compute(pixel, reader, writer.target(offset));
-            writer.commit(offset, pixel.n);
-          }
-        }
+    const int64_t length = row_length(result);
+    const int64_t longest = std::max(length, row_length(source));
+    const int64_t rows = result.count() / length;
+    const int64_t tile_rows = divide_up(kTileElements, longest);
+    FloatRows::reserve(context_, longest);
+    context_.pool.for_each(divide_up(rows, tile_rows), [&](int64_t tile, int worker) {
+      const FloatRows results(context_, worker, length, longest);
+      const FloatRows sources(context_, worker, row_length(source), longest);
+      const auto read = [&](int64_t row) { return sources.read(source, row, 1); };
+      for (int64_t row = tile * tile_rows; row < std::min(rows, (tile + 1) * tile_rows); ++row) {
+        std::fill_n(results.target(result, row), length, start);
+        compute(row, read, results.target(result, row));
+        results.commit(result, row);
       }
     });
   }
