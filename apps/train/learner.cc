@@ -11,7 +11,6 @@
 #include "dist/fsdp/whole_tensors.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
-#include "tensor/allocator.h"
 
 namespace coppice::app {
 namespace {
@@ -154,7 +153,7 @@ void Learner::cut_to(const nn::KeptChannels& channels) {
   nn::load_masks(*model_, std::exchange(masks, {}), "the cut");
   rule_->reset();
   channels_ = channels;
-  rank_.runtime.allocator().release_free_segments();
+  rank_.runtime.empty_cache();
 }
 
 void Learner::forget_masks() {
