@@ -7,6 +7,7 @@ coppice_library(
     srcs = glob(
         ["*.cc"],
         exclude = [
+            "pickle.cc",
             "protobuf.cc",
             "sha256.cc",
         ],
@@ -14,6 +15,7 @@ coppice_library(
     hdrs = glob(
         ["*.h"],
         exclude = [
+            "pickle.h",
             "protobuf.h",
             "sha256.h",
         ],
@@ -38,4 +40,11 @@ coppice_library(
     srcs = ["protobuf.cc"],
     hdrs = ["protobuf.h"],
     deps = ["//third_party:protobuf"],
+)
+
+coppice_library(
+    name = "pickle",
+    srcs = ["pickle.cc"],
+    hdrs = ["pickle.h"],
+    deps = [":base"],
 )

@@ -7,3 +7,8 @@ coppice_test(
         "//base:sha256",
     ],
 )
+
+coppice_test(
+    name = "pickle_test",
+    deps = ["//base:pickle"],
+)
