@@ -59,6 +59,7 @@ class Pickle {
   Pickle& operator=(const Pickle&) = delete;
 
   const PickleValue& root() const { return *root_; }
+  const std::deque<PickleValue>& values() const { return values_; }
   // The offset just after it.
   int64_t end() const { return end_; }
 

@@ -14,6 +14,7 @@ coppice_library(
         "//data/formats",
         "//dist/diagnostics",
         "//nn/io",
+        "//nn/io:torch_file",
         "//tensor/conformance",
     ],
 )

@@ -16,15 +16,12 @@
 #include "apps/tasks/classification.h"
 #include "apps/tasks/predictions.h"
 #include "apps/tasks/tasks.h"
-#include "apps/train/loaders.h"
-#include "apps/train/metrics.h"
 #include "apps/train/sharding.h"
 #include "apps/train/workload.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "data/image_source.h"
-#include "data/loader.h"
 
 namespace coppice::app {
 namespace {
@@ -44,24 +41,14 @@ void evaluate_weights(const Rank& rank, const Workload& task) {
   const auto model = make_model(rank.runtime, options, task);
   const auto fsdp = shard_model(rank, *model);
   if (fsdp) load_starting_point(*model, options, task.head());
-  data::Loader loader = evaluation_loader(rank, task.test);
-  Task scored = task;  // NOLINT(cppcoreguidelines-slicing): evaluation needs no more.
-  std::optional<Predictions> predictions;
-  if (!options.predictions.empty()) predictions.emplace(scored);
   introduce(rank, task, *model);
-  ProgressMeter meter(rank.console,
-                      {.label = "eval", .total = task.test->size(), .unit = task.unit});
-  const Scores scores = evaluate(rank, scored, *model, loader, [&](const data::Batch& batch) {
-    if (predictions) predictions->add(batch);
-    meter.advance(batch.global_size);
-  });
+  const auto [scores, predictions] = test_model(rank, task, *model, !options.predictions.empty());
   rank.console.print(fmt::format("loss {}{}  on {} {}", decimal_text(scores.loss(), 4),
                                  metrics_text(task.metrics, scores),
                                  with_commas(std::lround(scores.samples)), task.unit));
-  if (!predictions) return;
-  const std::string csv = csv_of(predictions->collect(rank.group),
-                                 *dynamic_cast<const Classification&>(task).splits.test);
-  if (rank.is_leader()) replace_file(options.predictions, csv);
+  if (options.predictions.empty() || !rank.is_leader()) return;
+  replace_file(options.predictions,
+               csv_of(predictions, *dynamic_cast<const Classification&>(task).splits.test));
 }
 
 }  // namespace
@@ -69,7 +56,8 @@ void evaluate_weights(const Rank& rank, const Workload& task) {
 int eval_command(const Invocation& invocation, Options options) {
   if (options.weights.empty()) {
     refuse_input(
-        "eval: --weights is missing. Give a safetensors file, or a level such as RUN/levels/00.");
+        "eval: --weights is missing. Give a file, a name on the Hub, or a level such as "
+        "RUN/levels/00.");
   }
   if (invocation.is_first_process() && !options.recipe.empty()) {
     Console(STDOUT_FILENO).print("Options from " + options.recipe);

@@ -10,7 +10,9 @@
 #include "apps/run/identity.h"
 #include "apps/run/model_card.h"
 #include "apps/run/weights.h"
+#include "apps/run/weights_file.h"
 #include "apps/tasks/classification.h"
+#include "apps/tasks/recognition.h"
 #include "apps/tasks/saved_classifier.h"
 #include "apps/tasks/tasks.h"
 #include "autograd/ops/ops.h"
@@ -19,6 +21,7 @@
 #include "base/text.h"
 #include "data/loader.h"
 #include "nn/io/onnx.h"
+#include "nn/io/torch_file.h"
 #include "nn/prune/zeros.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
@@ -30,14 +33,17 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kTracedSamples = 5;
 
+bool is_for_torch(const fs::path& target) {
+  const fs::path ending = target.extension();
+  return ending == ".pth" || ending == ".pt" || ending == ".bin";
+}
+
 void check_target(const fs::path& target) {
   std::error_code error;
   if (const fs::path ending = target.extension();
-      !ending.empty() && ending != ".safetensors" && ending != ".onnx") {
-    refuse_fmt(
-        "{}: export writes only safetensors and ONNX, not {} files. End the name in .onnx, or in "
-        ".safetensors; PyTorch reads that with safetensors.torch.load_file().",
-        target, ending);
+      !ending.empty() && ending != ".safetensors" && ending != ".onnx" && !is_for_torch(target)) {
+    refuse_fmt("{}: export does not write {} files. End the name in .onnx, .pth or .safetensors.",
+               target, ending);
   }
   if (fs::exists(target, error)) {
     refuse_fmt("{}: exists, and is not overwritten. Give another name, or remove it.", target);
@@ -56,7 +62,7 @@ void refuse_idle_export_flags(const CommandLine& line, bool has_own_task) {
     if (name == "within") {
       if (!is_run) use = "choosing a level of a run";
     } else if (name == "form") {
-      if (is_onnx) use = "safetensors";
+      if (is_onnx) use = "a state dict";
     } else if (name == "data" && !has_own_task) {
       use = "an app with a task of its own";
     } else if (!is_onnx) {
@@ -69,21 +75,20 @@ void refuse_idle_export_flags(const CommandLine& line, bool has_own_task) {
 }
 
 std::string weights_in(const std::string& source, double within, Console& console) {
-  std::error_code error;
-  if (!fs::is_directory(source, error)) return source;
   const RunFolder run(source);
   if (run.holds_experiment() && !run.holds_run()) {
     refuse_fmt("{}: holds several runs. Name one of the folders in it, or one of their levels.",
                source);
   }
-  if (!run.holds_run()) return source + "/model.safetensors";
-  const int64_t level = chosen_level(source, within);
-  console.print(fmt::format("{}\nExporting level {}. For another, name its folder.",
-                            summary_of({source}, within), level));
+  if (!run.holds_run()) return locate_weights(source);
+  const auto [level, summary] = chosen_level(source, within);
+  console.print(
+      fmt::format("{}\nExporting level {}. For another, name its folder.", summary, level));
   return run.level_file(level, "model");
 }
 
-void write_weights(const std::string& source, const std::string& target, Form form) {
+void write_weights(const std::string& source, const std::string& target, Form form,
+                   Console& console) {
   Runtime runtime(cpu_device());
   const bool has_zeros_in_place = form == Form::kPlain || form == Form::kFullSize;
   // What is only inferred from a plain file's zeros is left for its next reader to infer.
@@ -96,7 +101,11 @@ void write_weights(const std::string& source, const std::string& target, Form fo
   if (state.masks.empty() && !has_zeros_in_place) {
     refuse_fmt("{}: has no masks, so only --form plain applies. Give a run's level.", source);
   }
+  if (const std::string note = open_tensors(runtime, source).note; !note.empty())
+    console.print(note);
   ModelCard card = read_model_card(source);
+  // A level has our names, and an earlier export already has the card's.
+  if (!RunFolder::of_level_file(source)) state = from_stored_names(state, card.names, source);
   if (form == Form::kFullSize) {
     if (card.source.empty() || card.is_published) {
       refuse_fmt(
@@ -109,18 +118,23 @@ void write_weights(const std::string& source, const std::string& target, Form fo
     }
     card.kept_channels.clear();
   }
+  state = to_stored_names(state, card.names, source);
   const LazyTensors tensors = has_zeros_in_place       ? state.weights
                               : form == Form::kPytorch ? nn::in_pytorch_form(state)
                                                        : nn::in_compact_form(state);
   card.pruned.reset();
   if (has_zeros_in_place && !state.masks.empty()) card.pruned = nn::zero_runs_of(state);
+  if (is_for_torch(target)) {
+    return replace_file(target, nn::encode_torch_file(tensors, metadata_of(card).at(kCardKey)));
+  }
   replace_file_with(target,
                     [&](ByteSink& file) { write_safetensors(&file, tensors, metadata_of(card)); });
 }
 
 std::string onnx_of_classifier(Options options, const Extensions& extensions, Console& console) {
-  default_to_card(card_of(options), options);
+  default_to_weights(options, extensions);
   const SavedClassifier saved(options, extensions);
+  for (const std::string& note : notes_on_weights(options, saved.task)) console.print(note);
   console.print(fmt::format("{}, {}", options.model, evaluation_text(options, saved.input)));
   Runtime runtime(cpu_device());
   const Shape shape{kTracedSamples, saved.input.channels, saved.input.height, saved.input.width};
@@ -166,10 +180,12 @@ int export_command(const CommandLine& line, const Options& options, const Extens
     replace_file(target, extensions.task ? onnx_of_own_task(with_weights, extensions)
                                          : onnx_of_classifier(with_weights, extensions, console));
   } else {
-    write_weights(source, target, options.form);
+    write_weights(source, target, options.form, console);
   }
   const auto size_of_file = [](const std::string& path) {
-    return readable_bytes(static_cast<int64_t>(fs::file_size(path)));
+    uintmax_t bytes = 0;
+    for (const std::string& file : files_of_weights(path)) bytes += fs::file_size(file);
+    return readable_bytes(static_cast<int64_t>(bytes));
   };
   console.print(
       fmt::format("Wrote {} ({}, from {})", target, size_of_file(target), size_of_file(source)));

@@ -9,9 +9,8 @@
 #include "apps/tasks/classification.h"
 #include "apps/tasks/images.h"
 #include "apps/tasks/predictions.h"
+#include "apps/tasks/recognition.h"
 #include "apps/tasks/saved_classifier.h"
-#include "apps/train/loaders.h"
-#include "apps/train/metrics.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "data/formats/loose_images.h"
@@ -23,19 +22,9 @@ void predict(const Rank& rank, const Workload& task, const data::ImageSource& im
   const Options& options = rank.options;
   require_same_inputs_on_all_ranks(rank, digests_of_inputs(options));
   const auto model = make_model(rank.runtime, options, task);
-  data::Loader loader = evaluation_loader(rank, task.test);
-  Task scored = task;  // NOLINT(cppcoreguidelines-slicing): evaluation needs no more.
-  Predictions predictions(scored);
-  ProgressMeter meter(rank.console,
-                      {.label = "predict", .total = images.size(), .unit = task.unit});
-  evaluate(rank, scored, *model, loader, [&](const data::Batch& batch) {
-    predictions.add(batch);
-    meter.advance(batch.global_size);
-  });
-
   const std::vector<std::string>& names = task.card.class_names;
   std::string csv = "sample,prediction,confidence\n";
-  for (const auto& [image, output, confidence] : predictions.collect(rank.group)) {
+  for (const auto& [image, output, confidence] : test_model(rank, task, *model, true).predictions) {
     if (!std::isfinite(confidence)) {
       fail_fmt("{}: the model's outputs are not finite. Check --weights.", images.name(image));
     }
@@ -62,11 +51,12 @@ int predict_command(const Invocation& invocation, const std::vector<std::string>
   if (invocation.is_first_process() || invocation.membership->rank == 0) {
     if (!options.predictions.empty()) check_predictions_path(options.predictions);
     // Not among the results, which a script may read.
-    Console(STDERR_FILENO)
-        .print(fmt::format("{}, {}.{}", options.model, evaluation_text(options, saved.input),
-                           saved.task.card.class_names.empty()
-                               ? " Its classes are numbered: --classes FILE names them."
-                               : ""));
+    Console console(STDERR_FILENO);
+    for (const std::string& note : notes_on_weights(options, saved.task)) console.print(note);
+    console.print(fmt::format("{}, {}.{}", options.model, evaluation_text(options, saved.input),
+                              saved.task.card.class_names.empty()
+                                  ? " Its classes are numbered: --classes FILE names them."
+                                  : ""));
   }
   return run_on_ranks(invocation, options,
                       [&](const Rank& rank) { predict(rank, saved.task, *images); });

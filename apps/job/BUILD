@@ -9,6 +9,7 @@ coppice_library(
     copts = UNOPTIMIZED,
     deps = [
         "//apps/api",
+        "//apps/tasks",
         "//apps/train",
         "//base",
         "//dist/transport",

@@ -19,6 +19,16 @@ JsonObject object_of(const Facts& facts) {
   return object;
 }
 
+// For `export`. A level has our names, and its run knows those that it began with.
+void add_stored_names(const Options& options, const Workload& task, JsonObject& manifest) {
+  if (options.weights.empty()) return;
+  StoredNames names = fit_of(*task.model(), options.weights, task.head()).names;
+  if (names == StoredNames() && RunFolder::of_level_file(options.weights))
+    names = card_of(options).names;
+  if (!names.prefix.empty()) manifest.set("name_prefix", names.prefix);
+  if (!names.naming.empty()) manifest.set("naming", names.naming);
+}
+
 }  // namespace
 
 JsonObject manifest_of(const Options& options, const Workload& task) {
@@ -43,6 +53,7 @@ JsonObject manifest_of(const Options& options, const Workload& task) {
       .set("train_images", task.train->size())
       .set("test_images", task.test->size());
   task.add_to_manifest(manifest, data);
+  add_stored_names(options, task, manifest);
   manifest.set("data", data).set("inputs", inputs).set("options", settings);
   return manifest;
 }

@@ -17,6 +17,8 @@
 #include "apps/run/model_card.h"
 #include "apps/run/run_folder.h"
 #include "apps/run/weights.h"
+#include "apps/run/weights_file.h"
+#include "apps/tasks/recognition.h"
 #include "apps/train/devices.h"
 #include "apps/train/sharding.h"
 #include "base/file.h"
@@ -108,17 +110,6 @@ Options defaults_for(Command command, const std::vector<Setting>& flagged,
   return options;
 }
 
-// A level, or a published model, may be named by its folder.
-std::string weights_file(const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_directory(path, error)) return path;
-  if (RunFolder(path).holds_run()) {
-    refuse_fmt("{}: is a whole run. Name one of its levels, such as {}.", path,
-               RunFolder(path).level_path(0));
-  }
-  return std::filesystem::path(path) / "model.safetensors";
-}
-
 // "" unless the recipe is the one that a run wrote.
 std::string run_of_recipe(const std::filesystem::path& recipe) {
   const RunFolder folder(std::filesystem::absolute(recipe).parent_path());
@@ -172,9 +163,12 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
 }  // namespace
 
 // The rest of the card waits for the data: see resolve_image_options().
-void default_to_card(const ModelCard& card, Options& options) {
+void default_to_weights(Options& options, const Extensions& extensions) {
+  const ModelCard card = card_of(options);
   const auto is_open = [&](const char* name) { return !options.chosen.contains(name); };
   if (is_open("model") && !card.model.empty()) options.model = card.model;
+  if (is_open("model") && card.model.empty() && !extensions.task)
+    recognize_model(options, extensions);
   if (is_open("small-stem") && card.model == options.model) options.small_stem = card.small_stem;
   if (!card.unsupported.empty() && (card.model.empty() || card.model == options.model)) {
     refuse_fmt(
@@ -209,7 +203,7 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   }
   Options given;
   apply_settings(flagged, given);
-  given.weights = weights_file(given.weights);
+  given.weights = locate_weights(given.weights);
   if (is_run) resolve_resume(given, line.resumed_path);
 
   Options options = defaults_for(command, flagged, extensions);
@@ -233,15 +227,14 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   options.out = given.out;
   options.resume = given.resume;
   options.named_checkpoint = given.named_checkpoint;
-  options.weights = weights_file(options.weights);
-  options.masks = weights_file(options.masks);
+  options.weights = given.weights.empty() ? locate_weights(options.weights) : given.weights;
+  options.masks = locate_weights(options.masks);
   if (!history.resumed && given.branch.empty() && !given.weights.empty()) {
     options.bare_weights = given.bare_weights;
   }
   // A file that is missing is reported with the data's faults, after those of the flags.
-  if (std::error_code error; !history.resumed && options.earlier_run.empty() &&
-                             std::filesystem::exists(options.weights, error)) {
-    default_to_card(card_of(options), options);
+  if (!history.resumed && options.earlier_run.empty() && is_there(file_named_by(options.weights))) {
+    default_to_weights(options, extensions);
   }
   resolve_training(options);
   options.branch_level = RunFolder::level_named_by(options.branch);

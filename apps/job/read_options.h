@@ -6,7 +6,6 @@
 #include "apps/api/extensions.h"
 #include "apps/cli/command_line.h"
 #include "apps/cli/options.h"
-#include "apps/run/model_card.h"
 
 namespace coppice::app {
 
@@ -20,7 +19,7 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
 // So that a recipe repeats its run from any folder.
 Options with_absolute_paths(Options options, const Extensions& extensions);
 
-// Takes the model and its preprocessing from the card of --weights, unless somebody chose them.
-void default_to_card(const ModelCard& card, Options& options);
+// Takes the model and its preprocessing from --weights, unless somebody chose them.
+void default_to_weights(Options& options, const Extensions& extensions);
 
 }  // namespace coppice::app

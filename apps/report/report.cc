@@ -78,11 +78,11 @@ void write_own_report(const std::string& folder) {
   }
 }
 
-int64_t chosen_level(const std::string& run_folder, double within) {
+std::pair<int64_t, std::string> chosen_level(const std::string& run_folder, double within) {
   const Method method = group_by_method({read_run(run_folder)}).at(0);
   if (method.level_count() == 0)
     refuse_fmt("{}: has no finished level yet. Resume it.", run_folder);
-  return method.sparsest_match(within, 1).value_or(0);
+  return {method.sparsest_match(within, 1).value_or(0), summary_of_methods({method}, within)};
 }
 
 std::string summary_of(const std::vector<std::string>& folders, double within) {

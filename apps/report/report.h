@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 // A folder may hold one run, or several in folders of their own. `within` is how many points of
@@ -17,8 +18,9 @@ void write_own_report(const std::string& folder);
 std::string plots_folder(const std::string& page);
 
 // The level of one run that its report names, or else the sparsest match that it took from its
-// parent, or else level 0. Throws InputError if the run has finished none.
-int64_t chosen_level(const std::string& run_folder, double within);
+// parent, or else level 0; and what summary_of() gives. Throws InputError if the run has finished
+// none.
+std::pair<int64_t, std::string> chosen_level(const std::string& run_folder, double within);
 
 // A line for each method, and for test images that were trained on.
 std::string summary_of(const std::vector<std::string>& folders, double within);

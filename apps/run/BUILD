@@ -32,6 +32,7 @@ coppice_library(
         "//dist/collectives",
         "//dist/diagnostics",
         "//nn",
+        "//nn/io:torch_file",
         "//nn/prune",
         "//tensor/cpu",
         "//third_party:json",

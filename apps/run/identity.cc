@@ -6,6 +6,7 @@
 #include "apps/api/version.h"
 #include "apps/run/model_card.h"
 #include "apps/run/tables.h"
+#include "apps/run/weights_file.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/sha256.h"
@@ -59,14 +60,14 @@ bool are_masks_of(const std::string& masks_file, const std::string& model_file, 
 
 Digests digests_of_inputs(const Options& options) {
   Digests digests;
-  for (const auto& [name, file] : input_files(options)) digests[name] = digest_of(file);
+  for (const auto& [name, file] : input_files(options)) digests[name] = digest_of_weights(file);
   return digests;
 }
 
 std::string unchanged_input(const Options& options, const Digests& digests,
                             const std::string& name) {
   std::string file = input_files(options)[name];
-  if (!file.empty() && digest_of(file) == digests.at(name)) return file;
+  if (!file.empty() && digest_of_weights(file) == digests.at(name)) return file;
   refuse_fmt("--{}: {} has changed since the run began. Put it back, and resume.",
              name.substr(0, name.find('.')), file);
 }

@@ -8,9 +8,8 @@
 
 #include "apps/cli/text_file.h"
 #include "apps/run/run_folder.h"
-#include "base/file.h"
+#include "apps/run/weights_file.h"
 #include "base/text.h"
-#include "tensor/safetensors_header.h"
 
 namespace coppice::app {
 namespace {
@@ -18,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr const char* kCardKey = "model_card";
 constexpr int kCardFormat = 1;
 constexpr int64_t kLongestSide = 16384;
 
@@ -43,6 +41,8 @@ void visit_fields(Card& card, const Visit& visit) {
   visit("unsupported", card.unsupported);
   visit("val_fraction", card.val_fraction);
   visit("data_checksum", card.data_checksum);
+  visit("name_prefix", card.names.prefix);
+  visit("naming", card.names.naming);
 }
 
 std::string text_of(const Json& json) {
@@ -127,8 +127,11 @@ void read_manifest(const Json& manifest, ModelCard& card) {
   take(manifest.at("data"), "class_names_sha256", card.class_names_sha256);
 }
 
-// A level's own card leaves this out, so that its checksum is the same from a folder and its pack.
-void read_hold_out(const Json& manifest, ModelCard& card) {
+// A level's own card leaves these out, so that its checksum is the same from a folder and its pack,
+// and under whichever names its first weights came.
+void read_origin(const Json& manifest, ModelCard& card) {
+  take(manifest, "name_prefix", card.names.prefix);
+  take(manifest, "naming", card.names.naming);
   take(manifest.at("options"), "val-fraction", card.val_fraction);
   if (card.val_fraction > 0) take(manifest.at("data"), "checksum", card.data_checksum);
 }
@@ -153,9 +156,11 @@ void read_timm(const Json& config, ModelCard& card) {
                                                                        {"small_patch16", "s_16"},
                                                                        {"base_patch16", "b_16"},
                                                                        {"base_patch32", "b_32"},
-                                                                       {"large_patch16", "l_16"}}) {
-    const std::string stem = "vit_" + theirs;
-    if (card.model == stem + "_224" || card.model == stem + "_384") card.model = "vit_" + ours;
+                                                                       {"large_patch16", "l_16"},
+                                                                       {"large_patch32", "l_32"}}) {
+    for (const std::string& stem : {"vit_" + theirs, "deit_" + theirs}) {
+      if (card.model == stem + "_224" || card.model == stem + "_384") card.model = "vit_" + ours;
+    }
   }
   const Json& size = settings.at("input_size");
   card.channels = size.at(0);
@@ -195,6 +200,13 @@ void read_transformers_model(const Json& config, ModelCard& card) {
     card.height = card.width = card.val_resize_size = card.val_crop_size =
         config.value("image_size", 224);
     card.squash = true;
+  }
+  if (config.at("model_type") == "resnet") {  // Its tensors tell which, but not these.
+    expect(config, "hidden_act", Json::array({"relu"}), card);
+    expect(config, "downsample_in_first_stage", Json::array({false}), card);
+    if (config.value("layer_type", "bottleneck") == "bottleneck") {
+      expect(config, "downsample_in_bottleneck", Json::array({false}), card);
+    }
   }
   take(config, "num_channels", card.channels);
   if (!config.contains("id2label")) return;
@@ -302,12 +314,11 @@ nn::KeptChannels kept_channels_in(const std::string& json, const std::string& so
 }
 
 ModelCard read_own_card(const std::string& weights) {
-  const SafetensorsMetadata metadata =
-      parse_safetensors(weights, open_file(weights, INT64_MAX)).metadata;
-  if (!metadata.contains(kCardKey)) return {};
+  const std::string text = card_text_in(weights);
+  if (text.empty()) return {};
   ModelCard card{.source = weights};
   try {
-    read_own(parsed(metadata.at(kCardKey), weights), card);
+    read_own(parsed(text, weights), card);
   } catch (const Json::exception& error) {
     refuse_fmt("{}: its model card cannot be read ({}). Restore the file.", weights, error.what());
   }
@@ -324,9 +335,9 @@ ModelCard read_model_card(const std::string& weights) {
       card.source = level->first.manifest_path();
       const Json manifest = json_in(card.source);
       if (!manifest.is_null() && !has_own) read_manifest(manifest, card);
-      if (!manifest.is_null()) read_hold_out(manifest, card);
+      if (!manifest.is_null()) read_origin(manifest, card);
     } else if (!has_own) {
-      read_published(fs::path(weights).parent_path(), card);
+      read_published(fs::path(file_named_by(weights)).parent_path(), card);
     }
   } catch (const Json::exception& error) {
     refuse_fmt(

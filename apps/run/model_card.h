@@ -11,6 +11,17 @@
 
 namespace coppice::app {
 
+// Where a safetensors file has its card.
+inline constexpr const char* kCardKey = "model_card";
+
+// How a file names a model's tensors, if not as we do.
+struct StoredNames {
+  bool operator==(const StoredNames&) const = default;
+
+  std::string prefix;  // "model."
+  std::string naming;  // See nn::Naming.
+};
+
 // What a weights file says of itself. Whatever it does not say is empty, or 0.
 struct ModelCard {
   bool has_image_size() const { return height > 0; }
@@ -43,6 +54,9 @@ struct ModelCard {
   // checksum.
   double val_fraction = 0;
   std::string data_checksum;
+
+  // Those of the weights that it began as, and that its exports have.
+  StoredNames names;
 
   // See nn::ZeroRuns.
   std::optional<std::map<std::string, std::vector<int64_t>>> pruned;

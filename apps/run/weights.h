@@ -5,16 +5,11 @@
 
 #include "apps/cli/options.h"
 #include "apps/run/model_card.h"
+#include "apps/run/weights_fit.h"
 #include "nn/module.h"
 #include "nn/prune/sparse_state.h"
 
 namespace coppice::app {
-
-// The last layer of a model, as a file has it.
-struct OtherHead {
-  std::string layer;  // "fc"
-  int64_t classes;    // The file's.
-};
 
 // That of --weights. It is blank without them.
 ModelCard card_of(const ModelOptions& options);
@@ -35,32 +30,29 @@ double sparsity_in(const nn::SparseState& state, const std::vector<std::string>&
 // Those of the file's tensors, under the model's names.
 nn::Shapes shapes_in(const nn::Module& model, const std::string& path);
 
-// The file's head, if it would fit a model for its own number of classes. `model` may be only
-// declared.
-std::optional<OtherHead> head_in(const nn::Module& model, const std::string& path, int64_t classes);
+// What load_weights() would do. Only the answer's shapes may be used, not its tensors.
+Fit fit_of(const nn::Module& model, const std::string& path, Head head);
 
 struct WeightLoading {
   bool has_new_head = false;  // Even if the file's is for as many classes.
   bool takes_zeros_for_masks = true;
 };
 
-// Loads a state dict as we, timm, torchvision or (of a ViT) transformers save one, and its
-// masks with it. A head for other classes is returned instead, and the model keeps its own. Throws
-// an InputError that names any other tensor that is missing or does not fit.
+// Loads a state dict and its masks, as fit_to() makes them fit. A head for other classes, or one
+// that the file lacks, is returned instead, and the model keeps its own. Throws an InputError that
+// names any other tensor that is missing or does not fit.
 std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path, int64_t classes,
                                       const WeightLoading& how = {});
 
 // Replaces the masks that the file has, and zeroes what they prune.
 void load_mask_file(const nn::Module& model, const std::string& path);
 
-// The last layer of a classifier. A task with no classes has none.
-struct Head {
-  int64_t classes = 0;
-  bool is_new = false;  // Whether that of --weights is for other classes.
-};
-
 // --weights and --masks, where they are given.
 std::optional<OtherHead> load_starting_point(nn::Module& model, const ModelOptions& options,
                                              Head head);
+
+// A line for each thing that it does to them. `model` may be only declared.
+std::vector<std::string> notes_on_starting_point(const nn::Module& model,
+                                                 const ModelOptions& options, Head head);
 
 }  // namespace coppice::app

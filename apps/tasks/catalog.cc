@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "nn/models/models.h"
 #include "nn/prune/masks.h"
-#include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
 namespace {
@@ -44,13 +43,12 @@ std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::M
 
 // What does not fit is left for check_model() to explain.
 void fit_to_file(nn::ModelSpec& spec, const nn::Module& model, const std::string& path) {
-  Runtime runtime(cpu_device());
-  const LazyTensors stored = open_weights(runtime, path).weights;
+  const nn::Shapes stored = shapes_in(model, path);
   const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
   for (const auto& [name, weight] : model.named_parameters()) {
     const auto found = stored.find(name);
     if (!weight.is_prunable() || found == stored.end()) continue;
-    const Shape& shape = found->second.shape;
+    const Shape& shape = found->second;
     if (shape.rank() != weight.shape().rank() || shape.rank() < 2 || shape.count() == 0) continue;
     if (weight == weights.back()) spec.classes = shape[0];
     if (weight == weights.front() && spec.channels * shape[1] % weight.shape()[1] == 0) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "apps/cli/settings.h"
 #include "base/sha256.h"
@@ -124,6 +125,22 @@ void require_known_order(const ModelCard& card, const Names& names, const Option
       "torchvision sorts them as text (1, 10, 2), and timm by value. List them in the order of the "
       "outputs in --classes FILE, as `ls` or `ls -v` does.",
       options.weights);
+}
+
+void require_order_of(const ModelCard& card, const Names& names, const std::string& file) {
+  const auto keys_of = [&](Names keys) {
+    for (std::string& name : keys) name = key_of(name, card);
+    return keys;
+  };
+  const Names listed = keys_of(names);
+  const Names own = keys_of(card.class_names);
+  if (listed == own ||
+      std::multiset(listed.begin(), listed.end()) != std::multiset(own.begin(), own.end()))
+    return;
+  refuse_fmt(
+      "{}: has the names that {} has, in another order, and so would misname its outputs. Leave "
+      "--classes out.",
+      file, card.source);
 }
 
 std::string checksum_of_class_names(const Names& names) {

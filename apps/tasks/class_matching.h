@@ -24,6 +24,10 @@ std::string sign_of_other_classes(const ModelCard& card, const std::vector<std::
 void require_known_order(const ModelCard& card, const std::vector<std::string>& names,
                          const Options& options);
 
+// Throws InputError if `names`, from the --classes `file`, are the card's in another order.
+void require_order_of(const ModelCard& card, const std::vector<std::string>& names,
+                      const std::string& file);
+
 std::string checksum_of_class_names(const std::vector<std::string>& names);
 
 }  // namespace coppice::app

@@ -1,6 +1,7 @@
 #include "apps/tasks/classification.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "apps/cli/checks.h"
 #include "apps/cli/settings.h"
@@ -24,6 +25,7 @@ namespace {
 // Why the head of --weights cannot serve these classes, or "".
 std::string fault_of_head(const Options& options, const ModelCard& card,
                           const data::ImageSplits& splits, const OtherHead& head) {
+  if (head.classes == 0) return fmt::format("it has no {}", head.layer);
   const std::vector<std::string>& names = splits.class_names;
   const bool goes_by_name = options.classes.empty() && !options.bare_weights;
   std::string fault = goes_by_name ? sign_of_other_classes(card, names) : "";
@@ -36,6 +38,21 @@ std::string fault_of_head(const Options& options, const ModelCard& card,
     require_known_order(card, names, options);
   }
   return "";
+}
+
+// What a card says of colour photos, for a model that is given other images.
+ModelCard adapted(ModelCard card, const data::ImageSplits& splits, const Options& options) {
+  if (card.channels == 3 && splits.shape.channels == 1) {
+    for (std::vector<double>* values : {&card.mean, &card.std}) {
+      if (values->size() == 3) *values = {std::reduce(values->begin(), values->end()) / 3};
+    }
+  }
+  // A small stem is there so that small images need not be enlarged.
+  if (options.small_stem && !card.small_stem && !splits.are_photos && !splits.shape.varies() &&
+      card.height > splits.shape.height) {
+    card.height = card.width = card.val_resize_size = card.val_crop_size = 0;
+  }
+  return card;
 }
 
 std::string model_text(const ModelOptions& options, const nn::Module& model) {
@@ -140,6 +157,15 @@ void require_to_take(const Workload& task, data::ImageShape shape, const ModelOp
   }
 }
 
+void require_whole(const Fit& fit, const ModelOptions& options) {
+  const bool lacks_head = fit.head && fit.head->classes == 0;
+  if (!lacks_head && fit.new_stem.empty()) return;
+  refuse_fmt(
+      "{}: has no {} for this model, so its outputs would be random. Fine-tune it first, with "
+      "'train'.",
+      options.weights, lacks_head ? fit.head->layer : "3x3 " + fit.new_stem);
+}
+
 data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec) {
   const int64_t batch_size = rank.options.batch_size;
   const data::Sampler sampler(batch_size, batching_of(rank));
@@ -167,7 +193,9 @@ data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec) {
 Classification::Classification(Options& options, const Extensions& extensions) {
   const ModelCard first_card = card_of(options);
   splits = open_data(options, extensions, first_card);
-  resolve_image_options(options, splits, options.earlier_run.empty() ? first_card : ModelCard());
+  resolve_image_options(
+      options, splits,
+      options.earlier_run.empty() ? adapted(first_card, splits, options) : ModelCard());
   std::shared_ptr<const data::Dataset> held_out;
   if (options.validation) {
     const data::ImageSplits parts = data::held_out(splits, *options.validation, "--validation");
@@ -197,9 +225,15 @@ Classification::Classification(Options& options, const Extensions& extensions) {
 }
 
 void Classification::match_head(Options& options, const ModelCard& first_card) {
-  // If the file has no such layer, loading it will say what does not fit.
-  const OtherHead stored = head_in(*model_with(first_channels), options.weights, classes)
-                               .value_or(OtherHead{"last layer", classes});
+  const Fit fit = fit_of(*model_with(first_channels), options.weights, head());
+  if (options.command == Command::kEval) {
+    if (!fit.keeps_head) check_model(options, *this);  // The file may be another model's.
+    require_whole(fit, options);
+    if (!options.classes.empty()) require_order_of(first_card, splits.class_names, options.classes);
+  }
+  if (!fit.new_stem.empty()) default_to_fine_tuning(options);
+  // If the file's layer has another width, loading it will say so.
+  const OtherHead stored = fit.head.value_or(OtherHead{"last layer", classes});
   const std::string fault = fault_of_head(options, first_card, splits, stored);
   if (fault.empty()) return;
   if (options.command == Command::kEval) {

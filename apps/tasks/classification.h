@@ -28,6 +28,9 @@ std::string evaluation_text(const TransformOptions& options, data::ImageShape sh
 // Throws InputError unless the classifier's model can take images of this shape too.
 void require_to_take(const Workload& task, data::ImageShape shape, const ModelOptions& options);
 
+// Throws InputError if --weights leave the head or the stem untrained, so that scores mean nothing.
+void require_whole(const Fit& fit, const ModelOptions& options);
+
 // This rank's part of one batch of noise, with random labels.
 data::Batch random_images(const Rank& rank, const nn::ModelSpec& spec);
 

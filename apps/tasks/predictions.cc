@@ -6,9 +6,13 @@
 #include <filesystem>
 #include <fstream>
 
+#include "apps/cli/command_line.h"
+#include "apps/cli/console.h"
 #include "apps/cli/settings.h"
 #include "apps/run/tables.h"
 #include "apps/tasks/classification.h"
+#include "apps/train/loaders.h"
+#include "apps/train/metrics.h"
 #include "autograd/ops/ops.h"
 #include "base/text.h"
 
@@ -17,22 +21,12 @@ namespace {
 
 enum Column { kIsScored, kPrediction, kConfidence, kColumns };
 
-}  // namespace
-
-Predictions::Predictions(Task& task) : cells_(task.test->size() * kColumns) {
-  task.step = [this](nn::Module& model, const NamedTensors& batch) {
-    return score_logits(logits_.emplace_back(model(batch.at("image"))), batch.at("label"));
-  };
-}
-
-void Predictions::add(const data::Batch& batch) {
-  const std::vector<Variable> shards = std::exchange(logits_, {});
-  if (batch.size == 0) return;
-  const Variable logits = cat(shards);
+// Writes each image's row of the table.
+void record(const Variable& logits, const data::Batch& batch, std::vector<double>& table) {
   const auto predictions = argmax(logits, 1).value().to_vector<double>();
   const auto confidences = max(softmax(logits, 1), 1).value().to_vector<double>();
   for (int64_t row = 0; row < batch.size; ++row) {
-    double* const cells = &cells_[batch.indices[row] * kColumns];
+    double* const cells = &table[batch.indices[row] * kColumns];
     cells[kIsScored] = 1;
     cells[kPrediction] = predictions[row];
     cells[kConfidence] = confidences[row];
@@ -40,8 +34,8 @@ void Predictions::add(const data::Batch& batch) {
 }
 
 // A rank has zeros for the other ranks' images, so a sum completes the table.
-std::vector<Prediction> Predictions::collect(dist::ProcessGroup& group) const {
-  const Tensor table = Tensor::from(group.runtime(), {std::ssize(cells_)}, cells_);
+std::vector<Prediction> collect(const std::vector<double>& own, dist::ProcessGroup& group) {
+  const Tensor table = Tensor::from(group.runtime(), {std::ssize(own)}, own);
   group.all_reduce(table);
   const std::vector<double> all = table.to_vector<double>();
   std::vector<Prediction> rows;
@@ -52,6 +46,29 @@ std::vector<Prediction> Predictions::collect(dist::ProcessGroup& group) const {
     }
   }
   return rows;
+}
+
+}  // namespace
+
+TestResults test_model(const Rank& rank, const Workload& task, nn::Module& model, bool predicts) {
+  Task scored = task;            // NOLINT(cppcoreguidelines-slicing): evaluation needs no more.
+  std::vector<Variable> logits;  // Of the batch's shards.
+  std::vector<double> table(predicts ? task.test->size() * kColumns : 0);
+  if (predicts) {
+    scored.step = [&](nn::Module& module, const NamedTensors& batch) {
+      return score_logits(logits.emplace_back(module(batch.at("image"))), batch.at("label"));
+    };
+  }
+  data::Loader loader = evaluation_loader(rank, task.test);
+  ProgressMeter meter(rank.console, {.label = std::string(spec_of(rank.options.command).name),
+                                     .total = task.test->size(),
+                                     .unit = task.unit});
+  const Scores scores = evaluate(rank, scored, model, loader, [&](const data::Batch& batch) {
+    if (predicts && batch.size > 0) record(cat(logits), batch, table);
+    logits.clear();
+    meter.advance(batch.global_size);
+  });
+  return {scores, predicts ? collect(table, rank.group) : std::vector<Prediction>()};
 }
 
 // With this guard, the path means the same.

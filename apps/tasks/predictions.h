@@ -4,9 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "apps/api/task.h"
-#include "data/dataset.h"
-#include "dist/collectives/process_group.h"
+#include "apps/run/rank.h"
+#include "apps/train/workload.h"
 
 namespace coppice::app {
 
@@ -16,23 +15,14 @@ struct Prediction {
   double confidence;
 };
 
-// What a classifier makes of each test image, while it is evaluated.
-class Predictions {
- public:
-  // Changes the task's step, which must not outlive this, to one that keeps its logits.
-  explicit Predictions(Task& task);
-  Predictions(const Predictions&) = delete;
-  Predictions& operator=(const Predictions&) = delete;
-
-  // After the steps on its shards.
-  void add(const data::Batch& batch);
-  // A collective. An image that was skipped has no row.
-  std::vector<Prediction> collect(dist::ProcessGroup& group) const;
-
- private:
-  std::vector<Variable> logits_;
-  std::vector<double> cells_;
+struct TestResults {
+  Scores scores;
+  std::vector<Prediction> predictions;  // An image that was skipped has none.
 };
+
+// A collective: one pass over the task's test set, with a progress bar. Only a classifier
+// `predicts`.
+TestResults test_model(const Rank& rank, const Workload& task, nn::Module& model, bool predicts);
 
 std::string csv_path(const std::string& path);
 // Throws InputError unless the file can be written, and is new or holds predictions.

@@ -1,7 +1,5 @@
 #include "apps/tasks/saved_classifier.h"
 
-#include <set>
-
 #include "apps/cli/text_file.h"
 #include "apps/run/json.h"
 #include "apps/run/run_folder.h"
@@ -45,15 +43,8 @@ std::vector<std::string> class_names_in(const std::string& file, int64_t outputs
     if (!line.empty() && !line.starts_with('#')) names.push_back(line);
   }
   if (std::ssize(names) == outputs) {
-    if (names == card.class_names ||
-        std::multiset(names.begin(), names.end()) !=
-            std::multiset(card.class_names.begin(), card.class_names.end())) {
-      return names;
-    }
-    refuse_fmt(
-        "{}: has the names that {} has, in another order, and so would misname its outputs. Leave "
-        "--classes out.",
-        file, card.source);
+    require_order_of(card, names, file);
+    return names;
   }
   refuse_fmt(
       "{}: has {} names, and the model has {} outputs. Put one on each line, in their order. A "
@@ -65,7 +56,7 @@ std::vector<std::string> class_names_in(const std::string& file, int64_t outputs
 
 SavedClassifier::SavedClassifier(Options& options, const Extensions& extensions) {
   ModelCard card = card_of(options);
-  if (card.model.empty() && !options.chosen.contains("model")) {
+  if (card.model.empty() && !options.chosen.contains("model") && !is_for_imagenet(options.model)) {
     refuse_fmt("{}: does not say which model it is of. Give --model.", options.weights);
   }
   if (!options.bare_weights) complete_from_data(options.weights, extensions, card);
@@ -108,6 +99,8 @@ SavedClassifier::SavedClassifier(Options& options, const Extensions& extensions)
   task.card.height = input.height;
   task.card.width = input.width;
   check_model(options, task);
+  require_whole(fit_of(*task.model_with(task.first_channels), options.weights, task.head()),
+                options);
   require_to_take(task, input, options);
 }
 

@@ -10,6 +10,7 @@
 #include "apps/run/run_state.h"
 #include "apps/run/weights.h"
 #include "apps/tasks/classification.h"
+#include "apps/tasks/recognition.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "nn/flops.h"
@@ -183,6 +184,7 @@ void introduce(const Rank& rank, const Workload& task, const nn::Module& model) 
             ? "which does not say how it was trained"
             : fmt::format("as {} describes it", source == options.weights ? "its card" : source)));
   }
+  for (const std::string& note : notes_on_weights(options, task)) console.print(note);
   if (!task.new_head.empty()) console.print("Fine-tuning: " + task.new_head);
   if (const nn::Density density = nn::density_of(model); density.live < density.total) {
     console.print(fmt::format("{} of {} weights are pruned, and stay so",

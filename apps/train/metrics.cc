@@ -86,11 +86,8 @@ Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loa
   model.train(was_training);
   report_skipped_count(rank, loader, "test");
   Scores scores = metrics.collect(rank.group);
-  if (scores.samples == 0) {
-    refuse_fmt("{} is bad. Replace them.", rank.options.command == Command::kPredict
-                                               ? "predict: every image"
-                                               : "--data: every test image");
-  }
+  if (scores.samples == 0)
+    refuse_input("Nothing was scored: every test image is bad. Replace them.");
   return scores;
 }
 

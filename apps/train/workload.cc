@@ -130,9 +130,8 @@ nn::KeptChannels first_channels_of(const ModelOptions& options, const Workload& 
   if (options.weights.empty()) {
     return options.masks.empty() ? nn::KeptChannels() : read_own_card(options.masks).kept_channels;
   }
-  const nn::Shapes stored = shapes_in(*task.model(), options.weights);
-  const ModelCard card = read_own_card(options.weights);
-  return card.kept_channels.empty() ? channels_for_shapes(stored, task) : card.kept_channels;
+  const nn::KeptChannels kept = read_own_card(options.weights).kept_channels;
+  return kept.empty() ? channels_for_shapes(shapes_in(*task.model(), options.weights), task) : kept;
 }
 
 std::map<std::string, int64_t> count_weight_uses(const Workload& task) {

@@ -66,7 +66,11 @@ coppice_test(
 
 coppice_test(
     name = "weights_test",
-    deps = ["//apps/tasks"],
+    data = ["//tests/fixtures:checkpoints"],
+    deps = [
+        "//apps/tasks",
+        "//tests/fixtures",
+    ],
 )
 
 coppice_test(
@@ -316,4 +320,13 @@ coppice_test(
         "//apps/examples:own_model",
     ] + glob(["run_folder_v1/**"]),
     deps = [":small_jobs"],
+)
+
+coppice_test(
+    name = "foreign_weights_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":small_jobs",
+        "//nn/io:torch_file",
+    ],
 )

@@ -157,10 +157,6 @@ TEST_F(Identity, NoFileOfTheUsersIsLost) {
                 HasSubstr("never overwritten"));
   }
   for (const auto& [name, bytes] : mine) EXPECT_EQ(content(name), bytes);
-
-  replace_file(path("m.pth"), "PK\x03\x04 and so on");
-  EXPECT_THAT(refusal("eval --weights m.pth"),
-              AllOf(HasSubstr("'xb'"), HasSubstr("m.pth.safetensors")));
 }
 
 TEST_F(Identity, CopiesOfTrainingImagesAreCountedInTheTableAndTheReport) {

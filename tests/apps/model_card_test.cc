@@ -144,6 +144,8 @@ TEST_F(Card, AConfigForAnotherNetworkIsRefused) {
               R"(, "architecture": "lenet300", "pretrained_cfg": {"input_size": [3, 12, 12]}})"}});
     EXPECT_THAT(refusal("eval --weights hub --data set"), HasSubstr("does not follow"));
   }
+  publish({{"config.json", R"({"model_type": "resnet", "downsample_in_bottleneck": true})"}});
+  EXPECT_THAT(refusal("eval --weights hub --data set"), HasSubstr("downsample_in_bottleneck true"));
   EXPECT_EQ(score("--weights hub --bare-weights --model lenet300 --data set"),
             score("--weights run/levels/00"));
 }
@@ -227,10 +229,8 @@ TEST_F(Card, IsJsonInTheHeaderOfAPlainStateDict) {
 
 TEST_F(Card, ExportWritesNoFileUnderAnotherFormatsName) {
   prune("run", "--levels 0");
-  for (const std::string name : {"m.tflite", "m.pth"}) {
-    EXPECT_THAT(refusal("export run/levels/00 " + name), HasSubstr("only safetensors"));
-    EXPECT_FALSE(std::filesystem::exists(path(name)));
-  }
+  EXPECT_THAT(refusal("export run/levels/00 m.tflite"), HasSubstr("does not write .tflite"));
+  EXPECT_FALSE(std::filesystem::exists(path("m.tflite")));
   save_without_card("run/levels/00/model.safetensors", "dense.safetensors");
   EXPECT_THAT(refusal("export dense.safetensors more --form compact"), HasSubstr("has no masks"));
   EXPECT_THAT(refusal("eval --weights run/levels/00 --predictions all.json"),

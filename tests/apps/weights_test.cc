@@ -1,9 +1,11 @@
 #include "apps/run/weights.h"
+#include "apps/run/weights_file.h"
 #include "nn/models/models.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
+#include "tests/fixtures/fixtures.h"
 #include "tests/support/support.h"
 
 namespace coppice::app {
@@ -72,17 +74,112 @@ TEST_F(Weights, ThatDoNotFitAreNamed) {
   EXPECT_THAT(refusal_of(state),
               AllOf(HasSubstr("bn1.bias is missing"), HasSubstr("conv1.weight is [16, 1, 3, 3]"),
                     ::testing::Not(HasSubstr("fc."))));
-  NamedTensors wrapped;
-  for (const auto& [name, tensor] : make(4, 2)->state_dict()) wrapped["encoder." + name] = tensor;
-  EXPECT_THAT(refusal_of(wrapped), AllOf(HasSubstr("encoder.bn1.bias is not in the model"),
-                                         HasSubstr("without 'encoder.'")));
+  state = make(4, 2)->state_dict();
+  state["stem.weight"] = state.extract("conv1.weight").mapped();
+  EXPECT_THAT(refusal_of(state),
+              ::testing::ContainsRegex(R"(stem.weight \[16, 3, 3, 3\] +conv1.weight)"));
   // A head of another width belongs to another model.
   state = make(7, 2)->state_dict();
   state["fc.weight"] = Tensor::zeros(runtime_, {7, 32});
   EXPECT_THAT(refusal_of(state), HasSubstr("fc.weight is [7, 32]"));
+  EXPECT_THAT(input_error_of([] { locate_weights("ResNet50_Weights.IMAGENET1K_V2"); }),
+              HasSubstr("Give the .pth"));
+}
+
+TEST_F(Weights, LoseOnlyWhatNoLayerWouldUse) {
+  const auto with = [&](const std::string& name, const Shape& shape) {
+    NamedTensors state = make(4, 2)->state_dict();
+    state[name] = Tensor::zeros(runtime_, shape);
+    return refusal_of(state);
+  };
+  EXPECT_EQ(with("n_averaged", {}), "(no error)");
+  EXPECT_EQ(with("normalize.mean", {1, 3, 1, 1}), "(no error)");
+  for (const std::string name : {"layer1.0.se.weight", "layer1.gamma", "neck.bias", "dist_token"}) {
+    EXPECT_THAT(with(name, {16}), HasSubstr(name + " is not in the model"));
+  }
+  EXPECT_THAT(with("attention.weight", {16, 16}), HasSubstr("is not in the model"));
+}
+
+// The files of make_checkpoint_fixtures.py.
+class Checkpoints : public Weights {
+ protected:
+  static std::string file(const std::string& name) {
+    return locate_weights("tests/fixtures/checkpoints/" + name);
+  }
+
+  std::unique_ptr<nn::Module> narrow_resnet(const std::string& name, int64_t channels = 3) {
+    using Block = nn::ResNetConfig::Block;
+    nn::ResNetConfig config{nn::ResNetConfig::Family::kImageNet, Block::kBasic, {1}};
+    if (name == "sharded") config = {config.family, Block::kBottleneck, {1, 1}};
+    auto model = nn::resnet({channels, 16, 16, 3}, config);
+    nn::Shapes shapes = shapes_in(*model, file(name));
+    shapes.at("conv1.weight")[1] = channels;
+    shapes.erase("n_averaged");
+    model->resize(shapes);
+    model->initialize(runtime_, 1);
+    model->eval();
+    load_weights(*model, file(name), 3);
+    return model;
+  }
+
+  std::vector<std::string> notes(const std::string& name) {
+    return notes_on_starting_point(*narrow_resnet(name), {.weights = file(name)}, {3});
+  }
+
+  Tensor images_ = hashed(runtime_, "images", {2, 3, 16, 16}, DType::kFloat32);
+  NamedTensors logits_ = load_safetensors(runtime_, file("logits.safetensors"));
+};
+
+TEST_F(Checkpoints, GiveTheLogitsThatTheyGiveInPython) {
+  for (const std::string name :
+       {"torchvision.pth", "torchvision.pth:model_ema", "lightning.ckpt", "timm.pth.tar",
+        "legacy.pth", "module.pt", "pruned.pth", "sharded"}) {
+    EXPECT_TRUE(is_close((*narrow_resnet(name))(images_).value(), logits_.at(name), 1e-5)) << name;
+  }
+}
+
+TEST_F(Checkpoints, InColourTakeGreyImagesAsThreeEqualChannels) {
+  const Variable logits = (*narrow_resnet("pruned.pth", 1))(images_.slice(1, 0, 1));
+  EXPECT_TRUE(is_close(logits.value(), logits_.at("grey"), 1e-5));
+}
+
+TEST_F(Checkpoints, SayWhatWasDoneToThem) {
+  EXPECT_THAT(notes("torchvision.pth"), ElementsAre(HasSubstr("'model', and not model_ema")));
   EXPECT_THAT(
-      input_error_of([&] { load_weights(*make(4, 1), "ResNet50_Weights.IMAGENET1K_V2", 4); }),
-      HasSubstr("downloads nothing"));
+      notes("lightning.ckpt"),
+      ElementsAre(HasSubstr("'state_dict'"), HasSubstr("'model.', and left out criterion.weight")));
+  EXPECT_THAT(notes("pruned.pth"), ElementsAre(HasSubstr("Zeroed what is pruned of fc.bias")));
+  EXPECT_THAT(notes("sharded"), ElementsAre(HasSubstr("transformers' names")));
+}
+
+TEST_F(Checkpoints, GiveTheirMasksAlone) {
+  const auto model = narrow_resnet("module.pt");
+  load_mask_file(*model, file("pruned.pth"));
+  const NamedTensors state = model->state_dict();
+  EXPECT_EQ(std::ranges::count(state.at("conv1.weight").to_vector<float>(), 0), 147);
+  EXPECT_EQ(std::ranges::count(state.at("fc.bias").to_vector<float>(), 0), 1);
+}
+
+TEST_F(Checkpoints, OfVitsGoToOurNamesAndBackWithTheirMasks) {
+  for (const auto& [name, pruned] :
+       {std::pair{"vit_timm", "blocks.1.attn.qkv.weight"},
+        {"vit_transformers", "vit.encoder.layer.1.attention.attention.key.weight"}}) {
+    NamedTensors stored = load_fixture(runtime_, name);
+    stored.erase("logits");
+    const Tensor mask = Tensor::zeros(runtime_, stored.at(pruned).shape(), {DType::kBool});
+    const auto model = nn::vit({3, 8, 8, 5}, {4, 2, 2, 6, 12});
+    const Fit fit = under_own_names({lazily(stored), lazily({{pruned, mask}})}, *model, name);
+    const Tensor own =
+        fit.state.masks.at("encoder.layers.encoder_layer_1.self_attention.in_proj_weight").get();
+    EXPECT_EQ(std::ranges::count(own.to_vector<uint8_t>(), 0), mask.count());
+
+    const nn::SparseState back = to_stored_names(fit.state, fit.names, name);
+    EXPECT_EQ(back.weights.size(), stored.size());
+    for (const auto& [key, tensor] : stored) {
+      EXPECT_TRUE(is_close(back.weights.at(key).get(), tensor, 0)) << key;
+    }
+    EXPECT_TRUE(is_close(back.masks.at(pruned).get(), mask, 0));
+  }
 }
 
 }  // namespace

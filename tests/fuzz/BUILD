@@ -76,3 +76,12 @@ fuzz_target(
         "//tensor/reference",
     ],
 )
+
+fuzz_target(
+    name = "torch",
+    data = ["//tests/fixtures:checkpoints"],
+    deps = [
+        "//nn/io:torch_file",
+        "//tensor/reference",
+    ],
+)

@@ -142,3 +142,12 @@ coppice_test(
         "//tests/autograd:op_cases",
     ],
 )
+
+coppice_test(
+    name = "torch_file_test",
+    data = ["//tests/fixtures:checkpoints"],
+    deps = [
+        "//nn/io:torch_file",
+        "//tensor/reference",
+    ],
+)
