@@ -10,6 +10,7 @@ coppice_library(
             "pickle.cc",
             "protobuf.cc",
             "sha256.cc",
+            "text_file.cc",
         ],
     ),
     hdrs = glob(
@@ -18,10 +19,18 @@ coppice_library(
             "pickle.h",
             "protobuf.h",
             "sha256.h",
+            "text_file.h",
         ],
     ),
     linkopts = ["-pthread"],
     deps = ["//third_party:fmt"],
+)
+
+coppice_library(
+    name = "text_file",
+    srcs = ["text_file.cc"],
+    hdrs = ["text_file.h"],
+    deps = [":base"],
 )
 
 # Apart, so that only its users link OpenSSL.

@@ -10,6 +10,7 @@ coppice_library(
     deps = [
         "//apps/recipes",
         "//base",
+        "//base:text_file",
         "//dist/launch",
         "//third_party:cli11",
         "//third_party:toml",

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <sstream>
 
-#include "apps/cli/text_file.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 

@@ -10,11 +10,11 @@
 #include "apps/cli/option_table.h"
 #include "apps/cli/options.h"
 #include "apps/cli/recipe.h"
-#include "apps/cli/text_file.h"
 #include "apps/run/json.h"
 #include "apps/run/run_folder.h"
 #include "apps/run/tables.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "apps/cli/text_file.h"
 #include "apps/run/run_folder.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 namespace {

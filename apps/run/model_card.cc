@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "apps/cli/text_file.h"
 #include "apps/run/run_folder.h"
 #include "apps/run/weights_file.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 namespace {

@@ -8,22 +8,14 @@
 
 #include "apps/cli/console.h"
 #include "apps/cli/settings.h"
-#include "apps/cli/text_file.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 namespace {
 
 constexpr const char* kRemedy = ". Restore the file as the run wrote it.";
-
-std::vector<std::string> trimmed_cells(const std::string& line, char separator) {
-  std::vector<std::string> cells = csv_cells(line, separator);
-  for (std::string& cell : cells) {
-    cell.erase(cell.find_last_not_of(' ') + 1).erase(0, cell.find_first_not_of(' '));
-  }
-  return cells;
-}
 
 // A comma is taken for a decimal one. count() refuses what could be either.
 std::optional<double> figure_in(std::string digits) {
@@ -41,22 +33,6 @@ std::string csv_text(std::string text, const char* guard) {
   if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, guard);
   if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   return fmt::format(R"("{}")", join(split(text, '"'), "\"\""));
-}
-
-std::vector<std::string> csv_cells(const std::string& line, char separator) {
-  std::vector<std::string> cells(1);
-  bool is_quoted = false;
-  for (size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '"') {
-      if (!is_quoted && i > 0 && line[i - 1] == '"') cells.back() += '"';
-      is_quoted = !is_quoted;
-    } else if (line[i] == separator && !is_quoted) {
-      cells.emplace_back();
-    } else {
-      cells.back() += line[i];
-    }
-  }
-  return cells;
 }
 
 const std::string& TableRow::text(const std::string& column) const {

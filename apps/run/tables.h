@@ -13,9 +13,6 @@ namespace coppice::app {
 // Quoted if need be. A text that a spreadsheet would run as a formula gets `guard` before it.
 std::string csv_text(std::string text, const char* guard = "'");
 
-// The cells of one line.
-std::vector<std::string> csv_cells(const std::string& line, char separator = ',');
-
 inline constexpr int64_t kMaxTableBytes = 16 << 20;
 
 // A row of a CSV file. Its getters throw an InputError that names the file and the line.

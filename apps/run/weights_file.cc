@@ -6,7 +6,6 @@
 #include <set>
 
 #include "apps/cli/settings.h"
-#include "apps/cli/text_file.h"
 #include "apps/run/hub.h"
 #include "apps/run/json.h"
 #include "apps/run/model_card.h"
@@ -14,6 +13,7 @@
 #include "base/sha256.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "nn/io/torch_file.h"
 #include "tensor/safetensors_header.h"
 

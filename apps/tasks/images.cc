@@ -4,12 +4,12 @@
 #include <array>
 #include <filesystem>
 
-#include "apps/cli/text_file.h"
 #include "apps/run/run_folder.h"
 #include "apps/tasks/class_matching.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "data/formats/arrange.h"
 #include "data/formats/image_data.h"
 #include "data/formats/subset.h"

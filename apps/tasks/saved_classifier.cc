@@ -1,6 +1,5 @@
 #include "apps/tasks/saved_classifier.h"
 
-#include "apps/cli/text_file.h"
 #include "apps/run/json.h"
 #include "apps/run/run_folder.h"
 #include "apps/tasks/catalog.h"
@@ -9,6 +8,7 @@
 #include "apps/tasks/images.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace coppice::app {
 namespace {
