@@ -90,8 +90,9 @@ std::vector<OptionSpec> declare_options() {
   });
   add("Data", {
     {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader | kExport, kMain | kKeepsBits | kPath,
-     "Class folders, CIFAR batches, IDX files or a pack (default: a built-in sample of Fashion-MNIST)"},
-    {"from", "SRC", field<&Options::data>, kPack, kNotInRecipe, "Anything that --data takes"},
+     "Class folders, images with a table of labels, CIFAR batches, IDX files or a pack "
+     "(default: a built-in sample of Fashion-MNIST)"},
+    {"from", "SRC", field<&Options::data>, kPack, kNotInRecipe, "Anything that --data takes, or WebDataset shards"},
     {"to", "DST", field<&Options::pack_file>, kPack, kNotInRecipe, "The file to write"},
     {"classes", "FILE", field<&Options::classes>, kWithData | kBenchLoader | kPack | kShips, kKeepsBits | kImages | kPath,
      "A class on each line, in the order of the labels (default: the weights' own, or the sorted folders)"},

@@ -11,6 +11,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/formats/pack_writer.h"
+#include "data/formats/shards.h"
+#include "data/formats/table_folder.h"
 #include "dist/system/limits.h"
 
 namespace coppice::app {
@@ -35,11 +37,22 @@ void check_destination(const Options& options) {
   }
 }
 
+// The images of a table or a shard are named from its folder.
+std::string root_of(const std::string& source) {
+  if (data::is_table(source) || data::is_tar(source))
+    return source.substr(0, source.rfind('/') + 1);
+  return source.substr(0, source.find_last_not_of('/') + 1) + '/';
+}
+
 }  // namespace
 
 int pack_command(const Invocation& invocation, const std::vector<std::string>& paths,
                  Options options) {
-  if (paths.size() > 2) refuse_fmt("pack: takes two paths, so '{}' is one too many.", paths[2]);
+  if (paths.size() > 2) {
+    refuse_fmt(
+        "pack: takes two paths, so '{}' is one too many. For several shards, give their folder.",
+        paths[2]);
+  }
   if (!paths.empty()) options.data = paths[0];
   if (paths.size() > 1) options.pack_file = paths[1];
   if (options.data.empty() || options.pack_file.empty()) {
@@ -63,7 +76,7 @@ int pack_command(const Invocation& invocation, const std::vector<std::string>& p
                   .max_side = options.max_side,
                   .quality = static_cast<int>(options.quality)},
       .threads = static_cast<int>(options.threads.value_or(dist::usable_cores())),
-      .root = options.data.substr(0, options.data.find_last_not_of('/') + 1) + '/',
+      .root = root_of(options.data),
       .on_image = [&] { meter.advance(1); },
       .on_bad_image =
           [&](const data::BadImage& error) {

@@ -7,10 +7,15 @@ coppice_library(
     srcs = glob(["*.cc"]) + ["//data:embed_sample"],
     hdrs = glob(["*.h"]),
     deps = [
+        "//base:pickle",
         "//base:sha256",
+        "//base:text_file",
         "//data",
+        "//third_party:archive",
         "//third_party:jpeg",
         "//third_party:png",
+        "//third_party:tiff",
+        "//third_party:webp",
         "//third_party:zlib",
     ],
 )

@@ -144,11 +144,6 @@ constexpr auto kLabelEndings =
     std::to_array<std::string_view>({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".mat"});
 constexpr auto kNoteWords = std::to_array<std::string_view>({"readme", "licen", "copying"});
 
-bool has_any(std::span<const std::string_view> words, const std::string& name) {
-  const std::string lower = lower_case(name);
-  return std::ranges::any_of(words, [&](auto word) { return lower.find(word) != lower.npos; });
-}
-
 void add_label_files(const std::string& folder, std::vector<std::string>& paths) {
   for (const std::string& name : list_files(folder)) {
     const auto ends_it = [&](auto ending) { return lower_case(name).ends_with(ending); };
@@ -163,21 +158,35 @@ void add_label_files(const std::string& folder, std::vector<std::string>& paths)
   const char* more = paths.size() > kMostNamed ? " and others" : "";
   paths.resize(std::min(paths.size(), kMostNamed));
   refuse_fmt(
-      "{}: is not a class: the labels seem to be in {}{}, which Coppice does not read. Give --data "
-      "a folder that holds a folder of images for each class. If these folders are the classes, "
-      "list them with --classes.",
+      "{}: is not a class: the labels seem to be in {}{}, but none is a table of images and "
+      "labels. "
+      "Write train.csv and val.csv, with the columns image and label. If these folders are the "
+      "classes, list them with --classes.",
       images, join(paths, ", "), more);
 }
 
 }  // namespace
+
+bool holds_images(const std::string& folder) { return contents_of(folder) == Contents::kImages; }
+
+// Both words in one name, as in mask_images, describe a class.
+bool holds_annotations(const std::string& name) {
+  return has_any(kAnnotationWords, name) && !has_any(kImageWords, name);
+}
+
+FolderLayout find_split_folders(const std::string& root, const std::string& out) {
+  return find_splits({root, list_data_folders(root, out)}, out);
+}
 
 FolderLayout find_folder_layout(std::string root, const std::string& out) {
   while (root.size() > 1 && root.ends_with('/')) root.pop_back();
   const SplitFolder top{root, list_data_folders(root, out)};
   if (!top.exists()) {
     refuse_fmt(
-        "{}: holds no class folders, train-images-idx3-ubyte or CIFAR batches. Lay images out as "
-        "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE.",
+        "{}: holds no class folders, table of labels, IDX files or CIFAR batches. Lay images out "
+        "as "
+        "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE, or list them with their labels "
+        "in train.csv.",
         root);
   }
   const FolderLayout layout = find_splits(top, out);
@@ -189,9 +198,10 @@ FolderLayout find_folder_layout(std::string root, const std::string& out) {
   for (const SplitFolder& split : {layout.train, layout.test}) {
     if (split.exists() || split.path.empty()) continue;
     refuse_fmt(
-        "{}: has no class folders. Move each image into a folder named after its class, or move {} "
-        "elsewhere.",
-        split.path, split.path);
+        "{}: has no class folders, and no table gives its labels. Move each image into a folder "
+        "named after its class, or "
+        "write a CSV file of the folder's name beside it, with the columns image and label.",
+        split.path);
   }
   return layout.train.exists() || layout.test.exists() ? layout : FolderLayout{.train = top};
 }
@@ -199,10 +209,6 @@ FolderLayout find_folder_layout(std::string root, const std::string& out) {
 void require_folders_to_be_classes(const SplitFolder& split) {
   const auto path_of = [&](const std::string& name) {
     return fmt::format("{}/{}", split.path, name);
-  };
-  // Both words in one name, as in mask_images, describe a class.
-  const auto holds_annotations = [](const std::string& name) {
-    return has_any(kAnnotationWords, name) && !has_any(kImageWords, name);
   };
   const auto annotations = std::ranges::find_if(split.classes, holds_annotations);
   const bool has_annotations = annotations != split.classes.end();

@@ -21,6 +21,14 @@ struct FolderLayout {
 // has no labels. `out` is where a run is about to go, or "".
 FolderLayout find_folder_layout(std::string root, const std::string& out);
 
+// Only those that are called after a split, with or without class folders in them.
+FolderLayout find_split_folders(const std::string& root, const std::string& out);
+
+// At any depth. It is also true of a folder that cannot be searched.
+bool holds_images(const std::string& folder);
+// Whether a folder's name is like masks or annotations.
+bool holds_annotations(const std::string& name);
+
 // The rest throw InputError for layouts that look like class folders, but whose scores would mean
 // nothing.
 

@@ -27,17 +27,10 @@ constexpr auto kImageExtensions =
 // Annotations, which may be as many as the images, and leftover copies: none is opened.
 constexpr auto kOtherExtensions =
     std::to_array<std::string_view>({"txt", "xml", "json", "csv", "md", "bak", "part", "tmp"});
+constexpr auto kAfterSplitNames =
+    std::to_array<std::string_view>({"", "set", "data", "list", "labels", "images"});
 constexpr auto kSystemFolders =
     std::to_array<std::string_view>({"__MACOSX", "@eaDir", "lost+found", "__pycache__"});
-
-bool is_among(std::span<const std::string_view> names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-std::string extension_of(std::string_view name) {
-  const size_t dot = name.rfind('.');
-  return dot == std::string_view::npos ? "" : lower_case(std::string(name.substr(dot + 1)));
-}
 
 // A broken link whose name tells nothing may have led to a split, a class or an image. Passing over
 // it would change the labels or the data unseen, so it is listed, and is named when it is opened.
@@ -90,6 +83,48 @@ Listing list(const std::string& folder, Kind broken_links_as) {
 
 }  // namespace
 
+bool is_among(std::span<const std::string_view> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+std::string extension_of(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return dot == std::string_view::npos ? "" : lower_case(std::string(name.substr(dot + 1)));
+}
+
+bool has_image_extension(std::string_view name) {
+  return is_among(kImageExtensions, extension_of(name));
+}
+
+bool has_any(std::span<const std::string_view> words, const std::string& name) {
+  const std::string lower = lower_case(name);
+  return std::ranges::any_of(words, [&](auto word) { return lower.find(word) != lower.npos; });
+}
+
+SplitName split_name_in(std::string_view name) {
+  using enum SplitName;
+  std::string words = " ";
+  for (size_t i = 0; i < name.size(); ++i) {
+    const auto letter = static_cast<uint8_t>(name[i]);
+    if (std::isupper(letter) != 0 && std::islower(static_cast<uint8_t>(words.back())) != 0)
+      words += ' ';
+    words += std::isalpha(letter) != 0 ? name[i] : ' ';
+  }
+  words = lower_case(words) + ' ';
+  const auto has = [&](std::initializer_list<const char*> stems) {
+    return std::ranges::any_of(stems, [&](const char* stem) {
+      return std::ranges::any_of(kAfterSplitNames, [&](std::string_view ending) {
+        return words.find(fmt::format(" {}{} ", stem, ending)) != words.npos;
+      });
+    });
+  };
+  const bool is_train = has({"train", "training"});
+  const bool is_val = has({"val", "valid", "validation", "dev", "eval"});
+  if (has({"test", "testing"})) return is_train || is_val ? kNone : kTest;
+  if (has({"trainval"}) || (is_train && is_val)) return kTrainVal;
+  return is_train ? kTrain : (is_val ? kVal : kNone);
+}
+
 bool is_hidden(std::string_view name) {
   return name.starts_with('.') || is_among(kSystemFolders, name);
 }
@@ -119,7 +154,7 @@ std::vector<std::string> list_files(const std::string& folder) {
   return list(folder, Kind::kFolder).files;
 }
 
-std::vector<std::string> list_images(const std::string& folder) {
+std::vector<std::string> list_images(const std::string& folder, const std::string& skipped) {
   // Links can form a cycle, or lead back to the folder of all classes.
   struct stat parent{};
   ::stat(folder.substr(0, folder.rfind('/') + 1).append(".").c_str(), &parent);
@@ -129,7 +164,7 @@ std::vector<std::string> list_images(const std::string& folder) {
     const std::string below = waiting.extract(waiting.begin()).value();
     const std::string prefix = below.empty() ? "" : below + '/';
     const std::string path = below.empty() ? folder : folder + '/' + below;
-    if (!below.empty() && is_run_folder(path)) continue;
+    if (!below.empty() && (below == skipped || is_run_folder(path))) continue;
     const Listing listing = list(path, Kind::kFile);
     if (!visited.insert(listing.identity).second) continue;
     for (const std::string& name : listing.files) {

@@ -1,15 +1,9 @@
 #include "data/formats/idx.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <optional>
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "data/formats/gzip_reader.h"
@@ -20,6 +14,7 @@ namespace coppice::data {
 namespace {
 
 constexpr int kUnsignedByte = 0x08;
+constexpr int kInt32 = 0x0c;
 constexpr int kLastElementType = 0x0e;
 constexpr int kMaxAxes = 4;
 
@@ -34,7 +29,8 @@ uint32_t read_word(GzipReader& reader, const std::string& name) {
   return word;
 }
 
-Shape read_shape(GzipReader& reader, const std::string& name) {
+// A table of 32-bit numbers has their bytes as a third axis.
+Shape read_shape(GzipReader& reader, const std::string& name, bool& is_table) {
   const uint32_t magic = read_word(reader, name);
   const uint32_t type = magic >> 8;
   const uint32_t axes = magic & 0xff;
@@ -44,7 +40,8 @@ Shape read_shape(GzipReader& reader, const std::string& name) {
         "LFS pointer in its place: download it again.",
         name);
   }
-  if (type != kUnsignedByte) {
+  is_table = type == kInt32 && axes == 2;
+  if (type != kUnsignedByte && !is_table) {
     refuse_fmt("{}: holds IDX elements of type {}. Save it as unsigned bytes, which are type {}.",
                name, type, kUnsignedByte);
   }
@@ -53,7 +50,21 @@ Shape read_shape(GzipReader& reader, const std::string& name) {
   }
   Shape shape;
   for (uint32_t axis = 0; axis < axes; ++axis) shape.push_back(read_word(reader, name));
+  if (is_table) shape.push_back(4);
   return shape;
+}
+
+// QMNIST's labels are the first column of such a table.
+void keep_first_column(IdxArray& table) {
+  std::string labels;
+  for (int64_t at = 0; at < std::ssize(table.elements); at += 4 * table.shape[1]) {
+    if (table.elements.compare(at, 3, "\0\0\0", 3) != 0) {
+      refuse_fmt("{}: has a label outside 0 to 255. Save the labels as unsigned bytes.",
+                 table.name);
+    }
+    labels += table.elements[at + 3];
+  }
+  table = {table.name, {std::ssize(labels)}, labels};
 }
 
 bool is_within_limit(const Shape& shape) {
@@ -131,55 +142,12 @@ std::string digest_of(const IdxSplit& split) {
                      sha256(split.labels.elements));
 }
 
-struct FileName {
-  std::array<const char*, 2> splits;  // The usual spelling comes first.
-  const char* content;
-  const char* format;
-};
-
-constexpr FileName kTrainImages{{"train", "training"}, "images", "idx3-ubyte"};
-constexpr FileName kTrainLabels{{"train", "training"}, "labels", "idx1-ubyte"};
-constexpr FileName kTestImages{{"t10k", "test"}, "images", "idx3-ubyte"};
-constexpr FileName kTestLabels{{"t10k", "test"}, "labels", "idx1-ubyte"};
-
-// `folder` ends in a slash.
-std::optional<std::string> find_file(const std::string& folder, const FileName& name) {
-  for (const char* split : name.splits) {
-    for (const char* separator : {"-", "."}) {
-      for (const char* ending : {"", ".gz"}) {
-        const std::string path = fmt::format("{}{}-{}{}{}{}", folder, split, name.content,
-                                             separator, name.format, ending);
-        struct stat status{};
-        // Some archives unpack a folder with a file's name beside the file itself.
-        if (::stat(path.c_str(), &status) == 0) {
-          if (!S_ISDIR(status.st_mode)) return path;
-        } else if (errno == EACCES) {
-          refuse_fmt("{}: cannot read: {}. Check its permissions.", folder, system_message(EACCES));
-        }
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-std::string require_file(const std::string& folder, const FileName& name) {
-  if (const auto path = find_file(folder, name)) return *path;
-  refuse_fmt(
-      "{}{}-{}-{}: is missing, with or without .gz. Give --data a folder that holds "
-      "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and "
-      "t10k-labels-idx1-ubyte.",
-      folder, name.splits[0], name.content, name.format);
-}
-
-IdxArray read_idx(const std::string& path) {
-  return parse_idx(path, read_file(path, kMaxIdxBytes));
-}
-
 }  // namespace
 
 IdxArray parse_idx(const std::string& name, std::string_view file) {
   GzipReader reader(name, file);
-  IdxArray array{name, read_shape(reader, name)};
+  bool is_table = false;
+  IdxArray array{name, read_shape(reader, name, is_table)};
   if (!is_within_limit(array.shape)) {
     refuse_fmt(
         "{}: its header gives the shape {}, over the limit of {}. Download it again, or use a "
@@ -198,6 +166,7 @@ IdxArray parse_idx(const std::string& name, std::string_view file) {
     refuse_fmt("{}: has more than the {} bytes that shape {} needs. Download or copy it again.",
                name, with_commas(expected), array.shape);
   }
+  if (is_table) keep_first_column(array);
   return array;
 }
 
@@ -222,29 +191,6 @@ ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes
   splits.checksum = sha256(digest_of(train) + digest_of(test));
   splits.train = std::make_shared<IdxImages>(std::move(train));
   splits.test = std::make_shared<IdxImages>(std::move(test));
-  return splits;
-}
-
-bool is_idx_folder(const std::string& folder) {
-  return std::ranges::any_of(
-      std::array{kTrainImages, kTrainLabels, kTestImages, kTestLabels}, [&](const FileName& name) {
-        return find_file(folder + '/', name) || find_file(folder + "/raw/", name);
-      });
-}
-
-ImageSplits open_idx_folder(const std::string& folder) {
-  std::string home = folder.ends_with('/') ? folder : folder + '/';
-  if (!find_file(home, kTrainImages) && find_file(home + "raw/", kTrainImages)) home += "raw/";
-  // All four are found before any is read, so that a missing one is reported at once.
-  const std::string train_images = require_file(home, kTrainImages);
-  const std::string train_labels = require_file(home, kTrainLabels);
-  const std::string test_images = require_file(home, kTestImages);
-  const std::string test_labels = require_file(home, kTestLabels);
-
-  IdxSplit train{read_idx(train_images), read_idx(train_labels)};
-  IdxSplit test{read_idx(test_images), read_idx(test_labels)};
-  ImageSplits splits = make_idx_splits(std::move(train), std::move(test));
-  splits.description = "IDX files in " + folder;
   return splits;
 }
 

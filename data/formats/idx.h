@@ -20,7 +20,8 @@ struct IdxArray {
   std::string elements;
 };
 
-// Reads unsigned bytes with 1 to 4 axes, gzipped or not. Throws InputError for anything else.
+// Reads unsigned bytes with 1 to 4 axes, or the first column of a table of 32-bit labels, gzipped
+// or not. Throws InputError for anything else.
 IdxArray parse_idx(const std::string& name, std::string_view file);
 
 struct IdxSplit {
@@ -31,12 +32,5 @@ struct IdxSplit {
 // Checks that the four arrays belong together, or throws InputError. The mean and deviation are the
 // training pixels', to three decimals. The description is left to the caller.
 ImageSplits make_idx_splits(IdxSplit train, IdxSplit test, int64_t least_classes = 1);
-
-// Finds train-images-idx3-ubyte, train-labels-idx1-ubyte and their t10k- or test- counterparts, in
-// the folder or in its raw/ subfolder. A name may have a dot before "idx", and may end in ".gz".
-ImageSplits open_idx_folder(const std::string& folder);
-
-// True if it has any of the four.
-bool is_idx_folder(const std::string& folder);
 
 }  // namespace coppice::data

@@ -4,15 +4,23 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <filesystem>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "data/formats/arrange.h"
 #include "data/formats/cifar.h"
 #include "data/formats/class_folders.h"
+#include "data/formats/folder_listing.h"
 #include "data/formats/idx.h"
+#include "data/formats/idx_folder.h"
+#include "data/formats/other_formats.h"
+#include "data/formats/pack_layout.h"
 #include "data/formats/pack_reader.h"
+#include "data/formats/shards.h"
 #include "data/formats/statistics.h"
+#include "data/formats/table_folder.h"
 
 // Defined by tools/embed_files.sh.
 extern "C" {
@@ -28,6 +36,8 @@ extern const EmbeddedFile coppice_t10k_labels_idx1_ubyte;
 
 namespace coppice::data {
 namespace {
+
+namespace fs = std::filesystem;
 
 IdxArray parse_embedded(const EmbeddedFile& file) {
   return parse_idx("the built-in sample", {file.bytes, file.size});
@@ -46,16 +56,80 @@ ImageSplits open_embedded_sample() {
   return splits;
 }
 
+ImageSplits open_file_as_stored(const std::string& path, const DataRequest& request) {
+  const fs::path file(path);
+  if (open_file(path, INT64_MAX).read(0, kPackMagic.size()) != kPackMagic) {
+    if (std::optional<ImageSplits> idx = open_idx_set(path)) return *std::move(idx);
+    if (is_table(path)) return open_table(path, request);
+    if (is_tar(path) && request.use == DataUse::kPacking) {
+      return open_shards(file.has_parent_path() ? file.parent_path() : ".", {file.filename()});
+    }
+    if (const std::string advice = advice_on_file(path); !advice.empty()) refuse_input(advice);
+  }
+  return open_pack(path, request.ledger);
+}
+
+std::optional<ImageSplits> open_idx_or_cifar(const std::string& folder) {
+  std::optional<ImageSplits> idx = open_idx_folder(folder);
+  return idx ? idx : open_cifar(folder);
+}
+
+// `root` may be where torchvision downloads to, with a folder for each data set.
+std::optional<ImageSplits> open_set_below(const std::string& root) {
+  std::vector<std::string> sets;
+  bool has_download = false;
+  for (const std::string& name : list_subfolders(root)) {
+    const fs::path folder = fs::path(root) / name;
+    const bool is_download = name == "cifar-10-batches-py" || name == "cifar-100-python" ||
+                             (name.ends_with("MNIST") && is_there(folder / "raw"));
+    has_download |= is_download;
+    if (is_download || holds_images(folder)) sets.push_back(folder);
+  }
+  if (!has_download) return std::nullopt;
+  if (sets.size() == 1) return open_idx_or_cifar(sets[0]);
+  refuse_fmt("{}: holds several data sets. Give --data one of them: {}.", root, join(sets, ", "));
+}
+
+// For a folder that is not laid out as ImageFolder wants. Empty if it is nothing else either.
+std::optional<ImageSplits> open_other_folder(const std::string& path, const DataRequest& request) {
+  if (std::optional<ImageSplits> below = open_set_below(path)) return below;
+  if (std::optional<ImageSplits> listed = open_table_folder(path, request)) return listed;
+  const auto [train, test] = find_split_folders(path, request.out);
+  if (train.exists() && !test.exists() &&
+      split_name_in(fs::path(test.path).filename().native()) == SplitName::kTest) {
+    ImageSplits splits = open_class_folders(train.path, request);
+    splits.description += fmt::format(" ({} has no labels)", test.path);
+    return splits;
+  }
+  const std::vector<std::string> shards = list_shards(path);
+  if (shards.empty() || request.use != DataUse::kPacking || holds_images(path)) return std::nullopt;
+  return open_shards(path.substr(0, path.find_last_not_of('/') + 1), shards);
+}
+
 ImageSplits open_as_stored(const std::string& path, const DataRequest& request) {
   if (path.empty()) return open_embedded_sample();
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
-    refuse_fmt("{}: cannot read: {}. Check the path given to --data.", path, system_message(errno));
+    refuse_fmt("{}: cannot read: {}. {}", path, system_message(errno),
+               is_tar(path) ? "For several shards, give `coppice pack` their folder."
+                            : "Check the path given to --data.");
   }
-  if (!S_ISDIR(status.st_mode)) return open_pack(path, request.ledger);
-  if (is_idx_folder(path)) return open_idx_folder(path);
-  if (std::optional<ImageSplits> cifar = open_cifar(path)) return *std::move(cifar);
-  return open_class_folders(path, request);
+  if (!S_ISDIR(status.st_mode)) return open_file_as_stored(path, request);
+  if (std::optional<ImageSplits> known = open_idx_or_cifar(path)) return *std::move(known);
+  // Class folders come first, whatever tables and archives lie beside them.
+  ImageSplits splits;
+  try {
+    splits = open_class_folders(path, request);
+  } catch (const InputError& error) {
+    if (std::optional<ImageSplits> other = open_other_folder(path, request))
+      return *std::move(other);
+    const std::string advice = advice_on_folder(path);
+    if (advice.empty()) throw;
+    refuse_input(holds_images(path) ? fmt::format("{}\n{}", error.what(), advice) : advice);
+  }
+  // A lone folder beside a table is no class.
+  return splits.classes == 1 && !request.classes ? open_table_folder(path, request).value_or(splits)
+                                                 : splits;
 }
 
 // Statistics of the scored images would hide how those differ from what the model was trained on.

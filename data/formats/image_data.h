@@ -36,8 +36,8 @@ struct DataRequest {
 // Reads and checks the data that `--data` names. Throws InputError, which names the file at fault.
 //
 //   ""        the sample of Fashion-MNIST inside the binary: 6,000 training and 1,000 test images
-//   a file    a pack
-//   a folder  IDX files, CIFAR's binary batches, or folders of images by class
+//   a file    a pack, a table of labels, one of four IDX files, or for packing a WebDataset shard
+//   a folder  IDX files, CIFAR's batches, images by class or with tables, or for packing shards
 ImageSplits open_image_data(const std::string& path, const DataRequest& request = {});
 
 }  // namespace coppice::data

@@ -22,14 +22,15 @@ using namespace std::string_view_literals;
     std::string_view bytes;
     const char* format;
   };
-  static constexpr auto kSignatures = std::to_array<Signature>({{0, "GIF8", "GIF"},
-                                                                {0, "BM", "BMP"},
-                                                                {0, "II*\0"sv, "TIFF"},
-                                                                {0, "MM\0*"sv, "TIFF"},
-                                                                {0, "P5", "PGM"},
-                                                                {0, "P6", "PPM"},
-                                                                {4, "ftyp", "HEIF or AVIF"},
-                                                                {8, "WEBP", "WebP"}});
+  static constexpr auto kSignatures =
+      std::to_array<Signature>({{0, "GIF8", "GIF"},
+                                {4, "ftypavi", "AVIF"},
+                                {4, "ftyp", "HEIC"},
+                                {4, "jP  ", "JPEG 2000"},
+                                {0, "\xff\x4f\xff\x51", "JPEG 2000"},
+                                {4, "JXL ", "JPEG XL"},
+                                {0, "\xff\x0a", "JPEG XL"},
+                                {128, "DICM", "DICOM"}});
   if (file.empty()) refuse_image("{}: is empty. Replace or remove it.", name);
   for (const auto& [offset, bytes, format] : kSignatures) {
     if (file.size() > offset && text_of(file).substr(offset).starts_with(bytes)) {
@@ -37,7 +38,19 @@ using namespace std::string_view_literals;
                    name, format);
     }
   }
-  refuse_image("{}: is not a JPEG or PNG file. Replace or remove it.", name);
+  refuse_image("{}: is not a JPEG, PNG, BMP, PPM, PGM, TIFF or WebP file. Replace or remove it.",
+               name);
+}
+
+// The formats that cannot be decoded in part.
+ImageSize read_whole(const std::string& name, Bytes file, std::vector<uint8_t>* pixels) {
+  if (is_tiff(file)) return read_tiff(name, file, pixels);
+  if (is_webp(file)) return read_webp(name, file, pixels);
+  if (text_of(file).starts_with("BM")) return read_bmp(name, file, pixels);
+  if (file.size() > 1 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6') {
+    return read_netpbm(name, file, pixels);
+  }
+  refuse_unknown_format(name, file);
 }
 
 [[noreturn]] void refuse_unreadable(const std::string& path, int error_number) {
@@ -54,25 +67,54 @@ ImageView decode_as_stored(const std::string& name, Bytes file, const ChooseRegi
                            std::vector<uint8_t>& pixels) {
   if (is_jpeg(file)) return decode_jpeg(name, file, 3, choose, pixels);
   if (is_png(file)) return decode_png(name, file, choose, pixels);
-  refuse_unknown_format(name, file);
+  const ImageSize size = read_whole(name, file, nullptr);
+  const Region region = choose(size).region;
+  read_whole(name, file, &pixels);
+  return view_of_region(pixels.data(), size, 3, region);
 }
 
 ImageSize size_as_stored(const std::string& name, Bytes file) {
   if (is_jpeg(file)) return read_jpeg_header(name, file).size;
   if (is_png(file)) return png_size(name, file);
-  refuse_unknown_format(name, file);
+  return read_whole(name, file, nullptr);
 }
 
 }  // namespace
 
+void refuse_damaged(const std::string& name, const char* format, const char* cause) {
+  refuse_image("{}: is a damaged {} file ({}). Replace or remove it.", name, format, cause);
+}
+
 void check_pixel_limit(const std::string& name, ImageSize size) {
-  if (size.height * size.width <= kMaxImagePixels) return;
+  if (size.height < 1 || size.width < 1)
+    refuse_image("{}: has no pixels. Replace or remove it.", name);
+  if (size.height <= kMaxImagePixels / size.width) return;
   refuse_image("{}: is {}x{}, over the limit of {} pixels. Shrink the image, or remove it.", name,
                size.width, size.height, with_commas(kMaxImagePixels));
 }
 
 bool is_jpeg(Bytes file) { return text_of(file).starts_with("\xff\xd8\xff"); }
 bool is_png(Bytes file) { return text_of(file).starts_with("\x89PNG\r\n\x1a\n"); }
+
+bool is_tiff(Bytes file) {
+  const std::string_view start = text_of(file).substr(0, 4);
+  return start == "II*\0"sv || start == "MM\0*"sv || start == "II+\0"sv || start == "MM\0+"sv;
+}
+
+bool is_webp(Bytes file) {
+  return file.size() >= 12 && text_of(file).starts_with("RIFF") &&
+         text_of(file).substr(8, 4) == "WEBP";
+}
+
+void lay_over_white(uint8_t* pixels, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int alpha = pixels[4 * i + 3];
+    for (int channel = 0; channel < 3; ++channel) {
+      const int ink = ((255 - pixels[4 * i + channel]) * alpha + 127) / 255;
+      pixels[3 * i + channel] = static_cast<uint8_t>(255 - ink);
+    }
+  }
+}
 
 Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.

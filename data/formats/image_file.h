@@ -10,7 +10,8 @@
 #include "data/image_source.h"
 #include "data/transforms/image_view.h"
 
-// JPEG and PNG files, told apart by their content. jpeg.cc and png.cc hold the two codecs.
+// Image files, told apart by their content. jpeg.cc, png.cc, tiff.cc, webp.cc and bitmaps.cc hold
+// the codecs.
 namespace coppice::data {
 
 using Bytes = std::span<const uint8_t>;
@@ -30,11 +31,19 @@ template <class... Args>
   throw BadImage(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Throws BadImage for an image of over kMaxImagePixels.
+[[noreturn]] void refuse_damaged(const std::string& name, const char* format, const char* cause);
+
+// Throws BadImage for an image of no pixels, or of over kMaxImagePixels.
 void check_pixel_limit(const std::string& name, ImageSize size);
 
 bool is_jpeg(Bytes file);
 bool is_png(Bytes file);
+bool is_tiff(Bytes file);
+bool is_webp(Bytes file);
+
+// In place, from RGBA to RGB. Dropping alpha would show whatever colour the transparent pixels
+// happen to have, which is mostly black, like the drawing on them.
+void lay_over_white(uint8_t* pixels, int64_t count);
 
 // The next three throw BadImage. The result points into `buffer`.
 Bytes read_image_file(const std::string& path, std::vector<uint8_t>& buffer);
@@ -52,6 +61,13 @@ ImageView decode_png(const std::string& name, Bytes file, const ChooseRegion& ch
 
 // Reads only the header.
 ImageSize png_size(const std::string& name, Bytes file);
+
+// These decode all of a file's first image as decode_png() would, into `pixels` unless that is
+// null.
+ImageSize read_bmp(const std::string& name, Bytes file, std::vector<uint8_t>* pixels);
+ImageSize read_netpbm(const std::string& name, Bytes file, std::vector<uint8_t>* pixels);
+ImageSize read_tiff(const std::string& name, Bytes file, std::vector<uint8_t>* pixels);
+ImageSize read_webp(const std::string& name, Bytes file, std::vector<uint8_t>* pixels);
 
 // Decodes as little as will cover the chosen region, to 3 channels, or to 1 for grey. Grey, CMYK
 // and YCCK files are converted as Pillow converts them. Throws BadImage.

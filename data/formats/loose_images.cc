@@ -68,7 +68,7 @@ std::shared_ptr<const ImageSource> open_loose_images(const std::vector<std::stri
     }
     const std::vector<std::string> found = list_images(real);
     if (found.empty()) {
-      refuse_fmt("{}: holds no images. Give JPEG or PNG files, or their folder.", path);
+      refuse_fmt("{}: holds no images. Give image files, or their folder.", path);
     }
     for (const std::string& name : found) files.push_back(fs::path(path) / name);
   }

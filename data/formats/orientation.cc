@@ -52,7 +52,25 @@ std::string_view exif_of_png(std::string_view file) {
   return {};
 }
 
-// EXIF is laid out as TIFF is: a byte order, and the place of a table with 12 bytes for each tag.
+// A chunk is its kind, its length, and its content padded to an even length.
+std::string_view exif_of_webp(std::string_view file) {
+  for (size_t at = 12; at < file.size();) {
+    const size_t length = number_in(part_of(file, at + 4, 4), /*is_big_endian=*/false);
+    if (part_of(file, at, 4) == "EXIF") return part_of(file, at + 8, length);
+    at += 8 + length + length % 2;
+  }
+  return {};
+}
+
+std::string_view exif_of(Bytes file) {
+  if (is_jpeg(file)) return exif_of_jpeg(text_of(file));
+  if (is_png(file)) return exif_of_png(text_of(file));
+  if (is_webp(file)) return exif_of_webp(text_of(file));
+  return is_tiff(file) ? text_of(file) : std::string_view();
+}
+
+// EXIF is laid out as TIFF is: a byte order, and the place of a table. Each tag there has a number,
+// a type, a count and a value. The last two take 4 bytes, or 8 in BigTIFF.
 size_t orientation_tag(std::string_view exif) {
   constexpr size_t kTag = 0x112;
   constexpr size_t kLongType = 4;
@@ -60,10 +78,13 @@ size_t orientation_tag(std::string_view exif) {
   const auto number = [&](size_t at, size_t bytes) {
     return number_in(part_of(exif, at, bytes), exif.starts_with("MM"));
   };
-  const size_t table = number(4, 4);
-  const size_t end = std::min(table + 2 + 12 * number(table, 2), exif.size());
-  for (size_t at = table + 2; at + 12 <= end; at += 12) {
-    if (number(at, 2) == kTag) return number(at + 8, number(at + 2, 2) == kLongType ? 4 : 2);
+  const size_t word = number(2, 2) == '+' ? 8 : 4;
+  const size_t table = std::min(number(word, word), exif.size());
+  const size_t count_bytes = word == 8 ? 8 : 2;
+  const size_t step = 4 + 2 * word;
+  const size_t end = std::min(table + count_bytes + step * number(table, count_bytes), exif.size());
+  for (size_t at = table + count_bytes; at + step <= end; at += step) {
+    if (number(at, 2) == kTag) return number(at + 4 + word, number(at + 2, 2) == kLongType ? 4 : 2);
   }
   return 0;
 }
@@ -93,8 +114,7 @@ Orientation Orientation::of(Bytes file) {
                                                              {true, false, true},
                                                              {true, true, true},
                                                              {false, true, true}});
-  if (!is_jpeg(file) && !is_png(file)) return {};
-  const size_t tag = orientation_tag((is_jpeg(file) ? exif_of_jpeg : exif_of_png)(text_of(file)));
+  const size_t tag = orientation_tag(exif_of(file));
   return tag < kByTag.size() ? kByTag[tag] : Orientation();
 }
 

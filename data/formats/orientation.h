@@ -9,7 +9,7 @@ namespace coppice::data {
 // How to turn an image upright, which a camera notes in an EXIF tag and leaves to the reader. The
 // stored pixels are mirrored first, and then transposed.
 struct Orientation {
-  // Of a JPEG or PNG file. One with no tag, or a damaged one, is upright.
+  // Of an image file. One with no tag, or a damaged one, is upright.
   static Orientation of(Bytes file);
 
   bool is_upright() const { return !mirrors_rows && !mirrors_columns && !transposes; }

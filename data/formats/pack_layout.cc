@@ -19,8 +19,8 @@ bool fits(uint64_t offset, uint64_t bytes, uint64_t room) {
 PackHeader read_header(const std::string& path, std::string_view file) {
   if (file.empty() || !kPackMagic.starts_with(file.substr(0, kPackMagic.size()))) {
     refuse_fmt(
-        "{}: is not a folder, or a file from `coppice pack`. Give --data the folder that holds the "
-        "data; an archive must be unpacked first.",
+        "{}: is not a folder, a table of labels or a file from `coppice pack`. Give --data the "
+        "folder that holds the data.",
         path);
   }
   if (file.size() < sizeof(PackHeader)) {

@@ -12,18 +12,6 @@ namespace {
 
 constexpr int64_t kChannels = 3;
 
-// In place, from RGBA to RGB. Dropping alpha would show whatever colour the transparent pixels
-// happen to have, which is mostly black, like the drawing on them.
-void lay_over_white(uint8_t* pixels, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const int alpha = pixels[4 * i + 3];
-    for (int channel = 0; channel < kChannels; ++channel) {
-      const int ink = ((255 - pixels[4 * i + channel]) * alpha + 127) / 255;
-      pixels[kChannels * i + channel] = static_cast<uint8_t>(255 - ink);
-    }
-  }
-}
-
 class Decoder {
  public:
   Decoder(const std::string& name, Bytes file)
@@ -78,7 +66,7 @@ class Decoder {
   // libpng reports an error by jumping back here, past any destructor: `calls` must own nothing.
   void call(const std::function<void()>& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) {
-      refuse_image("{}: is a damaged PNG file ({}). Replace or remove it.", name_, message_.data());
+      refuse_damaged(name_, "PNG", message_.data());
     }
     calls();
   }

@@ -46,7 +46,13 @@ class Subset final : public ImageSource {
   std::vector<int64_t> new_labels_;
 };
 
-// In any order of the classes: no class returns once another has begun.
+}  // namespace
+
+SharedImages select_images(SharedImages source, std::vector<int64_t> indices,
+                           std::vector<int64_t> new_labels) {
+  return std::make_shared<Subset>(std::move(source), std::move(indices), std::move(new_labels));
+}
+
 bool is_sorted_by_class(const ImageSource& source) {
   std::set<int64_t> begun;
   for (int64_t i = 0; i < source.size(); ++i) {
@@ -54,13 +60,6 @@ bool is_sorted_by_class(const ImageSource& source) {
     if (!continues && !begun.insert(source.label(i)).second) return false;
   }
   return true;
-}
-
-}  // namespace
-
-SharedImages select_images(SharedImages source, std::vector<int64_t> indices,
-                           std::vector<int64_t> new_labels) {
-  return std::make_shared<Subset>(std::move(source), std::move(indices), std::move(new_labels));
 }
 
 SharedImages limit_images(SharedImages source, int64_t limit) {

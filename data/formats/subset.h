@@ -14,6 +14,9 @@ using SharedImages = std::shared_ptr<const ImageSource>;
 SharedImages select_images(SharedImages source, std::vector<int64_t> indices,
                            std::vector<int64_t> new_labels = {});
 
+// In any order of the classes: no class returns once another has begun.
+bool is_sorted_by_class(const ImageSource& source);
+
 // The first `limit` images. From a source that is sorted by class, where those would all be of one
 // class, it takes them at even steps instead.
 SharedImages limit_images(SharedImages source, int64_t limit);

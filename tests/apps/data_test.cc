@@ -81,6 +81,17 @@ TEST_F(Data, APackTrainsAndEvaluatesAsItsFolderDoes) {
   EXPECT_EQ(content("all.csv"), from_folder);
 }
 
+TEST_F(Data, ATableAndShardsTrainAndPack) {
+  add_photos("set/train", {"1.jpg", "2.jpg", "3.jpg"});
+  write_files(path(""), {{"set/train.csv", "id,label\n1,dog\n2,cat\n3,dog\n"},
+                         {"shards/train.tar", shard()}});
+  train("--data set --out run");
+  eval("--data set/train.csv --val-fraction 0");
+  EXPECT_EQ(samples_and_labels(),
+            "sample,label\nset/train/1.jpg,1\nset/train/2.jpg,0\nset/train/3.jpg,1\n");
+  EXPECT_THAT(succeed("pack shards/train.tar shards.pack"), HasSubstr("2 images of 3 classes"));
+}
+
 TEST_F(Data, PackLosesNothing) {
   add_photos("set", {"a/0.jpg", "b/0.jpg"});
   succeed("pack set old.pack");
@@ -93,7 +104,7 @@ TEST_F(Data, PackLosesNothing) {
                                           {"set set/a/0.jpg", "something other than a pack"},
                                           {"set missing/x.pack", "missing/x.pack: cannot write"},
                                           {"old.pack ./old.pack", "is also the source"},
-                                          {"set old.pack", "set/b/1.jpg: is not a JPEG or PNG"}}) {
+                                          {"set old.pack", "set/b/1.jpg: is not a JPEG, PNG"}}) {
     const Outcome outcome = run("pack " + arguments);
     EXPECT_EQ(outcome.status, 2) << arguments;
     EXPECT_THAT(outcome.output, HasSubstr(cause));

@@ -64,7 +64,7 @@ TEST_F(Shipping, PredictRefusesWhatItCannotRead) {
   EXPECT_THAT(refusal(predict), HasSubstr("needs --weights, and images"));
   EXPECT_THAT(refusal(predict + "nowhere.jpg"), HasSubstr("nowhere.jpg: cannot read"));
   EXPECT_THAT(refusal(predict + "empty"), HasSubstr("empty: holds no images"));
-  EXPECT_THAT(refusal(predict + "photos"), HasSubstr("bad.jpg: is not a JPEG or PNG"));
+  EXPECT_THAT(refusal(predict + "photos"), HasSubstr("bad.jpg: is not a JPEG, PNG"));
   EXPECT_THAT(refusal(predict + "photos --classes two.txt"),
               HasSubstr("has 2 names, and the model has 10"));
   EXPECT_THAT(refusal(predict + "photos --predictions two.txt"),

@@ -80,7 +80,7 @@ TEST(Idx, NamesWhatIsMissing) {
     return input_error_of([&] { open_image_data(path); });
   };
   EXPECT_THAT(refusal(folder + "/typo"), HasSubstr("/typo: cannot read: No such file"));
-  EXPECT_THAT(refusal(folder + '/' + kTrainImages), HasSubstr("is not a folder"));
+  EXPECT_THAT(refusal(folder_with({{"notes", "x"}}) + "/notes"), HasSubstr("is not a folder"));
   ASSERT_EQ(unlink((folder + '/' + kTestLabels).c_str()), 0);
   EXPECT_THAT(refusal(folder), StartsWith(folder + "/t10k-labels-idx1-ubyte: is missing"));
 }

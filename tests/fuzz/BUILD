@@ -62,6 +62,14 @@ fuzz_target(
 )
 
 fuzz_target(
+    name = "labels",
+    deps = [
+        "//data/formats",
+        "//tests/data/formats:samples",
+    ],
+)
+
+fuzz_target(
     name = "pack",
     deps = [
         "//data/formats",

@@ -22,9 +22,10 @@ std::vector<std::string> seeds() {
   const std::string grey = test::idx({2, 3, 4}, std::vector<uint8_t>(24, 7));
   const std::string colour = test::idx({2, 2, 2, 3}, std::vector<uint8_t>(24, 200));
   const std::string labels = test::idx({2}, {0, 5});
+  const std::string table = test::idx({2, 1}, {0, 0, 0, 1, 0, 0, 0, 5}).replace(2, 1, "\x0c");
   const std::string members = test::gzip(grey.substr(0, 9)) + test::gzip(grey.substr(9));
   return {'\0' + join({grey, labels, members, test::gzip(labels)}, kSeparator),
-          '\1' + join({colour, labels, colour, labels}, kSeparator)};
+          '\1' + join({colour, labels, colour, table}, kSeparator)};
 }
 
 void read(std::string_view input) {

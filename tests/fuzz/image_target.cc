@@ -3,7 +3,8 @@
 #include "tests/data/formats/samples.h"
 #include "tests/fuzz/fuzz_target.h"
 
-// JPEG and PNG files. The libraries are not instrumented, so this is about how we call them.
+// Image files. The libraries are not instrumented, so for their formats this is about how we call
+// them.
 namespace coppice::fuzz {
 namespace {
 

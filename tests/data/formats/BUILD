@@ -35,6 +35,22 @@ coppice_test(
 )
 
 coppice_test(
+    name = "tables_test",
+    deps = [
+        ":samples",
+        "//data/formats",
+    ],
+)
+
+coppice_test(
+    name = "downloads_test",
+    deps = [
+        ":samples",
+        "//data/formats",
+    ],
+)
+
+coppice_test(
     name = "pack_test",
     deps = [
         ":samples",

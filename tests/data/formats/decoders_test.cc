@@ -39,7 +39,7 @@ std::string refusal_of(const std::string& file, const ChooseRegion& choose = who
 RegionRequest first_pixel(ImageSize) { return {{0, 0, 1, 1}}; }
 
 TEST(Decoders, EveryRegionOfEveryKindHasPillowsPixels) {
-  ASSERT_EQ(image_fixture_names().size(), 39U);
+  ASSERT_EQ(image_fixture_names().size(), 74U);
   Random random{RandomKey(1)};
   std::vector<uint8_t> pixels;
   for (const std::string& name : image_fixture_names()) {
@@ -133,6 +133,15 @@ TEST(Decoders, RefuseATruncatedFileWhateverTheRegion) {
   }
 }
 
+TEST(Decoders, RefuseHalfAFileOfAnyFormatWithoutPrinting) {
+  ::testing::internal::CaptureStderr();
+  for (const std::string& name : image_fixture_names()) {
+    const std::string file = image_fixture(name);
+    EXPECT_THAT(refusal_of(file.substr(0, file.size() / 2)), StartsWith("a.JPEG: ")) << name;
+  }
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+}
+
 TEST(Decoders, AcceptFlawsThatLoseNoPixel) {
   const std::string file = image_fixture("colour420.jpg");
   const size_t scan = file.find("\xff\xda");
@@ -156,8 +165,8 @@ TEST(Decoders, NameTheCause) {
   for (int i = 0; i < 300; ++i) scans.insert(first_scan, scan);
 
   EXPECT_THAT(refusal_of(""), StartsWith("a.JPEG: is empty"));
-  EXPECT_THAT(refusal_of("<html>"), StartsWith("a.JPEG: is not a JPEG or PNG"));
-  EXPECT_THAT(refusal_of("RIFF1234WEBPVP8"), StartsWith("a.JPEG: is in the WebP format"));
+  EXPECT_THAT(refusal_of("<html>"), StartsWith("a.JPEG: is not a JPEG, PNG, BMP"));
+  EXPECT_THAT(refusal_of("1234ftypheic"), StartsWith("a.JPEG: is in the HEIC format"));
   EXPECT_THAT(refusal_of(jpeg), StartsWith("a.JPEG: is a damaged"));
   EXPECT_THAT(refusal_of(png, first_pixel), StartsWith("a.JPEG: is a damaged PNG"));
   EXPECT_THAT(refusal_of(scans), HasSubstr("over 256 JPEG scans"));
@@ -170,7 +179,10 @@ TEST(Decoders, RefuseAnImageOverThePixelLimitFromItsHeader) {
   png.replace(16, 8, std::string("\0\0\xea\x60\0\0\xea\x60", 8));
   const uint32_t crc = __builtin_bswap32(record_checksum(png.substr(12, 17)));
   png.replace(29, 4, stored_form(crc));
-  for (const std::string& file : {jpeg, png}) {
+  const std::string side("\x60\xea\0\0", 4);
+  const std::string bmp = image_fixture("runs8.bmp").replace(18, 8, side + side);
+  const std::string tiff = image_fixture("cmyk.tif").replace(18, 4, side).replace(30, 4, side);
+  for (const std::string& file : {jpeg, png, bmp, tiff, std::string("P5 60000 60000 255 ")}) {
     EXPECT_THAT(refusal_of(file), HasSubstr("60000x60000, over the limit of 134,217,728 pixels"));
   }
 }

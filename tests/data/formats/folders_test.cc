@@ -16,10 +16,8 @@ using namespace test;
 using ::testing::Each;
 using ::testing::StartsWith;
 
-std::string folder_of(const std::vector<std::string>& images, Files others = {}) {
-  int shade = 0;
-  for (const std::string& name : images) others[name] = photo({8, 70}, ++shade);
-  return write_files(fresh_folder(), others);
+std::string folder_of(const std::vector<std::string>& images, const Files& others = {}) {
+  return write_files(fresh_folder(), with_photos(images, others));
 }
 
 std::string refusal_of(const std::string& folder, const DataRequest& request = {}) {
@@ -193,17 +191,17 @@ TEST(ClassFolders, ABrokenLinkIsNamedWhereItWouldChangeTheData) {
 TEST(ClassFolders, FoldersOfImagesAndAnnotationsAreNoClasses) {
   const std::string pets =
       folder_of({"images/pug_1.jpg", "images/manx_1.jpg", "annotations/trimaps/pug_1.png"},
-                {{"annotations/trainval.txt", "pug_1 1"}, {"annotations/test.txt", "manx_1 2"}});
+                {{"annotations/a.json", ""}, {"annotations/b.xml", ""}});
   for (const DataUse use : {DataUse::kTraining, DataUse::kEvaluation, DataUse::kPacking}) {
     EXPECT_THAT(refusal_of(pets, {use}),
                 AllOf(StartsWith(pets + "/images: is not a class"),
-                      HasSubstr("/annotations/test.txt"), HasSubstr("/annotations/trainval.txt")));
+                      HasSubstr("/annotations/a.json"), HasSubstr("/annotations/b.xml")));
   }
   EXPECT_EQ(open_image_data(pets, with_classes("annotations\nimages")).classes, 2);
-  EXPECT_THAT(refusal_of(folder_of({"Images/0.jpg", "extra/0.jpg"}, {{"labels.csv", ""}})),
-              HasSubstr("/labels.csv, which"));
+  EXPECT_THAT(refusal_of(folder_of({"Images/0.jpg", "extra/0.jpg"}, {{"labels.mat", ""}})),
+              HasSubstr("/labels.mat, but"));
   EXPECT_THAT(refusal_of(folder_of({"train/leaf_images/0.jpg", "train/leaf_masks/0.png"})),
-              HasSubstr("/train/leaf_masks, which"));
+              HasSubstr("/train/leaf_masks, but"));
 }
 
 TEST(ClassFolders, NotesAndAnnotationsBesideRealClassesDoNoHarm) {
@@ -328,8 +326,6 @@ TEST(Cifar, NamesTheFileAndTheCause) {
   EXPECT_THAT(refusal({{"test_batch.bin", good + "x"}}), HasSubstr("test_batch.bin: is truncated"));
   EXPECT_THAT(refusal({{"data_batch_2.bin", good + cifar_record({10})}}),
               HasSubstr("data_batch_2.bin: record 1 has the label 10"));
-  EXPECT_THAT(refusal_of(folder_of({}, {{"cifar-10-batches-py/data_batch_1", "x"}})),
-              HasSubstr("Download the binary version"));
 }
 
 }  // namespace

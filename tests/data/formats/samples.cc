@@ -9,6 +9,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "data/formats/folder_listing.h"
+#include "data/formats/gzip_reader.h"
 #include "data/formats/image_file.h"
 
 namespace coppice::test {
@@ -25,7 +27,7 @@ std::string image_fixture(const std::string& name) { return read_file(kFixtures 
 std::vector<std::string> image_fixture_names() {
   std::set<std::string> names;
   for (const fs::path& path : fs::directory_iterator(kFixtures)) {
-    if (path.extension() == ".jpg" || path.extension() == ".png") names.insert(path.filename());
+    if (data::has_image_extension(path.native())) names.insert(path.filename());
   }
   return {names.begin(), names.end()};
 }
@@ -66,6 +68,12 @@ std::string gzip(std::string content) {
   return file;
 }
 
+std::string shard() {
+  std::string tar;
+  data::GzipReader("", image_fixture("shard.tar.gz")).append_to(tar, 1 << 20);
+  return tar;
+}
+
 std::string cifar_record(const std::vector<char>& labels) {
   std::string record(labels.begin(), labels.end());
   for (const char value : {'\1', '\2', '\3'}) record.append(1024, value);
@@ -81,6 +89,12 @@ std::string write_files(const std::string& folder, const Files& files) {
     std::ofstream(path) << content;
   }
   return folder;
+}
+
+Files with_photos(const std::vector<std::string>& names, Files others) {
+  int shade = 0;
+  for (const std::string& name : names) others[name] = photo({8, 70}, ++shade);
+  return others;
 }
 
 std::vector<uint8_t> pixels_of(const data::ImageSource& source, int64_t index) {

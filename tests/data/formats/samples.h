@@ -21,9 +21,14 @@ std::string photo(data::ImageSize size, int shade = 0, int quality = 95);
 
 std::string idx(const std::vector<uint32_t>& shape, const std::vector<uint8_t>& elements);
 std::string gzip(std::string content);
+// A tar from WebDataset's writer: colour.png with the label 2, and lossy.webp with 0.
+std::string shard();
 // Label bytes, and then planes that hold 1, 2 and 3 but for a second red pixel of 9, and a last
 // blue one that is the label.
 std::string cifar_record(const std::vector<char>& labels);
+
+// Adds a different photo under each name.
+Files with_photos(const std::vector<std::string>& names, Files others = {});
 
 // Makes the folders that they need, and returns `folder`.
 std::string write_files(const std::string& folder, const Files& files);
