@@ -14,12 +14,15 @@ using Source = Graph::Value::Source;
 constexpr std::array kOpNames = {
     "unknown", "add", "subtract", "multiply", "divide", "maximum", "minimum", "pow", "equal",
     "not_equal", "less", "less_or_equal", "greater", "greater_or_equal", "where", "clamp", "abs",
-    "exp", "log", "sqrt", "cast", "relu", "leaky_relu", "gelu", "sigmoid", "tanh", "softmax",
-    "log_softmax", "dropout", "sum", "mean", "variance", "max", "min", "argmax", "argmin",
-    "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "expand", "cat",
-    "stack", "slice", "select", "index_select", "gather", "embedding", "matmul", "linear",
-    "conv2d", "max_pool2d", "avg_pool2d", "global_avg_pool2d", "batch_norm", "layer_norm",
-    "attention", "self_attention", "cross_entropy", "mse_loss", "label_rank"};
+    "exp", "log", "sqrt", "cast", "relu", "leaky_relu", "gelu", "relu6", "silu", "hardswish",
+    "hardsigmoid", "sigmoid", "tanh", "softmax", "log_softmax", "dropout", "arange", "randn", "sum",
+    "mean", "variance", "max", "min", "argmax", "argmin", "cumsum", "topk", "reshape", "flatten",
+    "permute", "transpose", "squeeze", "unsqueeze", "expand", "cat", "stack", "pad", "slice",
+    "select", "index_select", "gather", "scatter", "embedding", "matmul", "linear", "conv2d",
+    "conv_transpose2d", "max_pool2d", "avg_pool2d", "global_avg_pool2d", "interpolate",
+    "batch_norm", "layer_norm", "group_norm", "attention", "self_attention", "cross_entropy",
+    "mse_loss", "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+    "label_rank"};
 // clang-format on
 static_assert(kOpNames.size() == static_cast<size_t>(OpKind::kLabelRank) + 1);
 
@@ -37,11 +40,19 @@ std::vector<std::string> names_of(const Graph& graph, const std::vector<Graph::I
   return names;
 }
 
+// Stored runs know their step by a digest of this text, so an option that is added to an op must
+// not show at its default.
+bool goes_without_saying(const std::string& key, const Graph::Attribute& value) {
+  return (key == "is_causal" && value == Graph::Attribute(false)) ||
+         (key == "ignore_index" && value == Graph::Attribute(int64_t{-100}));
+}
+
 std::string call_of(const Graph& graph, const Graph::Op& op) {
   std::vector<Graph::Id> inputs = op.inputs;
   while (!inputs.empty() && inputs.back() == Graph::kNone) inputs.pop_back();
   std::vector<std::string> arguments = names_of(graph, inputs);
   for (const auto& [key, attribute] : op.attributes) {
+    if (goes_without_saying(key, attribute)) continue;
     arguments.push_back(
         key + '=' +
         std::visit([](const auto& value) { return fmt::format("{}", value); }, attribute));

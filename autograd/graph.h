@@ -43,11 +43,18 @@ enum class OpKind {
   kRelu,
   kLeakyRelu,  // negative_slope
   kGelu,
+  kRelu6,
+  kSilu,
+  kHardswish,
+  kHardsigmoid,
   kSigmoid,
   kTanh,
   kSoftmax,     // axis
   kLogSoftmax,  // axis
   kDropout,     // probability
+
+  kArange,  // start, end, step: all int64_t, or all double
+  kRandn,   // shape
 
   kSum,       // axes, keepdim
   kMean,      // axes, keepdim
@@ -56,6 +63,8 @@ enum class OpKind {
   kMin,       // axes, keepdim
   kArgmax,    // axes, keepdim
   kArgmin,    // axes, keepdim
+  kCumsum,    // axis
+  kTopk,      // axis, k, largest. For sort() too. It gives the indices, and a kGather the values.
 
   kReshape,      // shape, as it was given: it may hold a -1
   kFlatten,      // first, last
@@ -66,24 +75,33 @@ enum class OpKind {
   kExpand,       // shape
   kCat,          // axis
   kStack,        // axis
+  kPad,          // padding, mode ("constant", "reflect", "replicate" or "circular"), value
   kSlice,        // axis, begin, end, step
   kSelect,       // axis, index, as it was given: it may count from the end
   kIndexSelect,  // axis
   kGather,       // axis
+  kScatter,      // axis. Its source may be a plain number.
   kEmbedding,
 
   kMatmul,
   kLinear,
-  kConv2d,     // stride, padding, dilation, groups
-  kMaxPool2d,  // window, stride, padding
-  kAvgPool2d,  // window, stride, padding
+  kConv2d,           // stride, padding, dilation, groups
+  kConvTranspose2d,  // stride, padding, output_padding, dilation, groups
+  kMaxPool2d,        // window, stride, padding
+  kAvgPool2d,        // window, stride, padding
   kGlobalAvgPool2d,
-  kBatchNorm,  // training, momentum, epsilon, relu. Its sixth input is the fused residual.
-  kLayerNorm,  // epsilon
-  kAttention,
-  kSelfAttention,  // heads
-  kCrossEntropy,   // reduction ("mean", "sum" or "none"), label_smoothing
-  kMseLoss,        // reduction
+  kInterpolate,         // scale_factor (0 if a size was given), mode ("nearest" or "bilinear"),
+                        // align_corners
+  kBatchNorm,           // training, momentum, epsilon, relu. Its sixth input is the fused residual.
+  kLayerNorm,           // epsilon
+  kGroupNorm,           // group_width (the channels in each group), epsilon
+  kAttention,           // is_causal. Its fourth input is the mask.
+  kSelfAttention,       // heads, is_causal. Its second input is the mask.
+  kCrossEntropy,        // reduction ("mean", "sum" or "none"), label_smoothing, ignore_index
+  kMseLoss,             // reduction
+  kL1Loss,              // reduction
+  kBinaryCrossEntropy,  // reduction
+  kBinaryCrossEntropyWithLogits,  // reduction
   kLabelRank,
 };
 

@@ -78,6 +78,11 @@ class TracedOp {
 
   TracedOp(OpKind kind, std::initializer_list<Input> inputs) : kind_(kind) { begin(inputs); }
   TracedOp(OpKind kind, const std::vector<Variable>& inputs) : kind_(kind) { begin(inputs); }
+  // For an op that has no inputs.
+  TracedOp(OpKind kind, Runtime& runtime)
+      : kind_(kind),
+        modes_(&runtime.state<AutogradModes>()),
+        tracer_(std::exchange(modes_->tracer, nullptr)) {}
   TracedOp(const TracedOp&) = delete;
   TracedOp& operator=(const TracedOp&) = delete;
   ~TracedOp() {

@@ -9,13 +9,15 @@
 namespace coppice::nn {
 namespace {
 
-// Each output channel or feature has weights of its own. 0 if the op is not such a product.
-int64_t output_channels(const Graph& graph, const Graph::Op& op) {
-  if (op.kind != OpKind::kConv2d && op.kind != OpKind::kLinear && op.kind != OpKind::kMatmul) {
-    return 0;
-  }
+// How often the op multiplies by each element of its second input. 0 if it is no such product.
+int64_t uses_of_weight(const Graph& graph, const Graph::Op& op) {
+  using enum OpKind;
+  if (!std::set{kConv2d, kConvTranspose2d, kLinear, kMatmul}.contains(op.kind)) return 0;
   const Shape& weight = graph.values[op.inputs[1]].shape;
-  return weight.rank() < 2 ? 0 : weight[op.kind == OpKind::kMatmul ? -1 : 0];
+  if (weight.rank() < 2 || weight.count() == 0) return 0;
+  // Each channel or feature on this side has weights of its own.
+  const Graph::Id side = op.kind == kConvTranspose2d ? op.inputs[0] : op.output;
+  return graph.values[side].shape.count() / weight[op.kind == kMatmul ? -1 : 0];
 }
 
 // Looks past reshapes that change nothing.
@@ -58,11 +60,11 @@ std::map<std::string, int64_t> weight_uses(const Graph& graph, const Module& mod
   for (auto op = graph.ops.rbegin(); op != graph.ops.rend(); ++op) {
     if (!needed.contains(op->output)) continue;
     needed.insert(op->inputs.begin(), op->inputs.end());
-    const int64_t channels = output_channels(graph, *op);
-    if (channels == 0) continue;
+    const int64_t count = uses_of_weight(graph, *op);
+    if (count == 0) continue;
     const auto weight = parameters.find(origin_of(graph, op->inputs[1]).name);
     if (weight == parameters.end() || !weight->second.is_prunable()) continue;
-    uses[weight->first] += graph.values[op->output].shape.count() / channels;
+    uses[weight->first] += count;
   }
   return uses;
 }

@@ -13,7 +13,7 @@ void initialize_without_weights(Runtime& runtime, Module& model);
 
 // How many multiply-adds each element of each prunable weight takes part in: a convolution's output
 // pixels, or a linear layer's rows. Times the live weights, that gives a model's FLOPs. A weight
-// that is not given straight to conv2d(), linear() or matmul() is left out.
+// that is not given straight to a convolution, linear() or matmul() is left out.
 std::map<std::string, int64_t> weight_uses(const Graph& graph, const Module& model);
 // The same for one sample. `model` must not be initialised, and is of no use afterwards.
 std::map<std::string, int64_t> weight_uses(Runtime& runtime, Module& model,

@@ -13,15 +13,19 @@ Initializer default_initializer(const Shape& weight) {
   return Initializer::for_fan_in(weight.count() / weight[0]);
 }
 
-Parameter make_weight(int64_t in, int64_t out, Size2d kernel, const Conv2dOptions& options) {
+// [first, second / groups, kH, kW]
+template <class Options>
+Parameter make_weight(const char* layer, int64_t first, int64_t second, Size2d kernel,
+                      const Options& options) {
   const int64_t groups = options.groups;
-  if (std::min({in, out, kernel.height, kernel.width, groups}) < 1) {
-    fail("Conv2d: channels, kernel size and groups must be at least 1");
+  if (std::min({first, second, kernel.height, kernel.width, groups}) < 1) {
+    fail_fmt("{}: channels, kernel size and groups must be at least 1", layer);
   }
-  if (in % groups != 0 || out % groups != 0) {
-    fail_fmt("Conv2d: {} and {} channels cannot both be cut into {} groups", in, out, groups);
+  if (first % groups != 0 || second % groups != 0) {
+    fail_fmt("{}: {} and {} channels cannot both be cut into {} groups", layer, second, first,
+             groups);
   }
-  const Shape shape{out, in / groups, kernel.height, kernel.width};
+  const Shape shape{first, second / groups, kernel.height, kernel.width};
   return {shape, options.weight_initializer.value_or(default_initializer(shape)), Prunable::kYes};
 }
 
@@ -44,7 +48,7 @@ Variable Linear::forward(const Variable& input) {
 
 Conv2d::Conv2d(int64_t in, int64_t out, Size2d kernel, const Conv2dOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups},
-      weight_(add_parameter("weight", make_weight(in, out, kernel, options))) {
+      weight_(add_parameter("weight", make_weight("Conv2d", out, in, kernel, options))) {
   if (options.groups == in && in > 1) outputs_per_input_ = out / in;
   if (!options.bias) return;
   bias_ = add_parameter(
@@ -55,6 +59,20 @@ Variable Conv2d::forward(const Variable& input) {
   ConvOptions options = options_;
   if (outputs_per_input_ > 0) options.groups = weight_.shape()[0] / outputs_per_input_;
   return conv2d(input, weight_, bias_ ? Variable(*bias_) : Variable(), options);
+}
+
+ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, Size2d kernel,
+                                 const ConvTranspose2dOptions& options)
+    : options_{options.stride, options.padding, options.output_padding, options.dilation,
+               options.groups},
+      weight_(add_parameter("weight", make_weight("ConvTranspose2d", in, out, kernel, options))) {
+  if (!options.bias) return;
+  bias_ = add_parameter(
+      "bias", {{out}, options.bias_initializer.value_or(default_initializer(weight_.shape()))});
+}
+
+Variable ConvTranspose2d::forward(const Variable& input) {
+  return conv_transpose2d(input, weight_, bias_ ? Variable(*bias_) : Variable(), options_);
 }
 
 SelfAttention::SelfAttention(int64_t width, int64_t heads)
@@ -70,9 +88,9 @@ SelfAttention::SelfAttention(int64_t width, int64_t heads)
   head_width_ = width / heads;
 }
 
-Variable SelfAttention::forward(const Variable& input) {
+Variable SelfAttention::attend(const Variable& input, const AttentionOptions& options) {
   const int64_t heads = in_weight_.shape()[0] / (3 * head_width_);
-  return out_(self_attention(linear(input, in_weight_, in_bias_), heads));
+  return out_(self_attention(linear(input, in_weight_, in_bias_), heads, options));
 }
 
 BatchNorm::BatchNorm(int64_t channels, const NormOptions& options, bool takes_images)
@@ -104,6 +122,20 @@ Variable BatchNorm::normalize(const Variable& input, const NormFusion& fusion) {
     batches_tracked_.value().add_in_place(Tensor::full(input.runtime(), {}, 1, {DType::kInt64}));
   }
   return output;
+}
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, double epsilon)
+    : epsilon_(epsilon),
+      weight_(add_parameter("weight", {{channels}, Initializer::constant(1)})),
+      bias_(add_parameter("bias", {{channels}, Initializer::constant(0)})) {
+  if (channels < 1 || groups < 1 || channels % groups != 0) {
+    fail_fmt("GroupNorm: {} channels cannot be cut into {} groups", channels, groups);
+  }
+  group_width_ = channels / groups;
+}
+
+Variable GroupNorm::forward(const Variable& input) {
+  return group_norm(input, weight_.shape()[0] / group_width_, weight_, bias_, epsilon_);
 }
 
 }  // namespace coppice::nn

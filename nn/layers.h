@@ -93,6 +93,34 @@ class Conv2d : public Module {
   int64_t outputs_per_input_ = 0;  // Of a depthwise layer, whose groups go with its channels.
 };
 
+struct ConvTranspose2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+  // By default, PyTorch's.
+  std::optional<Initializer> weight_initializer = {};
+  std::optional<Initializer> bias_initializer = {};
+};
+
+// Has a prunable `weight` [in, out / groups, kH, kW] and a `bias` [out].
+class ConvTranspose2d : public Module {
+ public:
+  ConvTranspose2d(int64_t in, int64_t out, Size2d kernel,
+                  const ConvTranspose2dOptions& options = {});
+
+  Variable forward(const Variable& input) override;
+
+  const Parameter& weight() const { return weight_; }
+
+ private:
+  ConvTransposeOptions options_;
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
 // Turns indices of any shape into rows of `weight` [rows, width], which is not pruned.
 class Embedding : public Module {
  public:
@@ -113,9 +141,16 @@ class SelfAttention : public Module {
  public:
   SelfAttention(int64_t width, int64_t heads);
 
-  Variable forward(const Variable& input) override;
+  Variable forward(const Variable& input) override { return attend(input, {}); }
+  // forward(x, {.is_causal = true}). A bool mask is true where a query sees a key, which is the
+  // opposite of MultiheadAttention's.
+  Variable forward(const Variable& input, const AttentionOptions& options) {
+    return as_layer([&] { return attend(input, options); });
+  }
 
  private:
+  Variable attend(const Variable& input, const AttentionOptions& options);
+
   int64_t head_width_ = 0;  // Unlike the number of heads, it outlasts resize().
   Parameter in_weight_;
   Parameter in_bias_;
@@ -189,6 +224,21 @@ class LayerNorm : public Module {
   Parameter bias_;
 };
 
+// For [N, channels, ...]. Has a `weight` and a `bias`, both [channels]. Pruning channels removes
+// whole groups.
+class GroupNorm : public Module {
+ public:
+  GroupNorm(int64_t groups, int64_t channels, double epsilon = 1e-5);
+
+  Variable forward(const Variable& input) override;
+
+ private:
+  int64_t group_width_ = 0;  // Unlike the number of groups, it outlasts resize().
+  double epsilon_;
+  Parameter weight_;
+  Parameter bias_;
+};
+
 using coppice::PoolOptions;
 
 // max_pool2d() as a layer.
@@ -223,6 +273,31 @@ class GlobalAvgPool2d : public Module {
   Variable forward(const Variable& input) override { return global_avg_pool2d(input); }
 };
 
+// interpolate() as a layer.
+class Upsample : public Module {
+ public:
+  explicit Upsample(const InterpolateOptions& options) : options_(options) {}
+
+  Variable forward(const Variable& input) override { return interpolate(input, options_); }
+
+ private:
+  InterpolateOptions options_;
+};
+
+// pad() as a layer, for PyTorch's ZeroPad2d, ReflectionPad2d and the like.
+class Pad : public Module {
+ public:
+  explicit Pad(const Shape& padding, PadMode mode = PadMode::kConstant, double value = 0)
+      : padding_(padding), mode_(mode), value_(value) {}
+
+  Variable forward(const Variable& input) override { return pad(input, padding_, mode_, value_); }
+
+ private:
+  Shape padding_;
+  PadMode mode_;
+  double value_;
+};
+
 // Each applies the op of its name to every element, and has no parameters.
 class ReLU : public Module {
  public:
@@ -232,6 +307,26 @@ class ReLU : public Module {
 class GELU : public Module {
  public:
   Variable forward(const Variable& input) override { return gelu(input); }
+};
+
+class ReLU6 : public Module {
+ public:
+  Variable forward(const Variable& input) override { return relu6(input); }
+};
+
+class SiLU : public Module {
+ public:
+  Variable forward(const Variable& input) override { return silu(input); }
+};
+
+class Hardswish : public Module {
+ public:
+  Variable forward(const Variable& input) override { return hardswish(input); }
+};
+
+class Hardsigmoid : public Module {
+ public:
+  Variable forward(const Variable& input) override { return hardsigmoid(input); }
 };
 
 class LeakyReLU : public Module {

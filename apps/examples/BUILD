@@ -14,11 +14,13 @@ exports_files(
         deps = ["//:coppice"],
     )
     for example in [
+        "gpt",
         "logits",
         "own_criterion",
         "own_hook",
         "own_model",
         "regression",
+        "unet",
     ]
 ]
 

@@ -66,6 +66,18 @@ Variable leaky_relu(const Variable& x, double negative_slope) {
 
 Variable gelu(const Variable& x) { return unary_op(OpKind::kGelu, UnaryOp::kGelu, x); }
 
+Variable relu6(const Variable& x) { return unary_op(OpKind::kRelu6, UnaryOp::kRelu6, x); }
+
+Variable silu(const Variable& x) { return unary_op(OpKind::kSilu, UnaryOp::kSilu, x); }
+
+Variable hardswish(const Variable& x) {
+  return unary_op(OpKind::kHardswish, UnaryOp::kHardswish, x);
+}
+
+Variable hardsigmoid(const Variable& x) {
+  return unary_op(OpKind::kHardsigmoid, UnaryOp::kHardsigmoid, x);
+}
+
 Variable sigmoid(const Variable& x) { return unary_op(OpKind::kSigmoid, UnaryOp::kSigmoid, x); }
 
 Variable tanh(const Variable& x) { return unary_op(OpKind::kTanh, UnaryOp::kTanh, x); }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "autograd/ops/internal.h"
 #include "base/text.h"
@@ -47,6 +48,16 @@ class Samples {
     scale_into(part, stack.reshape(part.shape()), scale);
   }
 
+  // Their part of a tensor that broadcasts to [N, heads, queries, keys].
+  Tensor part_of(const Tensor& all) const {
+    return all.size(0) == 1 ? all : all.slice(0, begin_, end_);
+  }
+  // A stack of matrices as [samples, heads, rows, columns].
+  Tensor by_head(const Tensor& stack) const {
+    const int64_t count = end_ - begin_;
+    return stack.reshape({count, stack.size(0) / count, stack.size(1), stack.size(2)});
+  }
+
  private:
   static void scale_into(const Tensor& output, const Tensor& input, double scale) {
     input.runtime().launch(kernel::Unary{
@@ -72,30 +83,91 @@ double scale_of(const Heads& heads) {
   return 1 / std::sqrt(static_cast<double>(heads.query.size(3)));
 }
 
-Tensor weights_of(const Tensor& scaled_query, const Tensor& key) {
+Shape shape_of_scores(const Heads& heads) {
+  return {heads.query.size(0), heads.query.size(1), heads.query.size(2), heads.key.size(2)};
+}
+
+void check_mask(const char* op, const Variable& mask, const Heads& heads) {
+  if (!mask.is_defined()) return;
+  const Shape scores = shape_of_scores(heads);
+  bool fits = mask.rank() <= 4 && (mask.dtype() == DType::kBool || is_floating(mask.dtype()));
+  for (int axis = -mask.rank(); fits && axis < 0; ++axis) {
+    fits = mask.size(axis) == 1 || mask.size(axis) == scores[axis];
+  }
+  if (fits) return;
+  fail_fmt("{}: the mask must be bool or floating, and broadcast to the scores {}. It is {} {}.",
+           op, scores, mask.dtype(), mask.shape());
+}
+
+Tensor with_four_axes(Tensor tensor) {
+  while (tensor.rank() < 4) tensor = tensor.unsqueeze(0);
+  return tensor;
+}
+
+// What the options do to the scores. Both broadcast to them, and either may be undefined.
+struct Masking {
+  Masking(const Heads& heads, const Tensor& mask, bool is_causal) {
+    if (!mask.is_defined() && !is_causal) return;
+    constexpr double kHidden = -std::numeric_limits<double>::infinity();
+    Runtime& runtime = heads.key.runtime();
+    const DType wide = accumulator_of(heads.key.dtype());
+    Variable added = Tensor::zeros(runtime, {}, {wide});
+    if (mask.is_defined()) {
+      added = is_floating(mask.dtype()) ? Variable(mask.to(wide)) : where(mask, added, kHidden);
+    }
+    if (is_causal) {
+      const auto places = [&](const Tensor& x) { return cast(arange(runtime, x.size(2)), wide); };
+      added = where(places(heads.key) <= unsqueeze(places(heads.query), 1), added, kHidden);
+    }
+    bias = with_four_axes(added.value());
+    if (!mask.is_defined()) return;
+    // The softmax of a row that is all hidden would be NaN.
+    const Variable sees = sum(cast(equal(bias, kHidden), wide), 3, /*keepdim=*/true) < bias.size(3);
+    bias = where(sees, bias, 0).value();
+    sees_a_key = sees.value().to(wide);
+  }
+
+  Tensor bias;
+  Tensor sees_a_key;  // 1 or 0, for each query.
+};
+
+Tensor weights_of(const Samples& some, const Tensor& scaled_query, const Tensor& key,
+                  const Masking& masking) {
   const Tensor scores = multiply(scaled_query, transposed(key), accumulator_of(key.dtype()));
+  if (masking.bias.is_defined()) some.by_head(scores).add_in_place(some.part_of(masking.bias));
   Tensor weights = scores.empty_like(scores.dtype());
   key.runtime().launch(
       kernel::Softmax{.logarithm = false, .input = as_rows(scores), .output = as_rows(weights)});
-  return weights;
+  if (!masking.sees_a_key.is_defined()) return weights;
+  const Variable seen = some.by_head(weights) * some.part_of(masking.sees_a_key);
+  return seen.value().contiguous().reshape(weights.shape());
 }
 
-void attend(const Heads& heads, const Tensor& output) {
+void attend(const Heads& heads, const AttentionOptions& options, const Tensor& output) {
   const DType dtype = output.dtype();
+  const Masking masking(heads, options.mask.value(), options.is_causal);
   for (const Samples& some : in_turns(heads)) {
     const Tensor weights =
-        weights_of(some.take(heads.query, scale_of(heads)), some.take(heads.key));
+        weights_of(some, some.take(heads.query, scale_of(heads)), some.take(heads.key), masking);
     some.put(output, multiply(weights.to(dtype), some.take(heads.value), dtype));
   }
 }
 
-void attend_backward(const Heads& heads, const Tensor& grad_output, const Heads& grads) {
+// The mask is the op's first input, and the first tensor that it saved.
+void attend_backward(Backward& pass, bool is_causal, const Heads& heads, const Tensor& grad_output,
+                     const Heads& grads) {
   const DType dtype = grad_output.dtype();
+  const Tensor& mask = pass.saved(0);
+  const Masking masking(heads, mask, is_causal);
+  const Tensor grad_mask =
+      pass.needs(0) ? Tensor::zeros(mask.runtime(), mask.shape(), {accumulator_of(dtype)})
+                    : Tensor();
+  pass.set(0, grad_mask);
   for (const Samples& some : in_turns(heads)) {
     const Tensor query = some.take(heads.query, scale_of(heads));
     const Tensor key = some.take(heads.key);
     const Tensor grad = some.take(grad_output);
-    const Tensor weights = weights_of(query, key);
+    const Tensor weights = weights_of(some, query, key, masking);
     some.put(grads.value, multiply(transposed(weights.to(dtype)), grad, dtype));
 
     const Tensor grad_weights = multiply(grad, transposed(some.take(heads.value)), weights.dtype());
@@ -104,6 +176,10 @@ void attend_backward(const Heads& heads, const Tensor& grad_output, const Heads&
                                                   .grad_output = as_rows(grad_weights),
                                                   .output = as_rows(weights),
                                                   .grad_input = as_rows(grad_scores)});
+    if (pass.needs(0)) {
+      const Tensor part = some.part_of(with_four_axes(grad_mask));
+      part.add_in_place(internal::sum_to_shape(some.by_head(grad_scores), part.shape()));
+    }
     grad_scores = grad_scores.to(dtype);
     some.put(grads.query, multiply(grad_scores, key, dtype), scale_of(heads));
     some.put(grads.key, multiply(transposed(grad_scores), query, dtype));
@@ -127,9 +203,11 @@ Tensor room_for(const Tensor& tensor) { return tensor.empty_like(tensor.dtype())
 
 }  // namespace
 
-Variable attention(const Variable& query, const Variable& key, const Variable& value) {
-  const TracedOp traced(OpKind::kAttention, {query, key, value});
-  Runtime& runtime = internal::common_runtime("attention", {&query, &key, &value});
+Variable attention(const Variable& query, const Variable& key, const Variable& value,
+                   const AttentionOptions& options) {
+  const Variable& mask = options.mask;
+  const TracedOp traced(OpKind::kAttention, {query, key, value, mask});
+  Runtime& runtime = internal::common_runtime("attention", {&query, &key, &value, &mask});
   const Shape& q = query.shape();
   if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4 || q[3] == 0 ||
       key.shape() != Shape{q[0], q[1], key.size(2), q[3]} ||
@@ -143,21 +221,25 @@ Variable attention(const Variable& query, const Variable& key, const Variable& v
                                internal::product_dtype("attention", key, value));
   const Heads heads{query.value().to(dtype), key.value().to(dtype), value.value().to(dtype)};
   const Tensor output = Tensor::empty(runtime, {q[0], q[1], q[2], value.size(3)}, {dtype});
-  attend(heads, output);
-  auto backward = [](Backward& pass) {
-    const Heads saved{pass.saved(0), pass.saved(1), pass.saved(2)};
+  check_mask("attention", mask, heads);
+  attend(heads, options, output);
+  auto backward = [is_causal = options.is_causal](Backward& pass) {
+    const Heads saved{pass.saved(1), pass.saved(2), pass.saved(3)};
     const Heads grads{room_for(saved.query), room_for(saved.key), room_for(saved.value)};
-    attend_backward(saved, pass.grad(), grads);
-    pass.set(0, grads.query);
-    pass.set(1, grads.key);
-    pass.set(2, grads.value);
+    attend_backward(pass, is_causal, saved, pass.grad(), grads);
+    pass.set(1, grads.query);
+    pass.set(2, grads.key);
+    pass.set(3, grads.value);
   };
-  return traced.result(record_op("attention", output, {query, key, value},
-                                 {heads.query, heads.key, heads.value}, backward));
+  return traced.result(record_op("attention", output, {mask, query, key, value},
+                                 {mask.value(), heads.query, heads.key, heads.value}, backward),
+                       {{"is_causal", options.is_causal}});
 }
 
-Variable self_attention(const Variable& packed, int64_t heads) {
-  const TracedOp traced(OpKind::kSelfAttention, {packed});
+Variable self_attention(const Variable& packed, int64_t heads, const AttentionOptions& options) {
+  const Variable& mask = options.mask;
+  const TracedOp traced(OpKind::kSelfAttention, {packed, mask});
+  internal::common_runtime("self_attention", {&packed, &mask});
   if (packed.rank() != 3 || heads < 1 || packed.size(2) == 0 || packed.size(2) % (3 * heads) != 0) {
     fail_fmt(
         "self_attention: shape {} is not [N, tokens, 3 * width] with a width that can be cut into "
@@ -168,15 +250,17 @@ Variable self_attention(const Variable& packed, int64_t heads) {
   const Tensor input = packed.value().to(dtype).contiguous();
   const Tensor output =
       Tensor::empty(input.runtime(), {input.size(0), input.size(1), input.size(2) / 3}, {dtype});
-  attend(unpack(input, heads), split_heads(output, heads));
-  auto backward = [heads](Backward& pass) {
-    const Tensor grad_input = room_for(pass.saved(0));
-    attend_backward(unpack(pass.saved(0), heads), split_heads(pass.grad(), heads),
+  check_mask("self_attention", mask, unpack(input, heads));
+  attend(unpack(input, heads), options, split_heads(output, heads));
+  auto backward = [heads, is_causal = options.is_causal](Backward& pass) {
+    const Tensor grad_input = room_for(pass.saved(1));
+    attend_backward(pass, is_causal, unpack(pass.saved(1), heads), split_heads(pass.grad(), heads),
                     unpack(grad_input, heads));
-    pass.set(0, grad_input);
+    pass.set(1, grad_input);
   };
-  return traced.result(record_op("self_attention", output, {packed}, {input}, backward),
-                       {{"heads", heads}});
+  return traced.result(
+      record_op("self_attention", output, {mask, packed}, {mask.value(), input}, backward),
+      {{"heads", heads}, {"is_causal", options.is_causal}});
 }
 
 }  // namespace coppice

@@ -25,6 +25,51 @@ Variable take(const char* op, const Variable& x, int axis, const Tensor& list) {
   return internal::gather_middle(op, reshape(x, folded), index);
 }
 
+// The part of `x` that `indices` reach: as large as they are, on every axis but `whole`.
+Variable reached_by(const Shape& indices, Variable x, int whole) {
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != whole && indices[i] < x.size(i)) x = slice(x, i, 0, indices[i]);
+  }
+  return x;
+}
+
+bool fits_within(const Shape& indices, const Shape& shape, int but_for_axis) {
+  if (indices.rank() != shape.rank()) return false;
+  for (int i = 0; i < shape.rank(); ++i) {
+    if (i != but_for_axis && indices[i] > shape[i]) return false;
+  }
+  return true;
+}
+
+// `values` broadcast to the shape of `index`.
+Tensor scattered(const Tensor& x, int axis, const Tensor& index, const Tensor& values) {
+  const Shape listed = fold_around(index.shape(), axis);
+  const Tensor input = values.to(x.dtype()).expand(index.shape()).contiguous().reshape(listed);
+  const Tensor places = index.reshape(listed);
+  Tensor result = x.clone();
+  const Tensor part = reached_by(index.shape(), result, axis).value();
+  const Tensor dense = part.contiguous();
+  x.runtime().launch(kernel::Scatter{.op = "scatter",
+                                     .input = input,
+                                     .index = places,
+                                     .output = dense.reshape(fold_around(part.shape(), axis))});
+  if (!dense.shares_memory_with(part)) part.copy_from(dense);
+  return result;
+}
+
+void scatter_backward(Backward& pass, int axis) {
+  const Tensor& grad = pass.grad();
+  const Tensor& index = pass.saved(0);
+  Runtime& runtime = grad.runtime();
+  if (pass.needs(0)) pass.set(0, scattered(grad, axis, index, Tensor::zeros(runtime, {})));
+  if (!pass.needs(1)) return;
+  Tensor turns = arange(runtime, index.size(axis)).value();
+  for (int i = axis + 1; i < index.rank(); ++i) turns = turns.unsqueeze(-1);
+  const Tensor winners =
+      scattered(Tensor::zeros(runtime, grad.shape(), {DType::kInt64}), axis, index, turns);
+  pass.set(1, where(equal(gather(winners, axis, index), turns), gather(grad, axis, index), 0));
+}
+
 }  // namespace
 
 Variable internal::gather_middle(const char* op, const Variable& x, const Tensor& index) {
@@ -74,17 +119,38 @@ Variable index_select(const Variable& x, Axis axis, const Variable& indices) {
 Variable gather(const Variable& x, Axis axis, const Variable& indices) {
   const TracedOp traced(OpKind::kGather, {x, indices});
   axis = resolve_axis("gather", x.shape(), axis);
-  Variable source = x;
-  for (int i = 0; i < x.rank(); ++i) {
-    if (indices.rank() != x.rank() || (i != axis && indices.size(i) > x.size(i))) {
-      fail_fmt("gather: indices {} do not fit {} along axis {}", indices.shape(), x.shape(), axis);
-    }
-    if (i != axis && indices.size(i) < x.size(i)) source = slice(source, i, 0, indices.size(i));
+  if (!fits_within(indices.shape(), x.shape(), axis)) {
+    fail_fmt("gather: indices {} do not fit {} along axis {}", indices.shape(), x.shape(), axis);
   }
+  Variable source = reached_by(indices.shape(), x, axis);
   const Tensor index =
       internal::as_indices("gather", indices).reshape(fold_around(indices.shape(), axis));
   source = reshape(source, fold_around(source.shape(), axis));
   return traced.result(reshape(internal::gather_middle("gather", source, index), indices.shape()),
+                       {{"axis", axis}});
+}
+
+Variable scatter(const Variable& x, Axis axis, const Variable& indices, const Operand& source) {
+  constexpr int kNoAxis = -1;
+  const TracedOp traced(OpKind::kScatter, {x, indices, source});
+  Runtime& runtime = internal::common_runtime("scatter", {&x, &indices, &source.variable});
+  axis = resolve_axis("scatter", x.shape(), axis);
+  const Shape& shape = indices.shape();
+  if (!fits_within(shape, x.shape(), axis)) {
+    fail_fmt("scatter: indices {} do not fit {} along axis {}", shape, x.shape(), axis);
+  }
+  if (!source.is_number && !fits_within(shape, source.variable.shape(), kNoAxis)) {
+    fail_fmt("scatter: indices {} do not fit source {}", shape, source.variable.shape());
+  }
+  if (is_floating(source.dtype) && !is_floating(x.dtype())) {
+    fail_fmt("scatter: {} {} cannot take a floating source. Use cast().", x.dtype(), x.shape());
+  }
+  const Variable values = source.is_number ? internal::tensor_of(source, runtime, x.dtype())
+                                           : reached_by(shape, source.variable, kNoAxis);
+  const Tensor index = internal::as_indices("scatter", indices);
+  auto backward = [axis](Backward& pass) { scatter_backward(pass, axis); };
+  return traced.result(record_op("scatter", scattered(x.value(), axis, index, values.value()),
+                                 {x, values}, {index}, backward),
                        {{"axis", axis}});
 }
 

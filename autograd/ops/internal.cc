@@ -118,4 +118,16 @@ Shape fold_around(const Shape& shape, int axis) {
   return folded;
 }
 
+Shape channels_to_end(int rank) {
+  Shape axes{0, 1};
+  for (int axis = 2; axis < rank; ++axis) axes.insert(axis - 1, axis);
+  return axes;
+}
+
+Shape channels_from_end(int rank) {
+  Shape axes{0, rank - 1};
+  for (int axis = 1; axis < rank - 1; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 }  // namespace coppice::internal

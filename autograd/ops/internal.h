@@ -85,4 +85,8 @@ Variable gather_middle(const char* op, const Variable& x, const Tensor& index);
 // [the count of the axes before `axis`, its size, the count of those after it]
 Shape fold_around(const Shape& shape, int axis);
 
+// For permute(): turns [N, C, ...] of this rank into [N, ..., C], or back.
+Shape channels_to_end(int rank);
+Shape channels_from_end(int rank);
+
 }  // namespace coppice::internal

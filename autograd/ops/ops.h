@@ -59,6 +59,17 @@ Variable sqrt(const Variable& x);
 // Gradients pass between floating dtypes only.
 Variable cast(const Variable& x, DType dtype);
 
+// ---- New tensors ----
+
+// The numbers from `start`, or 0, up to but not including `end`: int64 if all the arguments are
+// integers, and otherwise fp32. They must be plain numbers.
+Variable arange(Runtime& runtime, const Operand& end);
+Variable arange(Runtime& runtime, const Operand& start, const Operand& end,
+                const Operand& step = 1);
+
+// Standard normal fp32 values, drawn as dropout() draws. Axis 0 counts the samples.
+Variable randn(Runtime& runtime, const Shape& shape, std::string_view layer = "");
+
 // ---- Comparisons ----
 // Elementwise, with the same rules. A comparison gives bool.
 
@@ -83,6 +94,13 @@ Variable relu(const Variable& x);
 Variable leaky_relu(const Variable& x, double negative_slope = 0.01);
 // The exact form, with erf: x times the probability that a standard normal value is below x.
 Variable gelu(const Variable& x);
+// clamp(x, 0, 6)
+Variable relu6(const Variable& x);
+// x * sigmoid(x)
+Variable silu(const Variable& x);
+// relu6(x + 3) / 6, and x times that.
+Variable hardsigmoid(const Variable& x);
+Variable hardswish(const Variable& x);
 Variable sigmoid(const Variable& x);
 Variable tanh(const Variable& x);
 
@@ -116,6 +134,21 @@ Variable min(const Variable& x, const Axes& axes = {}, bool keepdim = false);
 Variable argmax(const Variable& x, const Axes& axes = {}, bool keepdim = false);
 Variable argmin(const Variable& x, const Axes& axes = {}, bool keepdim = false);
 
+// The running sums. Of bool or integers, int64.
+Variable cumsum(const Variable& x, Axis axis);
+
+// ---- Sorting ----
+// Equals keep their order, and a NaN counts as the largest.
+
+struct Sorted {
+  Variable values;
+  Variable indices;  // Their places along the axis, as int64.
+};
+
+Sorted sort(const Variable& x, Axis axis = -1, bool descending = false);
+// The `k` largest, from the top, or the `k` smallest.
+Sorted topk(const Variable& x, int64_t k, Axis axis = -1, bool largest = true);
+
 // ---- Shapes ----
 
 // These two keep the row-major order, and copy only if they must. One size may be -1.
@@ -135,6 +168,13 @@ Variable expand(const Variable& x, const Shape& shape);
 Variable cat(const std::vector<Variable>& parts, Axis axis = 0);
 Variable stack(const std::vector<Variable>& parts, Axis axis = 0);
 
+enum class PadMode { kConstant, kReflect, kReplicate, kCircular };
+
+// `padding` has a pair for each of up to three axes, from the last one back: for images,
+// {left, right, top, bottom}. With kConstant, it fills in `value`, and a negative amount crops.
+Variable pad(const Variable& x, const Shape& padding, PadMode mode = PadMode::kConstant,
+             double value = 0);
+
 // ---- Indexing ----
 // Indices are int64 or uint8. One outside its axis, a negative one included, is an Error: on an
 // asynchronous device, when that is next waited for.
@@ -150,6 +190,11 @@ Variable index_select(const Variable& x, Axis axis, const Variable& indices);
 // Along axis 1: result[i, j] = x[i, indices[i, j]]. `indices` has the rank of `x`, and is no larger
 // on the other axes.
 Variable gather(const Variable& x, Axis axis, const Variable& indices);
+
+// Along axis 1: a copy of `x` with result[i, indices[i, j]] = source[i, j]. `indices` is as for
+// gather(), and no larger than `source`, which may also be a number. Of equal indices the last
+// wins, and it alone gets a gradient.
+Variable scatter(const Variable& x, Axis axis, const Variable& indices, const Operand& source);
 
 // The rows of `table` [rows, width] for `indices` of any shape, as [..., width].
 Variable embedding(const Variable& indices, const Variable& table);
@@ -179,7 +224,19 @@ struct ConvOptions {
 Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias = {},
                 const ConvOptions& options = {});
 
-// ---- Pooling ----
+struct ConvTransposeOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;  // Less than the stride.
+  Size2d dilation = 1;
+  int64_t groups = 1;
+};
+
+// The gradient of conv2d() with respect to its input, for `weight` [in, out / groups, kH, kW].
+Variable conv_transpose2d(const Variable& x, const Variable& weight, const Variable& bias = {},
+                          const ConvTransposeOptions& options = {});
+
+// ---- Pooling and resizing ----
 // Of images [N, C, H, W]. The results are channels-last.
 
 struct PoolOptions {
@@ -193,6 +250,19 @@ Variable max_pool2d(const Variable& x, Size2d window, const PoolOptions& options
 Variable avg_pool2d(const Variable& x, Size2d window, const PoolOptions& options = {});
 // The mean of each channel, as [N, C].
 Variable global_avg_pool2d(const Variable& x);
+
+enum class InterpolateMode { kNearest, kBilinear };
+
+// Give either `size` or `scale_factor`.
+struct InterpolateOptions {
+  std::optional<Size2d> size = {};
+  std::optional<double> scale_factor = {};
+  InterpolateMode mode = InterpolateMode::kNearest;
+  bool align_corners = false;  // For kBilinear.
+};
+
+// Upsamples or downsamples.
+Variable interpolate(const Variable& x, const InterpolateOptions& options);
 
 // ---- Normalisation ----
 
@@ -223,34 +293,70 @@ Variable batch_norm(const Variable& x, const Variable& weight, const Variable& b
 Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias,
                     double epsilon = 1e-5);
 
+// Normalises each sample of `x` [N, C, ...] within each of `groups` runs of channels, then scales
+// by `weight` [C] and adds `bias` [C]. Dtypes are as for layer_norm().
+Variable group_norm(const Variable& x, int64_t groups, const Variable& weight, const Variable& bias,
+                    double epsilon = 1e-5);
+
 // ---- Attention ----
 // softmax(query x transpose(key) / sqrt(depth)) x value, for each head. The scores exist for a few
 // samples at a time, and backward computes them again. Under Autocast the products run in bf16,
 // while the scores and their softmax are fp32.
 
+// As for scaled_dot_product_attention. Both may be given. A query that sees no key gives zeros.
+struct AttentionOptions {
+  // It broadcasts to [N, heads, queries, keys]. A bool one is true where the query sees the key. A
+  // floating one is added to the scores, and may be trained.
+  Variable mask = {};
+  bool is_causal = false;  // Query i sees the keys up to i.
+};
+
 // Of `query` [N, heads, queries, depth], `key` [N, heads, keys, depth] and `value`
 // [N, heads, keys, width], as [N, heads, queries, width].
-Variable attention(const Variable& query, const Variable& key, const Variable& value);
+Variable attention(const Variable& query, const Variable& key, const Variable& value,
+                   const AttentionOptions& options = {});
 
 // The same for `packed` [N, tokens, 3 * width], which holds each token's query, key and value side
 // by side, each cut into `heads`. The result is [N, tokens, width].
-Variable self_attention(const Variable& packed, int64_t heads);
+Variable self_attention(const Variable& packed, int64_t heads,
+                        const AttentionOptions& options = {});
 
 // ---- Losses ----
-// Losses of bf16 are computed and returned in fp32. Labels are int64 or uint8 [rows].
+// Losses of bf16 are computed and returned in fp32. Labels are int64 or uint8.
 
 // Unlike PyTorch's NaN, the mean loss of no elements is 0: a rank's shard may be empty.
 enum class Reduction { kMean, kSum, kNone };
 
-// Of `logits` [rows, classes]. `targets` are labels, or floating probabilities [rows, classes] such
-// as mixup makes. A label outside the classes is an Error. `label_smoothing`, in [0, 1], is the
-// share of each target that is spread evenly over all classes.
+struct CrossEntropyOptions {
+  Variable weight = {};         // [classes]
+  int64_t ignore_index = -100;  // A label that adds nothing.
+  Reduction reduction = Reduction::kMean;
+  double label_smoothing = 0;  // The share of each target that is spread evenly over all classes.
+};
+
+// Of `logits` [N, classes, ...]. `targets` are labels [N, ...], or floating probabilities in the
+// logits' shape, such as mixup makes. Any other label outside the classes is an Error.
+//
+// The mean over labels divides by the sum of their classes' weights, less those ignored. That sum
+// is this call's own, so it depends on how ranks split the batch. With kNone, you choose the
+// divisor.
+Variable cross_entropy(const Variable& logits, const Variable& targets,
+                       const CrossEntropyOptions& options);
 Variable cross_entropy(const Variable& logits, const Variable& targets,
                        Reduction reduction = Reduction::kMean, double label_smoothing = 0);
 
-// The shapes must be equal, because broadcasting here is nearly always a mistake.
+// In these four the shapes must be equal, because broadcasting here is nearly always a mistake.
 Variable mse_loss(const Variable& prediction, const Variable& target,
                   Reduction reduction = Reduction::kMean);
+Variable l1_loss(const Variable& prediction, const Variable& target,
+                 Reduction reduction = Reduction::kMean);
+// Each logarithm is at least -100. A probability outside [0, 1] gives NaN.
+Variable binary_cross_entropy(const Variable& probabilities, const Variable& target,
+                              Reduction reduction = Reduction::kMean);
+// `pos_weight`, if given, broadcasts to the logits and scales the loss of positive targets.
+Variable binary_cross_entropy_with_logits(const Variable& logits, const Variable& target,
+                                          Reduction reduction = Reduction::kMean,
+                                          const Variable& pos_weight = {});
 
 // How many classes of `scores` [rows, classes] come before each label, as int64 [rows], so that
 // sum(label_rank(scores, labels) < k) counts the top-k hits. Of equal scores, the lower class comes

@@ -109,6 +109,28 @@ Variable extreme_op(OpKind kind, bool largest, Wanted wanted, const Variable& x,
   return traced.result(reshape(found, shape), {{"axes", list_of(reduced)}, {"keepdim", keepdim}});
 }
 
+Tensor running_sums(const Tensor& x, int axis, bool reversed) {
+  const Tensor input = x.contiguous().reshape(internal::fold_around(x.shape(), axis));
+  const Tensor output = input.empty_like(x.dtype());
+  x.runtime().launch(kernel::CumulativeSum{.reversed = reversed, .input = input, .output = output});
+  return output.reshape(x.shape());
+}
+
+Variable top_places(const Variable& x, int64_t k, int axis, bool largest) {
+  const TracedOp traced(OpKind::kTopk, {x});
+  // The kernel works on rows, so the axis goes last and comes back afterwards.
+  const Tensor moved = x.value().transpose(axis, -1);
+  Shape shape = moved.shape();
+  const Shape folded = internal::fold_around(shape, shape.rank() - 1);
+  const Tensor input =
+      moved.reshape({folded[0], folded[1]}).to(internal::at_least_int64(x.dtype())).contiguous();
+  const Tensor places = Tensor::empty(x.runtime(), {folded[0], k}, {DType::kInt64});
+  x.runtime().launch(kernel::Sort{.descending = largest, .input = input, .index = places});
+  shape[-1] = k;
+  return traced.result(places.reshape(shape).transpose(axis, -1),
+                       {{"axis", axis}, {"k", k}, {"largest", largest}});
+}
+
 }  // namespace
 
 Tensor internal::sum_to_shape(const Tensor& grad, const Shape& shape) {
@@ -166,6 +188,27 @@ Variable argmax(const Variable& x, const Axes& axes, bool keepdim) {
 
 Variable argmin(const Variable& x, const Axes& axes, bool keepdim) {
   return extreme_op(OpKind::kArgmin, false, Wanted::kPlace, x, axes, keepdim);
+}
+
+Variable cumsum(const Variable& x, Axis axis) {
+  axis = resolve_axis("cumsum", x.shape(), axis);
+  const TracedOp traced(OpKind::kCumsum, {x});
+  const Tensor sums = running_sums(x.value().to(internal::at_least_int64(x.dtype())), axis, false);
+  auto backward = [axis](Backward& pass) { pass.set(0, running_sums(pass.grad(), axis, true)); };
+  return traced.result(record_op("cumsum", sums, {x}, {}, backward), {{"axis", axis}});
+}
+
+Sorted sort(const Variable& x, Axis axis, bool descending) {
+  return topk(x, x.size(resolve_axis("sort", x.shape(), axis)), axis, descending);
+}
+
+Sorted topk(const Variable& x, int64_t k, Axis axis, bool largest) {
+  axis = resolve_axis("topk", x.shape(), axis);
+  if (k < 0 || k > x.size(axis)) {
+    fail_fmt("topk: cannot take {} along axis {} of shape {}", k, axis, x.shape());
+  }
+  const Variable indices = top_places(x, k, axis, largest);
+  return {gather(x, axis, indices), indices};
 }
 
 }  // namespace coppice

@@ -2,30 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
 #include "autograd/modes.h"
 #include "autograd/ops/ops.h"
 #include "base/text.h"
-#include "nn/io/onnx_file.h"
+#include "nn/io/onnx_builder.h"
 
 namespace coppice::nn {
 namespace {
 
-using Id = Graph::Id;
-using Ints = OnnxFile::Ints;
-using Names = std::vector<std::string>;
 using Source = Graph::Value::Source;
-
-// The batches of the two traces. At 1, a batch could pass for an axis that is broadcast.
-constexpr int64_t kFewer = 2;
-constexpr int64_t kMore = 3;
-
-[[noreturn]] void refuse_op(const Graph::Op& op, std::string_view why) {
-  refuse_fmt("ONNX: cannot export {}{}: {}.", op.name, op.module.empty() ? "" : " in " + op.module,
-             why);
-}
 
 // All that may differ between the traces is their shapes.
 void require_same_program(const Graph& a, const Graph& b) {
@@ -37,7 +26,7 @@ void require_same_program(const Graph& a, const Graph& b) {
     Graph::Op op = a.ops[i];
     if (op.name != b.ops[i].name || op.inputs != b.ops[i].inputs) refuse_op(op, kBranches);
     if (op.attributes.contains("shape")) op.attributes["shape"] = b.ops[i].attributes.at("shape");
-    const auto is_same = [&](Id id) {
+    const auto is_same = [&](Graph::Id id) {
       return id == Graph::kNone || a.values[id].has_same_constant_as(b.values[id]);
     };
     if (op.attributes == b.ops[i].attributes && std::ranges::all_of(op.inputs, is_same)) continue;
@@ -51,10 +40,10 @@ void require_same_program(const Graph& a, const Graph& b) {
 }
 
 // Translates a graph, op by op.
-class Exporter {
+class Exporter : OnnxBuilder {
  public:
   Exporter(Runtime& runtime, NamedTensors state, const Graph& graph, const Graph& larger)
-      : runtime_(runtime), state_(std::move(state)), graph_(graph), larger_(larger) {
+      : OnnxBuilder(runtime, std::move(state), graph, larger) {
     uses_[graph.outputs[0]] = 1;
     for (auto op = graph.ops.rbegin(); op != graph.ops.rend(); ++op) {
       if (!uses_.contains(op->output)) continue;
@@ -104,6 +93,11 @@ class Exporter {
       case kSoftmax: return elementwise("Softmax", {{"axis", integer("axis")}});
       case kLogSoftmax: return elementwise("LogSoftmax", {{"axis", integer("axis")}});
       case kGelu: return gelu();
+      case kRelu6: return node("Clip", {input(0), number(0), number(6)});
+      case kSilu: return node("Mul", {input(0), elementwise("Sigmoid")});
+      case kHardswish: return elementwise("HardSwish");
+      case kHardsigmoid: return elementwise("HardSigmoid", {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+      case kArange: return range();
       case kCast: return input(0);
       case kEqual: return compare("Equal");
       case kNotEqual: return node("Not", {compare("Equal")});
@@ -115,13 +109,19 @@ class Exporter {
       case kClamp: return node("Min", {node("Max", {input(0), input(1)}), input(2)});
 
       case kSum:
-        return node("ReduceSum", {input(0), ints(list("axes"))}, {{"keepdims", keepdim()}});
-      case kMean: return reduce("ReduceMean", input(0), keepdim());
-      case kMax: return reduce("ReduceMax", input(0), keepdim());
-      case kMin: return reduce("ReduceMin", input(0), keepdim());
+        return node("ReduceSum", {input(0), ints(list("axes"))}, {{"keepdims", flag("keepdim")}});
+      case kMean: return reduce("ReduceMean", input(0), flag("keepdim"));
+      case kMax: return reduce("ReduceMax", input(0), flag("keepdim"));
+      case kMin: return reduce("ReduceMin", input(0), flag("keepdim"));
       case kVariance: return variance();
       case kArgmax: return place_of("ArgMax");
       case kArgmin: return place_of("ArgMin");
+      case kCumsum: return node("CumSum", {input(0), index(integer("axis"))});
+      case kTopk:
+        return node(
+            "TopK",
+            {input(0, std::max(value(op_->inputs[0]).dtype, DType::kInt64)), ints({integer("k")})},
+            {{"axis", integer("axis")}, {"largest", flag("largest")}}, /*outputs=*/2);
 
       case kReshape:
       case kFlatten: return reshape();
@@ -132,6 +132,7 @@ class Exporter {
       case kExpand: return node("Expand", {input(0), computed_shape()});
       case kCat:
       case kStack: return concatenate();
+      case kPad: return pad();
       case kSlice:
         return node("Slice", {input(0), ints({integer("begin")}), ints({integer("end")}),
                               ints({integer("axis")}), ints({integer("step")})});
@@ -141,141 +142,41 @@ class Exporter {
       case kGather:
         return node("GatherElements", {input(0), input(1, DType::kInt64)},
                     {{"axis", integer("axis")}});
+      case kScatter: return scatter();
       case kEmbedding: return node("Gather", {input(1), input(0, DType::kInt64)});
 
       case kMatmul: return elementwise("MatMul");
       case kLinear: return linear();
-      case kConv2d: return convolution();
+      case kConv2d: return convolution("Conv", {});
+      case kConvTranspose2d:
+        return convolution("ConvTranspose", {{"output_padding", list("output_padding")}});
       case kMaxPool2d: return pool("MaxPool", {});
       case kAvgPool2d: return pool("AveragePool", {{"count_include_pad", 1}});
       case kGlobalAvgPool2d: return node("Flatten", {elementwise("GlobalAveragePool")});
+      case kInterpolate: return resize();
       case kBatchNorm: return batch_norm();
       case kLayerNorm: return elementwise("LayerNormalization", {{"epsilon", real("epsilon")}});
+      case kGroupNorm: return group_norm();
       case kAttention:
         return attention(input(0), input(1), input(2), value(op_->inputs[0]).shape[3]);
       case kSelfAttention: return self_attention();
 
+      case kRandn:
       case kDropout: refuse_op(*op_, "it is random. Call it only while is_training()");
       case kUnknown:
         if (op_->computed_as != Graph::kNone) return name_of(op_->computed_as);
         refuse_op(*op_, "it is none of Coppice's ops. Compute its result with those");
       case kCrossEntropy:
       case kMseLoss:
+      case kL1Loss:
+      case kBinaryCrossEntropy:
+      case kBinaryCrossEntropyWithLogits:
       case kLabelRank: break;
     }
     refuse_op(*op_, "it is a loss or a metric. Leave it out of forward()");
   }
 
-  // ---- The op's arguments ----
-
-  const Graph::Value& value(Id id) const { return graph_.values[id]; }
-  DType dtype() const { return value(op_->output).dtype; }
-  int64_t integer(const char* key) const { return op_->attribute<int64_t>(key); }
-  double real(const char* key) const { return op_->attribute<double>(key); }
-  int64_t keepdim() const { return op_->attribute<bool>("keepdim") ? 1 : 0; }
-  Ints list(const char* key) const {
-    const auto& sizes = op_->attribute<Shape>(key);
-    return {sizes.begin(), sizes.end()};
-  }
-  Ints pads() const {
-    return {list("padding")[0], list("padding")[1], list("padding")[0], list("padding")[1]};
-  }
-
-  bool is_stored(Id id) const {
-    return id == Graph::kNone ||
-           (value(id).source != Source::kResult && value(id).source != Source::kInput);
-  }
-
-  Tensor stored(Id id) const {
-    const Graph::Value& own = value(id);
-    if (own.source == Source::kConstant) return own.constant;
-    if (state_.contains(own.name) &&
-        std::ranges::count(graph_.values, own.name, &Graph::Value::name) == 1) {
-      const Tensor& tensor = state_.at(own.name);
-      if (allclose(tensor, tensor)) return tensor;
-      refuse_fmt("ONNX: {} holds a NaN. Export an earlier level, or other weights.", own.name);
-    }
-    refuse_fmt("ONNX: {} belongs to another model. Make that a part of this one with add().",
-               own.name);
-  }
-
-  const std::string& name_of(Id id) {
-    if (!names_.contains(id)) {
-      names_[id] =
-          file_.add_tensor(value(id).name.empty() ? "constant" : value(id).name, stored(id));
-    }
-    return names_.at(id);
-  }
-
-  // ONNX promotes nothing by itself.
-  std::string input(size_t i, DType wanted) {
-    const Graph::Value& own = value(op_->inputs[i]);
-    if (own.source == Source::kNumber) return number(own.number, wanted);
-    const std::string& name = name_of(op_->inputs[i]);
-    return own.dtype == wanted ? name : node("Cast", {name}, {{"to", OnnxFile::type_of(wanted)}});
-  }
-  std::string input(size_t i) { return input(i, dtype()); }
-
-  // ---- Sizes that follow the batch ----
-
-  int64_t growth(Id id, int axis) const {
-    return larger_.values[id].shape[axis] - value(id).shape[axis];
-  }
-
-  Shape declared_shape(Id id) const {
-    Shape shape = value(id).shape;
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      if (growth(id, axis) == 0) continue;
-      shape[axis] =
-          growth(id, axis) == 1 && shape[axis] == kFewer ? OnnxFile::kBatch : OnnxFile::kUnknown;
-    }
-    return shape;
-  }
-
-  // The result's shape, as a value that is computed from the batch's size.
-  std::string computed_shape() {
-    Ints fixed;
-    Ints per_sample;
-    for (const int64_t size : value(op_->output).shape) {
-      per_sample.push_back(growth(op_->output, static_cast<int>(fixed.size())));
-      fixed.push_back(size - kFewer * per_sample.back());
-      if (per_sample.back() != 0 && fixed.back() != 0) {
-        refuse_op(*op_, "its size is no multiple of the batch's");
-      }
-    }
-    const std::string batch = node("Shape", {name_of(graph_.inputs[0])}, {{"end", 1}});
-    return node("Add", {node("Mul", {batch, ints(per_sample)}), ints(fixed)});
-  }
-
-  // ---- Nodes ----
-
-  std::string node(const char* type, const Names& inputs,
-                   const OnnxFile::Attributes& attributes = {}) {
-    return file_.add_node(fmt::format("{}/{}", op_->module, type), type, inputs, attributes);
-  }
-  std::string number(double constant, DType type) {
-    return file_.add_tensor("number", Tensor::full(runtime_, {}, constant, {type}));
-  }
-  std::string number(double constant) { return number(constant, dtype()); }
-  std::string ints(const Ints& values) {
-    return file_.add_tensor("sizes", Tensor::from(runtime_, {std::ssize(values)}, values));
-  }
-  std::string permute(const std::string& x, const Ints& axes) {
-    return node("Transpose", {x}, {{"perm", axes}});
-  }
-  std::string select(const std::string& x, int64_t axis, int64_t index) {
-    return node("Gather", {x, number(static_cast<double>(index), DType::kInt64)}, {{"axis", axis}});
-  }
-  std::string reduce(const char* type, const std::string& x, int64_t keepdims) {
-    return node(type, {x}, {{"axes", list("axes")}, {"keepdims", keepdims}});
-  }
-
-  // Of all the op's inputs, in the dtype of its result.
-  std::string elementwise(const char* type, const OnnxFile::Attributes& attributes = {}) {
-    Names inputs;
-    for (size_t i = 0; i < op_->inputs.size(); ++i) inputs.push_back(input(i));
-    return node(type, inputs, attributes);
-  }
+  // ---- Ops of several nodes ----
 
   std::string compare(const char* type) {
     const DType common =
@@ -290,6 +191,12 @@ class Exporter {
     return node("Mul", {node("Mul", {x, node("Add", {erf, number(1)})}), number(0.5)});
   }
 
+  std::string range() {
+    if (is_floating(dtype()))
+      return constant(arange(runtime_, real("start"), real("end"), real("step")));
+    return constant(arange(runtime_, integer("start"), integer("end"), integer("step")));
+  }
+
   std::string variance() {
     const Id x = op_->inputs[0];
     const int64_t count = value(x).shape.count() / value(op_->output).shape.count();
@@ -298,7 +205,8 @@ class Exporter {
       refuse_op(*op_, "its divisor changes with the batch. Give a correction of 0");
     }
     const std::string deviation = node("Sub", {input(0), reduce("ReduceMean", input(0), 1)});
-    const std::string biased = reduce("ReduceMean", node("Mul", {deviation, deviation}), keepdim());
+    const std::string biased =
+        reduce("ReduceMean", node("Mul", {deviation, deviation}), flag("keepdim"));
     return node("Mul", {biased, number(static_cast<double>(count) /
                                        static_cast<double>(count - integer("correction")))});
   }
@@ -306,7 +214,7 @@ class Exporter {
   std::string place_of(const char* type) {
     if (list("axes").size() != 1) refuse_op(*op_, "ONNX takes one axis. Flatten the others first");
     const DType own = std::max(value(op_->inputs[0]).dtype, DType::kFloat32);
-    return node(type, {input(0, own)}, {{"axis", list("axes")[0]}, {"keepdims", keepdim()}});
+    return node(type, {input(0, own)}, {{"axis", list("axes")[0]}, {"keepdims", flag("keepdim")}});
   }
 
   // A -1 serves runtimes better than a shape that is computed.
@@ -336,17 +244,87 @@ class Exporter {
     return node("Concat", parts, {{"axis", integer("axis")}});
   }
 
+  std::string pad() {
+    const auto& mode = op_->attribute<std::string>("mode");
+    if (mode == "circular") refuse_op(*op_, "opset 17 has no circular mode. Use slice() and cat()");
+    const Ints pairs = list("padding");
+    const size_t rank = value(op_->output).shape.rank();
+    Ints amounts(2 * rank);  // All the starts, and then all the ends.
+    for (size_t i = 0; i < pairs.size(); ++i) amounts[i % 2 * rank + rank - 1 - i / 2] = pairs[i];
+    return node("Pad", {input(0), ints(amounts), number(real("value"))},
+                {{"mode", mode == "replicate" ? "edge" : mode}});
+  }
+
+  std::string scatter() {
+    const std::string indices = input(1, DType::kInt64);
+    const std::string shape = node("Shape", {indices});
+    const std::string source =
+        value(op_->inputs[2]).source == Source::kNumber
+            ? node("Expand", {input(2), shape})
+            : node("Slice", {input(2), ints(Ints(value(op_->output).shape.rank())), shape});
+    return node("ScatterElements", {input(0), indices, source}, {{"axis", integer("axis")}});
+  }
+
+  // An input that is left out has no name.
+  std::string resize() {
+    const bool is_nearest = op_->attribute<std::string>("mode") == "nearest";
+    const bool aligns = op_->attribute<bool>("align_corners");
+    const auto scale = static_cast<float>(real("scale_factor"));
+    const Tensor scales = Tensor::from(runtime_, {4}, std::vector<float>{1, 1, scale, scale});
+    return node("Resize",
+                scale == 0 || aligns ? Names{input(0), "", "", computed_shape()}
+                                     : Names{input(0), "", constant(scales)},
+                {{"mode", is_nearest ? "nearest" : "linear"},
+                 {"nearest_mode", "floor"},
+                 {"coordinate_transformation_mode",
+                  is_nearest ? "asymmetric" : (aligns ? "align_corners" : "half_pixel")}});
+  }
+
   std::string pool(const char* type, OnnxFile::Attributes attributes) {
     attributes.insert(
         {{"kernel_shape", list("window")}, {"strides", list("stride")}, {"pads", pads()}});
     return elementwise(type, attributes);
   }
 
+  // Each group is one channel of an instance norm.
+  std::string group_norm() {
+    const Shape& shape = value(op_->output).shape;
+    const int64_t groups = shape[1] / integer("group_width");
+    const auto all = [&](double x) {
+      return constant(Tensor::full(runtime_, {groups}, x, {dtype()}));
+    };
+    const std::string normal =
+        node("InstanceNormalization",
+             {node("Reshape", {input(0), ints({0, groups, -1})}), all(1), all(0)},
+             {{"epsilon", real("epsilon")}});
+    Ints by_channel(shape.rank() - 1, 1);
+    by_channel[0] = shape[1];
+    const auto column = [&](size_t i) { return node("Reshape", {input(i), ints(by_channel)}); };
+    const std::string whole = node("Reshape", {normal, node("Shape", {input(0)})});
+    return node("Add", {node("Mul", {whole, column(1)}), column(2)});
+  }
+
+  // The op's last input is its mask.
   std::string attention(const std::string& query, const std::string& key, const std::string& values,
                         int64_t depth) {
     const std::string products = node("MatMul", {query, permute(key, {0, 1, 3, 2})});
-    const std::string scores = node("Mul", {products, number(1 / std::sqrt(depth))});
-    return node("MatMul", {node("Softmax", {scores}, {{"axis", -1}}), values});
+    std::string scores = node("Mul", {products, number(1 / std::sqrt(depth))});
+    const auto hidden = [&] { return number(-std::numeric_limits<double>::infinity()); };
+    if (op_->attribute<bool>("is_causal")) {
+      const std::string all = node("Expand", {hidden(), node("Shape", {scores}, {{"start", 2}})});
+      scores = node("Add", {scores, node("Trilu", {all, index(1)})});
+    }
+    const size_t mask = op_->inputs.size() - 1;
+    if (op_->inputs[mask] == Graph::kNone)
+      return node("MatMul", {node("Softmax", {scores}, {{"axis", -1}}), values});
+    scores = is_floating(value(op_->inputs[mask]).dtype)
+                 ? node("Add", {scores, input(mask)})
+                 : node("Where", {input(mask, DType::kBool), scores, hidden()});
+    const std::string is_blind =
+        node("Equal", {node("ReduceMax", {scores}, {{"axes", Ints{3}}}), hidden()});
+    return node(
+        "MatMul",
+        {node("Where", {is_blind, number(0), node("Softmax", {scores}, {{"axis", -1}})}), values});
   }
 
   // In a Reshape, 0 keeps the input's size.
@@ -404,14 +382,14 @@ class Exporter {
     return inputs.size() > 2 ? node("Add", {product, inputs[2]}) : product;
   }
 
-  std::string convolution() {
+  std::string convolution(const char* type, OnnxFile::Attributes attributes) {
     const Shape& weight = value(op_->inputs[1]).shape;
-    return node("Conv", layer_inputs(),
-                {{"kernel_shape", Ints{weight[2], weight[3]}},
-                 {"strides", list("stride")},
-                 {"pads", pads()},
-                 {"dilations", list("dilation")},
-                 {"group", integer("groups")}});
+    attributes.insert({{"kernel_shape", Ints{weight[2], weight[3]}},
+                       {"strides", list("stride")},
+                       {"pads", pads()},
+                       {"dilations", list("dilation")},
+                       {"group", integer("groups")}});
+    return node(type, layer_inputs(), attributes);
   }
 
   std::string batch_norm() {
@@ -427,15 +405,8 @@ class Exporter {
     return op_->attribute<bool>("relu") ? node("Relu", {x}) : x;
   }
 
-  Runtime& runtime_;
-  const NamedTensors state_;
-  const Graph& graph_;
-  const Graph& larger_;                          // The same, for one more sample.
   std::map<Id, int> uses_;                       // Of the values that reach the output.
   std::map<Id, const Graph::Op*> folded_norms_;  // By their inputs.
-  std::map<Id, std::string> names_;
-  OnnxFile file_;
-  const Graph::Op* op_ = nullptr;  // The one that is being translated.
 };
 
 }  // namespace

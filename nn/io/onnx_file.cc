@@ -13,8 +13,15 @@ enum OpsetField { kOpsetVersion = 2 };
 enum EntryField { kKey = 1, kText = 2 };
 enum GraphField { kNode = 1, kGraphName = 2, kInitializer = 5, kInput = 11, kOutput = 12 };
 enum NodeField { kNodeInput = 1, kNodeOutput = 2, kNodeName = 3, kOpType = 4, kAttribute = 5 };
-enum AttributeField { kAttributeName = 1, kFloat = 2, kInt = 3, kInts = 8, kAttributeType = 20 };
-enum AttributeType { kIsFloat = 1, kIsInt = 2, kIsInts = 7 };
+enum AttributeField {
+  kAttributeName = 1,
+  kFloat = 2,
+  kInt = 3,
+  kString = 4,
+  kInts = 8,
+  kAttributeType = 20
+};
+enum AttributeType { kIsFloat = 1, kIsInt = 2, kIsString = 3, kIsInts = 7 };
 enum TensorField { kDims = 1, kDataType = 2, kTensorName = 8, kRawData = 9 };
 enum ValueInfoField { kValueName = 1, kValueType = 2 };
 enum TypeField { kTensorType = 1 };
@@ -69,11 +76,12 @@ std::string OnnxFile::add_tensor(const std::string& name, const Tensor& tensor) 
 }
 
 std::string OnnxFile::add_node(const std::string& name, const char* type,
-                               const std::vector<std::string>& inputs,
-                               const Attributes& attributes) {
+                               const std::vector<std::string>& inputs, const Attributes& attributes,
+                               int outputs) {
   std::string own = claim(name);
   ProtoMessage node;
   for (const std::string& input : inputs) node.add(kNodeInput, input);
+  for (int i = 1; i < outputs; ++i) node.add(kNodeOutput, claim(name));
   node.add(kNodeOutput, own).add(kNodeName, own).add(kOpType, type);
   for (const auto& [key, value] : attributes) {
     ProtoMessage attribute;
@@ -82,6 +90,8 @@ std::string OnnxFile::add_node(const std::string& name, const char* type,
       attribute.add_int(kInt, *whole).add_int(kAttributeType, kIsInt);
     } else if (const auto* real = std::get_if<double>(&value)) {
       attribute.add_float(kFloat, static_cast<float>(*real)).add_int(kAttributeType, kIsFloat);
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      attribute.add(kString, *text).add_int(kAttributeType, kIsString);
     } else {
       for (const int64_t item : std::get<Ints>(value)) attribute.add_int(kInts, item);
       attribute.add_int(kAttributeType, kIsInts);

@@ -270,4 +270,38 @@ void Adadelta::step() {
   launch_fused(kernel::AdadeltaStep{.rho = options_.rho, .epsilon = options_.epsilon});
 }
 
+RMSprop::RMSprop(const ParameterGroups& groups, const RMSpropOptions& options)
+    : Optimizer("RMSprop", groups, options.learning_rate, options.weight_decay), options_(options) {
+  if (!(options.alpha >= 0 && options.alpha <= 1)) {
+    refuse_fmt("RMSprop: alpha must be in [0, 1], not {}", options.alpha);
+  }
+  require_non_negative("epsilon", options.epsilon);
+  require_non_negative("momentum", options.momentum);
+  add_moment("square_avg");
+  if (options.momentum != 0) add_moment("momentum_buffer");
+  if (options.centered) add_moment("grad_avg");
+}
+
+void RMSprop::step() {
+  if (!options_.centered) {
+    return launch_fused(kernel::RmspropStep{
+        .alpha = options_.alpha, .epsilon = options_.epsilon, .momentum = options_.momentum});
+  }
+  // The fused kernels have room for two moments, and this rarer form may have three.
+  update_each([this](const Update& update) {
+    const auto blend = [&](const char* name, double keep, const Variable& addend) -> Variable {
+      update.moment(name).copy_from((update.moment(name) * keep + addend).value());
+      return update.moment(name);
+    };
+    const double alpha = options_.alpha;
+    const Variable grad = update.grad + update.weight * update.weight_decay;
+    const Variable square = blend("square_avg", alpha, (1 - alpha) * grad * grad);
+    const Variable average = blend("grad_avg", alpha, (1 - alpha) * grad);
+    // Rounding can take the variance of a steady gradient below 0.
+    Variable change = grad / (sqrt(relu(square - average * average)) + options_.epsilon);
+    if (options_.momentum != 0) change = blend("momentum_buffer", options_.momentum, change);
+    update.weight.add_in_place((-update.learning_rate * change).value());
+  });
+}
+
 }  // namespace coppice::nn

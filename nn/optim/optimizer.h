@@ -124,6 +124,7 @@ class Optimizer {
  private:
   friend class Adadelta;
   friend class Adam;
+  friend class RMSprop;
   friend class Sgd;
 
   struct Group {
@@ -206,6 +207,27 @@ class Adadelta final : public Optimizer {
 
  private:
   AdadeltaOptions options_;
+};
+
+struct RMSpropOptions {
+  double learning_rate = 1e-2;
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+};
+
+// As torch.optim.RMSprop. Each parameter has a `square_avg`; with momentum, a `momentum_buffer`;
+// and if centered, a `grad_avg`.
+class RMSprop final : public Optimizer {
+ public:
+  explicit RMSprop(const ParameterGroups& groups, const RMSpropOptions& options = {});
+
+  void step() override;
+
+ private:
+  RMSpropOptions options_;
 };
 
 }  // namespace coppice::nn

@@ -68,24 +68,27 @@ class ChannelTies::OpRule {
       case kPow: case kEqual: case kNotEqual: case kLess: case kLessOrEqual: case kGreater:
       case kGreaterOrEqual: case kWhere: case kClamp: case kAbs: case kExp: case kLog: case kSqrt:
       case kCast: case kRelu: case kLeakyRelu: case kGelu: case kSigmoid: case kTanh: case kDropout:
-      case kExpand:
+      case kRelu6: case kSilu: case kHardswish: case kHardsigmoid: case kExpand:
         return broadcast(in_, shape_.rank());
       case kSum: case kMean: case kVariance: case kMax: case kMin: case kArgmax: case kArgmin:
         return reduce(op_.attribute<Shape>("axes"), op_.attribute<bool>("keepdim"));
       case kReshape: case kFlatten: case kSqueeze: case kUnsqueeze:
         return reshape();
-      case kSoftmax: case kLogSoftmax: case kSlice: case kSelect: case kIndexSelect:
+      case kSoftmax: case kLogSoftmax: case kSlice: case kSelect: case kIndexSelect: case kCumsum:
         return reduce({integer("axis")}, /*keepdim=*/op_.kind != kSelect);
-      case kMaxPool2d: case kAvgPool2d: case kGlobalAvgPool2d:
+      case kMaxPool2d: case kAvgPool2d: case kGlobalAvgPool2d: case kInterpolate:
         return reduce({2, 3}, /*keepdim=*/op_.kind != kGlobalAvgPool2d);
       case kLayerNorm: return reduce({shape_.rank() - 1}, /*keepdim=*/true);
       case kPermute: case kTranspose: return permute();
       case kCat: case kStack: return join();
+      case kPad: return reduce(padded_axes(), /*keepdim=*/true);
       case kEmbedding: return embedding();
       case kMatmul: return matmul();
       case kLinear: return linear();
       case kConv2d: return convolution();
+      case kConvTranspose2d: return transposed_convolution();
       case kBatchNorm: return batch_norm();
+      case kGroupNorm: return group_norm();
       case kAttention: return attention();
       case kSelfAttention: return self_attention();
       default: return pin_all();
@@ -213,6 +216,15 @@ class ChannelTies::OpRule {
     return out;
   }
 
+  Shape padded_axes() const {
+    const auto& padding = op_.attribute<Shape>("padding");
+    Shape axes;
+    for (int i = 0; i < padding.rank(); i += 2) {
+      if (padding[i] != 0 || padding[i + 1] != 0) axes.push_back(shape_.rank() - 1 - i / 2);
+    }
+    return axes;
+  }
+
   // `outputs` are made by that input, if it is a weight.
   void add_layer(int input, const Labels& outputs) {
     if (const std::string name = weight(input); !name.empty()) {
@@ -226,9 +238,10 @@ class ChannelTies::OpRule {
     if (weight(0).empty() && weight(1).empty()) pin(both);
   }
 
-  Labels outputs_with_bias() {
-    add_layer(1, in_[1][0]);
-    return in_[2].empty() ? in_[1][0] : tie(in_[1][0], in_[2][0]);
+  Labels outputs_with_bias(int weight_axis = 0) {
+    const Labels& outputs = in_[1][weight_axis];
+    add_layer(1, outputs);
+    return in_[2].empty() ? outputs : tie(outputs, in_[2][0]);
   }
 
   AxisLabels embedding() {
@@ -259,17 +272,31 @@ class ChannelTies::OpRule {
     return out;
   }
 
-  AxisLabels convolution() {
-    const Labels& inputs = in_[0][1];
-    const Labels& filter = in_[1][1];
-    const int64_t groups = integer("groups");
+  AxisLabels filtered_images(const Labels& channels) {
     AxisLabels out = all_fixed(shape_);
     out[0] = in_[0][0];
-    out[1] = outputs_with_bias();
+    out[1] = channels;
     for (const int axis : {2, 3}) {
       pin(in_[0][axis]);
       pin(in_[1][axis]);
     }
+    return out;
+  }
+
+  AxisLabels transposed_convolution() {
+    if (integer("groups") > 1) {
+      add_layer(1, in_[1][1]);
+      return pin_all();
+    }
+    sum_over(in_[0][1], in_[1][0]);
+    return filtered_images(outputs_with_bias(/*weight_axis=*/1));
+  }
+
+  AxisLabels convolution() {
+    const Labels& inputs = in_[0][1];
+    const Labels& filter = in_[1][1];
+    const int64_t groups = integer("groups");
+    AxisLabels out = filtered_images(outputs_with_bias());
     const int64_t outputs_per_group = shape_[1] / groups;
     if (groups > 1 && filter.size() == 1) {  // Depthwise: an input goes with its outputs.
       tie(out[1], spread(inputs, outputs_per_group, shape_[1]));
@@ -292,12 +319,23 @@ class ChannelTies::OpRule {
     return out;
   }
 
+  // Only whole groups can go, since the channels of one share their statistics.
+  AxisLabels group_norm() {
+    const int64_t width = integer("group_width");
+    AxisLabels out = in_[0];
+    out[1] = spread(tie_runs(tie(tie(out[1], in_[1][0]), in_[2][0]), width), width, shape_[1]);
+    for (int axis = 2; axis < shape_.rank(); ++axis) pin(out[axis]);
+    return out;
+  }
+
   // Heads can go, but not their depth, which scales the scores.
   AxisLabels attention() {
     for (AxisLabels& operand : in_) {
-      pin(operand[2]);
-      pin(operand[3]);
-      operand.resize(2);
+      // The mask may have fewer axes.
+      for (int i = 0; i < 2 && !operand.empty(); ++i) {
+        pin(operand.back());
+        operand.pop_back();
+      }
     }
     return broadcast(in_, 2);
   }
@@ -308,6 +346,9 @@ class ChannelTies::OpRule {
     const Labels of_heads(parts.begin(), parts.begin() + heads);
     tie(parts, spread(of_heads, 1, 3 * heads));
     pin(in_[0][1]);
+    const AxisLabels& mask = in_[1];
+    for (const Labels& labels : mask) pin(labels);
+    if (mask.size() >= 3 && mask.rbegin()[2].size() > 1) pin(of_heads);
     return {in_[0][0], in_[0][1], spread(of_heads, shape_[2] / heads, shape_[2])};
   }
 

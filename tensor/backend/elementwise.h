@@ -35,6 +35,11 @@ enum class UnaryOp {
   kSigmoid,
   kRelu,
   kGelu,
+  kRelu6,
+  kSilu,
+  kHardswish,
+  kHardsigmoid,
+  kSoftplus,
   kLeakyRelu,
   kPow,
   kScale,
@@ -53,7 +58,7 @@ struct Unary {
 // Whether the op's derivative is written in terms of its output rather than its input.
 constexpr bool saves_output(UnaryOp op) {
   return op == UnaryOp::kExp || op == UnaryOp::kSqrt || op == UnaryOp::kTanh ||
-         op == UnaryOp::kSigmoid || op == UnaryOp::kRelu;
+         op == UnaryOp::kSigmoid || op == UnaryOp::kRelu || op == UnaryOp::kRelu6;
 }
 
 // One floating dtype. `saved` is the forward output or input, as saves_output() says.
@@ -110,6 +115,28 @@ struct Dropout {
   View output;
 };
 
+// Fills `output`, fp32 [samples, features], with normal_at(). The rest is as for Dropout.
+struct RandomNormal {
+  using Family = ElementwiseKernels;
+  uint64_t layer_key;
+  View position;
+  View output;
+};
+
+// output = (input - center) * slope + shift, plus other * scale if `other` is given. `input`,
+// `other` and `output` are row-major [outer, n, inner] of one floating dtype. The rest are
+// [outer, inner] of its accumulator's.
+struct ColumnAffine {
+  using Family = ElementwiseKernels;
+  View input;
+  View center;
+  View slope;
+  View shift;
+  View other;
+  View scale;
+  View output;
+};
+
 class ElementwiseKernels {
  public:
   virtual ~ElementwiseKernels() = default;
@@ -121,6 +148,8 @@ class ElementwiseKernels {
   virtual void run(const Compare& call) = 0;
   virtual void run(const Select& call) = 0;
   virtual void run(const Dropout& call) = 0;
+  virtual void run(const RandomNormal& call) = 0;
+  virtual void run(const ColumnAffine& call) = 0;
 };
 
 }  // namespace coppice::kernel

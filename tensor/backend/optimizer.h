@@ -17,7 +17,7 @@ struct ParameterUpdate {
   View weight;
   View grad;
   View first_moment;   // SGD's momentum buffer, left out when the momentum is 0.
-  View second_moment;  // Adam and Adadelta.
+  View second_moment;  // Adam, Adadelta, and RMSprop with momentum.
   View mask;           // Optional, bool.
   View steps;          // Adam only: one int64 that counts this step too. It is only read.
 };
@@ -49,6 +49,17 @@ struct AdadeltaStep {
   std::vector<ParameterUpdate> updates;
 };
 
+// The first moment averages squared gradients. The second is the momentum buffer, left out when the
+// momentum is 0.
+struct RmspropStep {
+  using Family = OptimizerKernels;
+  View learning_rate;  // One fp64.
+  double alpha;
+  double epsilon;
+  double momentum = 0;
+  std::vector<ParameterUpdate> updates;
+};
+
 // weight = keep * weight + (1 - keep) * grad, where a `grad` that is left out is 0. It serves to
 // move an average towards the weights, and to shrink gradients.
 struct BlendStep {
@@ -76,6 +87,7 @@ class OptimizerKernels {
   virtual void run(const SgdStep& call) = 0;
   virtual void run(const AdamStep& call) = 0;
   virtual void run(const AdadeltaStep& call) = 0;
+  virtual void run(const RmspropStep& call) = 0;
   virtual void run(const BlendStep& call) = 0;
   virtual void run(const GradientSquares& call) = 0;
 };

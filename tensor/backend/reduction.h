@@ -16,6 +16,37 @@ struct Sum {
   View output;
 };
 
+// Two sums over n of floating [outer, n, inner], with d = input - center: `sums` of `factor`, and
+// `products` of factor * d. A `factor` that is left out is d. `center` and the results are
+// [outer, inner] of the accumulator's dtype.
+struct CenteredSums {
+  using Family = ReductionKernels;
+  View input;
+  View center;
+  View factor;
+  View sums;
+  View products;
+};
+
+// The running sums along n of [outer, n, inner], from the end if `reversed`. Both views have one
+// dtype, floating or int64. Floating sums are kept in fp64.
+struct CumulativeSum {
+  using Family = ReductionKernels;
+  bool reversed;
+  View input;
+  View output;
+};
+
+// The places of the first k <= n elements of each row of `input` [rows, n], in the order of
+// sorts_before(). Equals keep their order. `input` is floating or int64; `index` is int64 [rows,
+// k].
+struct Sort {
+  using Family = ReductionKernels;
+  bool descending;
+  View input;
+  View index;
+};
+
 // Where along n > 0 the largest or smallest of `input` [outer, n, inner] lies: the first of equals,
 // or the first NaN. `input` is floating or int64; `index` is int64 [outer, inner].
 struct FindExtreme {
@@ -56,6 +87,9 @@ class ReductionKernels {
  public:
   virtual ~ReductionKernels() = default;
   virtual void run(const Sum& call) = 0;
+  virtual void run(const CenteredSums& call) = 0;
+  virtual void run(const CumulativeSum& call) = 0;
+  virtual void run(const Sort& call) = 0;
   virtual void run(const FindExtreme& call) = 0;
   virtual void run(const Softmax& call) = 0;
   virtual void run(const SoftmaxBackward& call) = 0;

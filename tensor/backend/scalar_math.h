@@ -6,13 +6,15 @@
 #include <cstring>
 
 #include "tensor/backend/elementwise.h"
+#include "tensor/backend/indexing.h"
 #include "tensor/types/random.h"
 #include "tensor/types/scalar_function.h"
 
 // The maths of one element, written once for the CPU and the GPU. T is float, double or int64_t.
 namespace coppice::scalar {
 
-// What GELU and softmax are made of. The fp32 versions call nothing, so loops over them vectorise.
+// What GELU, SiLU and softmax are made of. The fp32 versions call nothing, so loops over them
+// vectorise.
 
 // exp(x) for x <= 0, to about an ulp. It is 0 where the result would be subnormal.
 COPPICE_SCALAR float exp_of_negative(float x) {
@@ -30,6 +32,8 @@ COPPICE_SCALAR float exp_of_negative(float x) {
   memcpy(&two_to_n, &bits, sizeof bits);
   return x < -87.3366F ? 0 : exp_r * two_to_n;
 }
+
+COPPICE_SCALAR double exp_of_negative(double x) { return exp(x); }
 
 // The standard normal distribution at one point.
 template <class T>
@@ -61,6 +65,8 @@ COPPICE_SCALAR float exp_of(float x) { return expf(x); }
 COPPICE_SCALAR double exp_of(double x) { return exp(x); }
 COPPICE_SCALAR float log_of(float x) { return logf(x); }
 COPPICE_SCALAR double log_of(double x) { return log(x); }
+COPPICE_SCALAR float log1p_of(float x) { return log1pf(x); }
+COPPICE_SCALAR double log1p_of(double x) { return log1p(x); }
 COPPICE_SCALAR float sqrt_of(float x) { return sqrtf(x); }
 COPPICE_SCALAR double sqrt_of(double x) { return sqrt(x); }
 COPPICE_SCALAR float tanh_of(float x) { return tanhf(x); }
@@ -71,6 +77,19 @@ COPPICE_SCALAR double pow_of(double x, double y) { return pow(x, y); }
 template <class T>
 COPPICE_SCALAR bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+// The sigmoid, in a form that vectorises.
+template <class T>
+COPPICE_SCALAR T logistic(T x) {
+  const T small = exp_of_negative(x < 0 ? x : -x);
+  return (x < 0 ? small : 1) / (1 + small);
+}
+
+// Passes a NaN on.
+template <class T>
+COPPICE_SCALAR T from_0_to_6(T x) {
+  return x < 0 ? 0 : (x > 6 ? 6 : x);
 }
 
 template <kernel::UnaryOp op, class T>
@@ -84,6 +103,11 @@ COPPICE_SCALAR T unary(T x, [[maybe_unused]] T alpha) {
   if constexpr (op == Op::kSigmoid) return 1 / (1 + exp_of(-x));
   if constexpr (op == Op::kRelu) return x < 0 ? 0 : x;  // Passes a NaN on.
   if constexpr (op == Op::kGelu) return x * standard_normal(x).cumulative;
+  if constexpr (op == Op::kRelu6) return from_0_to_6(x);
+  if constexpr (op == Op::kSilu) return x * logistic(x);
+  if constexpr (op == Op::kHardswish) return x * (from_0_to_6(x + 3) / 6);
+  if constexpr (op == Op::kHardsigmoid) return from_0_to_6(x + 3) / 6;
+  if constexpr (op == Op::kSoftplus) return x > 0 ? x + log1p_of(exp_of(-x)) : log1p_of(exp_of(x));
   if constexpr (op == Op::kLeakyRelu) return x > 0 ? x : x * alpha;
   if constexpr (op == Op::kPow) return pow_of(x, alpha);
   if constexpr (op == Op::kScale) return x * alpha;
@@ -105,6 +129,17 @@ COPPICE_SCALAR T unary_backward(T grad, [[maybe_unused]] T saved, [[maybe_unused
     const StandardNormal<T> curve = standard_normal(saved);
     return grad * (curve.cumulative + saved * curve.density);
   }
+  if constexpr (op == Op::kRelu6) return saved > 0 ? (saved < 6 ? grad : 0) : 0;
+  if constexpr (op == Op::kSilu) {
+    const T gate = logistic(saved);
+    return grad * gate * (1 + saved * (1 - gate));
+  }
+  if constexpr (op == Op::kHardswish) {
+    const T between = grad * (saved / 3 + static_cast<T>(0.5));
+    return saved <= -3 ? 0 : (saved >= 3 ? grad : between);
+  }
+  if constexpr (op == Op::kHardsigmoid) return (saved < 0 ? -saved : saved) < 3 ? grad / 6 : 0;
+  if constexpr (op == Op::kSoftplus) return grad * logistic(saved);
   if constexpr (op == Op::kLeakyRelu) return saved > 0 ? grad : grad * alpha;
   if constexpr (op == Op::kPow) return alpha == 0 ? 0 : grad * alpha * pow_of(saved, alpha - 1);
   if constexpr (op == Op::kScale) return grad * alpha;
@@ -134,6 +169,12 @@ COPPICE_SCALAR bool displaces(bool largest, T candidate, T best) {
   return !is_nan(best) && (is_nan(candidate) || (largest ? candidate > best : candidate < best));
 }
 
+// The order of kernel::Sort, in which a NaN is the largest.
+template <class T>
+COPPICE_SCALAR bool sorts_before(bool descending, T a, T b) {
+  return descending ? displaces(true, a, b) : displaces(true, b, a);
+}
+
 // Whether class `index` counts towards kernel::LabelRank.
 template <class T>
 COPPICE_SCALAR bool ranks_before(T score, int64_t index, T label_score, int64_t label) {
@@ -144,6 +185,32 @@ COPPICE_SCALAR bool ranks_before(T score, int64_t index, T label_score, int64_t 
 COPPICE_SCALAR bool dropout_keeps(uint64_t key, int64_t sample, int64_t feature,
                                   float probability) {
   return unit_float(philox(key, sample, feature).words[0]) >= probability;
+}
+
+// A standard normal value, by the method of Box and Muller. The arguments are as above.
+COPPICE_SCALAR float normal_at(uint64_t key, int64_t sample, int64_t feature) {
+  const PhiloxBlock block = philox(key, sample, feature);
+  return sqrtf(-2 * logf(1 - unit_float(block.words[0]))) *
+         cosf(6.28318531F * unit_float(block.words[1]));
+}
+
+// A resampled value is (1 - share) * input[first] + share * input[first + 1]. If `share` is 0, the
+// latter may not exist.
+struct Taps {
+  int64_t first;
+  double share;
+};
+
+// Of place j, on an original axis of size n.
+COPPICE_SCALAR Taps taps_of(const kernel::Sampling& sampling, int64_t j, int64_t n) {
+  // PyTorch finds the nearest place in fp32, and its rounding decides between two.
+  const double place = sampling.is_linear
+                           ? static_cast<double>(j) * sampling.step + sampling.offset
+                           : floorf(static_cast<float>(j) * static_cast<float>(sampling.step));
+  if (place <= 0) return {0, 0};
+  const auto first = static_cast<int64_t>(place);
+  if (first >= n - 1) return {n - 1, 0};
+  return {first, place - static_cast<double>(first)};
 }
 
 // Turns an op chosen at run time into a template argument: calls visitor.operator()<op>().
@@ -159,6 +226,11 @@ inline __attribute__((always_inline)) void visit_op(kernel::UnaryOp op, const Vi
     case Op::kSigmoid: return visitor.template operator()<Op::kSigmoid>();
     case Op::kRelu: return visitor.template operator()<Op::kRelu>();
     case Op::kGelu: return visitor.template operator()<Op::kGelu>();
+    case Op::kRelu6: return visitor.template operator()<Op::kRelu6>();
+    case Op::kSilu: return visitor.template operator()<Op::kSilu>();
+    case Op::kHardswish: return visitor.template operator()<Op::kHardswish>();
+    case Op::kHardsigmoid: return visitor.template operator()<Op::kHardsigmoid>();
+    case Op::kSoftplus: return visitor.template operator()<Op::kSoftplus>();
     case Op::kLeakyRelu: return visitor.template operator()<Op::kLeakyRelu>();
     case Op::kPow: return visitor.template operator()<Op::kPow>();
     case Op::kScale: return visitor.template operator()<Op::kScale>();

@@ -85,6 +85,32 @@ struct AdadeltaRule {
 };
 
 template <class T>
+struct RmspropRule {
+  COPPICE_SCALAR RmspropRule(double rate, double decay, double alpha, double epsilon_value,
+                             double momentum_value)
+      : learning_rate(static_cast<T>(rate)),
+        weight_decay(static_cast<T>(decay)),
+        keep(static_cast<T>(alpha)),
+        take(static_cast<T>(1 - alpha)),
+        epsilon(static_cast<T>(epsilon_value)),
+        momentum(static_cast<T>(momentum_value)) {}
+
+  COPPICE_SCALAR void apply(T& weight, T grad, T& square, T& velocity) const {
+    grad += weight_decay * weight;
+    square = fused(keep, square, take * grad * grad);
+    velocity = momentum * velocity + grad / (sqrt_of(square) + epsilon);
+    weight -= learning_rate * velocity;
+  }
+
+  T learning_rate;
+  T weight_decay;
+  T keep;
+  T take;
+  T epsilon;
+  T momentum;
+};
+
+template <class T>
 struct BlendRule {
   COPPICE_SCALAR explicit BlendRule(double share)
       : keep(static_cast<T>(share)), take(static_cast<T>(1 - share)) {}

@@ -11,8 +11,10 @@ namespace {
 using kernel::BinaryOp;
 using kernel::UnaryOp;
 
-constexpr std::array kUnaryNames = {"abs",  "exp",  "log",        "sqrt", "tanh",  "sigmoid",
-                                    "relu", "gelu", "leaky_relu", "pow",  "scale", "shift"};
+constexpr std::array kUnaryNames = {"abs",       "exp",         "log",      "sqrt",       "tanh",
+                                    "sigmoid",   "relu",        "gelu",     "relu6",      "silu",
+                                    "hardswish", "hardsigmoid", "softplus", "leaky_relu", "pow",
+                                    "scale",     "shift"};
 constexpr std::array kBinaryNames = {"add", "subtract", "multiply", "divide", "maximum", "minimum"};
 constexpr std::array kCompareNames = {"equal", "less", "less_or_equal"};
 // CUDA documents 4 ulp for powf, the least accurate of these functions. An ulp is two roundings.
@@ -138,12 +140,13 @@ void unary_backward(Trial& trial) {
   const auto op = static_cast<UnaryOp>(trial.variant());
   const double alpha = alpha_for(trial, op);
   Views views(trial);
-  const double reach = op == UnaryOp::kGelu ? 8 : 1;
+  const double reach = op >= UnaryOp::kGelu && op <= UnaryOp::kSoftplus ? 8 : 1;
   const Operand& saved =
       trial.input(views.input(), sometimes_special(trial, trial.uniform(-reach, reach)));
   // 1 - y * y cancels, so its error is relative to 1, and the gradients are below 1 too.
-  // So do the two terms of GELU's derivative.
-  const double cancelled = op == UnaryOp::kTanh ? 1 : op == UnaryOp::kGelu ? 4 : 0;
+  // So do the two terms of the derivative of x times a gate.
+  const bool is_gated = op == UnaryOp::kGelu || op == UnaryOp::kSilu || op == UnaryOp::kHardswish;
+  const double cancelled = op == UnaryOp::kTanh ? 1 : is_gated ? 4 : 0;
   const auto [grad_output, grad_input] = views.input_and_output(
       trial.uniform(-1, 1),
       {[=](const Element& element) { return kLibraryRoundings * element.size + cancelled; }});
@@ -197,6 +200,33 @@ void dropout(Trial& trial) {
   trial.launch(kernel::Dropout{probability, layer_key, position, input, output});
 }
 
+void random_normal(Trial& trial) {
+  Shape shape = {trial.between(1, 9), trial.awkward_size()};
+  if (trial.is_large()) shape = {37, 3001};
+  if (trial.is_empty()) shape[trial.flag(0)] = 0;
+  const auto layer_key = static_cast<uint64_t>(trial.between(1, int64_t{1} << 62));
+  const Operand& position = trial.input({{2}, DType::kInt64}, trial.uniform(0, 0x1p40));
+  const Operand& output = trial.output({shape}, within_roundings(kLibraryRoundings));
+  trial.launch(kernel::RandomNormal{layer_key, position, output});
+}
+
+void column_affine(Trial& trial) {
+  Shape shape = {trial.between(1, 4), trial.awkward_size(), trial.awkward_size()};
+  if (trial.is_large()) shape = trial.in_turn<Shape>({{2, 9001, 10}, {3, 37, 1031}});
+  if (trial.is_empty()) shape[trial.in_turn({0, 1, 2})] = 0;
+  const auto columns = [&]() -> View {
+    return trial.input({{shape[0], shape[2]}, trial.accumulator()});
+  };
+  kernel::ColumnAffine call{trial.input({shape}), columns(), columns(), columns()};
+  if (trial.flag(0)) {
+    call.other = trial.input({shape});
+    call.scale = columns();
+  }
+  // Noise is below 2, so the terms add up to less than 11, and no more than 4 roundings touch each.
+  call.output = trial.output({shape}, {[](const Element&) { return 4.0 * 11; }});
+  trial.launch(call);
+}
+
 }  // namespace
 
 std::vector<Case> elementwise_cases() {
@@ -209,6 +239,8 @@ std::vector<Case> elementwise_cases() {
       {"Compare", floating_or_int64(), compare, kCompareNames.size()},
       {"Select", any_dtype(), select},
       {"Dropout", floating(), dropout},
+      {"RandomNormal", {DType::kFloat32}, random_normal},
+      {"ColumnAffine", floating(), column_affine},
   };
 }
 

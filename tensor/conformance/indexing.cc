@@ -61,10 +61,41 @@ void scatter_add(Trial& trial) {
   trial.launch(kernel::ScatterAdd{kCaller, input, lookup.index, output});
 }
 
+void scatter(Trial& trial) {
+  const Lookup lookup = draw_lookup(trial);
+  const Operand& input = trial.input({.shape = lookup.picks, .huge_integers = true},
+                                     trial.with_specials(trial.ordinary()));
+  Operand& output = trial.input({lookup.table});
+  output.tolerance = exactly();
+  trial.launch(kernel::Scatter{kCaller, input, lookup.index, output});
+}
+
+void resample(Trial& trial) {
+  Shape from = {trial.between(1, 4), trial.between(1, 12), trial.awkward_size()};
+  if (trial.is_large()) from = trial.in_turn<Shape>({{3001, 7, 3}, {2, 19, 2051}});
+  if (trial.is_empty()) from[trial.flag(0) ? 0 : 2] = 0;
+  Shape to = {from[0], trial.between(1, 24), from[2]};
+  const double step = static_cast<double>(from[1]) / static_cast<double>(to[1]);
+  const kernel::Sampling sampling{trial.flag(0), step, (step - 1) / 2};
+  const bool transposed = trial.variant() == 1;
+  trial.note("{}{}", sampling.is_linear ? "linear" : "nearest", transposed ? " transposed" : "");
+  if (transposed) std::swap(from, to);
+  // A place is found in fp64, with or without a fused multiply-add, so its weights may differ too.
+  const double of_weights = trial.dtype() == DType::kFloat64 ? 2.0 * 24 * 24 : 0;
+  const Tolerance tolerance{
+      [=](const Element& element) { return kMixedSumRoundings * element.magnitude + of_weights; },
+      /*needs_magnitudes=*/true};
+  trial.launch(
+      kernel::Resample{sampling, transposed, trial.input({from}), trial.output({to}, tolerance)});
+}
+
 }  // namespace
 
 std::vector<Case> indexing_cases() {
-  return {{"Gather", any_dtype(), gather, 2}, {"ScatterAdd", accumulators(), scatter_add, 2}};
+  return {{"Gather", any_dtype(), gather, 2},
+          {"ScatterAdd", accumulators(), scatter_add, 2},
+          {"Scatter", any_dtype(), scatter, 2},
+          {"Resample", accumulators(), resample, 2}};
 }
 
 }  // namespace coppice::conformance

@@ -142,6 +142,33 @@ void adadelta(Trial& trial) {
   trial.launch(std::move(step));
 }
 
+void rmsprop(Trial& trial) {
+  const Operand& rate = draw_rate(trial);
+  kernel::RmspropStep step{rate, trial.flag(0) ? 0.99 : 0.5, trial.flag(1) ? 1e-8 : 0.1,
+                           trial.in_turn({0.9, 0.5, 0.0})};
+  trial.note("alpha {} epsilon {} momentum {}", step.alpha, step.epsilon, step.momentum);
+  for (const int64_t length : draw_lengths(trial)) {
+    const Parameter parameter(trial, length);
+    kernel::ParameterUpdate& update = step.updates.emplace_back(parameter.update());
+    Operand& square = trial.input(parameter.spec, trial.uniform(0.25, 2));
+    Operand* velocity = step.momentum > 0 ? &trial.input(parameter.spec) : nullptr;
+    const auto terms = [=, &square](int64_t i) {
+      return 2 * parameter.grad_terms(i) / std::sqrt(square[i]) +
+             (velocity != nullptr ? std::abs((*velocity)[i]) : 0);
+    };
+    parameter.expect_change(square, [=, &square](int64_t i) {
+      return square[i] + parameter.grad_terms(i) * parameter.grad_terms(i);
+    });
+    parameter.expect_change(parameter.weight, [=, &rate](int64_t i) { return rate[0] * terms(i); });
+    update.first_moment = square;
+    if (velocity != nullptr) {
+      parameter.expect_change(*velocity, terms);
+      update.second_moment = *velocity;
+    }
+  }
+  trial.launch(std::move(step));
+}
+
 void blend(Trial& trial) {
   const double keep = trial.in_turn({0.999, 0.3, 0.0, 1.0});
   trial.note("keep {}", keep);
@@ -175,6 +202,7 @@ std::vector<Case> optimizer_cases() {
   return {{"SgdStep", accumulators(), sgd},
           {"AdamStep", accumulators(), adam},
           {"AdadeltaStep", accumulators(), adadelta},
+          {"RmspropStep", accumulators(), rmsprop},
           {"BlendStep", accumulators(), blend},
           {"GradientSquares", accumulators(), gradient_squares}};
 }

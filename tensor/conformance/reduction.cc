@@ -34,6 +34,49 @@ void sum(Trial& trial) {
   trial.launch(kernel::Sum{scale, input, output});
 }
 
+void centered_sums(Trial& trial) {
+  Shape shape = lanes(trial);
+  if (trial.is_empty()) shape[trial.in_turn({0, 1, 2})] = 0;
+  const Spec columns{{shape[0], shape[2]}, trial.accumulator()};
+  const Operand& input = trial.input({shape});
+  const Operand& center = trial.input(columns);
+  const Operand* factor = trial.flag(1) ? &trial.input({shape}) : nullptr;
+  std::vector<double> sum_sizes(columns.shape.count());
+  std::vector<double> product_sizes(columns.shape.count());
+  for (int64_t i = 0; i < shape.count(); ++i) {
+    const int64_t column = i / (shape[1] * shape[2]) * shape[2] + i % shape[2];
+    const double difference = input[i] - center[column];
+    const double term = factor != nullptr ? (*factor)[i] : difference;
+    sum_sizes[column] += std::abs(term);
+    product_sizes[column] += std::abs(term * difference);
+  }
+  const auto output = [&](const std::vector<double>& sizes) -> View {
+    return trial.output(columns, {[=](const Element& element) {
+                          return same_sign_sum_roundings(shape[1]) * sizes[element.index];
+                        }});
+  };
+  trial.launch(kernel::CenteredSums{input, center, factor != nullptr ? *factor : View{},
+                                    output(sum_sizes), output(product_sizes)});
+}
+
+void cumulative_sum(Trial& trial) {
+  Shape shape = lanes(trial);
+  if (trial.is_empty()) shape[trial.in_turn({0, 1, 2})] = 0;
+  const Operand& input = trial.input({.shape = shape, .huge_integers = shape[1] < 1000});
+  trial.launch(
+      kernel::CumulativeSum{trial.flag(1), input, trial.output({shape}, within_roundings(1))});
+}
+
+void sort(Trial& trial) {
+  const Shape shape = rows(trial);
+  const int64_t k = trial.flag(2) ? trial.between(0, shape[1]) : shape[1];
+  Draw draw = trial.flag(0) ? trial.ties() : trial.ordinary();
+  if (trial.flag(1)) draw = trial.with_specials(draw);
+  const Operand& input = trial.input({.shape = shape, .huge_integers = true}, draw);
+  const Operand& index = trial.output({{shape[0], k}, DType::kInt64}, exactly());
+  trial.launch(kernel::Sort{trial.variant() == 1, input, index});
+}
+
 void find_extreme(Trial& trial) {
   Shape shape = lanes(trial);
   if (trial.is_empty()) shape[trial.flag(0) ? 0 : 2] = 0;
@@ -111,6 +154,9 @@ void label_rank(Trial& trial) {
 std::vector<Case> reduction_cases() {
   return {
       {"Sum", floating_or_int64(), sum, 1, 4},
+      {"CenteredSums", floating(), centered_sums, 1, 4},
+      {"CumulativeSum", floating_or_int64(), cumulative_sum},
+      {"Sort", floating_or_int64(), sort, 2},
       {"FindExtreme", floating_or_int64(), find_extreme, 1, 4},
       {"Softmax", floating(), softmax, 2},
       {"SoftmaxBackward", floating(), softmax_backward, 2},

@@ -18,6 +18,10 @@ double normal_cdf(double x) { return 0.5 * std::erfc(-x / std::numbers::sqrt2); 
 
 double normal_pdf(double x) { return std::exp(-0.5 * x * x) / std::sqrt(2 * std::numbers::pi); }
 
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double hardsigmoid(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
+
 double unary(UnaryOp op, double x, double alpha) {
   switch (op) {
     case UnaryOp::kAbs: return std::abs(x);
@@ -25,9 +29,14 @@ double unary(UnaryOp op, double x, double alpha) {
     case UnaryOp::kLog: return std::log(x);
     case UnaryOp::kSqrt: return std::sqrt(x);
     case UnaryOp::kTanh: return std::tanh(x);
-    case UnaryOp::kSigmoid: return 1 / (1 + std::exp(-x));
+    case UnaryOp::kSigmoid: return sigmoid(x);
     case UnaryOp::kRelu: return x < 0 ? 0 : x;
     case UnaryOp::kGelu: return x * normal_cdf(x);
+    case UnaryOp::kRelu6: return std::clamp(x, 0.0, 6.0);
+    case UnaryOp::kSilu: return x * sigmoid(x);
+    case UnaryOp::kHardswish: return x * hardsigmoid(x);
+    case UnaryOp::kHardsigmoid: return hardsigmoid(x);
+    case UnaryOp::kSoftplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
     case UnaryOp::kLeakyRelu: return x > 0 ? x : alpha * x;
     case UnaryOp::kPow: return std::pow(x, alpha);
     case UnaryOp::kScale: return alpha * x;
@@ -48,6 +57,11 @@ double unary_backward(UnaryOp op, double grad, double saved, double alpha) {
     case UnaryOp::kSigmoid: return grad * (1 - y) * y;
     case UnaryOp::kRelu: return y <= 0 ? 0 : grad;
     case UnaryOp::kGelu: return grad * (normal_cdf(x) + x * normal_pdf(x));
+    case UnaryOp::kRelu6: return y > 0 && y < 6 ? grad : 0;
+    case UnaryOp::kSilu: return grad * sigmoid(x) * (1 + x * sigmoid(-x));
+    case UnaryOp::kHardswish: return x <= -3 ? 0 : (x >= 3 ? grad : grad * (2 * x + 3) / 6);
+    case UnaryOp::kHardsigmoid: return x > -3 && x < 3 ? grad / 6 : 0;
+    case UnaryOp::kSoftplus: return grad * sigmoid(x);
     case UnaryOp::kLeakyRelu: return x > 0 ? grad : alpha * grad;
     case UnaryOp::kPow: return alpha == 0 ? 0 : alpha * std::pow(x, alpha - 1) * grad;
     case UnaryOp::kScale: return alpha * grad;
@@ -88,6 +102,11 @@ void run_compare(const kernel::Compare& call) {
                (call.op != CompareOp::kLess && a[i] == b[i]);
   }
   write(call.output, std::move(holds));
+}
+
+// `columns` [outer, inner], repeated to the shape of `all` [outer, n, inner].
+std::vector<double> read_for_each_row(const View& columns, const View& all) {
+  return read<double>({columns.data, columns.dtype, all.shape, {all.shape[2], 0, 1}});
 }
 
 class Elementwise final : public kernel::ElementwiseKernels {
@@ -143,6 +162,34 @@ class Elementwise final : public kernel::ElementwiseKernels {
       const bool kept = scalar::dropout_keeps(key, position[1] + i / features, i % features,
                                               static_cast<float>(call.probability));
       values[i] = kept ? values[i] / (1 - call.probability) : 0;
+    }
+    write(dense(call.output), std::move(values));
+  }
+
+  void run(const kernel::RandomNormal& call) override {
+    const std::vector<int64_t> position = read<int64_t>(dense(call.position));
+    const uint64_t key = derive_key(position[0], call.layer_key);
+    const int64_t features = call.output.shape[1];
+    std::vector<double> values(call.output.count());
+    for (int64_t i = 0; i < call.output.count(); ++i) {
+      values[i] = scalar::normal_at(key, position[1] + i / features, i % features);
+    }
+    write(dense(call.output), std::move(values));
+  }
+
+  void run(const kernel::ColumnAffine& call) override {
+    const auto spread = [&](const View& columns) { return read_for_each_row(columns, call.input); };
+    const std::vector<double> center = spread(call.center);
+    const std::vector<double> slope = spread(call.slope);
+    const std::vector<double> shift = spread(call.shift);
+    std::vector<double> values = read<double>(dense(call.input));
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = (values[i] - center[i]) * slope[i] + shift[i];
+    }
+    if (call.other) {
+      const std::vector<double> other = read<double>(dense(call.other));
+      const std::vector<double> scale = spread(call.scale);
+      for (size_t i = 0; i < values.size(); ++i) values[i] += other[i] * scale[i];
     }
     write(dense(call.output), std::move(values));
   }

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "tensor/backend/scalar_math.h"
 #include "tensor/reference/elements.h"
 #include "tensor/reference/families.h"
 
@@ -32,6 +33,32 @@ class Indexing final : public kernel::IndexingKernels {
     std::vector<double> sums = read<double>(dense(call.output));
     for (size_t i = 0; i < picks.size(); ++i) sums[picks[i]] += addends[i];
     write(dense(call.output), std::move(sums));
+  }
+
+  void run(const kernel::Scatter& call) override {
+    const std::vector<int64_t> picks = picked_offsets(call.op, call.index, call.output.shape[1]);
+    for (int64_t i = 0; i < call.index.count(); ++i) {
+      copy_element(call.input, i, call.output, picks[i]);
+    }
+  }
+
+  void run(const kernel::Resample& call) override {
+    const Shape& resampled = (call.transposed ? call.input : call.output).shape;
+    const int64_t n = (call.transposed ? call.output : call.input).shape[1];
+    const int64_t m = resampled[1];
+    const int64_t inner = resampled[2];
+    const std::vector<double> input = read<double>(dense(call.input));
+    std::vector<double> output(call.output.count());
+    for (int64_t i = 0; i < resampled.count(); ++i) {
+      const auto add = [&](int64_t row, double weight) {
+        const int64_t original = (i / (m * inner) * n + row) * inner + i % inner;
+        output[call.transposed ? original : i] += weight * input[call.transposed ? i : original];
+      };
+      const auto [first, share] = scalar::taps_of(call.sampling, i / inner % m, n);
+      add(first, 1 - share);
+      if (share != 0) add(first + 1, share);
+    }
+    write(dense(call.output), std::move(output));
   }
 };
 

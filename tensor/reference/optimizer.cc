@@ -65,6 +65,21 @@ class Optimizer final : public kernel::OptimizerKernels {
     }
   }
 
+  void run(const kernel::RmspropStep& call) override {
+    const double rate = *call.learning_rate.as<double>();
+    for (const kernel::ParameterUpdate& update : call.updates) {
+      const Row grad = decayed_grad(update);
+      const Row v = call.alpha * load_row(update.first_moment) + (1 - call.alpha) * grad.square();
+      Row step = grad / (v.sqrt() + call.epsilon);
+      if (update.second_moment) {
+        step += call.momentum * load_row(update.second_moment);
+        store_masked(update.second_moment, step, update.mask);
+      }
+      store_masked(update.first_moment, v, update.mask);
+      store_masked(update.weight, load_row(update.weight) - rate * step, update.mask);
+    }
+  }
+
   void run(const kernel::BlendStep& call) override {
     const double keep = *call.keep.as<double>();
     for (const kernel::ParameterUpdate& update : call.updates) {

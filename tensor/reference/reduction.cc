@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "tensor/reference/elements.h"
@@ -30,6 +32,39 @@ void sum(const kernel::Sum& call) {
     sums.push_back(total * static_cast<T>(call.scale));
   }
   write(dense(call.output), std::move(sums));
+}
+
+template <class T>
+void cumulative_sum(const kernel::CumulativeSum& call) {
+  const int64_t n = call.input.shape[1];
+  const int64_t inner = call.input.shape[2];
+  const int64_t count = call.input.count();
+  std::vector<T> values = read<T>(dense(call.input));
+  // Reversing all axes reverses each lane.
+  if (call.reversed) std::ranges::reverse(values);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i / inner % n > 0) values[i] += values[i - inner];
+  }
+  if (call.reversed) std::ranges::reverse(values);
+  write(dense(call.output), std::move(values));
+}
+
+template <class T>
+void sort(const kernel::Sort& call) {
+  const int64_t n = call.input.shape[1];
+  const std::vector<T> values = read<T>(dense(call.input));
+  std::vector<int64_t> places;
+  std::vector<int64_t> order(n);
+  for (int64_t row = 0; row < call.input.shape[0]; ++row) {
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      const T low = values[row * n + (call.descending ? b : a)];
+      const T high = values[row * n + (call.descending ? a : b)];
+      return low < high || (std::isnan(high) && !std::isnan(low));
+    });
+    places.insert(places.end(), order.begin(), order.begin() + call.index.shape[1]);
+  }
+  write(dense(call.index), std::move(places));
 }
 
 template <class T>
@@ -65,6 +100,32 @@ int64_t rank_of(const Row& scores, int64_t label) {
 class Reduction final : public kernel::ReductionKernels {
   void run(const kernel::Sum& call) override {
     is_floating(call.input.dtype) ? sum<double>(call) : sum<int64_t>(call);
+  }
+
+  void run(const kernel::CenteredSums& call) override {
+    const auto inputs = lanes_of<double>(call.input);
+    const auto factors = call.factor ? lanes_of<double>(call.factor) : inputs;
+    const std::vector<double> centers = read<double>(dense(call.center));
+    std::vector<double> sums(inputs.size());
+    std::vector<double> products(inputs.size());
+    for (size_t lane = 0; lane < inputs.size(); ++lane) {
+      for (size_t i = 0; i < inputs[lane].size(); ++i) {
+        const double difference = inputs[lane][i] - centers[lane];
+        const double factor = call.factor ? factors[lane][i] : difference;
+        sums[lane] += factor;
+        products[lane] += factor * difference;
+      }
+    }
+    write(dense(call.sums), std::move(sums));
+    write(dense(call.products), std::move(products));
+  }
+
+  void run(const kernel::CumulativeSum& call) override {
+    is_floating(call.input.dtype) ? cumulative_sum<double>(call) : cumulative_sum<int64_t>(call);
+  }
+
+  void run(const kernel::Sort& call) override {
+    is_floating(call.input.dtype) ? sort<double>(call) : sort<int64_t>(call);
   }
 
   void run(const kernel::FindExtreme& call) override {

@@ -298,6 +298,19 @@ coppice_test(
 )
 
 coppice_test(
+    name = "task_examples_test",
+    data = [
+        "//apps/examples:gpt",
+        "//apps/examples:unet",
+    ],
+    deps = [
+        "//tensor",
+        "//tensor/cpu",
+        "//tests/support:program",
+    ],
+)
+
+coppice_test(
     name = "pruning_schedule_test",
     deps = ["//apps/pruning"],
 )

@@ -58,6 +58,22 @@ coppice_test(
 )
 
 coppice_test(
+    name = "op_table_on_stand_in_test",
+    srcs = ["op_table_test.cc"],
+    args = ["--gtest_filter=*Tuned*:*Empty*:*Captured*"],
+    local_defines = ["COPPICE_ON_STAND_IN"],
+    deps = [
+        ":interpret",
+        ":op_cases",
+        "//autograd",
+        "//tensor/cpu",
+        "//tensor/reference",
+        "//tests/fixtures",
+        "//tests/tensor/cuda:on_stand_in",
+    ],
+)
+
+coppice_test(
     name = "ops_test",
     deps = [
         ":exact_numbers",

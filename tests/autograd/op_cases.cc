@@ -8,6 +8,7 @@ namespace {
 
 using In = const std::vector<Variable>&;
 constexpr int64_t N = kBatch;
+constexpr InterpolateMode kBilinear = InterpolateMode::kBilinear;
 
 OpInput indices(const Shape& shape, int64_t bound) {
   return {shape, OpInput::Kind::kIndices, bound};
@@ -35,6 +36,12 @@ Variable repeatable_dropout(In x) {
   Runtime& runtime = x[0].runtime();
   runtime.state<RandomState>().seek(runtime, RandomKey(1), 0);
   return dropout(x[0], 0.4);
+}
+
+Variable repeatable_noise(In x) {
+  Runtime& runtime = x[0].runtime();
+  runtime.state<RandomState>().seek(runtime, RandomKey(1), 0);
+  return x[0] * randn(runtime, x[0].shape());
 }
 
 }  // namespace
@@ -66,12 +73,23 @@ std::vector<OpCase> op_cases() {
       {"relu", {images}, [](In x) { return relu(x[0]); }},
       {"leaky_relu", {{N, 4}}, [](In x) { return leaky_relu(x[0], 0.2); }},
       {"gelu", {{N, 7}}, [](In x) { return gelu(x[0] * 4); }},
+      {"relu6", {{N, 7}}, [](In x) { return relu6(x[0] * 8); }},
+      {"silu", {{N, 7}}, [](In x) { return silu(x[0] * 8); }},
+      {"hardswish", {{N, 7}}, [](In x) { return hardswish(x[0] * 4); }},
+      {"hardsigmoid", {{N, 7}}, [](In x) { return hardsigmoid(x[0] * 4); }},
       {"sigmoid", {{N, 4}}, [](In x) { return sigmoid(x[0]); }},
       {"tanh", {{N, 4}}, [](In x) { return tanh(x[0]); }},
       {"softmax", {{N, 5}}, [](In x) { return softmax(x[0]); }},
       {"softmax_of_channels", {images}, [](In x) { return softmax(x[0], 1); }},
       {"log_softmax", {{N, 2, 4}}, [](In x) { return log_softmax(x[0], 0); }},
+      {"arange",
+       {{N, 4}},
+       [](In x) { return x[0] * arange(x[0].runtime(), 4) + arange(x[0].runtime(), 7, -3, -3); }},
+      {"arange_of_fractions",
+       {{N, 4}},
+       [](In x) { return x[0] * arange(x[0].runtime(), -0.5, 0.3, 0.25); }},
       {"dropout", {images}, repeatable_dropout, false},
+      {"randn", {{N, 4}}, repeatable_noise, false},
 
       {"sum", {images}, [](In x) { return sum(x[0]); }},
       {"sum_apart", {images}, [](In x) { return sum(x[0], {0, 2}); }},
@@ -83,6 +101,11 @@ std::vector<OpCase> op_cases() {
       {"max", {{3, 4}}, [](In x) { return max(x[0]); }},
       {"max_apart", {images}, [](In x) { return max(x[0], {1, 3}); }},
       {"min", {{N, 4, 2}}, [](In x) { return min(x[0], 1, true); }},
+      {"cumsum", {{N, 4, 2}}, [](In x) { return cumsum(x[0], 1); }},
+      {"sort", {{N, 5, 2}}, [](In x) { return sort(x[0], 1).values; }},
+      {"sort_indices", {{N, 5}}, [](In x) { return x[0] * sort(x[0], -1, true).indices; }},
+      {"topk", {{N, 7}}, [](In x) { return topk(x[0], 3).values; }},
+      {"topk_smallest", {{N, 5, 2}}, [](In x) { return topk(x[0], 2, 1, false).values; }},
 
       {"matmul", {{N, 4}, {4, 5}}, [](In x) { return matmul(x[0], x[1]); }},
       {"matmul_over_batch", {{2, N}, {N, 5}}, [](In x) { return matmul(x[0], x[1]); }},
@@ -103,10 +126,28 @@ std::vector<OpCase> op_cases() {
        {{N, 4, 2}, indices({6}, 4)},
        [](In x) { return index_select(x[0], 1, x[1]); }},
       {"gather", {{N, 4, 3}, indices({N, 6, 2}, 4)}, [](In x) { return gather(x[0], 1, x[1]); }},
+      {"scatter",
+       {{N, 4, 3}, {N, 3, 3}, constant({N, 4, 2})},
+       [](In x) { return scatter(x[0], 1, topk(x[2], 2, 1).indices, x[1]); }},
+      {"scatter_number",
+       {{N, 5}, indices({N, 3}, 5)},
+       [](In x) { return scatter(x[0], -1, x[1], 2.5); }},
       {"embedding", {indices({N, 3}, 5), {5, 4}}, [](In x) { return embedding(x[0], x[1]); }},
 
       {"cat", {images, {N, 2, 5, 4}}, [](In x) { return cat({x[0], x[1], x[0]}, 1); }},
       {"stack", {{N, 4}, {N, 4}}, [](In x) { return stack(x, -1); }},
+      {"pad",
+       {{N, 2, 3, 2}},
+       [](In x) { return pad(x[0], {1, 0, -1, 1, 0, 1}, PadMode::kConstant, 0.5); }},
+      {"pad_reflect",
+       {{N, 2, 3, 2}},
+       [](In x) { return pad(x[0], {1, 0, 1, 2}, PadMode::kReflect); }},
+      {"pad_replicate",
+       {{N, 2, 3, 2}},
+       [](In x) { return pad(x[0], {0, 3, 1, 0}, PadMode::kReplicate); }},
+      {"pad_circular",
+       {{N, 2, 3, 2}},
+       [](In x) { return pad(x[0], {2, 1, 0, 1}, PadMode::kCircular); }},
       {"reshape", {images}, [](In x) { return reshape(x[0], {-1, 10}); }},
       {"flatten", {images}, [](In x) { return flatten(x[0], 1, 2); }},
       {"permute", {{N, 2, 4}}, [](In x) { return permute(x[0], {-1, 0, 1}); }},
@@ -125,6 +166,12 @@ std::vector<OpCase> op_cases() {
       {"conv2d_depthwise",
        {images, {4, 1, 2, 2}},
        [](In x) { return conv2d(x[0], x[1], {}, {.groups = 4}); }},
+      {"conv_transpose2d",
+       {{N, 2, 3, 2}, {2, 2, 2, 2}, {2}},
+       [](In x) { return conv_transpose2d(x[0], x[1], x[2], {.stride = 2}); }},
+      {"conv_transpose2d_uneven",
+       {{N, 4, 3, 2}, {4, 1, 3, 2}},
+       [](In x) { return conv_transpose2d(x[0], x[1], {}, {{2, 1}, {2, 0}, {1, 0}, {1, 2}, 2}); }},
       {"max_pool2d", {images}, [](In x) { return max_pool2d(x[0], 2); }},
       {"max_pool2d_overlapping",
        {images},
@@ -133,6 +180,19 @@ std::vector<OpCase> op_cases() {
        {images},
        [](In x) { return avg_pool2d(x[0], {3, 2}, {.stride = Size2d{2, 1}, .padding = 1}); }},
       {"global_avg_pool2d", {images}, [](In x) { return global_avg_pool2d(x[0]); }},
+      {"interpolate", {{N, 2, 3, 2}}, [](In x) { return interpolate(x[0], {.scale_factor = 2}); }},
+      {"interpolate_to_size",
+       {{N, 2, 3, 2}},
+       [](In x) { return interpolate(x[0], {.size = Size2d{2, 5}}); }},
+      {"interpolate_bilinear",
+       {{N, 2, 3, 2}},
+       [](In x) { return interpolate(x[0], {.scale_factor = 1.75, .mode = kBilinear}); }},
+      {"interpolate_aligned",
+       {{N, 2, 3, 2}},
+       [](In x) { return interpolate(x[0], {Size2d{4, 3}, {}, kBilinear, true}); }},
+      {"interpolate_down",
+       {images},
+       [](In x) { return interpolate(x[0], {.size = 2, .mode = kBilinear}); }},
 
       {"batch_norm_rank_2", {{N, 4}, {4}, {4}}, [](In x) { return norm(x); }},
       {"batch_norm_rank_3", {{N, 4, 2}, {4}, {4}}, [](In x) { return norm(x); }},
@@ -145,10 +205,28 @@ std::vector<OpCase> op_cases() {
       {"batch_norm_eval", {images, {4}, {4}, constant({4}), constant({4})}, norm_in_eval},
 
       {"layer_norm", {{N, 2, 19}, {19}, {19}}, [](In x) { return layer_norm(x[0], x[1], x[2]); }},
+      {"group_norm",
+       {{N, 4, 3, 2}, {4}, {4}},
+       [](In x) { return group_norm(x[0], 2, x[1], x[2]); }},
+      {"group_norm_rank_2",
+       {{N, 6}, {6}, {6}},
+       [](In x) { return group_norm(x[0], 1, x[1], x[2], 0.1); }},
       {"attention",
        {{N, 2, 3, 4}, {N, 2, 5, 4}, {N, 2, 5, 3}},
        [](In x) { return attention(x[0], x[1], x[2]); }},
       {"self_attention", {{N, 4, 18}}, [](In x) { return self_attention(x[0], 2); }},
+      {"attention_causal",
+       {{N, 2, 3, 2}, {N, 2, 4, 2}, {N, 2, 4, 2}},
+       [](In x) { return attention(x[0], x[1], x[2], {.is_causal = true}); }},
+      {"attention_with_bias",
+       {{N, 2, 3, 2}, {N, 2, 4, 2}, {N, 2, 4, 2}, {2, 3, 4}},
+       [](In x) { return attention(x[0], x[1], x[2], {.mask = x[3]}); }},
+      {"attention_with_blind_queries",
+       {{N, 2, 3, 2}, {N, 2, 4, 2}, {N, 2, 4, 2}, constant({N, 1, 3, 4})},
+       [](In x) { return attention(x[0], x[1], x[2], {x[3] > 0, true}); }},
+      {"self_attention_masked",
+       {{N, 4, 12}, {N, 1, 1, 4}},
+       [](In x) { return self_attention(x[0], 2, {x[1], true}); }},
 
       {"cross_entropy", {{N, 5}, labels}, [](In x) { return cross_entropy(x[0], x[1]); }},
       {"cross_entropy_sum",
@@ -163,10 +241,39 @@ std::vector<OpCase> op_cases() {
       {"cross_entropy_probabilities",
        {{N, 5}, {N, 5}},
        [](In x) { return cross_entropy(x[0], softmax(x[1]), Reduction::kNone, 0.1); }},
+      {"cross_entropy_ignoring",
+       {{N, 3, 2, 2}, indices({N, 2, 2}, 4)},
+       [](In x) { return cross_entropy(x[0], x[1], {.ignore_index = 3}); }},
+      {"cross_entropy_weighted",
+       {{N, 4, 5}, indices({N, 5}, 4), constant({4})},
+       [](In x) { return cross_entropy(x[0], x[1], {x[2] + 1.5, 1, Reduction::kMean, 0.2}); }},
+      {"cross_entropy_of_pixels",
+       {{N, 3, 2, 4}, indices({N, 2, 4}, 3)},
+       [](In x) {
+         return cross_entropy(x[0], x[1], {.ignore_index = 0, .reduction = Reduction::kNone});
+       }},
+      {"cross_entropy_weighted_probabilities",
+       {{N, 4, 2}, {N, 4, 2}, constant({4})},
+       [](In x) {
+         return cross_entropy(x[0], softmax(x[1], 1),
+                              {.weight = x[2] + 1.5, .label_smoothing = 0.2});
+       }},
       {"mse_loss", {{N, 4}, {N, 4}}, [](In x) { return mse_loss(x[0], x[1]); }},
       {"mse_loss_none",
        {{N, 4}, {N, 4}},
        [](In x) { return mse_loss(x[0], x[1], Reduction::kNone); }},
+      {"l1_loss", {{N, 4}, {N, 4}}, [](In x) { return l1_loss(x[0], x[1]); }},
+      {"binary_cross_entropy",
+       {{N, 4}, {N, 4}},
+       [](In x) { return binary_cross_entropy(sigmoid(x[0]), abs(x[1])); }},
+      {"binary_cross_entropy_with_logits",
+       {{N, 4}, {N, 4}},
+       [](In x) { return binary_cross_entropy_with_logits(x[0] * 8, abs(x[1])); }},
+      {"binary_cross_entropy_with_pos_weight",
+       {{N, 4}, constant({N, 4}), constant({4})},
+       [](In x) {
+         return binary_cross_entropy_with_logits(x[0], x[1] > 0, Reduction::kSum, x[2] + 2);
+       }},
   };
 }
 

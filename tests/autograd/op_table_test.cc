@@ -1,4 +1,5 @@
-// Puts every case of op_cases.cc through the same checks.
+// Puts every case of op_cases.cc through the same checks. It is built twice: the tuned back end is
+// the CPU's, or with COPPICE_ON_STAND_IN, CUDA's.
 
 #include <algorithm>
 #include <numeric>
@@ -13,9 +14,18 @@
 #include "tests/autograd/op_cases.h"
 #include "tests/fixtures/fixtures.h"
 #include "tests/support/support.h"
+#ifdef COPPICE_ON_STAND_IN
+#include "tests/tensor/cuda/on_stand_in.h"
+#endif
 
 namespace coppice::test {
 namespace {
+
+#ifdef COPPICE_ON_STAND_IN
+DeviceFactory tuned_device() { return cuda_device(); }
+#else
+DeviceFactory tuned_device() { return cpu_device(); }
+#endif
 
 using Kind = OpInput::Kind;
 using Tensors = std::vector<Tensor>;
@@ -127,17 +137,34 @@ class OpTable : public ::testing::TestWithParam<OpCase> {
     }
   }
 
+  static void expect_pytorch_result(const Outcome& actual, double tolerance) {
+    if (!GetParam().has_pytorch_result) return;
+    Runtime& runtime = actual.result.runtime();
+    const NamedTensors fixture = load_fixture(runtime, "ops");
+    EXPECT_TRUE(is_close(actual.result, fixture.at(GetParam().name), tolerance));
+    const auto slopes = fixture.at(GetParam().name + ".slopes").to_vector<double>();
+    for (size_t i = 0; i < slopes.size(); ++i) {
+      const Tensor grad =
+          actual.grads[i].is_defined() ? actual.grads[i] : Tensor::zeros(runtime, {});
+      const Variable terms = grad * hashed(runtime, "projection", grad.shape(), DType::kFloat64);
+      EXPECT_NEAR(sum(terms).item(), slopes[i], tolerance * sum(abs(terms)).item())
+          << "input " << i;
+    }
+  }
+
+#ifdef COPPICE_ON_STAND_IN
+  void TearDown() override { EXPECT_THAT(stand_in::TakeViolations(), ::testing::IsEmpty()); }
+#endif
+
   Runtime reference_{reference_device()};
-  Runtime cpu_{cpu_device()};
+  Runtime tuned_{tuned_device()};
 };
 
 TEST_P(OpTable, MatchesPyTorchAndFiniteDifferencesWithAnyStrides) {
   const Tensors inputs = make_inputs(reference_, DType::kFloat64);
   const Tensor seed = seed_for(inputs);
   const Outcome plain = differentiate(inputs, seed);
-  if (GetParam().has_pytorch_result) {
-    EXPECT_TRUE(is_close(plain.result, load_fixture(reference_, "ops").at(GetParam().name), 1e-13));
-  }
+  expect_pytorch_result(plain, 1e-13);
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (!is_differentiable(i)) continue;
     const Tensor expected = numeric_gradient(inputs, i, seed);
@@ -154,14 +181,15 @@ TEST_P(OpTable, MatchesPyTorchAndFiniteDifferencesWithAnyStrides) {
 TEST_P(OpTable, AgreesInFp32OnTheTunedBackEnd) {
   const Tensors exact = make_inputs(reference_, DType::kFloat64);
   const Outcome expected = differentiate(exact, seed_for(exact));
-  const Tensors inputs = make_inputs(cpu_, DType::kFloat32);
+  const Tensors inputs = make_inputs(tuned_, DType::kFloat32);
   for (const Arrangement arrange : kArrangements) {
     expect_same(differentiate(inputs, seed_for(inputs), arrange), expected, 1e-5);
   }
+  expect_pytorch_result(differentiate(inputs, seed_for(inputs)), 1e-5);
 }
 
 TEST_P(OpTable, AgreesInBf16OnTheTunedBackEnd) {
-  const Tensors inputs = make_inputs(cpu_, DType::kBFloat16);
+  const Tensors inputs = make_inputs(tuned_, DType::kBFloat16);
   const Tensor seed = seed_for(inputs);
   // From the same rounded inputs, so that both runs fall on the same side of any kink.
   Tensors wide;
@@ -172,7 +200,7 @@ TEST_P(OpTable, AgreesInBf16OnTheTunedBackEnd) {
 }
 
 TEST_P(OpTable, AcceptsAnEmptyBatch) {
-  for (Runtime* runtime : {&reference_, &cpu_}) {
+  for (Runtime* runtime : {&reference_, &tuned_}) {
     const Tensors inputs = make_inputs(*runtime, DType::kFloat32, 0);
     const Outcome outcome = differentiate(inputs, seed_for(inputs));
     EXPECT_EQ(outcome.result.rank(), forward(make_inputs(*runtime, DType::kFloat32)).rank());
@@ -185,11 +213,11 @@ TEST_P(OpTable, AcceptsAnEmptyBatch) {
 }
 
 TEST_P(OpTable, ReplaysFromACapturedStep) {
-  const Tensors inputs = make_inputs(cpu_, DType::kFloat32);
+  const Tensors inputs = make_inputs(tuned_, DType::kFloat32);
   const Tensor seed = seed_for(inputs);
   const Outcome eager = differentiate(inputs, seed);
   Outcome replayed;
-  CapturedStep step(cpu_, [&] { replayed = differentiate(inputs, seed); });
+  CapturedStep step(tuned_, [&] { replayed = differentiate(inputs, seed); });
   step.replay();
   expect_same(replayed, eager, 0);
   replayed = {};

@@ -79,13 +79,17 @@ constexpr int kOpsThatTake = []() {
   COUNT(unsqueeze(x, axis));
   COUNT(cat({x, x}, axis));
   COUNT(stack({x, x}, axis));
+  COUNT(cumsum(x, axis));
+  COUNT(sort(x, axis));
+  COUNT(topk(x, 1, axis));
+  COUNT(scatter(x, axis, x, x));
 #undef COUNT
   return count;
 }();
 
 TEST_F(Ops, TakeOnlyIntegersAsAxes) {
   EXPECT_THAT((std::array{kOpsThatTake<int>, kOpsThatTake<int64_t>, kOpsThatTake<size_t>}),
-              Each(21));
+              Each(25));
   EXPECT_THAT((std::array{kOpsThatTake<double>, kOpsThatTake<float>, kOpsThatTake<bool>}), Each(0));
 }
 
@@ -129,6 +133,64 @@ TEST_F(Ops, SettleTies) {
   EXPECT_THAT(values(first.grad()), ElementsAre(0, 1, 0));
 }
 
+// These are PyTorch's.
+TEST_F(Ops, ChooseASlopeAtEachKink) {
+  const auto slopes = [&](Variable (*op)(const Variable&)) {
+    const Variable x = Variable::leaf(floats({4}, {-3, 0, 3, 6}));
+    sum(op(x) * 6).backward();
+    return values(x.grad());
+  };
+  EXPECT_THAT(slopes(relu6), ElementsAre(0, 0, 6, 0));
+  EXPECT_THAT(slopes(hardswish), ElementsAre(0, 3, 6, 6));
+  EXPECT_THAT(slopes(hardsigmoid), ElementsAre(0, 1, 0, 0));
+}
+
+TEST_F(Ops, SortKeepsEqualsInOrderAndTakesNanForTheLargest) {
+  const Tensor x = floats({6}, {2, NAN, 1, 2, INFINITY, 1});
+  EXPECT_THAT(values(sort(x).indices), ElementsAre(2, 5, 0, 3, 4, 1));
+  EXPECT_THAT(values(topk(x, 4).indices), ElementsAre(1, 4, 0, 3));
+  EXPECT_EQ(topk(x, 0).values.shape(), Shape{0});
+  constexpr int64_t kHuge = int64_t{1} << 60;
+  EXPECT_THAT(sort(integers({2}, {kHuge + 1, kHuge})).values.value().to_vector<int64_t>(),
+              ElementsAre(kHuge, kHuge + 1));
+}
+
+TEST_F(Ops, ScatterLetsTheLastOfEqualIndicesWin) {
+  const Variable source = Variable::leaf(floats({3}, {5, 6, 7}));
+  const Tensor x = ones({3});
+  const Variable result = scatter(x, 0, integers({3}, {2, 0, 2}), source);
+  sum(result).backward();
+  EXPECT_THAT(values(result), ElementsAre(6, 1, 7));
+  EXPECT_THAT(values(source.grad()), ElementsAre(0, 1, 1));
+  EXPECT_THAT(values(x), Each(1));
+}
+
+TEST_F(Ops, CountInTheDtypeOfTheirArguments) {
+  EXPECT_EQ(arange(runtime_, 3).dtype(), DType::kInt64);
+  EXPECT_EQ(arange(runtime_, 3.0).dtype(), DType::kFloat32);
+  EXPECT_EQ(arange(runtime_, 0, 1, 0.1).shape(), Shape{10});
+  EXPECT_EQ(arange(runtime_, 0).shape(), Shape{0});
+  EXPECT_THAT(values(cumsum(ones({3}, DType::kBool), 0)), ElementsAre(1, 2, 3));
+  EXPECT_EQ(values(cumsum(ones({1024}, DType::kBFloat16), 0)).back(), 1024);
+}
+
+TEST_F(Ops, GroupNormIsAccurateFarFromZero) {
+  const Variable normal = group_norm(floats({1, 2, 2}, {9999, 10001, 9999, 10001}), 1, ones({2}),
+                                     floats({2}, {0, 0}), 0);
+  EXPECT_THAT(values(normal), ElementsAre(-1, 1, -1, 1));
+}
+
+// Each sample's scores fill one turn.
+TEST_F(Ops, AttentionGivesEachSampleItsOwnMask) {
+  const Tensor keys = random_tensor(runtime_, {2, 1, 1500, 1}, 1);
+  const Variable places = arange(runtime_, 1500);
+  const Variable mask = equal(places, integers({2, 1, 1, 1}, {7, 1000}));
+  const Variable result =
+      attention(keys, keys, expand(unsqueeze(places * 1.0, 1), keys.shape()), {.mask = mask});
+  EXPECT_THAT(values(select(result, 0, 0)), Each(7));
+  EXPECT_THAT(values(select(result, 0, 1)), Each(1000));
+}
+
 TEST_F(Ops, FindPlacesInRowMajorOrderWhateverTheLayout) {
   const Tensor x = floats({1, 2, 1, 3}, {0, 5, 9, 9, -1, 2}).contiguous(Layout::kChannelsLast);
   EXPECT_EQ(argmax(x).item(), 2);
@@ -150,12 +212,25 @@ TEST_F(Ops, StayFiniteForHugeLogits) {
   const Tensor logits = floats({2, 2}, {1000, 0, 1000, 0});
   EXPECT_THAT(values(cross_entropy(logits, integers({2}, {0, 1}), Reduction::kNone)),
               ElementsAre(0, 1000));
+  EXPECT_THAT(values(binary_cross_entropy_with_logits(floats({3}, {1000, -1000, 1000}),
+                                                      floats({3}, {0, 1, 1}), Reduction::kNone)),
+              ElementsAre(1000, 1000, 0));
+  const Variable certain = Variable::leaf(floats({2}, {0, 1}));
+  const Variable losses = binary_cross_entropy(certain, ones({2}), Reduction::kNone);
+  sum(losses).backward();
+  EXPECT_THAT(values(losses), ElementsAre(100, 0));
+  EXPECT_THAT(values(certain.grad()), ElementsAre(-1e12F, 0));
 }
 
 TEST_F(Ops, ReduceNothing) {
   EXPECT_THAT(values(sum(ones({0, 2}), 0)), ElementsAre(0, 0));
   EXPECT_TRUE(std::isnan(mean(ones({0, 2})).item()));
   EXPECT_EQ(cross_entropy(ones({0, 2}), integers({0}, {})).item(), 0);
+  const Variable logits = Variable::leaf(ones({1, 2}));
+  const Variable ignored = cross_entropy(logits, integers({1}, {-100}));
+  ignored.backward();
+  EXPECT_EQ(ignored.item(), 0);
+  EXPECT_THAT(values(logits.grad()), Each(0));
   EXPECT_THAT(values(matmul(ones({1, 0}), ones({0, 2}))), ElementsAre(0, 0));
 }
 
@@ -165,7 +240,9 @@ TEST_F(Ops, KeepImagesChannelsLast) {
   for (const Variable& result :
        {x + x, ones({3, 1, 1}) * x, relu(x), dropout(x, 0.5), cat({x, x}, 1), where(x > 0, 0, x),
         max_pool2d(x, 2), avg_pool2d(x, 2), conv2d(x.contiguous(), ones({5, 3, 1, 1})),
-        batch_norm(x, channels, channels, {}, {})}) {
+        batch_norm(x, channels, channels, {}, {}), group_norm(x, 1, channels, channels),
+        pad(x, {1, 1}, PadMode::kReflect), interpolate(x, {.size = 5}),
+        conv_transpose2d(x, ones({3, 2, 1, 1}))}) {
     EXPECT_TRUE(result.value().is_contiguous(Layout::kChannelsLast));
     EXPECT_FALSE(result.value().is_contiguous());
   }
@@ -203,6 +280,18 @@ TEST_F(Ops, DropoutKeepsTheMean) {
   EXPECT_NEAR(mean(dropped).item(), 1, 4 * std::sqrt(3.0 / 10000));
   EXPECT_THAT(values(dropout(ones({8}), 0)), Each(1));
   EXPECT_THAT(values(dropout(ones({8}), 1)), Each(0));
+}
+
+TEST_F(Ops, RandnIsStandardNormalAndFollowsEachSamplesPlace) {
+  seek(1, 0);
+  const Variable x = randn(runtime_, {100, 20, 20});
+  // Four standard errors each.
+  EXPECT_NEAR(mean(x).item(), 0, 4 / 200.0);
+  EXPECT_NEAR(mean(x * x).item(), 1, 4 * std::sqrt(2) / 200);
+  EXPECT_NEAR(mean(x > 1.96).item(), 0.025, 4 * std::sqrt(0.025) / 200);
+  EXPECT_NE(values(randn(runtime_, x.shape())), values(x));
+  seek(1, 60);
+  EXPECT_EQ(values(randn(runtime_, {40, 20, 20})), values(slice(x, 0, 60, 100)));
 }
 
 TEST_F(Ops, DropoutDependsOnSeedLayerAndUse) {
@@ -255,6 +344,12 @@ TEST_F(Ops, NameThemselvesAndBothShapesInErrors) {
       {"cross_entropy", [&] { cross_entropy(a, list); }},
       {"label_rank", [&] { label_rank(a, list); }},
       {"mse_loss", [&] { mse_loss(a, b); }},
+      {"l1_loss", [&] { l1_loss(a, b); }},
+      {"binary_cross_entropy", [&] { binary_cross_entropy(a, b); }},
+      {"binary_cross_entropy_with_logits", [&] { binary_cross_entropy_with_logits(a, b); }},
+      {"conv_transpose2d", [&] { conv_transpose2d(a, b); }},
+      {"group_norm", [&] { group_norm(a, 1, b, b); }},
+      {"scatter", [&] { scatter(a, 1, list, 0); }},
   };
   for (const auto& [op, misuse] : misuses) {
     EXPECT_THAT(error_of(misuse),
@@ -291,6 +386,34 @@ TEST_F(Ops, ExplainOtherMisuse) {
        [&] { values(embedding(integers({1}, {-1}), ones({2, 2}))); }},
       {"cross_entropy: index 3 is outside an axis of size 3",
        [&] { cross_entropy(ones({1, 3}), integers({1}, {3})).item(); }},
+      {"need a weight for each class, not [2]",
+       [&] { cross_entropy(x, ones({2, 3, 3}, DType::kInt64), {.weight = ones({2})}); }},
+      {"With the classes on axis 1", [&] { cross_entropy(x, ones({2, 4, 3}, DType::kInt64)); }},
+      {"pos_weight [2, 4] does not broadcast to [4]",
+       [&] { binary_cross_entropy_with_logits(four, four, Reduction::kMean, ones({2, 4})); }},
+      {"the output padding less than the stride",
+       [&] { conv_transpose2d(x, ones({4, 1, 1, 1}), {}, {.output_padding = 1}); }},
+      {"the padding leaves no pixels",
+       [&] { conv_transpose2d(x, ones({4, 1, 1, 1}), {}, {.padding = 2}); }},
+      {"group_norm: the channels of [2, 4, 3, 3] cannot be cut into 3",
+       [&] { group_norm(x, 3, four, four); }},
+      {"pad: [1] must be a pair", [&] { pad(x, {1}); }},
+      {"crops more than there is", [&] { pad(x, {-2, -2}); }},
+      {"a reflection must be shorter", [&] { pad(x, {3, 0}, PadMode::kReflect); }},
+      {"wrap around more than once", [&] { pad(x, {0, 4}, PadMode::kCircular); }},
+      {"only constant padding can crop", [&] { pad(x, {-1, 0}, PadMode::kReplicate); }},
+      {"either a size or a scale factor", [&] { interpolate(x, {}); }},
+      {"a side of 0.75 pixels", [&] { interpolate(x, {.scale_factor = 0.25}); }},
+      {"only the bilinear mode", [&] { interpolate(x, {.size = 2, .align_corners = true}); }},
+      {"the scores [2, 4, 3, 3]. It is fp32 [4]", [&] { attention(x, x, x, {.mask = four}); }},
+      {"the mask must be bool or floating",
+       [&] { attention(x, x, x, {.mask = ones({3}, DType::kInt64)}); }},
+      {"topk: cannot take 5 along axis 0 of shape [4]", [&] { topk(four, 5); }},
+      {"scatter: index 4 is outside", [&] { values(scatter(four, 0, integers({1}, {4}), 0)); }},
+      {"do not fit source [1]", [&] { scatter(four, 0, integers({2}, {0, 1}), ones({1})); }},
+      {"arange: steps of 0 do not lead", [&] { arange(runtime_, 0, 3, 0); }},
+      {"arange: steps of 1 do not lead from 0 to -2", [&] { arange(runtime_, -2); }},
+      {"randn: shape [-1] has a negative size", [&] { randn(runtime_, {-1}); }},
   };
   for (const auto& [message, misuse] : misuses) EXPECT_THAT(error_of(misuse), HasSubstr(message));
 }

@@ -139,6 +139,9 @@ TEST_F(Channels, WhatCannotBeCutSafelyIsLeftWholeAndNamed) {
        "they reach sum"},
       {[](V x, bool) { return cat({slice(x, 1, 4, 8), slice(x, 1, 0, 4)}, 1); },
        "they reach slice"},
+      {[](V x, bool) { return cumsum(x, 1); }, "they reach cumsum"},
+      {[](V x, bool) { return sort(x).values; }, "they reach topk"},
+      {[](V x, bool) { return pad(x, {1, -1}); }, "they reach pad"},
       {[](V x, bool) { return matmul(matmul(x, transpose(x, 0, 1)), x); }, "they reach matmul"},
       {[](V x, bool) { return x + Tensor::full(x.runtime(), {8}, 1); },
        "a tensor of fixed size at add"},
@@ -164,6 +167,24 @@ TEST_F(Channels, WhatCannotBeCutSafelyIsLeftWholeAndNamed) {
     EXPECT_THAT(whole->reason, HasSubstr(reason));
     expect_outputs_of_the_zeroed_model(declare, {3, 4}, DType::kFloat64, 1e-10);
   }
+}
+
+TEST_F(Channels, ATransposedConvolutionCountsItsInputsPixelsAndGroupsGoWhole) {
+  const Declare declare = [] {
+    auto model = std::make_unique<Sequential>();
+    model->append<ConvTranspose2d>(2, 12, 3, ConvTranspose2dOptions{.stride = 2});
+    model->append<GroupNorm>(4, 12);
+    model->append<ConvTranspose2d>(12, 4, 1);
+    model->append<ConvTranspose2d>(4, 4, 1, ConvTranspose2dOptions{.groups = 2});
+    return model;
+  };
+  const ChannelGroups groups = find_channel_groups(runtime_, declare, {1, 2, 4, 5});
+  EXPECT_EQ(groups.uses.at("0.weight"), 4 * 5);
+  EXPECT_EQ(groups.uses.at("2.weight"), 9 * 11);
+  ASSERT_EQ(groups.groups.size(), 1);
+  EXPECT_EQ(groups.groups[0].size, 4);
+  EXPECT_EQ(groups.groups[0].width, 3);
+  EXPECT_LE(expect_outputs_of_the_zeroed_model(declare, {2, 2, 4, 5}, DType::kFloat64, 1e-10), 0.4);
 }
 
 TEST_F(Channels, HeadsThatAreSplitByHandGoWhole) {

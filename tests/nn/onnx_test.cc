@@ -95,11 +95,13 @@ TEST_F(Onnx, EveryOpIsExportedOrNamed) {
     const std::string error =
         test::input_error_of([&] { exported(op.name, model, uniform({7, 500}, 1)); });
     std::string expected = "(no error)";
-    for (const char* name : {"batch_norm", "cross_entropy", "mse_loss", "dropout"}) {
+    for (const char* name : {"batch_norm", "cross_entropy", "mse_loss", "l1_loss",
+                             "binary_cross_entropy", "dropout", "randn"}) {
       if (op.name.starts_with(name) && op.name != "batch_norm_eval")
         expected = fmt::format("cannot export {}", name);
     }
     if (op.name == "variance") expected = "its divisor changes with the batch";
+    if (op.name == "pad_circular") expected = "no circular mode";
     EXPECT_THAT(error, HasSubstr(expected)) << op.name;
   }
 }

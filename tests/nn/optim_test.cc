@@ -76,6 +76,14 @@ std::unique_ptr<Optimizer> make_optimizer(const std::string& name, const Module&
       {"adamw", {.weight_decay = 0.05, .decoupled_decay = true}}};
   const std::map<std::string, AdadeltaOptions> adadelta = {
       {"adadelta", {}}, {"adadelta_tuned", {.rho = 0.5, .epsilon = 0.1, .weight_decay = 0.05}}};
+  const std::map<std::string, RMSpropOptions> rmsprop = {
+      {"rmsprop", {}},
+      {"rmsprop_momentum",
+       {.alpha = 0.9, .epsilon = 0.0316, .weight_decay = 0.05, .momentum = 0.9}},
+      {"rmsprop_centered",
+       {.alpha = 0.9, .epsilon = 0.01, .weight_decay = 0.05, .momentum = 0.5, .centered = true}}};
+  if (rmsprop.contains(name))
+    return std::make_unique<RMSprop>(model.parameters(), rmsprop.at(name));
   if (adadelta.contains(name)) {
     return std::make_unique<Adadelta>(model.parameters(), adadelta.at(name));
   }
@@ -248,7 +256,8 @@ TEST_P(Optimizers, SpoilABackwardThatStillNeedsTheOldWeights) {
 INSTANTIATE_TEST_SUITE_P(Every, Optimizers,
                          ::testing::Values("sgd", "sgd_decay", "sgd_momentum", "sgd_nesterov",
                                            "adam", "adam_tuned", "adamw", "adadelta",
-                                           "adadelta_tuned", "sgd_groups", "adamw_groups",
+                                           "adadelta_tuned", "rmsprop", "rmsprop_momentum",
+                                           "rmsprop_centered", "sgd_groups", "adamw_groups",
                                            "adadelta_groups", "adamax_groups"),
                          [](const auto& entry) { return entry.param; });
 

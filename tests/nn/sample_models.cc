@@ -49,7 +49,7 @@ class RandomModel : public nn::Module {
     const size_t top = last();
     const int64_t channels = widths_[top];
     const size_t earlier = 1 + random_.below(top);
-    switch (random_.below(8)) {
+    switch (random_.below(10)) {
       case 0: return add_convolution(top, width(), 1);
       case 1: return add_convolution(top, width(), 2);
       case 2: return add_convolution(top, channels * (1 + random_.below(2)), channels);
@@ -61,6 +61,8 @@ class RandomModel : public nn::Module {
                     [=](const Values& x) { return cat({x[earlier], x[top]}, 1); });
       case 5: return add_squeeze_and_excite(channels);
       case 6: return add_attention(channels);
+      case 7: return add_upsampling(channels);
+      case 8: return add_group_norm(channels);
       default: {
         const nn::Parameter scale = add_parameter(std::to_string(layers_++),
                                                   {{channels, 1, 1}, nn::Initializer::constant(1)});
@@ -80,11 +82,30 @@ class RandomModel : public nn::Module {
     });
   }
 
+  void add_upsampling(int64_t channels) {
+    const int64_t out = width();
+    auto& grow =
+        layer<nn::ConvTranspose2d>(channels, out, 2, nn::ConvTranspose2dOptions{.stride = 2});
+    auto& border = layer<nn::Pad>(Shape{1, 0, 0, 2}, PadMode::kReflect);
+    auto& shrink =
+        layer<nn::Upsample>(InterpolateOptions{.size = 6, .mode = InterpolateMode::kBilinear});
+    push(out, [&](const Values& x) { return hardswish(shrink(border(grow(x.back())))); });
+  }
+
+  void add_group_norm(int64_t channels) {
+    auto& norm = layer<nn::GroupNorm>(channels / 2, channels);
+    push(channels, [&](const Values& x) {
+      const Variable y = norm(x.back());
+      return silu(y) + relu6(y) * hardsigmoid(cumsum(y, 2));
+    });
+  }
+
   void add_attention(int64_t channels) {
     auto& heads = layer<nn::SelfAttention>(channels, 4);
-    push(channels, [&](const Values& x) {
+    push(channels, [&, is_causal = random_.below(2) == 0](const Values& x) {
       const Variable tokens = transpose(flatten(x.back(), 2), 1, 2);
-      return x.back() + reshape(transpose(heads(tokens), 1, 2), x.back().shape());
+      return x.back() + reshape(transpose(heads.forward(tokens, {.is_causal = is_causal}), 1, 2),
+                                x.back().shape());
     });
   }
 

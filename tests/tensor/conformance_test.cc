@@ -42,15 +42,17 @@ std::unique_ptr<typename First::Family> faulty(const Fault& fault) {
 DeviceFactory faulty_device(const Fault& fault) {
   const auto make_backend = [fault](StreamRole) {
     return Backend(
-        {faulty<Copy, Fill, Unary, UnaryBackward, Binary, Compare, Select, Dropout>(fault),
-         faulty<Sum, FindExtreme, Softmax, SoftmaxBackward, LabelRank>(fault),
-         faulty<Gather, ScatterAdd>(fault), faulty<Matmul>(fault),
+        {faulty<Copy, Fill, Unary, UnaryBackward, Binary, Compare, Select, Dropout, RandomNormal,
+                ColumnAffine>(fault),
+         faulty<Sum, CenteredSums, CumulativeSum, Sort, FindExtreme, Softmax, SoftmaxBackward,
+                LabelRank>(fault),
+         faulty<Gather, ScatterAdd, Scatter, Resample>(fault), faulty<Matmul>(fault),
          faulty<ConvForward, ConvBackwardInput, ConvBackwardWeight>(fault),
          faulty<ChannelMoments, UpdateRunningMoments, Normalize, NormalizeBackwardSums,
                 NormalizeBackwardInput>(fault),
          faulty<LayerNorm, LayerNormBackward>(fault),
          faulty<MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward>(fault),
-         faulty<SgdStep, AdamStep, AdadeltaStep, BlendStep, GradientSquares>(fault)});
+         faulty<SgdStep, AdamStep, AdadeltaStep, RmspropStep, BlendStep, GradientSquares>(fault)});
   };
   return [=](const Ledger& ledger) { return make_host_device(ledger, "faulty", make_backend); };
 }
@@ -92,7 +94,7 @@ TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
-  EXPECT_EQ(kernels.size(), 37);
+  EXPECT_EQ(kernels.size(), 45);
   EXPECT_TRUE(runtime.ledger().balance().without_caches().is_zero());
 }
 

@@ -43,6 +43,14 @@ void ColumnWalk::walk(const Tile& tile, const Body& body) const {
   }
 }
 
+const float* ColumnWalk::spread_each(float* lines, const View& columns) const {
+  for (int64_t line = 0; line < matrices_ * rows_per_line_; ++line) {
+    std::copy_n(columns.as<float>() + line / rows_per_line_ * columns_, columns_,
+                lines + line * columns_);
+  }
+  return lines;
+}
+
 void ColumnWalk::for_each(const std::function<void(const Run&)>& body) const {
   context_.pool.for_each(tile_count(), [&](int64_t index, int) { walk(tile_at(index), body); });
 }

@@ -31,6 +31,13 @@ class ColumnWalk {
     return line;
   }
 
+  // The same for each matrix, from `columns`, fp32 [matrices, columns], into as many lines. A run's
+  // place in them is place_of(run).
+  const float* spread_each(float* lines, const View& columns) const;
+  int64_t place_of(const Run& run) const {
+    return run.offset / (rows_ * columns_) * line_length() + run.phase;
+  }
+
   void for_each(const std::function<void(const Run&)>& body) const;
 
   // Two sums down each column. `add` adds a run's terms to its two arrays, and `finish` receives

@@ -1,7 +1,7 @@
 #include <cstring>
-#include <functional>
 
 #include "tensor/backend/loop_nest.h"
+#include "tensor/cpu/kernels/column_walk.h"
 #include "tensor/cpu/kernels/families.h"
 #include "tensor/cpu/kernels/floats.h"
 
@@ -17,12 +17,27 @@ struct Run {
   int64_t at(int view, int64_t i) const { return offset[view] + i * stride[view]; }
 };
 
+// Short rows that lie apart, such as one head of each token, are no stream to the processor.
+constexpr int64_t kRowsAhead = 8;
+
+// Unless it is inlined, g++ finds that it has no effect, and drops the call.
+COPPICE_SCALAR void prefetch_row(const View& view, int64_t offset) {
+  const std::byte* row = view.as<std::byte>() + offset * size_of(view.dtype);
+  __builtin_prefetch(row);
+  __builtin_prefetch(row + kLineFloats * sizeof(float));
+}
+
 // The output comes first, so that it is written in memory order.
-void for_each_run(Context& context, std::initializer_list<const View*> views,
-                  const std::function<void(const Run&)>& body) {
+template <class Body>
+void for_each_run(Context& context, std::initializer_list<const View*> views, const Body& body) {
   const LoopNest nest(views);
   const int innermost = nest.sizes.rank() - 1;
   const int64_t length = nest.sizes[innermost];
+  const int64_t rows = innermost > 0 ? nest.sizes[innermost - 1] : 1;
+  std::array<int64_t, LoopNest::kMaxViews> row_stride{};
+  for (size_t v = 0; innermost > 0 && v < views.size(); ++v) {
+    row_stride[v] = nest.strides[v][innermost - 1];
+  }
   context.for_each_range(nest.sizes.count(), kTileElements, [&](int64_t next, int64_t end) {
     while (next < end) {
       Run run{.n = std::min({kRunLength, end - next, length - next % length}), .offset = {}};
@@ -32,8 +47,17 @@ void for_each_run(Context& context, std::initializer_list<const View*> views,
         for (size_t v = 0; v < views.size(); ++v) run.offset[v] += index * nest.strides[v][axis];
       }
       for (size_t v = 0; v < views.size(); ++v) run.stride[v] = nest.strides[v][innermost];
-      body(run);
-      next += run.n;
+      // The divisions above cost more than a short row does, so its neighbours follow without them.
+      int64_t count =
+          run.n == length ? std::min(rows - next / length % rows, (end - next) / length) : 1;
+      for (next += count * run.n; count > 0; --count) {
+        for (size_t v = 0; count > kRowsAhead && v < views.size(); ++v) {
+          if (row_stride[v] > length)
+            prefetch_row(*views.begin()[v], run.offset[v] + kRowsAhead * row_stride[v]);
+        }
+        body(run);
+        for (size_t v = 0; v < row_stride.size(); ++v) run.offset[v] += row_stride[v];
+      }
     }
   });
 }
@@ -134,6 +158,46 @@ class Elementwise final : public Family<kernel::ElementwiseKernels> {
             scalar::dropout_keeps(key, position[1] + i / features, i % features, probability);
         store_float(call.output, i, keeps ? load_float(call.input, i) * scale : 0);
       }
+    });
+  }
+
+  void run(const kernel::RandomNormal& call) override {
+    const int64_t* position = call.position.as<int64_t>();
+    const uint64_t key = derive_key(position[0], call.layer_key);
+    const int64_t features = call.output.shape[1];
+    context_.for_each_range(call.output.count(), kRunLength, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        store_float(call.output, i,
+                    scalar::normal_at(key, position[1] + i / features, i % features));
+      }
+    });
+  }
+
+  // Batch norm's loops, with coefficients for each matrix.
+  void run(const kernel::ColumnAffine& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const Shape& shape = call.input.shape;
+    const ColumnWalk walk(context_, shape[0], shape[1], shape[2]);
+    const int64_t size = shape[0] * walk.line_length();
+    float* lines = context_.operand_scratch.get<float>(4 * size);
+    const float* center = walk.spread_each(lines, call.center);
+    const float* slope = walk.spread_each(lines + size, call.slope);
+    const float* shift = walk.spread_each(lines + 2 * size, call.shift);
+    const float* scale = call.other ? walk.spread_each(lines + 3 * size, call.scale) : slope;
+    walk.for_each([&](const ColumnWalk::Run& run) {
+      const int64_t at = walk.place_of(run);
+      const NormCoefficients k{center + at, scale + at, shift + at, slope + at};
+      FloatRun input(loops_, call.input);
+      FloatRun other(loops_, call.other);
+      FloatRun output(loops_, call.output);
+      const float* x = input.read(run.offset, run.n);
+      float* y = output.target(run.offset);
+      if (call.other) {
+        loops_.normalize_backward(k, x, nullptr, other.read(run.offset, run.n), y, nullptr, run.n);
+      } else {
+        loops_.normalize(k, x, nullptr, false, y, run.n);
+      }
+      output.commit(run.offset, run.n);
     });
   }
 

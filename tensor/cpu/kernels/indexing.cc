@@ -50,6 +50,28 @@ void for_each_listed(const char* op, const int64_t* index, int64_t begin, int64_
   }
 }
 
+// Output row `to` takes this share of input row `from`.
+struct Term {
+  int64_t from;
+  int64_t to;
+  float weight;
+};
+
+std::vector<Term> terms_of(const kernel::Resample& call) {
+  const int64_t n = (call.transposed ? call.output : call.input).shape[1];
+  const int64_t m = (call.transposed ? call.input : call.output).shape[1];
+  std::vector<Term> terms;
+  for (int64_t j = 0; j < m; ++j) {
+    const auto [first, share] = scalar::taps_of(call.sampling, j, n);
+    terms.push_back({first, j, static_cast<float>(1 - share)});
+    if (share != 0) terms.push_back({first + 1, j, static_cast<float>(share)});
+  }
+  if (call.transposed) {
+    for (Term& term : terms) std::swap(term.from, term.to);
+  }
+  return terms;
+}
+
 class Indexing final : public Family<kernel::IndexingKernels> {
  public:
   using Family::Family;
@@ -86,6 +108,40 @@ class Indexing final : public Family<kernel::IndexingKernels> {
                        loops_.accumulate(call.input.as<float>() + listed, 1,
                                          call.output.as<float>() + indexed, n);
                      });
+  }
+
+  void run(const kernel::Scatter& call) override {
+    const int64_t width = size_of(call.input.dtype);
+    for_each_stretch(context_, call.op, call.index, call.output.shape[1],
+                     [&](int64_t listed, int64_t indexed, int64_t n) {
+                       std::copy_n(call.input.as<std::byte>() + listed * width, n * width,
+                                   call.output.as<std::byte>() + indexed * width);
+                     });
+  }
+
+  // A tile takes whole columns here too.
+  void run(const kernel::Resample& call) override {
+    if (call.output.dtype != DType::kFloat32) return context_.reference.run(call);
+    const int64_t rows_in = call.input.shape[1];
+    const int64_t rows_out = call.output.shape[1];
+    const int64_t inner = call.output.shape[2];
+    const std::vector<Term> terms = terms_of(call);
+    const int64_t strips = divide_up(inner, kRunLength);
+    const int64_t per_tile = kTileElements / rows_out / std::clamp<int64_t>(inner, 1, kRunLength);
+    context_.for_each_range(
+        call.output.shape[0] * strips, per_tile, [&](int64_t begin, int64_t end) {
+          for (int64_t strip = begin; strip < end; ++strip) {
+            const int64_t first = strip % strips * kRunLength;
+            const int64_t width = std::min(kRunLength, inner - first);
+            const float* input = call.input.as<float>() + strip / strips * rows_in * inner + first;
+            float* output = call.output.as<float>() + strip / strips * rows_out * inner + first;
+            for (int64_t row = 0; row < rows_out; ++row)
+              std::fill_n(output + row * inner, width, 0.0F);
+            for (const auto& [from, to, weight] : terms) {
+              loops_.accumulate(input + from * inner, weight, output + to * inner, width);
+            }
+          }
+        });
   }
 };
 

@@ -161,6 +161,12 @@ void with_two_moments(Rule rule, UpdateRun run) {
              [=]<bool kMask, bool>() { apply_rule<kMask, true, 2>(rule, run); });
 }
 
+void rmsprop(scalar::RmspropRule<float> rule, UpdateRun run) {
+  with_flags(run.mask != nullptr, run.second_moment != nullptr, [=]<bool kMask, bool kMomentum>() {
+    apply_rule<kMask, true, kMomentum ? 2 : 1>(rule, run);
+  });
+}
+
 void blend(scalar::BlendRule<float> rule, UpdateRun run) {
   with_flags(run.mask != nullptr, run.grad != nullptr,
              [=]<bool kMask, bool kGrad>() { apply_rule<kMask, kGrad, 0>(rule, run); });
@@ -274,6 +280,7 @@ constexpr Loops kLoops = {
     .sgd = sgd,
     .adam = with_two_moments<scalar::AdamRule<float>>,
     .adadelta = with_two_moments<scalar::AdadeltaRule<float>>,
+    .rmsprop = rmsprop,
     .blend = blend,
     .sum_squares = sum_squares,
     .softmax = softmax,

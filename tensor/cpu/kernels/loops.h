@@ -81,6 +81,7 @@ struct Loops {
   void (*sgd)(scalar::SgdRule<float> rule, UpdateRun run);
   void (*adam)(scalar::AdamRule<float> rule, UpdateRun run);
   void (*adadelta)(scalar::AdadeltaRule<float> rule, UpdateRun run);
+  void (*rmsprop)(scalar::RmspropRule<float> rule, UpdateRun run);
   void (*blend)(scalar::BlendRule<float> rule, UpdateRun run);
   double (*sum_squares)(const float* x, const bool* optional_mask, int64_t n);
 

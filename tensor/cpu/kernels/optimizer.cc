@@ -50,6 +50,14 @@ class Optimizer final : public Family<kernel::OptimizerKernels> {
     });
   }
 
+  void run(const kernel::RmspropStep& call) override {
+    step(call, [&](const ParameterUpdate& update, UpdateRun run) {
+      loops_.rmsprop({*call.learning_rate.as<double>(), update.weight_decay, call.alpha,
+                      call.epsilon, call.momentum},
+                     run);
+    });
+  }
+
   void run(const kernel::BlendStep& call) override {
     step(call, [&](const ParameterUpdate&, UpdateRun run) {
       loops_.blend(scalar::BlendRule<float>(*call.keep.as<double>()), run);

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "tensor/cpu/kernels/column_walk.h"
 #include "tensor/cpu/kernels/families.h"
@@ -7,6 +8,21 @@
 
 namespace coppice::cpu {
 namespace {
+
+// Like the loops of the plain softmax, but with the C library's exp().
+void log_softmax(const float* x, float* y, int64_t n) {
+  float largest = -std::numeric_limits<float>::infinity();
+  for (int64_t i = 0; i < n; ++i) largest = std::max(largest, x[i]);
+  double sum = 0;
+  for (int64_t i = 0; i < n; ++i) sum += std::exp(x[i] - largest);
+  const auto log_sum = static_cast<float>(std::log(sum));
+  for (int64_t i = 0; i < n; ++i) y[i] = x[i] - largest - log_sum;
+}
+
+void log_softmax_backward(const float* dy, const float* y, float* dx, int64_t n) {
+  const auto sum = static_cast<float>(std::accumulate(dy, dy + n, 0.0));
+  for (int64_t i = 0; i < n; ++i) dx[i] = dy[i] - std::exp(y[i]) * sum;
+}
 
 class Reduction final : public Family<kernel::ReductionKernels> {
  public:
@@ -24,6 +40,60 @@ class Reduction final : public Family<kernel::ReductionKernels> {
             [&](int64_t index, double sum, double) {
               store_float(call.output, index, static_cast<float>(sum * call.scale));
             });
+  }
+
+  void run(const kernel::CenteredSums& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const Shape& shape = call.input.shape;
+    const ColumnWalk walk(context_, shape[0], shape[1], shape[2]);
+    const float* centers = walk.spread_each(
+        context_.operand_scratch.get<float>(shape[0] * walk.line_length()), call.center);
+    walk.sum(
+        [&](const ColumnWalk::Run& run, float* sums, float* products) {
+          FloatRun input(loops_, call.input);
+          FloatRun factor(loops_, call.factor);
+          const float* x = input.read(run.offset, run.n);
+          const float* center = centers + walk.place_of(run);
+          if (!call.factor) return loops_.accumulate_moments(x, center, sums, products, run.n);
+          loops_.accumulate_norm_grads(center, x, nullptr, factor.read(run.offset, run.n), sums,
+                                       products, run.n);
+        },
+        [&](int64_t index, double sum, double product) {
+          store_float(call.sums, index, static_cast<float>(sum));
+          store_float(call.products, index, static_cast<float>(product));
+        });
+  }
+
+  void run(const kernel::CumulativeSum& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const int64_t n = call.input.shape[1];
+    const int64_t inner = call.input.shape[2];
+    for_each_row(call.input.shape[0] * inner, n, [&](int64_t lane) {
+      double sum = 0;
+      for (int64_t i = 0; i < n; ++i) {
+        const int64_t row = lane / inner * n + (call.reversed ? n - 1 - i : i);
+        sum += load_float(call.input, row * inner + lane % inner);
+        store_float(call.output, row * inner + lane % inner, static_cast<float>(sum));
+      }
+    });
+  }
+
+  void run(const kernel::Sort& call) override {
+    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const int64_t n = call.input.shape[1];
+    const int64_t k = call.index.shape[1];
+    for_each_row(call.input.shape[0], n, [&](int64_t row) {
+      const auto comes_first = [&](int64_t a, int64_t b) {
+        const float earlier = load_float(call.input, row * n + std::min(a, b));
+        const float later = load_float(call.input, row * n + std::max(a, b));
+        return a != b && (a > b) == scalar::sorts_before(call.descending, later, earlier);
+      };
+      std::vector<int64_t> order(n);
+      std::iota(order.begin(), order.end(), 0);
+      std::nth_element(order.begin(), order.begin() + k, order.end(), comes_first);
+      std::sort(order.begin(), order.begin() + k, comes_first);
+      std::copy_n(order.begin(), k, call.index.as<int64_t>() + row * k);
+    });
   }
 
   void run(const kernel::FindExtreme& call) override {
@@ -46,49 +116,20 @@ class Reduction final : public Family<kernel::ReductionKernels> {
 
   void run(const kernel::Softmax& call) override {
     if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
-    const int64_t n = call.input.shape[1];
-    if (!call.logarithm) {
-      return for_each_float_row(context_, call.input, rows_per_tile(call.input),
-                                [&](const FloatRows& floats, int64_t row) {
-                                  loops_.softmax(floats.read(call.input, row),
-                                                 floats.target(call.output, row), n);
-                                  floats.commit(call.output, row);
-                                });
-    }
-    for_each_row(call.input.shape[0], n, [&](int64_t row) {
-      const auto x = [&](int64_t i) { return load_float(call.input, row * n + i); };
-      float largest = -std::numeric_limits<float>::infinity();
-      for (int64_t i = 0; i < n; ++i) largest = std::max(largest, x(i));
-      double sum = 0;
-      for (int64_t i = 0; i < n; ++i) sum += std::exp(x(i) - largest);
-      const auto log_sum = static_cast<float>(std::log(sum));
-      for (int64_t i = 0; i < n; ++i) {
-        store_float(call.output, row * n + i, x(i) - largest - log_sum);
-      }
+    const auto forward = call.logarithm ? log_softmax : loops_.softmax;
+    for_each_softmax_row(call.input, call.logarithm, [&](const FloatRows& floats, int64_t row) {
+      forward(floats.read(call.input, row), floats.target(call.output, row), call.input.shape[1]);
+      floats.commit(call.output, row);
     });
   }
 
   void run(const kernel::SoftmaxBackward& call) override {
     if (!is_tuned(call.output.dtype)) return context_.reference.run(call);
-    const int64_t n = call.output.shape[1];
-    if (!call.logarithm) {
-      return for_each_float_row(context_, call.output, rows_per_tile(call.output),
-                                [&](const FloatRows& floats, int64_t row) {
-                                  loops_.softmax_backward(floats.read(call.grad_output, row),
-                                                          floats.read(call.output, row, 1),
-                                                          floats.target(call.grad_input, row), n);
-                                  floats.commit(call.grad_input, row);
-                                });
-    }
-    for_each_row(call.output.shape[0], n, [&](int64_t row) {
-      const auto y = [&](int64_t i) { return load_float(call.output, row * n + i); };
-      const auto dy = [&](int64_t i) { return load_float(call.grad_output, row * n + i); };
-      double wide_sum = 0;
-      for (int64_t i = 0; i < n; ++i) wide_sum += dy(i);
-      const auto sum = static_cast<float>(wide_sum);
-      for (int64_t i = 0; i < n; ++i) {
-        store_float(call.grad_input, row * n + i, dy(i) - std::exp(y(i)) * sum);
-      }
+    const auto backward = call.logarithm ? log_softmax_backward : loops_.softmax_backward;
+    for_each_softmax_row(call.output, call.logarithm, [&](const FloatRows& floats, int64_t row) {
+      backward(floats.read(call.grad_output, row), floats.read(call.output, row, 1),
+               floats.target(call.grad_input, row), call.output.shape[1]);
+      floats.commit(call.grad_input, row);
     });
   }
 
@@ -108,6 +149,11 @@ class Reduction final : public Family<kernel::ReductionKernels> {
   }
 
  private:
+  template <class Body>
+  void for_each_softmax_row(const View& rows, bool logarithm, const Body& body) {
+    for_each_float_row(context_, rows, divide_up(rows_per_tile(rows), logarithm ? 8 : 1), body);
+  }
+
   template <class Body>
   void for_each_row(int64_t rows, int64_t row_length, const Body& body) {
     const int64_t tile_rows = kTileElements / 8 / std::max<int64_t>(row_length, 1);

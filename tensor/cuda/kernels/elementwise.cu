@@ -205,6 +205,34 @@ COPPICE_KERNEL dropout_kernel(const T* input, T* output, int64_t count, int64_t 
   }
 }
 
+COPPICE_KERNEL normal_kernel(float* output, int64_t count, int64_t features,
+                             const int64_t* position, uint64_t layer_key) {
+  const uint64_t key = derive_key(position[0], layer_key);
+  for (int64_t i = first_item(); i < count; i += item_step()) {
+    output[i] = scalar::normal_at(key, position[1] + i / features, i % features);
+  }
+}
+
+template <class T>
+struct ColumnCoefficients {
+  const Wide<T>* center;
+  const Wide<T>* slope;
+  const Wide<T>* shift;
+  const Wide<T>* scale;
+};
+
+template <class T>
+COPPICE_KERNEL column_affine_kernel(int64_t count, int64_t n, int64_t inner,
+                                    ColumnCoefficients<T> k, const T* __restrict__ input,
+                                    const T* __restrict__ other, T* __restrict__ output) {
+  for (int64_t i = first_item(); i < count; i += item_step()) {
+    const int64_t column = i / (n * inner) * inner + i % inner;
+    Wide<T> value = (widen(input[i]) - k.center[column]) * k.slope[column] + k.shift[column];
+    if (other) value += widen(other[i]) * k.scale[column];
+    output[i] = convert<T>(value);
+  }
+}
+
 class Elementwise final : public kernel::ElementwiseKernels {
  public:
   explicit Elementwise(StreamContext& context) : context_(context) {}
@@ -281,6 +309,24 @@ class Elementwise final : public kernel::ElementwiseKernels {
              dropout_kernel<T>, call.input.as<T>(), call.output.as<T>(), count, call.input.shape[1],
              call.position.as<int64_t>(), call.layer_key, static_cast<float>(call.probability),
              static_cast<Wide<T>>(1 / (1 - call.probability)));
+    });
+  }
+
+  void run(const kernel::RandomNormal& call) override {
+    const int64_t count = call.output.count();
+    launch(context_, "randn", blocks_for(count), normal_kernel, call.output.as<float>(), count,
+           call.output.shape[1], call.position.as<int64_t>(), call.layer_key);
+  }
+
+  void run(const kernel::ColumnAffine& call) override {
+    const Shape& shape = call.input.shape;
+    visit_floating(call.input.dtype, [&]<class T>(T) {
+      using W = Wide<T>;
+      const ColumnCoefficients<T> k{call.center.as<W>(), call.slope.as<W>(), call.shift.as<W>(),
+                                    call.scale.as<W>()};
+      launch(context_, "column affine", blocks_for(shape.count()), column_affine_kernel<T>,
+             shape.count(), shape[1], shape[2], k, call.input.as<T>(), call.other.as<T>(),
+             call.output.as<T>());
     });
   }
 

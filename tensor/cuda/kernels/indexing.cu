@@ -1,5 +1,6 @@
 #include "tensor/backend/indexing.h"
 
+#include "tensor/backend/scalar_math.h"
 #include "tensor/cuda/families.h"
 #include "tensor/cuda/kernels/elements.h"
 #include "tensor/cuda/kernels/launch.h"
@@ -51,16 +52,39 @@ COPPICE_KERNEL gather_kernel(Indices indices, const T* __restrict__ input, T* __
   }
 }
 
-// One thread makes all the additions that could meet, in order, so there are no atomics.
-template <class T>
-COPPICE_KERNEL scatter_add_kernel(Indices indices, const T* __restrict__ input,
-                                  T* __restrict__ output) {
+// One thread makes all the writes that could meet, in order, so there are no atomics.
+template <class T, bool kAdds>
+COPPICE_KERNEL scatter_kernel(Indices indices, const T* __restrict__ input,
+                              T* __restrict__ output) {
   for (int64_t item = first_item(); item < indices.outer * indices.inner; item += item_step()) {
     const int64_t o = item / indices.inner;
     const int64_t i = item % indices.inner;
     for (int64_t j = 0; j < indices.m; ++j) {
       const int64_t target = indices.target(o, j, i);
-      if (target >= 0) output[target] += input[(o * indices.m + j) * indices.inner + i];
+      if (target < 0) continue;
+      const T value = input[(o * indices.m + j) * indices.inner + i];
+      output[target] = kAdds ? output[target] + value : value;
+    }
+  }
+}
+
+// A thread takes a column here too.
+template <class T>
+COPPICE_KERNEL resample_kernel(kernel::Sampling sampling, bool transposed, int64_t columns,
+                               int64_t rows_in, int64_t rows_out, int64_t inner,
+                               const T* __restrict__ input, T* __restrict__ output) {
+  for (int64_t item = first_item(); item < columns; item += item_step()) {
+    const T* from = input + item / inner * rows_in * inner + item % inner;
+    T* to = output + item / inner * rows_out * inner + item % inner;
+    for (int64_t row = 0; row < rows_out; ++row) to[row * inner] = 0;
+    for (int64_t j = 0; j < (transposed ? rows_in : rows_out); ++j) {
+      const auto add = [&](int64_t row, double weight) {
+        to[(transposed ? row : j) * inner] +=
+            static_cast<T>(weight) * from[(transposed ? j : row) * inner];
+      };
+      const scalar::Taps taps = scalar::taps_of(sampling, j, transposed ? rows_out : rows_in);
+      add(taps.first, 1 - taps.share);
+      if (taps.share != 0) add(taps.first + 1, taps.share);
     }
   }
 }
@@ -82,8 +106,27 @@ class Indexing final : public kernel::IndexingKernels {
     const Indices indices(context_, call.op, call.index, call.output.shape[1]);
     visit_floating(call.input.dtype, [&]<class T>(T) {
       launch(context_, call.op, blocks_for(indices.outer * indices.inner),
-             scatter_add_kernel<Wide<T>>, indices, call.input.as<Wide<T>>(),
+             scatter_kernel<Wide<T>, true>, indices, call.input.as<Wide<T>>(),
              call.output.as<Wide<T>>());
+    });
+  }
+
+  void run(const kernel::Scatter& call) override {
+    if (call.index.count() == 0) return;
+    const Indices indices(context_, call.op, call.index, call.output.shape[1]);
+    visit_size(call.input.dtype, [&]<class T>(T) {
+      launch(context_, call.op, blocks_for(indices.outer * indices.inner), scatter_kernel<T, false>,
+             indices, call.input.as<T>(), call.output.as<T>());
+    });
+  }
+
+  void run(const kernel::Resample& call) override {
+    const Shape& shape = call.output.shape;
+    const int64_t columns = shape[0] * shape[2];
+    visit_floating(call.input.dtype, [&]<class T>(T) {
+      launch(context_, "resample", blocks_for(columns), resample_kernel<Wide<T>>, call.sampling,
+             call.transposed, columns, call.input.shape[1], shape[1], shape[2],
+             call.input.as<Wide<T>>(), call.output.as<Wide<T>>());
     });
   }
 

@@ -90,6 +90,19 @@ struct Adadelta {
 };
 
 template <class T>
+struct Rmsprop {
+  using Rule = scalar::RmspropRule<T>;
+  __device__ Rule rule_for(const Slot<T>& slot) const {
+    return {*learning_rate, slot.weight_decay, alpha, epsilon, momentum};
+  }
+
+  const double* learning_rate;
+  double alpha;
+  double epsilon;
+  double momentum;
+};
+
+template <class T>
 struct Blend {
   using Rule = scalar::BlendRule<T>;
   __device__ Rule rule_for(const Slot<T>&) const { return Rule(*keep); }
@@ -219,6 +232,11 @@ class Optimizer final : public kernel::OptimizerKernels {
   void run(const kernel::AdadeltaStep& call) override {
     step<Adadelta>("adadelta", call.updates, call.learning_rate.as<double>(), call.rho,
                    call.epsilon);
+  }
+
+  void run(const kernel::RmspropStep& call) override {
+    step<Rmsprop>("rmsprop", call.updates, call.learning_rate.as<double>(), call.alpha,
+                  call.epsilon, call.momentum);
   }
 
   void run(const kernel::BlendStep& call) override {

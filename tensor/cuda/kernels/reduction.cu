@@ -6,6 +6,75 @@
 namespace coppice::cuda {
 namespace {
 
+// `sums` and `products` are [matrices, columns, chunks].
+template <class T>
+COPPICE_KERNEL centered_sums_kernel(ColumnGrid grid, const T* __restrict__ input,
+                                    const Wide<T>* __restrict__ center,
+                                    const T* __restrict__ factor, SumOutput<Wide<T>> sums,
+                                    SumOutput<Wide<T>> products) {
+  const ColumnWorker<T> worker(grid);
+  const int64_t matrix = worker.first_offset() / (grid.rows * grid.columns);
+  const int64_t first_center = matrix * grid.columns + worker.first_column();
+  Wide<T> own_sums[kPackWidth<T>] = {};
+  Wide<T> own_products[kPackWidth<T>] = {};
+  const auto load = [&](int64_t at) { return load_some<false>(input + at, worker.columns_left()); };
+  worker.template for_each_row<1>(load, [&](int64_t at, const Pack<T>& pack) {
+    COPPICE_UNROLL
+    for (int i = 0; i < kPackWidth<T>; ++i) {
+      if (i >= worker.columns_left()) continue;
+      const Wide<T> difference = widen(pack[i]) - center[first_center + i];
+      const Wide<T> term = factor ? widen(factor[at + i]) : difference;
+      own_sums[i] += term;
+      own_products[i] += term * difference;
+    }
+  });
+  worker.add_up(own_sums, sums);
+  worker.add_up(own_products, products);
+}
+
+// A thread for each lane.
+template <class T>
+COPPICE_KERNEL cumulative_sum_kernel(bool reversed, int64_t lanes, int64_t n, int64_t inner,
+                                     const T* __restrict__ input, T* __restrict__ output) {
+  for (int64_t item = first_item(); item < lanes; item += item_step()) {
+    std::conditional_t<std::is_same_v<T, int64_t>, int64_t, double> sum = 0;
+    for (int64_t i = 0; i < n; ++i) {
+      const int64_t at = (item / inner * n + (reversed ? n - 1 - i : i)) * inner + item % inner;
+      sum += widen(input[at]);
+      output[at] = convert<T>(sum);
+    }
+  }
+}
+
+// One round of a merge sort of each row's places. `from` has sorted runs of `width`, or is null in
+// the first round. Each place finds its rank in the neighbouring run by bisection. `to` [rows, k]
+// takes the first k of each row.
+template <class T>
+COPPICE_KERNEL merge_kernel(bool descending, int64_t rows, int64_t n, int64_t width, int64_t k,
+                            const T* input, const int64_t* from, int64_t* to) {
+  for (int64_t item = first_item(); item < rows * n; item += item_step()) {
+    const int64_t row = item / n;
+    const int64_t at = item % n;
+    const auto place_at = [&](int64_t i) { return from ? from[row * n + i] : i; };
+    const Wide<T> mine = widen(input[row * n + place_at(at)]);
+    const bool is_left = at / width % 2 == 0;
+    const int64_t start = smaller(((at / width) ^ 1) * width, n);
+    int64_t low = start;
+    for (int64_t high = smaller(start + width, n); low < high;) {
+      const int64_t middle = (low + high) / 2;
+      const Wide<T> other = widen(input[row * n + place_at(middle)]);
+      if (is_left ? scalar::sorts_before(descending, other, mine)
+                  : !scalar::sorts_before(descending, mine, other)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    const int64_t rank = at - (is_left ? 0 : width) + low - start;
+    if (rank < k) to[row * k + rank] = place_at(at);
+  }
+}
+
 // Searches [outer, n, inner] along n, in chunks. With `candidates`, [outer, inner, length], it
 // looks only at the places that an earlier launch found.
 struct ExtremeSearch {
@@ -128,6 +197,53 @@ class Reduction final : public kernel::ReductionKernels {
              {call.output.data, static_cast<Wide<T>>(call.scale),
               call.output.dtype == DType::kBFloat16});
     });
+  }
+
+  void run(const kernel::CenteredSums& call) override {
+    const Shape& shape = call.input.shape;
+    const int64_t count = call.sums.count();
+    if (count == 0) return;
+    visit_floating(call.input.dtype, [&]<class T>(T) {
+      using W = Wide<T>;
+      if (shape[1] == 0) {
+        sum<W>(context_, nullptr, count, 0, 1, {call.sums.data});
+        return sum<W>(context_, nullptr, count, 0, 1, {call.products.data});
+      }
+      const ColumnGrid grid = column_grid<T>(shape[0], shape[1], shape[2]);
+      W* sums = context_.workspace<W>(2 * count * grid.chunks);
+      W* products = sums + count * grid.chunks;
+      launch(context_, "centered sums", grid.blocks(), centered_sums_kernel<T>, grid,
+             call.input.as<T>(), call.center.as<W>(), call.factor.as<T>(), SumOutput<W>{sums},
+             SumOutput<W>{products});
+      sum_rows<W>(context_, sums, count, grid.chunks, grid.chunks, {call.sums.data});
+      sum_rows<W>(context_, products, count, grid.chunks, grid.chunks, {call.products.data});
+    });
+  }
+
+  void run(const kernel::CumulativeSum& call) override {
+    const Shape& shape = call.input.shape;
+    const int64_t lanes = shape[0] * shape[2];
+    visit_numeric(call.input.dtype, [&]<class T>(T) {
+      launch(context_, "cumsum", blocks_for(lanes), cumulative_sum_kernel<T>, call.reversed, lanes,
+             shape[1], shape[2], call.input.as<T>(), call.output.as<T>());
+    });
+  }
+
+  void run(const kernel::Sort& call) override {
+    if (call.index.count() == 0) return;
+    const int64_t count = call.input.count();
+    const int64_t n = call.input.shape[1];
+    int64_t* const room = context_.workspace<int64_t>(2 * count);
+    const int64_t* from = nullptr;
+    for (int64_t width = 1; from != call.index.data; width *= 2) {
+      const bool is_last = 2 * width >= n;
+      int64_t* to = is_last ? call.index.as<int64_t>() : room + (from == room ? count : 0);
+      visit_numeric(call.input.dtype, [&]<class T>(T) {
+        launch(context_, "sort", blocks_for(count), merge_kernel<T>, call.descending, count / n, n,
+               width, is_last ? call.index.shape[1] : n, call.input.as<T>(), from, to);
+      });
+      from = to;
+    }
   }
 
   void run(const kernel::FindExtreme& call) override {
