@@ -16,6 +16,7 @@ from pathlib import Path
 
 from compare import StepFailed, positive
 from speed import channel_rows, growth, job_rows, step_rows, sweep
+from speed.cases import CASES
 from speed.idx import SAMPLE
 from speed.plot import draw_curves
 from speed.report import markdown
@@ -31,8 +32,8 @@ ROWS: dict[str, Callable[[Rig], Result]] = {
     "channels": channel_rows.quarter,
     "channels-resnet20": partial(channel_rows.sweep, "resnet20"),
     "channels-resnet18": partial(channel_rows.sweep, "resnet18"),
-    "resnet50": partial(step_rows.dense, "resnet50"),
-    "vit_b_16": partial(step_rows.dense, "vit_b_16"),
+    # The other models. The two above keep their places.
+    **{case.model: partial(step_rows.dense, case.model) for case in CASES},
     "eval-resnet20": partial(step_rows.evaluation, "resnet20"),
     "eval-resnet18": partial(step_rows.evaluation, "resnet18"),
     "eval-resnet50": partial(step_rows.evaluation, "resnet50"),

@@ -4,56 +4,13 @@ import argparse
 import json
 import statistics
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 
 import torch
+from pytorch_models import make_model, usual_classes
 from torch import nn
 
 SGD_KINDS = {"fused": {"fused": True}, "foreach": {"foreach": True}, "loop": {"foreach": False}}
-
-
-def convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-
-
-class Block(nn.Module):
-    """Adds and rectifies in place, which saves PyTorch time and memory."""
-
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = convolution(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = convolution(outputs, outputs, 3, 1), nn.BatchNorm2d(outputs)
-        self.downsample = (
-            nn.Identity()
-            if stride == 1
-            else nn.Sequential(convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
-        )
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
-        return branch.add_(self.downsample(x)).relu_()
-
-
-def resnet20(classes: int, channels: int = 3) -> nn.Module:
-    """Its tensors have Coppice's names, so it loads a level's weights."""
-    layers = OrderedDict(
-        conv1=convolution(channels, 16, 3, 1), bn1=nn.BatchNorm2d(16), relu=nn.ReLU(inplace=True)
-    )
-    for stage, (inputs, width, stride) in enumerate([(16, 16, 1), (16, 32, 2), (32, 64, 2)], 1):
-        layers[f"layer{stage}"] = nn.Sequential(
-            Block(inputs, width, stride), Block(width, width, 1), Block(width, width, 1)
-        )
-    layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(64, classes))
-    return nn.Sequential(layers)
-
-
-def make_model(name: str, classes: int) -> nn.Module:
-    if name == "resnet20":
-        return resnet20(classes)
-    import torchvision  # Only where it is needed, since it adds to the peak memory.
-
-    return torchvision.models.get_model(name, num_classes=classes)
 
 
 def make_sgd(model: nn.Module, kind: str) -> torch.optim.SGD:
@@ -149,7 +106,7 @@ def main() -> None:
 
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    classes = 10 if arguments.model == "resnet20" else 1000
+    classes = usual_classes(arguments.model)
     device = open_device(arguments.devices)
     model = make_model(arguments.model, classes).to(device, memory_format=torch.channels_last)
     if arguments.choose_sgd:

@@ -11,7 +11,7 @@ import math
 from pathlib import Path
 
 import torch
-from pytorch_step import resnet20
+from pytorch_models import resnet20
 from speed.idx import MEAN, STD, read_split
 from torch import distributed, nn
 

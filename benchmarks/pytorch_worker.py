@@ -14,7 +14,8 @@ import sys
 from typing import Any
 
 import torch
-from pytorch_step import fastest_sgd, make_model, make_sgd, time_calls
+from pytorch_models import make_model, usual_classes
+from pytorch_step import fastest_sgd, make_sgd, time_calls
 from safetensors.torch import load_file
 from torch import nn
 
@@ -23,11 +24,11 @@ CPU = torch.device("cpu")
 
 class Worker:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        classes = 10 if arguments.model == "resnet20" else 1000
+        classes = usual_classes(arguments.model)
         self.forward_only: bool = arguments.forward_only
         self.body = make_model(arguments.model, classes).to(memory_format=torch.channels_last)
         # A level may have other classes. Kept apart, its last layer needs no new compilation.
-        head = "heads" if arguments.model.startswith("vit") else "fc"
+        head = next(name for name in ("fc", "heads", "classifier") if hasattr(self.body, name))
         self.head = getattr(self.body, head)
         setattr(self.body, head, nn.Identity())
         side = arguments.image_size

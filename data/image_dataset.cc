@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/transforms/regions.h"
-#include "data/transforms/trivial_augment.h"
 #include "data/transforms/warp.h"
 
 namespace coppice::data {
@@ -55,7 +54,8 @@ ImageView ImagePipeline::run(const ImageSource& source, int64_t index, const Pix
   Picture picture;
   if (options.framing == Framing::kWhole) {
     const ImageView image = source.read(index, whole_image, decoding_);
-    if (padding == 0 && !mirrored && !options.trivial_augment) return image;
+    if (padding == 0 && !mirrored && options.auto_augment.policy == AugmentPolicy::kNone)
+      return image;
     picture = shifted(image);
     if (mirrored) flip(picture);
   } else {
@@ -64,8 +64,9 @@ ImageView ImagePipeline::run(const ImageSource& source, int64_t index, const Pix
                   : random_crop_of(source, index, options, mirrored, random);
     if (padding > 0) picture = shifted(picture.view());
   }
-  if (options.trivial_augment) {
-    augment(picture, draw_trivial_augmentation(random), options.interpolation, spare_);
+  for (const Augmentation& each :
+       draw_augmentations(options.auto_augment, picture.size(), random)) {
+    augment(picture, each, options.interpolation, spare_);
   }
   return picture.view();
 }
@@ -129,6 +130,10 @@ ImageDataset::ImageDataset(std::shared_ptr<const ImageSource> source, const Imag
   if (padding < 0 || padding > max_padding) {
     refuse_fmt("crop padding: must be from 0 to the images' size, {}, not {}", max_padding,
                padding);
+  }
+  if (const int strength = options.pixels.auto_augment.strength;
+      strength < 0 || strength >= kStrengths) {
+    refuse_fmt("RandAugment: the strength must be from 0 to {}, not {}", kStrengths - 1, strength);
   }
   for (const double alpha : {options.mix.mixup_alpha, options.mix.cutmix_alpha}) {
     if (!(alpha >= 0 && alpha <= 1e9)) refuse_input("mixing: alpha must be from 0 to 1e9");

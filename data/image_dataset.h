@@ -7,6 +7,7 @@
 
 #include "data/dataset.h"
 #include "data/image_source.h"
+#include "data/transforms/auto_augment.h"
 #include "data/transforms/mix.h"
 #include "data/transforms/normalizer.h"
 #include "data/transforms/resize.h"
@@ -30,7 +31,7 @@ struct PixelOptions {
   // Pads each side with this many black pixels, then crops to the first size at a random place.
   int64_t crop_padding = 0;
   bool flip = false;  // Left to right, half of the time.
-  bool trivial_augment = false;
+  AugmentOptions auto_augment;
   bool squashes = false;  // Before a centre crop, the longer side becomes `resize_size` too.
 };
 

@@ -32,7 +32,7 @@ from torch import nn
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "benchmarks"))
-from pytorch_step import make_model  # noqa: E402
+from pytorch_models import make_model  # noqa: E402
 
 SIDE = 32
 CLASSES = ["ash", "hazel", "willow"]

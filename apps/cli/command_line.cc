@@ -180,6 +180,7 @@ CommandLine parse_command_line(Command command, const std::vector<std::string>& 
   CommandLine line;
   line.operands = parse_flags(flags_of(command, line), words, Operands::kAnywhere,
                               [&](const std::string& flag) { refuse_flag(command, flag); });
+  count_batch_for_each_rank(command, line.settings);
   if (line.operands.empty() || spec_of(command).has_operands()) return line;
   refuse_fmt(
       "'{}' follows no flag that takes it. Flags are written --name VALUE; --help lists them.",
@@ -210,8 +211,6 @@ std::string command_help(const std::string& program, const Options& defaults,
     for (const OptionSpec& option : all_options()) {
       if (option.is(kMain) != is_main || !option.applies_to(defaults)) continue;
       if (defaults.has_own_task && option.name == "model") continue;
-      if (!defaults.has_own_task && defaults.command == Command::kExport && option.name == "data")
-        continue;
       flags.push_back(help_entry(option, defaults, is_main ? "Main flags" : option.heading));
     }
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <iterator>
 
 #include "apps/cli/checks.h"
@@ -24,16 +25,20 @@ std::vector<Rule> training_rules(const Options& options) {
   const std::string under_schedule = fmt::format("the schedule is {}", schedule);
   const std::string under_optimizer = fmt::format("the optimiser is {}", options.optimizer);
   const std::string at_the_end = fmt::format("the last epoch is {}", options.epochs);
+  const bool is_sgd = options.optimizer == OptimizerKind::kSgd;
+  const bool lacks_embeddings = std::ranges::any_of(
+      std::array{"resnet", "resnext", "wide_resnet", "vgg", "mobilenet_v", "lenet300"},
+      [&](const char* family) { return options.model.starts_with(family); });
   const bool is_stepped = options.has_step_schedule();
   const bool is_late = std::ranges::any_of(
       options.lr_milestones, [&](double at) { return at >= static_cast<double>(options.epochs); });
   return {
-      {"momentum nesterov", options.optimizer != OptimizerKind::kSgd, under_optimizer,
+      {"momentum", !is_sgd && options.optimizer != OptimizerKind::kRmsProp, under_optimizer,
        "Add --optimizer sgd"},
+      {"nesterov", !is_sgd, under_optimizer, "Add --optimizer sgd"},
       {"nesterov", options.momentum == 0, "the momentum is 0", "Give a --momentum"},
       {"betas", !options.uses_adam(), under_optimizer, "Add --optimizer adamw"},
-      {"eps", options.optimizer == OptimizerKind::kSgd, under_optimizer,
-       "Give another --optimizer"},
+      {"eps", is_sgd, under_optimizer, "Give another --optimizer"},
       {"lr-milestones", schedule != kMultiStep, under_schedule, "Add --lr-scheduler multistep"},
       {"lr-milestones", is_late, at_the_end + ", so a cut comes too late", "Give more --epochs"},
       {"lr-step-size", !is_stepped, under_schedule, "Add --lr-scheduler step"},
@@ -48,10 +53,11 @@ std::vector<Rule> training_rules(const Options& options) {
        "Add --lr-warmup-epochs"},
       {"model-ema-steps model-ema-decay", !options.model_ema, "there is no moving average",
        "Add --model-ema"},
+      {"ra-magnitude", options.auto_augment != AutoAugment::kRa, "there is no RandAugment",
+       "Add --auto-augment ra"},
       {"ra-reps", !options.ra_sampler, "no image is repeated", "Add --ra-sampler"},
-      {"transformer-embedding-decay",
-       options.model.starts_with("resnet") || options.model == "lenet300",
-       options.model + " has no embeddings", "Give another --model"},
+      {"transformer-embedding-decay", lacks_embeddings, options.model + " has no embeddings",
+       "Give another --model"},
       {"norm-weight-decay sync-bn", options.model == "lenet300", "lenet300 has no norm layers",
        "Give another --model"},
   };
@@ -59,6 +65,9 @@ std::vector<Rule> training_rules(const Options& options) {
 
 std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>& flagged) {
   const auto has = [&](const char* name) { return find_setting(flagged, name) != nullptr; };
+  const auto is_above_0 = [&](const char* name) {
+    return has(name) && find_setting(flagged, name)->words[0] != "0";
+  };
   const bool paces_sparsity = has("sparsity") && !has("levels") && options.when == When::kEnd &&
                               options.branch.empty() && options.pattern.empty();
   const bool is_by_size = !options.thresholds.empty();
@@ -75,6 +84,8 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
       {"rate", options.has_list() && !paces_sparsity && !options.rate_levels,
        "another option says how much each level removes", "Keep one of the two"},
       {"rate-levels", options.list().empty(), "no list follows", "Add --sparsities"},
+      {"spare-layers", options.cuts_channels(), "a layer always keeps some channels",
+       "Prune weights instead"},
       {"round-to", !options.cuts_channels(), "no channels are cut", "Add --pattern channels"},
       {"round-to", !options.followed_run().empty(), "another run gives the widths",
        "Give --flops instead"},
@@ -82,10 +93,10 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
        "pruning is not gradual", "Add --when gradual"},
       {"finetune-lr", options.between != Between::kFinetune, "levels follow --lr",
        "Add --between finetune"},
-      {"rewind-step", !options.rewinds_rate(), "nothing is rewound", "Add --between rewind"},
-      {"rewind-step",
-       options.when != When::kEnd && has("rewind-step") &&
-           find_setting(flagged, "rewind-step")->words[0] != "0",
+      {"rewind-step rewind-epoch", !options.rewinds_rate(), "nothing is rewound",
+       "Add --between rewind"},
+      {"rewind-step rewind-epoch",
+       options.when != When::kEnd && (is_above_0("rewind-step") || is_above_0("rewind-epoch")),
        "each level starts from step 0", "Give --when end"},
       {"bare-weights", options.weights.empty(), "there are no weights", "Add --weights"},
       {"seed", has("seeds"), "--seeds is given too", "Keep one of the two"},
@@ -106,7 +117,9 @@ void refuse_idle_flags(const Options& options, const std::vector<Setting>& flagg
   for (const Rule& rule : rules) {
     for (const std::string& name : split(rule.flags, ' ')) {
       const Setting* flag = find_setting(flagged, name);
-      if (!rule.are_idle || flag == nullptr || flag->words[0] == "false") continue;
+      if (!rule.are_idle || flag == nullptr) continue;
+      // To leave a switch off asks for nothing.
+      if (flag->words[0] == "false" && flag->option->get(Options()) == OptionValue(false)) continue;
       refuse_fmt("{}: would do nothing, since {}. {}, or leave it out.", flag->where, rule.cause,
                  rule.remedy);
     }

@@ -89,7 +89,8 @@ std::vector<OptionSpec> declare_options() {
     {"log-every", "N", field<&Options::log_every>, kRuns, kKeepsBits, "Steps between logged losses", 1},
   });
   add("Data", {
-    {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader | kExport, kMain | kKeepsBits | kPath,
+    {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader | kExport,
+     kMain | kKeepsBits | kPath | kExportsOwnTask,
      "Class folders, images with a table of labels, CIFAR batches, IDX files or a pack "
      "(default: a built-in sample of Fashion-MNIST)"},
     {"from", "SRC", field<&Options::data>, kPack, kNotInRecipe, "Anything that --data takes, or WebDataset shards"},
@@ -129,7 +130,10 @@ std::vector<OptionSpec> declare_options() {
     {"augment", "", field<&Options::augment>, kAugments, kImages,
      "Random flips, crops after padding by 4, or resized crops (default: resized-crop-flip if there is a crop "
      "size, crop-flip for CIFAR, else none)"},
-    {"auto-augment", "", field<&Options::auto_augment>, kAugments, kImages, "TrivialAugment, in its wide form"},
+    {"auto-augment", "", field<&Options::auto_augment>, kAugments, kImages,
+     "TrivialAugment in its wide form, RandAugment, or AutoAugment's policy for a data set"},
+    {"ra-magnitude", "N", field<&Options::ra_magnitude>, kAugments, kImages,
+     "The strength of RandAugment's two operations (default: 9)", 0, 30},
     {"random-erase", "P", field<&Options::random_erase>, kAugments, kImages,
      "The probability of erasing a rectangle of an image", 0, 1},
     {"mixup-alpha", "X", field<&Options::mixup_alpha>, kAugments, kImages,
@@ -150,7 +154,7 @@ std::vector<OptionSpec> declare_options() {
     {"model", "NAME", field<&Options::model>, kWithModel | kShips, kMain | kOnCard,
      "One of those below, or that of --weights"},
     {"small-stem", "", field<&Options::small_stem>, kWithModel | kShips, kOnCard | kImages,
-     "For images of about 32 pixels: start ResNet-18 to 152 with a 3x3 convolution and no pooling"},
+     "For images of about 32 pixels: start an ImageNet ResNet or ResNeXt with a 3x3 convolution and no pooling"},
     {"weights", "FILE", field<&Options::weights>, kWithModel | kPredict, kMain | kAlsoOnResume | kPath,
      "A safetensors state dict to load: ours, timm's or torchvision's; or a level's folder"},
     {"bare-weights", "", field<&Options::bare_weights>, kWithModel | kShips, 0,
@@ -172,14 +176,14 @@ std::vector<OptionSpec> declare_options() {
     {"optimizer", "", field<&Options::optimizer>, kWithSteps, 0,
      "The update rule; adamw to fine-tune --weights on new classes, unless --lr is given"},
     {"lr", "X", field<&Options::lr>, kWithSteps, kMain,
-     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta; to fine-tune "
-     "--weights on new classes, a tenth of that, but for Adam only on a ViT)"},
-    {"momentum", "X", field<&Options::momentum>, kWithSteps, 0, "SGD's momentum", 0, 1},
+     "The learning rate at its peak (default: 0.1 for SGD, 0.001 for Adam, 1 for Adadelta, 0.01 for RMSprop; "
+     "to fine-tune --weights on new classes, a tenth of that, but for Adam only on a ViT)"},
+    {"momentum", "X", field<&Options::momentum>, kWithSteps, 0, "Of SGD or RMSprop", 0, 1},
     {"nesterov", "", field<&Options::nesterov>, kWithSteps, 0, "Use Nesterov's form of SGD's momentum"},
     {"betas", "X X", field<&Options::betas>, kWithSteps, 0,
      "How slowly Adam's two moments move (default: 0.9 0.999)", 0, 0.999999999},
     {"eps", "X", field<&Options::eps>, kWithSteps, 0,
-     "Keeps divisors above 0 (default: 1e-8 for Adam, 1e-6 for Adadelta)", 1e-30},
+     "Keeps divisors above 0 (default: 1e-8 for Adam, 1e-6 for Adadelta, 0.0316 for RMSprop)", 1e-30},
     {"weight-decay", "X", field<&Options::weight_decay>, kWithSteps, 0, "The L2 penalty, or AdamW's decoupled decay"},
     {"norm-weight-decay", "X", field<&Options::norm_weight_decay>, kWithSteps, 0, "Replaces it in norm layers"},
     {"bias-weight-decay", "X", field<&Options::bias_weight_decay>, kWithSteps, 0,
@@ -253,6 +257,8 @@ std::vector<OptionSpec> declare_options() {
      "weights. To fine-tune --weights on new classes, the default is lr-rewind"},
     {"rewind-step", "K", field<&Options::rewind_step>, kPrune, kPruning,
      "The step of level 0 that later levels start from (default: a twentieth of its steps)", 0, 1e15},
+    {"rewind-epoch", "X", field<&Options::rewind_epoch>, kPrune, kPruning,
+     "The same, as the epochs that come before it", 0, 1e6},
     {"finetune-lr", "X", field<&Options::finetune_lr>, kPrune, kPruning,
      "The constant rate of --between finetune (default: a hundredth of --lr)"},
     {"cycles", "N", field<&Options::cycles>, kRuns, 0,

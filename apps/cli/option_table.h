@@ -16,15 +16,16 @@ using OptionValue =
 
 // What the rest of the program needs to know about an option.
 enum Trait : unsigned {
-  kMain = 1U << 0,          // --help lists it first.
-  kKeepsBits = 1U << 1,     // It cannot change a trained weight.
-  kPerMachine = 1U << 2,    // The ranks of one job may differ in it.
-  kPath = 1U << 3,          // It names a file or a folder, so they may differ in that too.
-  kNotInRecipe = 1U << 4,   // It is about one invocation, and not about the run.
-  kPruning = 1U << 5,       // It has no effect until something is pruned.
-  kOnCard = 1U << 6,        // A model card has a say in it.
-  kImages = 1U << 7,        // It is for image classification alone.
-  kAlsoOnResume = 1U << 8,  // People give it to go on with a run, and not only to start one.
+  kMain = 1U << 0,            // --help lists it first.
+  kKeepsBits = 1U << 1,       // It cannot change a trained weight.
+  kPerMachine = 1U << 2,      // The ranks of one job may differ in it.
+  kPath = 1U << 3,            // It names a file or a folder, so they may differ in that too.
+  kNotInRecipe = 1U << 4,     // It is about one invocation, and not about the run.
+  kPruning = 1U << 5,         // It has no effect until something is pruned.
+  kOnCard = 1U << 6,          // A model card has a say in it.
+  kImages = 1U << 7,          // It is for image classification alone.
+  kAlsoOnResume = 1U << 8,    // People give it to go on with a run, and not only to start one.
+  kExportsOwnTask = 1U << 9,  // `export` needs it only for an app with a task of its own.
 };
 
 // A member of Options, whatever its type.
@@ -44,7 +45,9 @@ struct OptionSpec {
     return (commands >> static_cast<int>(command) & 1) != 0;
   }
   bool applies_to(const Options& options) const {
-    return applies_to(options.command) && !(options.has_own_task && is(kImages));
+    if (!applies_to(options.command)) return false;
+    if (options.has_own_task) return !is(kImages);
+    return options.command != Command::kExport || !is(kExportsOwnTask);
   }
   // It is kept as one text, with commas between the names.
   bool is_list_of_names() const { return value == "NAME..."; }

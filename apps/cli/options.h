@@ -80,8 +80,8 @@ enum class Augment { kNone, kFlip, kCrop, kCropFlip, kResizedCrop, kResizedCropF
 constexpr const char* choices(Augment) {
   return "none|flip|crop|crop-flip|resized-crop|resized-crop-flip";
 }
-enum class AutoAugment { kNone, kTaWide };
-constexpr const char* choices(AutoAugment) { return "none|ta_wide"; }
+enum class AutoAugment { kNone, kTaWide, kRa, kImageNet, kCifar10, kSvhn };
+constexpr const char* choices(AutoAugment) { return "none|ta_wide|ra|imagenet|cifar10|svhn"; }
 
 // What is done to images on their way to the model.
 struct TransformOptions {
@@ -94,6 +94,7 @@ struct TransformOptions {
   Interpolation interpolation = Interpolation::kBilinear;
   std::optional<Augment> augment;
   AutoAugment auto_augment = AutoAugment::kNone;
+  std::optional<int64_t> ra_magnitude;
   double random_erase = 0;
   double mixup_alpha = 0;
   double cutmix_alpha = 0;
@@ -111,8 +112,8 @@ struct ModelOptions {
   int64_t seed = 1;
 };
 
-enum class OptimizerKind { kSgd, kAdam, kAdamW, kAdadelta };
-constexpr const char* choices(OptimizerKind) { return "sgd|adam|adamw|adadelta"; }
+enum class OptimizerKind { kSgd, kAdam, kAdamW, kAdadelta, kRmsProp };
+constexpr const char* choices(OptimizerKind) { return "sgd|adam|adamw|adadelta|rmsprop"; }
 enum class Scheduler {
   kCosine,
   kStep,
@@ -222,6 +223,7 @@ struct PruningOptions {
   int64_t gradual_prunings = 20;
   Between between = Between::kRewind;
   std::optional<int64_t> rewind_step;
+  std::optional<double> rewind_epoch;  // Until the data turns it into a step.
   std::optional<double> finetune_lr;
 };
 

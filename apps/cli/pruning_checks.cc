@@ -230,7 +230,9 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
   }
   check_method(options);
   check_experiment(options);
-  if (options.when != When::kEnd) options.rewind_step = 0;
+  if (options.when == When::kEnd) return;
+  options.rewind_step = 0;
+  options.rewind_epoch.reset();
 }
 
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const PruningOptions& options) {

@@ -169,11 +169,17 @@ std::string lower_case(std::string word) {
 
 void apply_settings(const std::vector<Setting>& settings, Options& options) {
   const auto given = [&](std::string_view name) { return find_setting(settings, name); };
-  if (const Setting* global = given("batch-size")) {
-    if (given("batch-size-per-rank") != nullptr) {
-      refuse_fmt("{}: batch-size-per-rank is given too. Keep one of the two.", global->where);
+  // Whether either is given, of two ways to say one thing. It then replaces an earlier source's.
+  const auto gives_one_of = [&](std::string_view name, std::string_view other) {
+    if (given(name) != nullptr && given(other) != nullptr) {
+      refuse_fmt("{}: {} is given too. Keep one of the two.", given(name)->where, other);
     }
-    options.batch_size_per_rank.reset();
+    return given(name) != nullptr || given(other) != nullptr;
+  };
+  if (gives_one_of("batch-size", "batch-size-per-rank")) options.batch_size_per_rank.reset();
+  if (gives_one_of("rewind-step", "rewind-epoch")) {
+    options.rewind_step.reset();
+    options.rewind_epoch.reset();
   }
   // An earlier source chose its ranks for its own devices, and its threads for its own ranks.
   if (given("ranks") != nullptr) options.threads.reset();

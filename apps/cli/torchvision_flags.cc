@@ -33,7 +33,8 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"--opt", "adam", "--optimizer=adam"},
     {"--opt", "adamw", "--optimizer=adamw"},
     {"--opt", "adadelta", "--optimizer=adadelta"},
-    {"--opt", "*", "", "Give sgd, sgd_nesterov, adam, adamw or adadelta."},
+    {"--opt", "rmsprop", "--optimizer=rmsprop"},
+    {"--opt", "*", "", "Give sgd, sgd_nesterov, adam, adamw, adadelta or rmsprop."},
     {"--device", "cpu", "--devices=cpu"},
     {"--device", "cuda", "--devices=all"},
     {"--device", "*", "", "Give cpu or cuda, or choose GPUs with --devices 0,1."},
@@ -51,9 +52,12 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"--start-epoch", "0", ""},
     {"--start-epoch", "*", "", "Give --resume, which finds the epoch itself."},
     {"--test-only", "", "", "Use the command 'eval', with --weights."},
-    {"--ra-magnitude", "*", "", "It belongs to RandAugment. Use --auto-augment ta_wide."},
     {"--augmix-severity", "*", "", "It belongs to AugMix. Use --auto-augment ta_wide."},
 });
+
+bool has_data_path(const std::vector<Setting>& flagged) {
+  return std::ranges::count(flagged, "--data-path", &Setting::where) > 0;
+}
 
 }  // namespace
 
@@ -87,25 +91,31 @@ std::vector<std::string> ForeignFlag::translate(const std::string& value) const 
 }
 
 bool is_torchvision_line(const std::vector<Setting>& flagged) {
-  return std::ranges::count(flagged, "--data-path", &Setting::where) > 0 &&
-         find_setting(flagged, "recipe") == nullptr;
+  return has_data_path(flagged) && find_setting(flagged, "recipe") == nullptr;
+}
+
+void count_batch_for_each_rank(Command command, std::vector<Setting>& flagged) {
+  const OptionSpec* per_rank = find_option("batch-size-per-rank");
+  if (!has_data_path(flagged) || !per_rank->applies_to(command)) return;
+  for (Setting& setting : flagged) {
+    if (setting.option->name == "batch-size") setting.option = per_rank;
+  }
 }
 
 void require_plain_batch_size(const std::vector<std::string>& typed,
                               const std::vector<Setting>& flagged, int64_t ranks) {
   const Setting* size = find_setting(flagged, "batch-size");
-  if (size == nullptr) return;
+  if (size == nullptr || ranks == 1) return;
   for (const std::string& flag : typed) {
     const bool is_theirs =
         std::ranges::count(kTranslations, flag, &Translation::flag) > 0 ||
         std::ranges::count(kRenamed, flag, [](const auto& names) { return names.first; }) > 0;
     if (!is_theirs) continue;
-    // A whole line of train.py's will meet a launcher sooner or later.
-    if (ranks == 1 && flag != "--data-path") continue;
     refuse_fmt(
         "--batch-size: is ambiguous beside torchvision's {}, because torchvision counts it for "
-        "each rank and Coppice over all. For each, write --batch-size-per-rank {}; for all, use "
-        "only the flags that --help lists.",
+        "each rank and Coppice over all. For each, write --batch-size-per-rank {}, or give the "
+        "data "
+        "as --data-path; for all, use only the flags that --help lists.",
         flag, join(size->words, " "));
   }
 }

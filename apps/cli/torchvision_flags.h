@@ -29,8 +29,10 @@ bool is_torchvision_line(const std::vector<Setting>& flagged);
 // The flags that give such a line torchvision's defaults.
 std::vector<std::string> torchvision_defaults();
 
-// Throws InputError if the `typed` flags have --batch-size beside a flag in torchvision's spelling,
-// so that it could be meant for each of the `ranks` or for all.
+// Beside --data-path, --batch-size is torchvision's, and so becomes --batch-size-per-rank.
+void count_batch_for_each_rank(Command command, std::vector<Setting>& flagged);
+// Throws InputError if the `typed` flags have --batch-size beside another flag in torchvision's
+// spelling, so that it could be meant for each of the `ranks` or for all.
 void require_plain_batch_size(const std::vector<std::string>& typed,
                               const std::vector<Setting>& flagged, int64_t ranks);
 

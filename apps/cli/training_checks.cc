@@ -11,9 +11,12 @@ namespace coppice::app {
 namespace {
 
 double usual_rate(const TrainingOptions& options) {
-  return options.optimizer == OptimizerKind::kSgd
-             ? 0.1
-             : (options.optimizer == OptimizerKind::kAdadelta ? 1 : 1e-3);
+  switch (options.optimizer) {
+    case OptimizerKind::kSgd: return 0.1;
+    case OptimizerKind::kAdadelta: return 1;
+    case OptimizerKind::kRmsProp: return 0.01;
+    default: return 1e-3;
+  }
 }
 
 void check_schedule(const TrainingOptions& options) {
@@ -48,7 +51,8 @@ void default_to_fine_tuning(Options& options) {
   const bool bears_usual_rate = options.uses_adam() && !options.model.starts_with("vit_");
   if (is_open("lr")) options.lr = usual_rate(options) / (bears_usual_rate ? 1 : 10);
   // Rewinding the weights would take the new head back to where it knew nothing.
-  if (is_open("between") && is_open("rewind-step") && options.when == When::kEnd) {
+  if (is_open("between") && is_open("rewind-step") && is_open("rewind-epoch") &&
+      options.when == When::kEnd) {
     options.between = Between::kLrRewind;
   }
 }

@@ -1,7 +1,9 @@
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
+#include <utility>
 
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
@@ -31,10 +33,16 @@ namespace coppice::app {
 namespace {
 
 void resolve_rewind_step(Options& options, const Workload& task) {
-  const int64_t steps =
-      options.epochs * data::Sampler(task.train->size(), {options.batch_size}).step_count();
+  const int64_t epoch_steps = data::Sampler(task.train->size(), {options.batch_size}).step_count();
+  const int64_t steps = options.epochs * epoch_steps;
+  const std::optional<double> epoch = std::exchange(options.rewind_epoch, {});
+  if (epoch) options.rewind_step = std::llround(*epoch * static_cast<double>(epoch_steps));
   if (!options.rewind_step) options.rewind_step = steps / 20;
   if (options.levels > 0 && options.rewinds_rate() && *options.rewind_step >= steps) {
+    if (epoch) {
+      refuse_fmt("--rewind-epoch {}: leaves no step of --epochs {} to train. Give an earlier one.",
+                 *epoch, options.epochs);
+    }
     refuse_fmt(
         "--rewind-step: a level has only {} steps, so there is no step {} to rewind to. Give one "
         "from 0 to {}.",

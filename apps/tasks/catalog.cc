@@ -1,6 +1,6 @@
 #include "apps/tasks/catalog.h"
 
-#include <algorithm>
+#include <map>
 
 #include "apps/cli/settings.h"
 #include "apps/run/model_card.h"
@@ -12,33 +12,64 @@
 namespace coppice::app {
 namespace {
 
-std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
-  std::map<std::string, ModelFactory> models = extensions.models;
-  models.insert({{"lenet300", nn::lenet300},
-                 {"vit_mini_4", nn::vit_mini_4},
-                 {"vit_ti_16", nn::vit_ti_16},
-                 {"vit_s_16", nn::vit_s_16},
-                 {"vit_b_16", nn::vit_b_16},
-                 {"vit_b_32", nn::vit_b_32},
-                 {"vit_l_16", nn::vit_l_16}});
+std::map<std::string, nn::ResNetConfig> resnets() {
+  std::map<std::string, nn::ResNetConfig> configs = {
+      {"wide_resnet50_2", nn::wide_resnet50_2_config()},
+      {"resnext50_32x4d", nn::resnext50_32x4d_config()}};
   for (const int depth : nn::kResNetDepths) {
-    models.emplace(fmt::format("resnet{}", depth), [depth](const nn::ModelSpec& spec) {
-      return nn::resnet(spec, nn::resnet_config(depth));
-    });
+    configs.emplace(fmt::format("resnet{}", depth), nn::resnet_config(depth));
+  }
+  return configs;
+}
+
+struct BuiltIn {
+  ModelFactory make;
+  bool is_for_imagenet = true;
+};
+
+std::map<std::string, BuiltIn> built_in_models() {
+  const auto with = [](auto make, auto... config) {
+    return [=](const nn::ModelSpec& spec) { return make(spec, config...); };
+  };
+  std::map<std::string, BuiltIn> models = {
+      {"lenet300", {nn::lenet300, false}},
+      {"mobilenet_v2", {nn::mobilenet_v2}},
+      {"mobilenet_v3_small", {nn::mobilenet_v3_small}},
+      {"mobilenet_v3_large", {nn::mobilenet_v3_large}},
+      {"vit_mini_4", {nn::vit_mini_4, false}},
+      {"vit_ti_16", {nn::vit_ti_16}},
+      {"vit_s_16", {nn::vit_s_16}},
+      {"vit_b_16", {nn::vit_b_16}},
+      {"vit_b_32", {nn::vit_b_32}},
+      {"vit_l_16", {nn::vit_l_16}},
+      {"vit_l_32", {with(nn::vit, nn::VitConfig{32, 24, 16, 1024, 4096})}},
+      {"wide_resnet28_10", {with(nn::wide_resnet, 28, 10), false}}};
+  for (const int depth : {16, 19}) {
+    models[fmt::format("vgg{}_bn", depth)] = {with(nn::vgg_bn, nn::VggConfig{depth})};
+    models[fmt::format("vgg{}_bn_cifar", depth)] = {with(nn::vgg_bn, nn::VggConfig{depth, true}),
+                                                    false};
+  }
+  for (const auto& [name, config] : resnets()) {
+    models[name] = {with(nn::resnet, config), config.family == nn::ResNetConfig::Family::kImageNet};
   }
   return models;
 }
 
+std::map<std::string, ModelFactory> all_models(const Extensions& extensions) {
+  std::map<std::string, ModelFactory> models = extensions.models;
+  for (const auto& [name, model] : built_in_models()) models.emplace(name, model.make);
+  return models;
+}
+
 std::unique_ptr<nn::Module> with_small_stem(const std::string& name, const nn::ModelSpec& spec) {
-  for (const int depth : nn::kResNetDepths) {
-    nn::ResNetConfig config = nn::resnet_config(depth);
-    if (name != fmt::format("resnet{}", depth) ||
-        config.family != nn::ResNetConfig::Family::kImageNet)
-      continue;
-    config.small_stem = true;
-    return nn::resnet(spec, config);
+  if (!resnets().contains(name) || !is_for_imagenet(name)) {
+    refuse_fmt(
+        "--small-stem: is for ImageNet's ResNets and ResNeXt, not {}. Leave it out{}.", name,
+        built_in_models().contains(name + "_cifar") ? ", and give --model " + name + "_cifar" : "");
   }
-  refuse_fmt("--small-stem: is for resnet18, 34, 50, 101 and 152, not {}. Leave it out.", name);
+  nn::ResNetConfig config = resnets().at(name);
+  config.small_stem = true;
+  return nn::resnet(spec, config);
 }
 
 // What does not fit is left for check_model() to explain.
@@ -82,12 +113,8 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
 }
 
 bool is_for_imagenet(const std::string& model) {
-  const auto is_named = [&](int depth) {
-    return model == fmt::format("resnet{}", depth) &&
-           nn::resnet_config(depth).family == nn::ResNetConfig::Family::kImageNet;
-  };
-  return (model.starts_with("vit_") && model != "vit_mini_4") ||
-         std::ranges::any_of(nn::kResNetDepths, is_named);
+  const std::map<std::string, BuiltIn> models = built_in_models();
+  return models.contains(model) ? models.at(model).is_for_imagenet : model.starts_with("vit_");
 }
 
 nn::ModelSpec spec_without_data(const Options& options, data::ImageSize size,

@@ -152,6 +152,14 @@ data::Interpolation interpolation_of(const TransformOptions& options) {
   return std::array{kBilinear, kBicubic, kNearest}.at(static_cast<size_t>(options.interpolation));
 }
 
+data::AugmentOptions auto_augment_of(const TransformOptions& options) {
+  using enum data::AugmentPolicy;
+  const std::array policies = {kNone, kTrivialWide, kRandAugment, kImageNet, kCifar10, kSvhn};
+  data::AugmentOptions chosen{policies.at(static_cast<size_t>(options.auto_augment))};
+  if (options.ra_magnitude) chosen.strength = static_cast<int>(*options.ra_magnitude);
+  return chosen;
+}
+
 }  // namespace
 
 data::ImageSplits open_data(Options& options, const Extensions& extensions, const ModelCard& card) {
@@ -243,7 +251,7 @@ data::ImageOptions training_images(const Options& options, const data::ImageSpli
   }
   pixels.crop_padding = augment == kCrop || augment == kCropFlip ? kCropPadding : 0;
   pixels.flip = augment == kFlip || augment == kCropFlip || augment == kResizedCropFlip;
-  pixels.trivial_augment = options.auto_augment == AutoAugment::kTaWide;
+  pixels.auto_augment = auto_augment_of(options);
   images.erase_probability = options.random_erase;
   images.mix = {options.mixup_alpha, options.cutmix_alpha};
   images.classes = splits.classes;

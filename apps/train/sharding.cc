@@ -62,7 +62,7 @@ void check_sharding(const Options& options) {
   };
   constexpr const char* kChoose = "Leave one of the two out";
   refuse_if(options.batch_size_per_rank.has_value(), "--batch-size-per-rank",
-            "the batch would grow with the ranks", "Give --batch-size");
+            "the batch would grow with the ranks", "Give --batch-size, and the data as --data");
   refuse_if(options.accumulate > 1, "--accumulate", "the shards would grow with the ranks",
             "Give more --shards instead");
   refuse_if(options.compress != Compress::kNone, "--compress", "it rounds what each rank sends",

@@ -23,6 +23,14 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const TrainingOptions& options,
     adadelta.epsilon = options.eps.value_or(adadelta.epsilon);
     return std::make_unique<nn::Adadelta>(parameters, adadelta);
   }
+  if (options.optimizer == OptimizerKind::kRmsProp) {
+    // With the constants of torchvision's train.py, which are not PyTorch's defaults.
+    return std::make_unique<nn::RMSprop>(parameters,
+                                         nn::RMSpropOptions{.learning_rate = *options.lr,
+                                                            .alpha = 0.9,
+                                                            .epsilon = options.eps.value_or(0.0316),
+                                                            .momentum = options.momentum});
+  }
   nn::AdamOptions adam{.learning_rate = *options.lr,
                        .decoupled_decay = options.optimizer == OptimizerKind::kAdamW};
   adam.epsilon = options.eps.value_or(adam.epsilon);

@@ -10,6 +10,7 @@ class Case:
     batch_size: int
     steps: int  # In one turn.
     forward_only: bool = False
+    target: float = 1.0  # The speed of its dense step, over PyTorch's.
 
     def __str__(self) -> str:
         return f"`{self.model}`, {self.image_size} px, batch {self.batch_size}"
@@ -24,10 +25,20 @@ class Case:
 
 
 CASES = [
-    Case("resnet20", image_size=32, batch_size=128, steps=7),
-    Case("resnet18", image_size=224, batch_size=16, steps=2),
-    Case("resnet50", image_size=224, batch_size=16, steps=2),
-    Case("vit_b_16", image_size=224, batch_size=4, steps=2),
+    Case("resnet20", image_size=32, batch_size=128, steps=7, target=1.5),
+    Case("resnet18", image_size=224, batch_size=16, steps=2, target=1.5),
+    Case("resnet50", image_size=224, batch_size=16, steps=2, target=1.5),
+    Case("vit_b_16", image_size=224, batch_size=4, steps=2, target=1.2),
+    Case("vgg16_bn", image_size=224, batch_size=4, steps=2),
+    Case("vgg19_bn", image_size=224, batch_size=4, steps=2),
+    Case("vgg16_bn_cifar", image_size=32, batch_size=64, steps=2),
+    Case("vgg19_bn_cifar", image_size=32, batch_size=64, steps=2),
+    Case("wide_resnet50_2", image_size=224, batch_size=4, steps=2),
+    Case("wide_resnet28_10", image_size=32, batch_size=16, steps=2),
+    Case("resnext50_32x4d", image_size=224, batch_size=8, steps=2),
+    Case("mobilenet_v2", image_size=224, batch_size=16, steps=3),
+    Case("mobilenet_v3_small", image_size=224, batch_size=32, steps=3),
+    Case("mobilenet_v3_large", image_size=224, batch_size=16, steps=3),
 ]
 
 

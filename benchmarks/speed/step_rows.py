@@ -56,8 +56,8 @@ def against_best_mode(work: str, case: Case, target: float, rig: Rig) -> Line:
 
 
 def dense(model: str, rig: Rig) -> Result:
-    target = 1.2 if model.startswith("vit") else 1.5
-    return Result([against_best_mode("Dense step", rig.case(model), target, rig)])
+    case = rig.case(model)
+    return Result([against_best_mode("Dense step", case, case.target, rig)])
 
 
 def evaluation(model: str, rig: Rig) -> Result:

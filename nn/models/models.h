@@ -44,18 +44,49 @@ struct ResNetConfig {
   // For images of about 32 pixels: the ImageNet family starts with a 3x3 convolution instead, and
   // does not shrink the image.
   bool small_stem = false;
+  // In the first stage, a bottleneck's 3x3 convolution has this many groups of this many channels.
+  int64_t groups = 1;
+  int64_t width_per_group = 64;
 };
 
 inline constexpr std::array kResNetDepths = {18, 34, 50, 101, 152, 20, 32, 56, 110};
 
 // The published network of one of those depths.
 ResNetConfig resnet_config(int depth);
+// ResNet-50 with bottlenecks twice as wide (Zagoruyko and Komodakis, 2016).
+ResNetConfig wide_resnet50_2_config();
+// ResNet-50 with bottlenecks in 32 groups (Xie et al., 2017).
+ResNetConfig resnext50_32x4d_config();
 
 std::unique_ptr<Module> resnet(const ModelSpec& spec, const ResNetConfig& config);
 
 std::unique_ptr<Module> resnet20(const ModelSpec& spec);
 std::unique_ptr<Module> resnet18(const ModelSpec& spec);
 std::unique_ptr<Module> resnet50(const ModelSpec& spec);
+
+// WRN-depth-widening of Zagoruyko and Komodakis, "Wide Residual Networks" (2016), for images of
+// about 32 pixels. Its norms come before its convolutions, and it has no dropout. `depth` is 10,
+// 16, 22 and so on.
+std::unique_ptr<Module> wide_resnet(const ModelSpec& spec, int depth, int64_t widening);
+
+// The network of Simonyan and Zisserman, "Very Deep Convolutional Networks for Large-Scale Image
+// Recognition" (2015), with batch norms, and torchvision's names and initialisation.
+
+struct VggConfig {
+  int depth;  // 11, 13, 16 or 19.
+  // For images of about 32 pixels: a global average and one linear layer, `classifier`, take the
+  // place of the last max pool and the three linear layers.
+  bool for_cifar = false;
+  int64_t width = 64;  // Of the first convolution. Every other width is in proportion.
+};
+
+std::unique_ptr<Module> vgg_bn(const ModelSpec& spec, const VggConfig& config);
+
+// The MobileNets of Sandler et al. (2018) and Howard et al. (2019), with torchvision's names and
+// initialisation. They take images of any size.
+std::unique_ptr<Module> mobilenet_v2(const ModelSpec& spec);
+std::unique_ptr<Module> mobilenet_v3_small(const ModelSpec& spec);
+std::unique_ptr<Module> mobilenet_v3_large(const ModelSpec& spec);
 
 // The Vision Transformer of Dosovitskiy et al., "An Image is Worth 16x16 Words" (2021), with
 // torchvision's names and initialisation. A model takes only the image size that it was made for.

@@ -15,9 +15,10 @@ struct ConvShape {
   int64_t out;
   int64_t kernel;
   int64_t stride = 1;
+  int64_t groups = 1;
 };
 
-// Every convolution in a ResNet is followed by a norm.
+// A convolution, and the norm that follows it.
 struct ConvNorm {
   Variable operator()(const Variable& x, const NormFusion& fusion = {}) const {
     return norm.forward(conv(x), fusion);
@@ -30,15 +31,19 @@ struct ConvNorm {
 // A module that holds such pairs.
 class ConvNormOwner : public Module {
  protected:
-  ConvNorm add_pair(const std::string& conv_name, const std::string& norm_name,
-                    const ConvShape& shape, Family family) {
-    Conv2dOptions options{.stride = shape.stride, .padding = shape.kernel / 2, .bias = false};
+  Conv2d& add_conv(const std::string& name, const ConvShape& shape, Family family) {
+    Conv2dOptions options{
+        .stride = shape.stride, .padding = shape.kernel / 2, .groups = shape.groups, .bias = false};
     if (family == Family::kImageNet) {
       const auto fan_out = static_cast<double>(shape.out * shape.kernel * shape.kernel);
       options.weight_initializer = Initializer::normal(std::sqrt(2 / fan_out));
     }
-    return {add<Conv2d>(conv_name, shape.in, shape.out, shape.kernel, options),
-            add<BatchNorm2d>(norm_name, shape.out)};
+    return add<Conv2d>(name, shape.in, shape.out, shape.kernel, options);
+  }
+
+  ConvNorm add_pair(const std::string& conv_name, const std::string& norm_name,
+                    const ConvShape& shape, Family family) {
+    return {add_conv(conv_name, shape, family), add<BatchNorm2d>(norm_name, shape.out)};
   }
 };
 
@@ -81,10 +86,12 @@ class ResidualBlock : public ConvNormOwner {
   Downsample* downsample_ = nullptr;
 };
 
-std::vector<ConvShape> branch_of(Block block, int64_t in, int64_t width, int64_t stride) {
-  if (block == Block::kBasic) return {{in, width, 3, stride}, {width, width, 3}};
+std::vector<ConvShape> branch_of(const ResNetConfig& config, int64_t in, int64_t width,
+                                 int64_t stride) {
+  if (config.block == Block::kBasic) return {{in, width, 3, stride}, {width, width, 3}};
+  const int64_t inner = width * config.width_per_group / 64 * config.groups;
   // As in torchvision, the 3x3 convolution takes the stride; in the paper, the first one does.
-  return {{in, width, 1}, {width, width, 3, stride}, {width, 4 * width, 1}};
+  return {{in, inner, 1}, {inner, inner, 3, stride, config.groups}, {inner, 4 * width, 1}};
 }
 
 ConvShape stem_of(const ResNetConfig& config, int64_t channels) {
@@ -103,7 +110,7 @@ class ResNet : public ConvNormOwner {
       auto& stage = add<Sequential>("layer" + std::to_string(stages_.size() + 1));
       for (int block = 0; block < blocks; ++block) {
         const int64_t stride = block == 0 && !stages_.empty() ? 2 : 1;
-        const std::vector<ConvShape> branch = branch_of(config.block, channels, width, stride);
+        const std::vector<ConvShape> branch = branch_of(config, channels, width, stride);
         stage.append<ResidualBlock>(branch, config.family);
         channels = branch.back().out;
       }
@@ -127,9 +134,68 @@ class ResNet : public ConvNormOwner {
   Linear* fc_ = nullptr;
 };
 
+// branch(x) + x, with a norm and a ReLU before each convolution, and none after the sum.
+class PreActivationBlock : public ConvNormOwner {
+ public:
+  PreActivationBlock(int64_t in, int64_t out, int64_t stride)
+      : bn1_(add<BatchNorm2d>("bn1", in)),
+        middle_(add_pair("conv1", "bn2", {in, out, 3, stride}, Family::kImageNet)),
+        conv2_(add_conv("conv2", {out, out, 3}, Family::kImageNet)) {
+    if (stride != 1 || in != out) {
+      downsample_ = &add_conv("downsample", {in, out, 1, stride}, Family::kImageNet);
+    }
+  }
+
+  Variable forward(const Variable& input) override {
+    const Variable x = bn1_.forward(input, {.relu = true});
+    const Variable branch = conv2_(middle_(x, {.relu = true}));
+    return branch + (downsample_ != nullptr ? (*downsample_)(x) : input);
+  }
+  bool is_block() const override { return true; }
+
+ private:
+  BatchNorm2d& bn1_;
+  ConvNorm middle_;
+  Conv2d& conv2_;
+  Conv2d* downsample_ = nullptr;
+};
+
+class WideResNet : public ConvNormOwner {
+ public:
+  WideResNet(const ModelSpec& spec, int blocks, int64_t widening) {
+    int64_t channels = 16;
+    layers_.push_back(&add_conv("conv1", {spec.channels, channels, 3}, Family::kImageNet));
+    for (const int number : {1, 2, 3}) {
+      auto& stage = add<Sequential>("layer" + std::to_string(number));
+      const int64_t width = widening * (8 << number);
+      for (int block = 0; block < blocks; ++block) {
+        stage.append<PreActivationBlock>(channels, width, block == 0 && number > 1 ? 2 : 1);
+        channels = width;
+      }
+      layers_.push_back(&stage);
+    }
+    norm_ = &add<BatchNorm2d>("bn", channels);
+    fc_ = &add<Linear>("fc", channels, spec.classes);
+  }
+
+  Variable forward(const Variable& images) override {
+    Variable x = images;
+    for (Module* layer : layers_) x = (*layer)(x);
+    return (*fc_)(global_avg_pool2d(norm_->forward(x, {.relu = true})));
+  }
+
+ private:
+  std::vector<Module*> layers_;
+  BatchNorm2d* norm_ = nullptr;
+  Linear* fc_ = nullptr;
+};
+
 }  // namespace
 
 std::unique_ptr<Module> resnet(const ModelSpec& spec, const ResNetConfig& config) {
+  if (config.block == Block::kBasic && (config.groups != 1 || config.width_per_group != 64)) {
+    fail("resnet: groups and width_per_group are for bottlenecks");
+  }
   return std::make_unique<ResNet>(spec, config);
 }
 
@@ -148,10 +214,30 @@ ResNetConfig resnet_config(int depth) {
   }
 }
 
+ResNetConfig wide_resnet50_2_config() {
+  ResNetConfig config = resnet_config(50);
+  config.width_per_group = 128;
+  return config;
+}
+
+ResNetConfig resnext50_32x4d_config() {
+  ResNetConfig config = resnet_config(50);
+  config.groups = 32;
+  config.width_per_group = 4;
+  return config;
+}
+
 std::unique_ptr<Module> resnet20(const ModelSpec& spec) { return resnet(spec, resnet_config(20)); }
 
 std::unique_ptr<Module> resnet18(const ModelSpec& spec) { return resnet(spec, resnet_config(18)); }
 
 std::unique_ptr<Module> resnet50(const ModelSpec& spec) { return resnet(spec, resnet_config(50)); }
+
+std::unique_ptr<Module> wide_resnet(const ModelSpec& spec, int depth, int64_t widening) {
+  if (depth < 10 || depth % 6 != 4) {
+    fail_fmt("wide_resnet: the depth must be 10, 16, 22 and so on, not {}", depth);
+  }
+  return std::make_unique<WideResNet>(spec, (depth - 4) / 6, widening);
+}
 
 }  // namespace coppice::nn

@@ -60,6 +60,7 @@ coppice_test(
     data = ["//apps/recipes:files"],
     deps = [
         "//apps/job",
+        "//apps/tasks",
         "//base",
     ],
 )
@@ -256,6 +257,7 @@ coppice_library(
         "extending_test",
         "identity_test",
         "model_card_test",
+        "models_test",
     ]
 ]
 

@@ -55,8 +55,9 @@ TEST_F(Augment, EachFlagChangesWhatIsLearned) {
   for (const char* flags :
        {"", "--augment none", "--augment flip", "--augment crop", "--augment resized-crop",
         "--interpolation bicubic", "--interpolation nearest", "--auto-augment ta_wide",
-        "--random-erase 0.5", "--mixup-alpha 1", "--cutmix-alpha 1", "--ra-sampler",
-        "--ra-sampler --ra-reps 2"}) {
+        "--auto-augment ra", "--auto-augment ra --ra-magnitude 20", "--auto-augment imagenet",
+        "--auto-augment cifar10", "--auto-augment svhn", "--random-erase 0.5", "--mixup-alpha 1",
+        "--cutmix-alpha 1", "--ra-sampler", "--ra-sampler --ra-reps 2"}) {
     const std::string run = std::to_string(outcomes.size());
     succeed(fmt::format("{} --ranks 1 --out {} {}", job_, run, flags));
     ASSERT_TRUE(outcomes.insert(checksums(run).at(0)).second) << flags;

@@ -137,6 +137,8 @@ TEST_F(Defaults, AFlagThatWouldDoNothingIsRefused) {
            {"--model-ema-decay 0.9", "Add --model-ema"},
            {"--sparsities 0.5 --rate 0.3", "--rate: would do nothing"},
            {"--when init --rewind-step 3", "--rewind-step: would do nothing"},
+           {"--when init --rewind-epoch 1", "--rewind-epoch: would do nothing"},
+           {"--flops 0.5 --no-spare-layers", "--no-spare-layers: would do nothing"},
            {"--masks-of run --criterion lamp", "--criterion: would do nothing"},
            {"--sparsities 0.5,0.5", "reached already"},
            {"--weights run/levels/01 --sparsities 0.9,0.95", "0.9 would prune nothing"},

@@ -98,6 +98,20 @@ TEST(Recipe, EitherBatchSizeFlagOverridesTheOtherKey) {
   EXPECT_EQ(options_of(recipe_flag("batch-size-per-rank = 8") + " --batch-size 4").batch_size, 4);
 }
 
+TEST(Recipe, EitherRewindFlagOverridesTheOtherKey) {
+  EXPECT_FALSE(options_of(recipe_flag("rewind-step = 8") + " --rewind-epoch 1").rewind_step);
+  EXPECT_FALSE(options_of(recipe_flag("rewind-epoch = 1") + " --rewind-step 8").rewind_epoch);
+  EXPECT_THAT(refusal_of("--rewind-step 8 --rewind-epoch 1"), HasSubstr("Keep one"));
+}
+
+TEST(Help, OffersExportDataOnlyForAnAppsOwnTask) {
+  Options options;
+  options.command = Command::kExport;
+  EXPECT_THAT(command_help("app", options, {}), ::testing::Not(HasSubstr("--data")));
+  options.has_own_task = true;
+  EXPECT_THAT(command_help("app", options, {}), HasSubstr("--data PATH"));
+}
+
 TEST(Recipe, KeepsAwkwardTextAndExactNumbers) {
   Options options = options_of("--lr 0.30000000000000004 --seed 8999999999999999999 --mean 1e-7");
   options.data = "a \"b\" \\ é\n# c";

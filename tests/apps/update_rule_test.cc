@@ -144,9 +144,16 @@ TEST(UpdateRule, ClipsDecaysAndAveragesAsTorchvisionDoes) {
   expect_torchvisions_result(cpu_device(), DType::kFloat32, 1e-6);
 }
 
+TEST(UpdateRule, RmsPropHasTorchvisionsConstants) {
+  Runtime runtime(reference_device());
+  Training training(runtime, DType::kFloat64, " --opt rmsprop");
+  training.run(0, 3 * kSteps);
+  training.expect_model_to_be("rmsprop/model/", 1e-14);
+}
+
 TEST(UpdateRule, KeepsPrunedPlacesAtZeroInAllOfItsState) {
   Runtime runtime(cpu_device());
-  for (const std::string optimizer : {"sgd", "adamw", "adadelta"}) {
+  for (const std::string optimizer : {"sgd", "adamw", "adadelta", "rmsprop"}) {
     Training training(runtime, DType::kFloat32, " --optimizer " + optimizer);
     training.run(0, 7);
     const nn::Parameter weight = training.model.parameters().front();

@@ -1,14 +1,15 @@
 // Each transform against torchvision's values, from tests/fixtures/make_transform_fixtures.py.
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/strings.h"
 #include "base/text.h"
 #include "data/image_dataset.h"
+#include "data/transforms/auto_augment.h"
 #include "data/transforms/mix.h"
 #include "data/transforms/normalizer.h"
 #include "data/transforms/regions.h"
-#include "data/transforms/trivial_augment.h"
 #include "data/transforms/warp.h"
 #include "tensor/reference/reference.h"
 #include "tests/data/copies.h"
@@ -179,19 +180,91 @@ TEST_F(Transforms, TrivialAugmentDrawsEvenlyFromTorchvisionsSpace) {
   const std::vector<int64_t> is_signed = fixture.at("signed").to_vector<int64_t>();
   ASSERT_EQ(std::ssize(magnitudes), kImageOps * kStrengths);
   for (int i = 0; i < kImageOps * kStrengths; ++i) {
-    EXPECT_NEAR(magnitude_of(static_cast<ImageOp>(i / kStrengths), i % kStrengths), magnitudes[i],
-                1e-6 * magnitudes[i]);
+    EXPECT_NEAR(magnitude_of(static_cast<ImageOp>(i / kStrengths), i % kStrengths,
+                             AugmentPolicy::kTrivialWide, {}),
+                magnitudes[i], 1e-6 * magnitudes[i]);
   }
   std::array<int, kImageOps> counts{};
   std::array<int, kImageOps> negated{};
   for (int i = 0; i < 1000 * kImageOps; ++i) {
-    const Augmentation drawn = draw_trivial_augmentation(random);
+    const auto [drawn, second] = draw_augmentations({AugmentPolicy::kTrivialWide}, {}, random);
+    ASSERT_EQ(second.op, ImageOp::kIdentity);
     ++counts.at(static_cast<int>(drawn.op));
     negated.at(static_cast<int>(drawn.op)) += drawn.magnitude < 0 ? 1 : 0;
   }
   for (int op = 0; op < kImageOps; ++op) {
     EXPECT_NEAR(counts[op], 1000, 120);  // Four deviations. A magnitude of 0 has no sign.
     EXPECT_NEAR(negated[op], is_signed[op] * 484, is_signed[op] * 88);
+  }
+}
+
+TEST_F(Transforms, RandAugmentDrawsTwoOfTorchvisionsOperationsAtItsStrength) {
+  const std::vector<double> magnitudes = fixture.at("ra/magnitudes").to_vector<double>();
+  const std::vector<int64_t> is_signed = fixture.at("signed").to_vector<int64_t>();
+  std::map<std::pair<ImageOp, ImageOp>, int> pairs;
+  std::array<int, kImageOps> negated{};
+  for (int i = 0; i < 100 * kImageOps * kImageOps; ++i) {
+    const int strength = i % kStrengths;
+    const auto drawn =
+        draw_augmentations({AugmentPolicy::kRandAugment, strength}, {200, 300}, random);
+    ++pairs[{drawn[0].op, drawn[1].op}];
+    for (const auto& [op, magnitude] : drawn) {
+      const double wanted = magnitudes.at(static_cast<int>(op) * kStrengths + strength);
+      ASSERT_NEAR(std::abs(magnitude), wanted, 1e-6 * wanted);
+      negated.at(static_cast<int>(op)) += std::signbit(magnitude) ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(std::ssize(pairs), kImageOps * kImageOps);
+  for (const auto& [ops, count] : pairs) EXPECT_NEAR(count, 100, 40);  // Four deviations.
+  for (int op = 0; op < kImageOps; ++op) {
+    EXPECT_NEAR(negated[op], is_signed[op] * 1400, is_signed[op] * 150);
+  }
+}
+
+TEST_F(Transforms, AutoAugmentDrawsTorchvisionsPairsWithItsChances) {
+  constexpr int kDraws = 50'000;
+  for (const auto& [name, policy] : {std::pair{"imagenet", AugmentPolicy::kImageNet},
+                                     {"cifar10", AugmentPolicy::kCifar10},
+                                     {"svhn", AugmentPolicy::kSvhn}}) {
+    using Outcome = std::array<int64_t, 4>;
+    const auto outcome_of = [](double op1, double magnitude1, double op2, double magnitude2) {
+      return Outcome{std::lround(op1), std::lround(magnitude1 * 100), std::lround(op2),
+                     std::lround(magnitude2 * 100)};
+    };
+    std::map<Outcome, int> counts;
+    for (int i = 0; i < kDraws; ++i) {
+      const auto [a, b] = draw_augmentations({policy}, {200, 300}, random);
+      ++counts[outcome_of(static_cast<int>(a.op), a.magnitude, static_cast<int>(b.op),
+                          b.magnitude)];
+    }
+    const Tensor& table = fixture.at(fmt::format("outcomes/{}", name));
+    EXPECT_EQ(std::ssize(counts), table.size(0)) << name;
+    for (int64_t i = 0; i < table.size(0); ++i) {
+      const std::vector<double> row = table.select(0, i).to_vector<double>();
+      const double wanted = row[4] * kDraws;
+      EXPECT_NEAR(counts[outcome_of(row[0], row[1], row[2], row[3])], wanted, 4 * std::sqrt(wanted))
+          << name << ' ' << i;
+    }
+  }
+  Bytes scratch;
+  augment(load("upright"), {ImageOp::kInvert}, Interpolation::kNearest, scratch);
+  EXPECT_EQ(loaded, expected("inverted"));
+}
+
+TEST_F(Transforms, ThePipelineAppliesBothOperationsInTurn) {
+  const Copies source(1, {3, 22, 26}, expected("colour"));
+  const AugmentOptions options{AugmentPolicy::kRandAugment, 20};
+  ImagePipeline pipeline;
+  for (int i = 0; i < 20; ++i) {
+    Random ours(RandomKey(2), i);
+    Random same = ours;
+    pipeline.run(source, 0, {}, same);  // The draws that come before.
+    const Picture picture = load("colour");
+    Bytes scratch;
+    for (const Augmentation& each : draw_augmentations(options, picture.size(), same)) {
+      augment(picture, each, Interpolation::kBilinear, scratch);
+    }
+    EXPECT_EQ(bytes_of(pipeline.run(source, 0, {.auto_augment = options}, ours)), loaded);
   }
 }
 
@@ -203,8 +276,8 @@ TEST_F(Transforms, EveryOperationTakesTinyAndFlatImages) {
       const Picture black =
           picture_in(memory, {1 + random.below(4), 1 + random.below(4)}, 1 + random.below(4));
       const auto kind = static_cast<ImageOp>(op);
-      augment(black, {kind, magnitude_of(kind, trial)}, static_cast<Interpolation>(trial % 3),
-              scratch);
+      augment(black, {kind, magnitude_of(kind, trial, AugmentPolicy::kTrivialWide, {})},
+              static_cast<Interpolation>(trial % 3), scratch);
       EXPECT_THAT(memory, ::testing::Each(0)) << op;
     }
   }

@@ -126,6 +126,7 @@ coppice_library(
 coppice_test(
     name = "channels_test",
     deps = [
+        ":published_models",
         ":sample_models",
         "//nn/prune",
         "//tensor/cpu",
@@ -135,6 +136,7 @@ coppice_test(
 coppice_test(
     name = "onnx_test",
     deps = [
+        ":published_models",
         ":sample_models",
         "//nn/io",
         "//nn/prune",
@@ -149,5 +151,22 @@ coppice_test(
     deps = [
         "//nn/io:torch_file",
         "//tensor/reference",
+    ],
+)
+
+coppice_library(
+    name = "published_models",
+    testonly = True,
+    hdrs = ["published_models.h"],
+    deps = ["//nn"],
+)
+
+coppice_test(
+    name = "published_models_test",
+    deps = [
+        ":published_models",
+        "//tensor/cpu",
+        "//tests/fixtures",
+        "//tests/tensor/cuda:on_stand_in",
     ],
 )

@@ -7,6 +7,7 @@
 #include "nn/models/models.h"
 #include "nn/prune/channel_choice.h"
 #include "tensor/cpu/cpu_device.h"
+#include "tests/nn/published_models.h"
 #include "tests/nn/sample_models.h"
 #include "tests/support/support.h"
 
@@ -107,6 +108,19 @@ TEST_F(Channels, SoDoesEachShippedModel) {
     SCOPED_TRACE(name);
     EXPECT_LE(expect_outputs_of_the_zeroed_model(declare, {2, 3, 32, 32}, DType::kFloat32, 1e-4),
               0.4);
+  }
+}
+
+TEST_F(Channels, SoDoTheOtherPublishedModelsAndOnlyTheirOutputsStayWhole) {
+  for (const test::PublishedModel& model : test::published_models()) {
+    SCOPED_TRACE(model.name);
+    const Declare declare = [&] { return model.declare_small(); };
+    const ChannelGroups groups = find_channel_groups(runtime_, declare, model.batch_shape(1));
+    ASSERT_EQ(groups.whole.size(), 1);
+    EXPECT_EQ(groups.whole[0].layers.size(), 1);
+    EXPECT_LE(
+        expect_outputs_of_the_zeroed_model(declare, model.batch_shape(2), DType::kFloat32, 1e-4),
+        0.4);
   }
 }
 

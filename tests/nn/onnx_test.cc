@@ -13,6 +13,7 @@
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 #include "tests/autograd/op_cases.h"
+#include "tests/nn/published_models.h"
 #include "tests/nn/sample_models.h"
 #include "tests/support/support.h"
 
@@ -44,6 +45,25 @@ class Onnx : public ::testing::Test {
     save_safetensors(fmt::format("{}/{}.safetensors", folder, name),
                      {{"input", batch}, {"output", model(batch).value()}});
     return bytes;
+  }
+
+  void expect_folded_and_smaller_when_cut(const std::string& name,
+                                          const std::function<std::unique_ptr<Module>()>& declare,
+                                          int64_t side) {
+    const Tensor images = uniform({7, 3, side, side}, 1);
+    const ChannelGroups groups = find_channel_groups(runtime_, declare, {1, 3, side, side});
+    const std::unique_ptr<Module> dense = declare();
+    test::initialize_unevenly(*dense, runtime_);
+    const std::unique_ptr<Module> cut = declare();
+    cut->resize(shapes_with(
+        groups.shapes,
+        choose_channels(groups, {}, score_channels(groups, {}, *random_criterion(), {*dense}), 0.4,
+                        {.round_to = 1})));
+    test::initialize_unevenly(*cut, runtime_);
+    const std::string bytes = exported(name, *dense, images);
+    // A WRN's norms follow sums, and so have nothing to be folded into.
+    EXPECT_EQ(bytes.find("BatchNormalization") != bytes.npos, name == "wide_resnet28_10") << name;
+    EXPECT_LT(exported(name + "-cut", *cut, images).size(), bytes.size()) << name;
   }
 
   // In [-1, 1).
@@ -134,20 +154,13 @@ TEST_F(Onnx, NormsAreFoldedAndACutModelIsSmaller) {
       {"vit", [] { return vit({3, 6, 6, 10}, {2, 2, 4, 16, 32}); }}};
   for (uint64_t seed = 0; seed < 20; ++seed)
     models[fmt::format("random{}", seed)] = [=] { return test::random_model(seed); };
-  const Tensor images = uniform({7, 3, 6, 6}, 1);
-  for (const auto& [name, declare] : models) {
-    const ChannelGroups groups = find_channel_groups(runtime_, declare, {1, 3, 6, 6});
-    const std::unique_ptr<Module> dense = declare();
-    test::initialize_unevenly(*dense, runtime_);
-    const std::unique_ptr<Module> cut = declare();
-    cut->resize(shapes_with(
-        groups.shapes,
-        choose_channels(groups, {}, score_channels(groups, {}, *random_criterion(), {*dense}), 0.4,
-                        {.round_to = 1})));
-    test::initialize_unevenly(*cut, runtime_);
-    const std::string bytes = exported(name, *dense, images);
-    EXPECT_THAT(bytes, Not(HasSubstr("BatchNormalization"))) << name;
-    EXPECT_LT(exported(name + "-cut", *cut, images).size(), bytes.size()) << name;
+  for (const auto& [name, declare] : models) expect_folded_and_smaller_when_cut(name, declare, 6);
+}
+
+TEST_F(Onnx, SoItIsWithThePublishedModels) {
+  for (const test::PublishedModel& model : test::published_models()) {
+    expect_folded_and_smaller_when_cut(
+        model.name, [&] { return model.declare_small(); }, model.side);
   }
 }
 
