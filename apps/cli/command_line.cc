@@ -29,7 +29,7 @@ constexpr auto kCommands = std::to_array<CommandSpec>({
      "Write a page of plots on the runs in one FOLDER or several",
      "runs/magnitude runs/snip --page methods.html"},
     {Command::kExport, "export", "SRC DST [FLAGS]",
-     "Write the run, level or weights SRC as DST.onnx or DST.safetensors",
+     "Write the run, level or weights SRC as DST.onnx, DST.pth or DST.safetensors",
      "runs/sweep/levels/05 small.onnx"},
     {Command::kReproduce, "reproduce", "FOLDER [FLAGS]",
      "Run what a FOLDER records again, and compare the bits", "runs/sweep"},

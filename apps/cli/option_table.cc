@@ -156,11 +156,11 @@ std::vector<OptionSpec> declare_options() {
     {"small-stem", "", field<&Options::small_stem>, kWithModel | kShips, kOnCard | kImages,
      "For images of about 32 pixels: start an ImageNet ResNet or ResNeXt with a 3x3 convolution and no pooling"},
     {"weights", "FILE", field<&Options::weights>, kWithModel | kPredict, kMain | kAlsoOnResume | kPath,
-     "A safetensors state dict to load: ours, timm's or torchvision's; or a level's folder"},
+     "A .pth, a checkpoint, safetensors, a level's folder or a Hub name such as timm/resnet18.a1_in1k"},
     {"bare-weights", "", field<&Options::bare_weights>, kWithModel | kShips, 0,
      "Take only their tensors and masks: no card or config counts, and zeros are not masks"},
     {"masks", "FILE", field<&Options::masks>, kWithModel, kAlsoOnResume | kPath,
-     "A safetensors file whose masks to start from: ours or torch.nn.utils.prune's"},
+     "A file whose masks to start from: ours or torch.nn.utils.prune's"},
     {"seed", "N", field<&Options::seed>, kWithSteps, 0,
      "Decides initial weights, sample order, augmentation and dropout", 0, 9e18},
   });

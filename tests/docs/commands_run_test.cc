@@ -34,7 +34,7 @@ TEST_F(Manual, TheCommandsOfTheReadmeAndTheTutorialRun) {
   // A small model of other classes stands in for the published one.
   succeed(
       "train --model lenet300 --epochs 1 --data other --train-crop-size 4 --lr 0.01 --out first");
-  shell("cp -r first/levels/00 resnet18; mkdir timm; cp -r resnet18 timm/resnet18.a1_in1k");
+  shell("mkdir timm; cp -r first/levels/00 timm/resnet18.a1_in1k");
   follow("README.md", fmt::format("{} --ranks 1 --train-crop-size 4", kTiny));
   EXPECT_TRUE(std::filesystem::exists(path("mine.onnx")));
 

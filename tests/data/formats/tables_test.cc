@@ -178,6 +178,16 @@ TEST(Tables, LabelImageNetsFlatValidationFolder) {
               HasSubstr("'1' is not a class"));
 }
 
+TEST(Tables, MakeFoldersAmbiguousIfTheirLabelsCutAcrossThem) {
+  const Names parts = {"part_1/a.jpg", "part_1/b.jpg", "part_2/c.jpg", "part_2/d.jpg"};
+  const std::string root = folder_of_photos(parts, {{"meta.csv", "id,dx\na,x\nb,y\nc,x\nd,y\n"}});
+  EXPECT_THAT(refusal_of(root), HasSubstr("meta.csv sort the images into different classes"));
+  EXPECT_EQ(contents_of(root, "/meta.csv"),
+            "part_1/a.jpg=x part_1/b.jpg=y part_2/c.jpg=x part_2/d.jpg=y ||");
+  EXPECT_THAT(contents_of(folder_of_photos(parts, {{"meta.csv", "id,dx\na,x\nb,x\nc,y\nd,y\n"}})),
+              HasSubstr("d.jpg=part_2"));
+}
+
 TEST(Tables, LabelTheTestImagesBesideClassFolders) {
   EXPECT_EQ(
       contents_of(folder_of_photos({"train/n1/images/a.JPEG", "train/n2/images/b.JPEG",
