@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -61,6 +62,8 @@ def in_onnx_runtime(level: Path, case: Case, rig: Rig) -> Callable[[], float]:
 
 def quarter(rig: Rig) -> Result:
     case = rig.case("resnet18")
+    if not rig.is_tiny:
+        case = replace(case, steps=7)  # The cut step is too short to time as the dense one is.
     modes = rig.arguments.pytorch_modes
     with cut_levels(case, rig, "--flops=0.25") as levels:
         dense, cut = levels
