@@ -58,7 +58,10 @@ bool is_connected(const Module& model, const std::function<std::unique_ptr<Modul
     copies.at(weight.name()).value().copy_from(values.value());
   }
   const auto output_for = [&](int input) {
-    const Tensor sample = positive_noise(runtime, sample_shape, key.with(input));
+    // Each is fainter than the last, since an activation such as ReLU6 may be saturated.
+    const Tensor sample =
+        (Variable(positive_noise(runtime, sample_shape, key.with(input))) * std::pow(1e-4, input))
+            .value();
     return (*twin)(sample.contiguous(Layout::kChannelsLast)).value().to_vector<float>();
   };
   const std::vector<float> first = output_for(0);

@@ -4,6 +4,8 @@
 
 #include "dist/parallelism/group_sum.h"
 #include "nn/layers.h"
+#include "nn/models/models.h"
+#include "nn/prune/connection.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "nn/prune/selection.h"
@@ -123,6 +125,18 @@ TEST(MaskSmallest, MatchesAStableSortHoweverTheLayersAreSliced) {
       }
     });
   }
+}
+
+// Positive weights drive its ReLU6 to 6 for any input of ordinary size.
+TEST(Connection, IsFoundThroughActivationsThatSaturate) {
+  Runtime runtime(cpu_device());
+  const auto declare = [] { return mobilenet_v2({3, 32, 32, 10}); };
+  const auto model = declare();
+  model->initialize(runtime, 1);
+  prune_by_magnitude(*model, 0.2);
+  EXPECT_TRUE(is_connected(*model, declare, {1, 3, 32, 32}));
+  prunable_parameters(*model).front().mask().fill(0);
+  EXPECT_FALSE(is_connected(*model, declare, {1, 3, 32, 32}));
 }
 
 }  // namespace
