@@ -45,6 +45,12 @@ int predict_command(const Invocation& invocation, const std::vector<std::string>
         "--weights runs/sweep/levels/05");
   }
   SavedClassifier saved(options, invocation.extensions);
+  if (saved.task.head().classes == 1) {
+    refuse_fmt(
+        "{}: has one output, and 'predict' chooses among several. Export it to ONNX, and apply the "
+        "sigmoid there.",
+        options.weights);
+  }
   const auto images = data::open_loose_images(paths, saved.read);
   saved.task.test = std::make_shared<data::ImageDataset>(images, evaluation_images(options));
   // Whoever launched the job, one process checks.

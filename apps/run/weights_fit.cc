@@ -95,14 +95,18 @@ std::pair<std::string, const nn::Naming*> prefix_and_naming(const LazyTensors& s
   return {part.empty() ? "" : part + '.', best};
 }
 
+std::string last_parameter(const nn::Module& model) {
+  const std::map<std::string, nn::Parameter> parameters = model.named_parameters();
+  return std::ranges::find(parameters, model.parameters().back(),
+                           [](const auto& entry) { return entry.second; })
+      ->first;
+}
+
 // The head is the last layer declared. Its parameters may differ in their first axis alone.
 std::optional<OtherHead> find_head(const nn::Module& model, const LazyTensors& state,
                                    int64_t classes) {
   const std::map<std::string, nn::Parameter> parameters = model.named_parameters();
-  const std::string& last =
-      std::ranges::find(parameters, model.parameters().back(), [](const auto& entry) {
-        return entry.second;
-      })->first;
+  const std::string last = last_parameter(model);
   const std::string layer = last.substr(0, last.rfind('.'));
   // A MobileNet's or a VGG's has several layers, which people replace together.
   for (const std::string& whole :
@@ -126,6 +130,26 @@ std::optional<OtherHead> find_head(const nn::Module& model, const LazyTensors& s
 }
 
 std::string outermost(const std::string& name) { return name.substr(0, name.find('.')); }
+
+// People put dropout before the last layer, or take it away, which turns `fc` into `fc.1`.
+void rename_lone_head(const nn::Module& model, Fit& fit) {
+  if (model.parameters().empty()) return;
+  const std::string last = last_parameter(model);
+  const auto lone_layer = [&](const auto& tensors) {
+    std::set<std::string> layers;
+    for (const auto& [name, tensor] : tensors) {
+      if (outermost(name) == outermost(last)) layers.insert(name.substr(0, name.rfind('.') + 1));
+    }
+    return layers.size() == 1 ? *layers.begin() : "";
+  };
+  const std::string own = lone_layer(model.shapes());
+  const std::string stored = lone_layer(fit.state.weights);
+  if (own.empty() || stored.empty() || own == stored) return;
+  fit.state = renamed(fit.state, [&](const std::string& name) {
+    return name.starts_with(stored) ? own + name.substr(stored.size()) : name;
+  });
+  fit.notes.push_back(fmt::format("Took {}weight for {}weight", stored, own));
+}
 
 // Whether a tensor that the model lacks can go. One that a layer would use cannot: without it, the
 // model computes something else. What can is a counter, a loss's weights, or another head.
@@ -183,10 +207,13 @@ Fit under_own_names(const nn::SparseState& stored, const nn::Module& model,
   Fit fit{.state = to_ours(bare, prefix, naming, path), .names = {prefix, naming.name}};
   if (!naming.owner.empty())
     fit.notes.push_back(fmt::format("Read it under {} names", naming.owner));
+  rename_lone_head(model, fit);
   if (prefix.empty()) return fit;
   Names outside;
   for (const auto& [name, tensor] : main_tensors(bare)) {
-    if (!name.starts_with(prefix)) outside.push_back(name);
+    if (name.starts_with(prefix)) continue;
+    outside.push_back(name);
+    fit.outside[name] = tensor.shape;
   }
   fit.notes.push_back(fmt::format("Took the tensors under '{}'{}", prefix,
                                   outside.empty() ? "" : ", and left out " + first_few(outside)));

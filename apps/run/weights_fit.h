@@ -30,6 +30,7 @@ struct Fit {
   std::optional<OtherHead> head;  // If the file has one for any number of classes, or has none.
   bool keeps_head = true;
   std::string new_stem;            // The first convolution's weight, if it is left out.
+  nn::Shapes outside;              // What the file has beside the model, which is under a prefix.
   std::vector<std::string> notes;  // What was done, for the user.
 };
 

@@ -159,6 +159,14 @@ void require_to_take(const Workload& task, data::ImageShape shape, const ModelOp
 
 void require_whole(const Fit& fit, const ModelOptions& options) {
   const bool lacks_head = fit.head && fit.head->classes == 0;
+  for (const auto& [name, shape] : fit.outside) {
+    if (!fit.head || shape.rank() != 2 || shape[1] != fit.head->classes) continue;
+    refuse_fmt(
+        "{}: its {} takes the outputs of {}, so it is more than this model. Write an app that has "
+        "both, or for the inner model alone, put ':{}' after the file's name.",
+        options.weights, name, fit.head->layer,
+        fit.names.prefix.substr(0, fit.names.prefix.size() - 1));
+  }
   if (!lacks_head && fit.new_stem.empty()) return;
   refuse_fmt(
       "{}: has no {} for this model, so its outputs would be random. Fine-tune it first, with "

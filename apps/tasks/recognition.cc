@@ -59,6 +59,10 @@ std::vector<std::string> notes_on_weights(const Options& options, const Workload
       card_of(options).model.empty()) {
     notes.push_back("--weights: Took it for " + options.model + ", whose tensors it has");
   }
+  if (!task.first_channels.empty() && card_of(options).kept_channels.empty()) {
+    notes.push_back("--weights: It is narrower than " + options.model +
+                    ", so it counts as cut: FLOPs and sparsity are shares of the full width");
+  }
   return notes;
 }
 

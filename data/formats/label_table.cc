@@ -38,6 +38,12 @@ std::string key_of(const std::string& heading) {
 
 bool has(const std::string& text, const char* part) { return text.find(part) != text.npos; }
 
+// A cell of a one-hot column. pandas writes True and False.
+std::optional<double> flag_in(const std::string& cell) {
+  const std::string word = lower_case(cell);
+  return number_in(word == "true" ? "1" : word == "false" ? "0" : cell);
+}
+
 // The first rows, under one separator.
 struct Sample {
   size_t score() const { return images.empty() ? 0 : std::ranges::max(images); }
@@ -143,6 +149,7 @@ class Parser {
       if (has(name, "path")) return 6;
       if (has(name, "file") || has(name, "image") || has(name, "img"))
         return 4 + has_image_extension(sample_.rows[0].cell(column));
+      if (has_image_extension(sample_.rows[0].cell(column))) return 4;
       return name == "id" || name == "name" ? 3 : 2;
     };
     for (size_t column = 0; column < width_; ++column) {
@@ -191,19 +198,24 @@ class Parser {
     const auto is_other = [&](size_t column) {
       return column != image_ && column != split_ && !is_among(kIndexHeadings, key(column));
     };
+    const std::vector<size_t> others = columns_where(is_other);
+    // One of the classes may be called `target`.
+    if (others.size() > 2 && is_one_hot(others)) {
+      labels_ = others;
+      return true;
+    }
     for (const std::string& wanted : {label_column, std::string("label")}) {
       labels_ =
           columns_where([&](size_t column) { return is_other(column) && key(column) == wanted; });
       if (labels_.size() == 1) return true;
     }
-    const std::vector<size_t> others = columns_where(is_other);
     labels_ = columns_where(
         [&](size_t column) { return is_other(column) && is_among(kLabelHeadings, key(column)); });
     if (labels_.size() == 1 || others.empty()) return true;
     if (labels_.empty() && !label_column.empty()) return false;
     const auto is_flag = [&](size_t column) {
       return std::ranges::all_of(sample_.rows, [&](const TableRow& row) {
-        return number_in(row.cell(column)) == 0 || number_in(row.cell(column)) == 1;
+        return flag_in(row.cell(column)) == 0 || flag_in(row.cell(column)) == 1;
       });
     };
     if (labels_.empty() && (others.size() == 1 || std::ranges::all_of(others, is_flag))) {
@@ -211,6 +223,15 @@ class Parser {
       return true;
     }
     refuse_choice(labels_.empty() ? others : labels_, "labels", "label");
+  }
+
+  bool is_one_hot(const std::vector<size_t>& columns) const {
+    return std::ranges::all_of(sample_.rows, [&](const TableRow& row) {
+      const auto count = [&](double value) {
+        return std::ranges::count(columns, value, [&](size_t at) { return flag_in(row.cell(at)); });
+      };
+      return count(1) == 1 && count(0) + 1 == std::ssize(columns);
+    });
   }
 
   std::string label_of(const TableRow& row) const {
@@ -234,7 +255,7 @@ class Parser {
   std::string hot_heading(const TableRow& row) const {
     std::vector<std::string> hot;
     for (const size_t column : labels_) {
-      if (number_in(row.cell(column)) != 0) hot.push_back(headings_.cell(column));
+      if (flag_in(row.cell(column)) != 0) hot.push_back(headings_.cell(column));
     }
     if (hot.size() == 1) return hot[0];
     refuse_fmt(

@@ -30,7 +30,7 @@ TEST_F(Command, BadInputIsRefusedOnceAndBeforeAnyRunFolder) {
       {"prune --rewind-step 141", "only 141 steps"},
       {"prune --recipe typo.toml", "typo.toml:2: epocs: no such key. Did you mean epochs?"},
       {"prune --data absent", "absent"},
-      {"prune --data empty", "train-images-idx3-ubyte"},
+      {"prune --data empty", "empty: holds no class folders, table of labels, IDX files"},
       {"prune --data cut", "cut/train-images-idx3-ubyte"},
       {"prune --mean 0.1 0.2", "mean"},
       {"prune --weights file", "file: "},

@@ -37,11 +37,11 @@ TEST_F(Data, PredictionsGivePathsAsText) {
   write_files(path(""), {{"=sub/val/c/1.jpg", "damaged"},
                          {"classes.txt",
                           "\xef\xbb\xbf"
-                          "c\r\nb\r\na\r\n"}});
+                          "a\r\nb\r\nc\r\n"}});
   EXPECT_THAT(eval("--data =sub --classes classes.txt --bad-images skip --ranks 2"),
               HasSubstr("on 2 images"));
   EXPECT_EQ(samples_and_labels(),
-            "sample,label\n\"./=sub/val/a/say \"\"hi\"\", é.jpg\",2\n./=sub/val/c/0.jpg,0\n");
+            "sample,label\n\"./=sub/val/a/say \"\"hi\"\", é.jpg\",0\n./=sub/val/c/0.jpg,2\n");
 }
 
 TEST_F(Data, EvalOfARunHoldsOutTheSameImagesButNotFromOtherData) {

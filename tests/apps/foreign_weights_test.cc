@@ -69,6 +69,24 @@ TEST_F(ForeignWeights, AHubNameIsAWholeCommandThatResumesAndReproduces) {
               HasSubstr("could not be downloaded"));
 }
 
+TEST_F(ForeignWeights, OutputsThatAreNotTheClassesAreRefused) {
+  train("--model resnet20");
+  const auto predict = [&](const NamedTensors& state, const std::string& part = "") {
+    replace_file(path("m.pth"), nn::encode_torch_file(lazily(state), ""));
+    return run("predict set --model resnet20 --image-size 12 --mean 0 --std 1 --weights m.pth" +
+               part);
+  };
+  NamedTensors state;
+  wrap("backbone.", state);
+  state["head.weight"] = state.at("backbone.fc.weight").slice(1, 0, 3);
+  EXPECT_THAT(predict(state).output, HasSubstr("head.weight takes the outputs of fc"));
+  EXPECT_EQ(predict(state, ":backbone").status, 0);
+
+  state = load("m.safetensors");
+  for (const char* name : {"fc.weight", "fc.bias"}) state[name] = state.at(name).slice(0, 0, 1);
+  EXPECT_THAT(predict(state).output, HasSubstr("has one output"));
+}
+
 TEST_F(ForeignWeights, APthKeepsItsCardAndItsMasks) {
   prune("run", "--sparsities 0.9");
   succeed("export run/levels/01 plain.pth");

@@ -86,6 +86,16 @@ TEST_F(Weights, ThatDoNotFitAreNamed) {
               HasSubstr("Give the .pth"));
 }
 
+TEST_F(Weights, KeepAHeadThatHasDropoutBeforeIt) {
+  const NamedTensors source = make(4, 2)->state_dict();
+  NamedTensors state = source;
+  for (const std::string part : {"weight", "bias"})
+    state["fc.1." + part] = state.extract("fc." + part).mapped();
+  const auto model = make(4, 1);
+  EXPECT_FALSE(load_weights(*model, saved(state), 4));
+  EXPECT_TRUE(is_close(model->state_dict().at("fc.weight"), source.at("fc.weight"), 0));
+}
+
 TEST_F(Weights, LoseOnlyWhatNoLayerWouldUse) {
   const auto with = [&](const std::string& name, const Shape& shape) {
     NamedTensors state = make(4, 2)->state_dict();

@@ -128,15 +128,19 @@ struct RecipeEpoch {
     Runtime runtime(sends_bytes ? DeviceFactory(lazy_device) : reference_device());
     const auto dataset = std::make_shared<ImageDataset>(
         std::make_shared<Copies>(26, ImageShape{3, 8, 9}, ramp(216), std::set<int64_t>{7}),
-        ImageOptions{
-            .pixels =
-                {Framing::kRandomResizedCrop, {6, 6}, 0, Interpolation::kBilinear, 0, true, true},
-            .mean = {0.4, 0.5, 0.6},
-            .std = {0.3},
-            .erase_probability = 0.5,
-            .mix = {0.8, 1},
-            .classes = 26,
-            .sends_bytes = sends_bytes});
+        ImageOptions{.pixels = {Framing::kRandomResizedCrop,
+                                {6, 6},
+                                0,
+                                Interpolation::kBilinear,
+                                0,
+                                true,
+                                {AugmentPolicy::kTrivialWide}},
+                     .mean = {0.4, 0.5, 0.6},
+                     .std = {0.3},
+                     .erase_probability = 0.5,
+                     .mix = {0.8, 1},
+                     .classes = 26,
+                     .sends_bytes = sends_bytes});
     std::map<int64_t, Image> rows;
     for (int rank = 0; rank < ranks; ++rank) {
       Loader loader(runtime, dataset, {12, ranks, rank, 3}, {workers, 1, OnBadSample::kReplace});

@@ -58,6 +58,9 @@ TEST(Tables, GiveOneResultHoweverTheyWereSaved) {
            "C:\\set\\train\\010.jpg\n",
            "# Comment\n001.jpg  10\n002.jpg 2\n010.jpg 10 \n",
            "id,2,10\n1,0,1\n2,1.0,0.0\n10,0,1\n",
+           "id,2,10\n1,False,True\n2,True,False\n10,False,True\n",
+           "id,2,target,10\n1,0,0,1\n2,1,0,0\n10,0,0,1\n",
+           "id,pic,label\n2,001.jpg,10\n1,002.jpg,2\n10,010.jpg,10\n",
        }) {
     const std::string root = kaggle(table, {{"test.csv", "id\n001\n002\n"}});
     EXPECT_EQ(contents_of(root), "train/001.jpg=10 train/002.jpg=2 train/010.jpg=10 ||") << table;
