@@ -28,7 +28,7 @@ struct BuiltIn {
 };
 
 std::map<std::string, BuiltIn> built_in_models() {
-  const auto with = [](auto make, auto... config) {
+  const auto with = [](auto make, const auto&... config) {
     return [=](const nn::ModelSpec& spec) { return make(spec, config...); };
   };
   std::map<std::string, BuiltIn> models = {

@@ -59,7 +59,9 @@ Sample sample_of(const std::string& path, std::string_view text, char separator,
   Sample sample{separator};
   std::vector<std::set<std::string>> images;
   TableRows rows(path, text, separator);
-  for (std::optional<TableRow> row; sample.rows.size() < kSampledRows && (row = rows.next());) {
+  while (sample.rows.size() < kSampledRows) {
+    std::optional<TableRow> row = rows.next();
+    if (!row) break;
     images.resize(std::max(images.size(), row->cells.size()));
     for (size_t column = 0; column < row->cells.size(); ++column) {
       if (names_image(row->cells[column])) images[column].insert(row->cells[column]);
