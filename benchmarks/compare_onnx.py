@@ -4,22 +4,14 @@ import argparse
 import json
 import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-import numpy
-import onnxruntime
-from speed.processes import run, take_turns
+from speed.onnx_runtime import export, milliseconds
+from speed.processes import take_turns
 from torchvision import datasets, transforms
 
 TURNS = 200
-
-
-def open_on_one_thread(file: Path) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(file, options)
 
 
 def prepared_photos(folder: Path, metadata: dict[str, str]) -> datasets.ImageFolder:
@@ -34,12 +26,6 @@ def prepared_photos(folder: Path, metadata: dict[str, str]) -> datasets.ImageFol
     return datasets.ImageFolder(folder, transforms.Compose(steps))
 
 
-def milliseconds(session: onnxruntime.InferenceSession, image: numpy.ndarray) -> float:
-    began = time.perf_counter()
-    session.run(None, {"images": image})
-    return 1000 * (time.perf_counter() - began)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coppice", required=True, type=Path)
@@ -51,8 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for level in sorted((args.run / "levels").iterdir()):
             file = Path(scratch) / f"{level.name}.onnx"
-            run([args.coppice, "export", level, file])
-            sessions[level.name] = open_on_one_thread(file)
+            sessions[level.name] = export(args.coppice, level, file)
             megabytes[level.name] = file.stat().st_size / 1e6
 
     metadata = sessions["00"].get_modelmeta().custom_metadata_map

@@ -3,7 +3,6 @@
 import csv
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -39,25 +38,13 @@ def cut_levels(case: Case, rig: Rig, *flags: object) -> Iterator[dict[Path, floa
 
 def in_onnx_runtime(level: Path, case: Case, rig: Rig) -> Callable[[], float]:
     """Times one image on one thread."""
-    import onnxruntime  # Only these rows need it.
+    from speed import onnx_runtime  # Only these rows need ONNX Runtime.
 
-    run([rig.coppice, "export", level, level / "model.onnx"])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(level / "model.onnx", options)
+    session = onnx_runtime.export(rig.coppice, level, level / "model.onnx")
     image = numpy.random.default_rng(0).standard_normal(
         (1, 3, case.image_size, case.image_size), "float32"
     )
-
-    def median_ms() -> float:
-        seconds = []
-        for _ in range(21):
-            began = time.perf_counter()
-            session.run(None, {"images": image})
-            seconds.append(time.perf_counter() - began)
-        return 1000 * statistics.median(seconds)
-
-    return median_ms
+    return lambda: statistics.median(onnx_runtime.milliseconds(session, image) for _ in range(21))
 
 
 def quarter(rig: Rig) -> Result:
