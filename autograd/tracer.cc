@@ -18,7 +18,8 @@ Graph trace_graph(
   return tracer.finish(function(inputs));
 }
 
-Tracer::Tracer(Runtime& runtime) : ModeScope(runtime), modes_(runtime.state<AutogradModes>()) {
+Tracer::Tracer(Runtime& runtime, Observer observer)
+    : ModeScope(runtime), modes_(runtime.state<AutogradModes>()), observer_(std::move(observer)) {
   if (modes_.tracer != nullptr) fail("trace_graph: another call of it is still running");
   runtime.state<AutogradModes>().tracer = this;
 }
@@ -114,6 +115,7 @@ Graph Tracer::finish(const std::vector<Variable>& outputs) {
 
 void TracedOp::add_input(const Input& input) {
   Tracer& tracer = *modes_->tracer;
+  if (tracer.observer_ && inputs_.empty()) observed_ = input.tensor;
   inputs_.push_back(input.number != nullptr ? tracer.add_number(*input.number)
                                             : tracer.find_or_add(input.tensor));
 }
@@ -124,6 +126,8 @@ void TracedOp::finish(const Tensor& output, Attributes attributes) const {
                    .inputs = inputs_,
                    .attributes = {attributes.begin(), attributes.end()}},
                   output);
+  if (tracer_->observer_)
+    tracer_->observer_(tracer_->graph_, tracer_->graph_.ops.back(), observed_);
 }
 
 }  // namespace coppice

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -17,7 +18,10 @@ namespace coppice {
 // it needs no tape, sees through detach() and value(), and keeps no activation alive.
 class Tracer : ModeScope {
  public:
-  explicit Tracer(Runtime& runtime);
+  // Sees each op as it ends, with its first input. The ops that it calls are not traced.
+  using Observer = std::function<void(const Graph&, const Graph::Op&, const Tensor& input)>;
+
+  explicit Tracer(Runtime& runtime, Observer observer = {});
 
   // The value that `tensor` is. One that is new to the graph becomes a constant.
   Graph::Id find_or_add(const Tensor& tensor);
@@ -36,6 +40,8 @@ class Tracer : ModeScope {
   Graph finish(const std::vector<Variable>& outputs);
 
  private:
+  friend class TracedOp;
+
   // One view of a block of memory, as it was at one time.
   struct Binding {
     bool has_view_of(const Tensor& tensor) const;
@@ -52,6 +58,7 @@ class Tracer : ModeScope {
   void bind(const Tensor& tensor, Graph::Id value);
 
   const AutogradModes& modes_;
+  Observer observer_;
   Graph graph_;
   std::map<std::weak_ptr<const int64_t>, std::vector<Binding>, std::owner_less<>> bindings_;
   std::map<const void*, Graph::Id> declared_;
@@ -113,6 +120,7 @@ class TracedOp {
   AutogradModes* modes_ = nullptr;
   Tracer* tracer_ = nullptr;
   std::vector<Graph::Id> inputs_;
+  Tensor observed_;
 };
 
 }  // namespace coppice

@@ -72,6 +72,13 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
                               options.branch.empty() && options.pattern.empty();
   const bool is_by_size = !options.thresholds.empty();
   return {
+      {"between rewind-step rewind-epoch finetune-lr cycles optimizer lr momentum weight-decay "
+       "lr-scheduler lr-warmup-epochs clip-grad-norm label-smoothing model-ema augment "
+       "auto-augment "
+       "random-erase mixup-alpha cutmix-alpha ra-sampler capture",
+       options.epochs == 0, "nothing is trained", "Give more --epochs"},
+      {"calibration", options.epochs > 0 && !options.corrects_weights(),
+       "training measures the norms", "Add --epochs 0 or --criterion sparsegpt"},
       {"criterion scope exclude rounds",
        options.command == Command::kTrain && options.sparsity == 0, "nothing is pruned",
        "Add --sparsity and --when"},

@@ -166,7 +166,7 @@ std::vector<OptionSpec> declare_options() {
   });
   add("Training", {
     {"epochs", "N", field<&Options::epochs>, kRuns | kBenchLoader, kMain | kAlsoOnResume,
-     "Passes over the data in a level", 1, 1e6},
+     "Passes over the data in a level; 0 prunes --weights with no training", 0, 1e6},
     {"batch-size", "N", field<&Options::batch_size>, kWithModel | kBenchLoader | kPredict, kMain,
      "Samples in a step, over all ranks; 64 to fine-tune", 1, 1e7},
     {"batch-size-per-rank", "N", field<&Options::batch_size_per_rank>, kWithModel, 0,
@@ -230,8 +230,8 @@ std::vector<OptionSpec> declare_options() {
     {"masks-of", "FOLDER", field<&Options::masks_of>, kPrune, kPath | kPruning,
      "At each level, take that run's very masks"},
     {"criterion", "NAME", field<&Options::criterion>, kRuns, kPruning,
-     "What scores a weight: magnitude, lamp, random, snip or synflow; a channel: magnitude, norm-scale, taylor "
-     "or random; or the app's own"},
+     "What scores a weight: magnitude, lamp, random, snip, synflow or sparsegpt; a channel: magnitude, "
+     "norm-scale, taylor or random; or the app's own"},
     {"scope", "", field<&Options::scope>, kRuns, kPruning,
      "All layers compete; or each loses the same share; or larger ones lose more. For channels, the default is "
      "layer"},
@@ -246,6 +246,8 @@ std::vector<OptionSpec> declare_options() {
      "A layer that loses channels keeps a multiple of N (default: 8, or 16 if it had 64 or more)", 1, 1e6},
     {"rounds", "N", field<&Options::rounds>, kRuns, kPruning,
      "Reach each level in N steps, with new scores for each (default: 1; 100 for synflow)", 1, 1e6},
+    {"calibration", "N", field<&Options::calibration>, kPrune, kPruning,
+     "Training samples for sparsegpt, and under --epochs 0 for measuring batch norms again; 0 leaves the norms"},
     {"when", "", field<&Options::when>, kRuns, kPruning,
      "Prune the last level's trained weights; or a dense model before it trains; or while it does"},
     {"gradual-from", "X", field<&Options::gradual_from>, kRuns, kPruning,

@@ -186,6 +186,7 @@ struct PruningOptions {
   // The run whose counts or masks each level takes, or "".
   const std::string& followed_run() const { return like.empty() ? masks_of : like; }
   bool cuts_channels() const { return pattern == "channels"; }
+  bool corrects_weights() const { return criterion == "sparsegpt"; }
   // Whichever of --sparsities, --thresholds and --flops is given.
   const std::vector<double>& list() const {
     if (!flops.empty()) return flops;
@@ -217,6 +218,7 @@ struct PruningOptions {
   std::string pattern;
   std::optional<int64_t> round_to;
   std::optional<int64_t> rounds;
+  int64_t calibration = 1024;
   When when = When::kEnd;
   double gradual_from = 0.1;
   double gradual_until = 0.7;

@@ -193,6 +193,33 @@ void check_method(const Options& options) {
   }
 }
 
+void check_sparsegpt(const Options& options) {
+  const auto refuse_if = [&](bool is_so, const char* cause) {
+    if (options.corrects_weights() && is_so) refuse_fmt("--criterion sparsegpt: {}.", cause);
+  };
+  refuse_if(options.when != When::kEnd, "corrects trained weights. Give --when end");
+  refuse_if(options.rounds > 1, "prunes in one round. Leave --rounds out");
+  refuse_if(options.calibration == 0, "reads the layers' inputs. Give a --calibration above 0");
+}
+
+void resolve_without_training(Options& options) {
+  if (options.weights.empty() && options.branch.empty()) {
+    refuse_input(
+        "--epochs 0: would prune random weights. Give trained ones, with --weights or --branch.");
+  }
+  if (options.when != When::kEnd) {
+    refuse_fmt("--when {}: needs training, and --epochs is 0. Give --when end.", options.when);
+  }
+  if (std::ranges::count(names_in(options.controls), "reinit") > 0) {
+    refuse_input("--controls reinit: needs training, and --epochs is 0. Give --controls random.");
+  }
+  // Whatever a parent run had, nothing is rewound or averaged.
+  options.between = Between::kLrRewind;
+  options.rewind_step = 0;
+  options.rewind_epoch.reset();
+  options.model_ema = false;
+}
+
 void check_experiment(const Options& options) {
   std::vector<double> seeds = options.seeds;
   std::ranges::sort(seeds);
@@ -229,7 +256,9 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
     refuse_fmt("--when {}: there is nothing to prune. Add --sparsity.", options.when);
   }
   check_method(options);
+  check_sparsegpt(options);
   check_experiment(options);
+  if (options.epochs == 0) resolve_without_training(options);
   if (options.when == When::kEnd) return;
   options.rewind_step = 0;
   options.rewind_epoch.reset();

@@ -38,7 +38,7 @@ void resolve_rewind_step(Options& options, const Workload& task) {
   const std::optional<double> epoch = std::exchange(options.rewind_epoch, {});
   if (epoch) options.rewind_step = std::llround(*epoch * static_cast<double>(epoch_steps));
   if (!options.rewind_step) options.rewind_step = steps / 20;
-  if (options.levels > 0 && options.rewinds_rate() && *options.rewind_step >= steps) {
+  if (options.levels > 0 && steps > 0 && options.rewinds_rate() && *options.rewind_step >= steps) {
     if (epoch) {
       refuse_fmt("--rewind-epoch {}: leaves no step of --epochs {} to train. Give an earlier one.",
                  *epoch, options.epochs);
@@ -117,7 +117,7 @@ int prune_command(const Invocation& invocation, Options options) {
     task->check_evaluation(options);
     check_branch(options, *task, extensions);
     check_pruning(options, *task, extensions);
-    if (options.earlier_run.empty()) check_norm_batches(options, *task);
+    if (options.earlier_run.empty() && options.epochs > 0) check_norm_batches(options, *task);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, *task, extensions);
     report_changes(*claim, options);

@@ -236,6 +236,9 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   if (!history.resumed && options.earlier_run.empty() && is_there(file_named_by(options.weights))) {
     default_to_weights(options, extensions);
   }
+  if (options.epochs == 0 && command != Command::kPrune) {
+    refuse_input("--epochs 0: is for 'prune', with trained weights. To score them, use 'eval'.");
+  }
   resolve_training(options);
   options.branch_level = RunFolder::level_named_by(options.branch);
   if (is_run) {

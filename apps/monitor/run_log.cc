@@ -31,6 +31,7 @@ EventFiles& RunLog::events() {
 
 std::string RunLog::label(const Position& position) const {
   const Options& options = rank_.options;
+  if (options.epochs == 0) return fmt::format("level {}", position.level);
   return fmt::format("{}epoch {}/{}",
                      options.levels > 0 ? fmt::format("level {} ", position.level) : "",
                      position.epoch + 1, options.level_epochs());
@@ -53,6 +54,19 @@ void RunLog::epoch(const RunState& state, const EpochFigures& figures) {
   rank_.console.print(fmt::format("{}  {}", label(state.at), figures.text(metrics_, unit_)));
 }
 
+void RunLog::scored(const Position& position, const Scores& scores) const {
+  rank_.console.print(fmt::format("{}  eval loss {}{}", label(position),
+                                  decimal_text(scores.loss(), 4), metrics_text(metrics_, scores)));
+}
+
+void RunLog::after_cut(const RunState& state) {
+  if (std::isnan(state.score_after_cut)) return;
+  events().add(state.steps, {{"pruning/score_after_cut", state.score_after_cut}});
+  rank_.console.print(fmt::format("level {} after the cut  {} {}", state.at.level,
+                                  label_of(headline()),
+                                  metric_text(headline(), state.score_after_cut)));
+}
+
 void RunLog::pruned(const RunState& state, const nn::Density& density, const std::string& restart) {
   if (!rank_.is_leader()) return;
   events().add(state.steps, {{"pruning/sparsity", density.sparsity()}});
@@ -62,6 +76,7 @@ void RunLog::pruned(const RunState& state, const nn::Density& density, const std
     rank_.console.print(fmt::format("No weight is left in {}, but other paths lead to the output.",
                                     join(density.emptied, ", ")));
   }
+  after_cut(state);
 }
 
 void RunLog::cut(const RunState& state, const LevelResult& size, const std::string& restart) {
@@ -71,6 +86,7 @@ void RunLog::cut(const RunState& state, const LevelResult& size, const std::stri
   rank_.console.print(fmt::format(
       "level {} keeps the channels for {} of the FLOPs, with {} parameters{}", state.at.level,
       percent(size.remaining_flops), with_commas(size.parameters), restart));
+  after_cut(state);
 }
 
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
@@ -108,7 +124,7 @@ void RunLog::summary(const RunState& state, int64_t steps, int64_t replays) cons
         with_commas(level.remaining_weights),
         with_commas(level.parameters),
         level.remaining_flops < 0 ? "-" : percent(level.remaining_flops),
-        decimal_text(level.train_loss, 4),
+        std::isnan(level.train_loss) ? "-" : decimal_text(level.train_loss, 4),
         decimal_text(level.eval_loss, 4)};
     for (size_t i = 0; i < metrics_.size(); ++i)
       row.push_back(metric_text(metrics_[i], level.metrics.at(i)));

@@ -24,6 +24,8 @@ class RunLog {
 
   void step(const RunState& state, const TrainingFigures& figures);
   void epoch(const RunState& state, const EpochFigures& figures);
+  // For a level with no epochs.
+  void scored(const Position& position, const Scores& scores) const;
   // `restart` says how the level goes on: ", rewound to step 7".
   void pruned(const RunState& state, const nn::Density& density, const std::string& restart);
   // The same, for a level that has lost channels.
@@ -44,6 +46,8 @@ class RunLog {
   // The leader's, wherever the run folder now is.
   RunFolder folder() const { return RunFolder(rank_.run_folder()); }
   EventFiles& events();
+  Metric headline() const { return metrics_.empty() ? Metric{.name = "eval loss"} : metrics_[0]; }
+  void after_cut(const RunState& state);
 
   const Rank& rank_;
   std::vector<Metric> metrics_;

@@ -31,7 +31,7 @@ bool has_norm(const nn::ChannelGroup& group, const nn::Shapes& shapes) {
 
 }  // namespace
 
-ChannelPlan::ChannelPlan(const PruningOptions& options, const Workload& task)
+ChannelPlan::ChannelPlan(const Options& options, const Workload& task)
     : options_(options), groups_(channel_groups_of(task)) {
   const auto leave_whole = [&](const char* reason, const auto& applies) {
     std::vector<std::string> layers;
@@ -84,8 +84,10 @@ void ChannelPlan::check(nn::KeptChannels present, Console& console) const {
   // Under --scope layer, these give the very widths that the real scores will.
   nn::ChannelScores equal;
   for (const nn::ChannelGroup& group : groups_.groups) equal.emplace_back(group.size, 1);
+  const nn::KeptChannels first = present;
   for (int64_t level = options_.branch_level + 1; level <= options_.levels; ++level) {
-    const nn::KeptChannels before = std::exchange(present, choose(level, present, equal));
+    const nn::KeptChannels before =
+        std::exchange(present, choose(level, options_.epochs > 0 ? present : first, equal));
     const bool is_certain = options_.scope == Scope::kLayer || level == options_.branch_level + 1;
     if (present != before || !is_certain) continue;
     refuse_fmt(

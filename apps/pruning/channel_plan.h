@@ -12,7 +12,7 @@ namespace coppice::app {
 // Which of a task's channels may be cut, and how many each level asks for.
 class ChannelPlan {
  public:
-  ChannelPlan(const PruningOptions& options, const Workload& task);
+  ChannelPlan(const Options& options, const Workload& task);
 
   // Without those that --exclude names.
   const nn::ChannelGroups& groups() const { return groups_; }
@@ -25,7 +25,7 @@ class ChannelPlan {
   void check(nn::KeptChannels present, Console& console) const;
 
  private:
-  const PruningOptions& options_;
+  const Options& options_;
   nn::ChannelGroups groups_;
 };
 

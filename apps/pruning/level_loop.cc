@@ -1,8 +1,10 @@
 #include "apps/pruning/level_loop.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "apps/monitor/figures.h"
+#include "apps/pruning/calibration.h"
 #include "apps/run/run_folder.h"
 #include "apps/run/weights.h"
 #include "apps/train/stop_signals.h"
@@ -27,6 +29,13 @@ void restore(const Checkpoint& checkpoint, NamedTensors tensors, const nn::Modul
     slice.copy_from(nn::held_part(parameter, whole));
   }
   checkpoint.restore(tensors);
+}
+
+// For when the model is neither the last level's nor the next's, and so must not be saved.
+void as_part_of_pruning(const std::function<void()>& work) try {
+  work();
+} catch (const Stop& stop) {
+  throw Stop{stop.signal, /*is_in_mid_pruning=*/true};
 }
 
 }  // namespace
@@ -71,7 +80,7 @@ int LevelLoop::run() {
   try {
     if (is_new) pruner_.require_connection(0);
     if (is_new && schedule_.prunes_first_weights(0)) {
-      pruner_.prune_for(0, schedule_.amount(0));
+      cut_for(0);
       learner_.rule().apply_masks();
       log_pruning();
     }
@@ -90,18 +99,14 @@ int LevelLoop::run() {
 void LevelLoop::train_levels() {
   Balance baseline = rank_.runtime.ledger().balance();
   while (std::ssize(state_.levels) <= options_.levels) {
-    if (state_.level_is_done()) {
+    if (schedule_.trains()) {
       const nn::KeptChannels channels_before = learner_.channels();
-      begin_next_level();
-      if (learner_.channels() != channels_before) {
-        baseline = rank_.runtime.ledger().balance();
-        log_.cut(state_, writer_.size_of_channels(learner_.model()),
-                 schedule_.restart_text(state_.at.step));
-      } else if (!schedule_.prunes_while_training(state_.at.level)) {
-        log_pruning();
-      }
+      if (state_.level_is_done()) begin_next_level();
+      if (learner_.channels() != channels_before) baseline = rank_.runtime.ledger().balance();
+      train_level();
+    } else {
+      state_.level_is_done() ? prune_without_training() : score_without_training();
     }
-    train_level();
     learner_.forget_masks();
     log_.ledger(state_.at.level, baseline, rank_.runtime.ledger().balance());
     save_checkpoint();
@@ -112,8 +117,9 @@ void LevelLoop::train_levels() {
 void LevelLoop::begin_next_level() {
   using enum PruningSchedule::Restart;
   const int64_t level = state_.at.level + 1;
-  schedule_.prunes_trained_weights() ? pruner_.prune_for(level, schedule_.amount(level))
-                                     : pruner_.restore_first_masks();
+  const nn::KeptChannels channels_before = learner_.channels();
+  state_.score_after_cut = NAN;
+  schedule_.prunes_trained_weights() ? cut_for(level) : pruner_.restore_first_masks();
   if (schedule_.restart() == kRewind) {
     rewind();
   } else {
@@ -123,11 +129,46 @@ void LevelLoop::begin_next_level() {
     }
     learner_.reset_optimizer();
   }
-  if (schedule_.prunes_first_weights(level)) pruner_.prune_for(level, schedule_.amount(level));
+  if (schedule_.prunes_first_weights(level)) cut_for(level);
   learner_.rule().apply_masks();
   const int64_t step = schedule_.first_step();
   state_.at = {level, step / trainer_.steps_per_epoch(), step};
   state_.level_began = seconds();
+  if (learner_.channels() != channels_before) {
+    log_.cut(state_, writer_.size_of_channels(learner_.model()), schedule_.restart_text(step));
+  } else if (!schedule_.prunes_while_training(level)) {
+    log_pruning();
+  }
+}
+
+void LevelLoop::cut_for(int64_t level) {
+  pruner_.prune_for(level, schedule_.amount(level));
+  // Otherwise the level's own score is the one after the cut.
+  if (!schedule_.trains() && !measures_norms(options_, learner_.model())) return;
+  as_part_of_pruning([&] { state_.score_after_cut = trainer_.evaluate_cut(level).headline(); });
+}
+
+// The model ends as it began, so the next level and the checkpoint both have the given weights.
+void LevelLoop::prune_without_training() {
+  const double began = seconds();
+  const nn::KeptChannels channels = learner_.channels();
+  NamedTensors given = checkpoint_tensors();
+  for (auto& [name, tensor] : given) tensor = tensor.clone(Purpose::kSnapshots);
+  begin_next_level();
+  state_.level_began = began;
+  measure_norms(rank_, task_, learner_);
+  as_part_of_pruning([&] { score_without_training(); });
+  learner_.cut_to(channels);
+  for (const auto& [name, tensor] : checkpoint_tensors()) tensor.copy_from(given.at(name));
+}
+
+void LevelLoop::score_without_training() {
+  const EpochFigures figures = trainer_.evaluate_epoch();
+  if (state_.at.level > 0 && std::isnan(state_.score_after_cut)) {
+    state_.score_after_cut = figures.test.headline();
+  }
+  log_.scored(state_.at, figures.test);
+  save_level(figures);
 }
 
 void LevelLoop::train_level() {
@@ -145,16 +186,25 @@ void LevelLoop::train_level() {
                         static_cast<double>(state_.steps);
     log_.epoch(state_, last);
   }
+  save_level(last);
+}
+
+void LevelLoop::save_level(const EpochFigures& figures) {
   dist::note_phase(rank_.runtime, dist::Phase::kSaving);
   require_finite_state();
-  state_.levels.push_back(writer_.save(at.level, last, seconds() - state_.level_began, learner_));
+  state_.levels.push_back(
+      writer_.save(state_.at.level, figures, seconds() - state_.level_began, learner_));
+  state_.levels.back().score_after_cut = state_.score_after_cut;
 }
 
 void LevelLoop::before_step() {
   if (schedule_.saves_rewind_point_before(state_.at)) save_rewind_point();
   if (const auto cut = schedule_.cut_before(state_.at)) {
     pruner_.prune_to(cut->sparsity, state_.at);
-    if (cut->is_last) log_pruning();
+    if (!cut->is_last) return;
+    // After a stop here, the resumed run makes this cut again, and it removes nothing.
+    state_.score_after_cut = trainer_.evaluate_cut(state_.at.level).headline();
+    log_pruning();
   }
 }
 

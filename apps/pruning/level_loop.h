@@ -36,7 +36,11 @@ class LevelLoop {
  private:
   void train_levels();
   void begin_next_level();
+  void cut_for(int64_t level);
   void train_level();
+  void prune_without_training();
+  void score_without_training();
+  void save_level(const EpochFigures& figures);
   void before_step();
   void after_step();
   void log_pruning();

@@ -30,7 +30,7 @@ LevelResult LevelWriter::save(int64_t level, const EpochFigures& figures, double
       layers_of(model, nn::live_counts(nn::prunable_parameters(model)));
   LevelResult result = size_from(layers, model);
   result.level = level;
-  result.train_loss = figures.train.scores.loss();
+  result.train_loss = rank_.options.epochs > 0 ? figures.train.scores.loss() : NAN;
   result.eval_loss = figures.test.loss();
   result.seconds = seconds;
   result.samples_per_second = figures.train.samples_per_second;

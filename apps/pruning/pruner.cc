@@ -78,6 +78,7 @@ std::unique_ptr<nn::Criterion> make_criterion(const PruningOptions& options,
     criteria.insert({{"magnitude", nn::magnitude_criterion},
                      {"lamp", nn::lamp_criterion},
                      {"snip", nn::snip_criterion},
+                     {"sparsegpt", nn::magnitude_criterion},  // See SparseGpt.
                      {"synflow", nn::synflow_criterion}});
   }
   if (!criteria.contains(options.criterion)) {
@@ -213,8 +214,15 @@ void Pruner::prune(const Position& position, const nn::Amount& amount, nn::Prune
     method.on_starved_layer = [&](const nn::Parameter& weight) { spared.insert(weight.name()); };
   }
   score(position, [&](const nn::Scoring& scoring) {
-    nn::prune(*make_criterion(options_, extensions_, /*is_for_channels=*/false), scoring, amount,
-              method);
+    if (!options_.corrects_weights() || extensions_.criteria.contains(options_.criterion)) {
+      return nn::prune(*make_criterion(options_, extensions_, /*is_for_channels=*/false), scoring,
+                       amount, method);
+    }
+    if (!sparse_gpt_) sparse_gpt_.emplace(rank_, task_, learner_, method.pattern);
+    nn::prune(*sparse_gpt_, scoring, amount, method);
+    sparse_gpt_->correct();
+    // Another run may give each level other channels.
+    if (options_.epochs > 0 || !options_.like.empty()) sparse_gpt_.reset();
   });
   if (!spared.empty()) {
     rank_.console.print(

@@ -7,6 +7,7 @@
 
 #include "apps/api/extensions.h"
 #include "apps/cli/options.h"
+#include "apps/pruning/calibration.h"
 #include "apps/pruning/channel_plan.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
@@ -58,7 +59,8 @@ class Pruner {
   const Workload& task_;
   const Extensions& extensions_;
   Learner& learner_;
-  std::optional<ChannelPlan> plan_;  // Made when it is first needed.
+  std::optional<ChannelPlan> plan_;      // Made when it is first needed.
+  std::optional<SparseGpt> sparse_gpt_;  // Lasts for as long as levels prune the same weights.
 };
 
 }  // namespace coppice::app

@@ -32,14 +32,18 @@ nn::Amount PruningSchedule::amount(int64_t level) const {
     if (!options_.sparsities.empty()) return nn::Sparsity{options_.sparsities.at(place)};
     if (!options_.thresholds.empty()) return nn::Threshold{options_.thresholds.at(place)};
   }
-  if (prunes_trained_weights()) return nn::Rate{options_.rate};
+  if (prunes_trained_weights()) return nn::Rate{rate(level)};
   return nn::Sparsity{1 - std::pow(1 - options_.rate, level)};
 }
 
 double PruningSchedule::flops(int64_t level, double present) const {
   const int64_t place = options_.place_in_list(level);
   return place >= 0 && !options_.flops.empty() ? options_.flops.at(place)
-                                               : present * (1 - options_.rate);
+                                               : present * (1 - rate(level));
+}
+
+double PruningSchedule::rate(int64_t level) const {
+  return trains() ? options_.rate : 1 - std::pow(1 - options_.rate, level - options_.branch_level);
 }
 
 double PruningSchedule::last_density() const {
@@ -69,6 +73,7 @@ int64_t PruningSchedule::steps_left(const Position& at) const {
 }
 
 std::string PruningSchedule::restart_text(int64_t step) const {
+  if (!trains()) return "";
   if (options_.when == When::kGradual) return fmt::format(" from step {}", step);
   if (options_.when == When::kInit) return " from the start";
   if (options_.between == Between::kReinit) return ", drawn afresh";

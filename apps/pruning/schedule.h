@@ -25,9 +25,11 @@ class PruningSchedule {
     bool is_last;
   };
 
-  PruningSchedule(const PruningOptions& options, int64_t level_steps)
+  PruningSchedule(const Options& options, int64_t level_steps)
       : options_(options), level_steps_(level_steps) {}
 
+  // If not, every level prunes the same weights: those of level 0, or of the branch's level.
+  bool trains() const { return options_.epochs > 0; }
   // A level prunes the trained weights of the one before, or else starts from the run's first
   // masks.
   bool prunes_trained_weights() const { return options_.when == When::kEnd; }
@@ -41,7 +43,7 @@ class PruningSchedule {
   std::optional<GradualCut> cut_before(const Position& at) const;
   // Unless the level follows another run.
   nn::Amount amount(int64_t level) const;
-  // For channels: the most that the level keeps of the dense FLOPs, if the one before has
+  // For channels: the most that the level keeps of the dense FLOPs, if it starts from
   // `present`.
   double flops(int64_t level, double present) const;
   // What share of its weights the last level keeps at most.
@@ -60,8 +62,10 @@ class PruningSchedule {
 
  private:
   bool is_pruned(int64_t level) const { return level > 0 || options_.sparsity > 0; }
+  // The share that --rate takes of what the level starts from.
+  double rate(int64_t level) const;
 
-  const PruningOptions& options_;
+  const Options& options_;
   int64_t level_steps_;
 };
 

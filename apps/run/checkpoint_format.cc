@@ -33,6 +33,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   visit("steps", state.steps);
   visit("seconds", state.seconds);
   visit("level_began", state.level_began);
+  visit("score_after_cut", state.score_after_cut);
   visit("metrics_bytes", state.metrics_bytes);
   visit("events_bytes", state.events_bytes);
   visit("data_seconds", state.data_seconds);
@@ -69,6 +70,7 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
     visit(prefix + "remaining_flops", row.remaining_flops);
     visit(prefix + "parameters", row.parameters);
     visit(prefix + "images_per_second", row.samples_per_second);
+    visit(prefix + "score_after_cut", row.score_after_cut);
   }
 }
 
@@ -113,9 +115,10 @@ bool is_optional(const std::string& key) {
   const auto ends_with = [&](const char* ending) { return key.ends_with(ending); };
   return key == "metrics" || key == "events_bytes" || key == "data_seconds" ||
          key == "kept_channels" ||
-         std::ranges::any_of(std::array{".fine", ".validation_top1", ".ema_sha256",
-                                        ".remaining_flops", ".parameters", ".images_per_second"},
-                             ends_with);
+         std::ranges::any_of(
+             std::array{".fine", ".validation_top1", ".ema_sha256", ".remaining_flops",
+                        ".parameters", ".images_per_second", "score_after_cut"},
+             ends_with);
 }
 
 template <class Value>

@@ -24,6 +24,7 @@ struct LevelResult {
   double remaining_flops = -1;    // Negative if they are unknown.
   int64_t parameters = 0;         // Those that are not pruned. 0 in the first release's rows.
   double samples_per_second = 0;  // In its last epoch. The file leaves this to metrics.jsonl.
+  double score_after_cut = NAN;   // The first metric, or else the loss. NaN if nothing was cut.
 };
 
 // A row of a level's layers.csv.
@@ -55,6 +56,7 @@ struct Scores {
   double mean(size_t i) const { return (sums.at(i).coarse + sums.at(i).fine) / samples; }
   double loss() const { return mean(0); }
   double metric(size_t i) const { return mean(i + 1); }
+  double headline() const { return mean(sums.size() > 1 ? 1 : 0); }
   bool has_finite_loss() const { return std::isfinite(sums.at(0).coarse); }
 
   double samples = 0;
@@ -82,6 +84,7 @@ struct RunState {
   int64_t steps = 0;                // Over all levels.
   double seconds = 0;               // Over all levels, not counting the time between processes.
   double level_began = 0;           // On the same clock.
+  double score_after_cut = NAN;     // For the row of the level that is under way.
   int64_t metrics_bytes = 0;        // The length of metrics.jsonl.
   int64_t events_bytes = 0;         // The length of TensorBoard's files.
   std::string kept_channels = "{}";  // Those of the checkpoint's tensors, as a model card has them.

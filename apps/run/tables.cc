@@ -115,19 +115,27 @@ std::string levels_csv(const std::vector<LevelResult>& levels, const std::vector
   const bool validates = !levels.empty() && levels.front().validation_top1 >= 0;
   const bool averages =
       std::ranges::any_of(levels, [](auto& row) { return !row.ema_sha256.empty(); });
+  const bool has_cuts =
+      std::ranges::any_of(levels, [](auto& row) { return !std::isnan(row.score_after_cut); });
   std::string text = "level,sparsity,remaining_weights,train_loss,eval_loss";
   for (const Metric& metric : metrics) text += ',' + metric.name;
-  text += fmt::format(",seconds,weights_sha256{}{},remaining_flops,parameters\n",
+  text += fmt::format(",seconds,weights_sha256{}{},remaining_flops,parameters",
                       validates ? ",validation_top1" : "", averages ? ",ema_sha256" : "");
+  if (has_cuts) text += ',' + (metrics.empty() ? "eval_loss" : metrics[0].name) + "_after_cut";
+  text += '\n';
   for (const LevelResult& row : levels) {
     text += fmt::format("{},{:.6f},{},{},{}", row.level, row.sparsity, row.remaining_weights,
                         decimal_text(row.train_loss, 6), decimal_text(row.eval_loss, 6));
     for (const double value : row.metrics) text += ',' + decimal_text(value, 6);
-    text += fmt::format(",{:.2f},{}{}{},{},{}\n", row.seconds, row.weights_sha256,
+    text += fmt::format(",{:.2f},{}{}{},{},{}", row.seconds, row.weights_sha256,
                         validates ? fmt::format(",{:.6f}", row.validation_top1) : "",
                         averages ? ',' + row.ema_sha256 : "",
                         row.remaining_flops < 0 ? "" : fmt::format("{:.6f}", row.remaining_flops),
                         row.parameters);
+    if (has_cuts) {
+      text += ',' + (std::isnan(row.score_after_cut) ? "" : decimal_text(row.score_after_cut, 6));
+    }
+    text += '\n';
   }
   return text;
 }

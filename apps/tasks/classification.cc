@@ -222,6 +222,7 @@ Classification::Classification(Options& options, const Extensions& extensions) {
   train = train_images;
   test = test_images;
   validation = held_out;
+  plain_train = std::make_shared<data::ImageDataset>(splits.train, evaluation_images(options));
   description = splits.description;
   checksum = splits.checksum;
   version1_checksum = splits.version1_checksum;
@@ -234,7 +235,10 @@ Classification::Classification(Options& options, const Extensions& extensions) {
 
 void Classification::match_head(Options& options, const ModelCard& first_card) {
   const Fit fit = fit_of(*model_with(first_channels), options.weights, head());
-  if (options.command == Command::kEval) {
+  // With no training, the scores are those of the file's own layers.
+  const bool scores_as_given =
+      options.command == Command::kEval || (options.epochs == 0 && options.branch.empty());
+  if (scores_as_given) {
     if (!fit.keeps_head) check_model(options, *this);  // The file may be another model's.
     require_whole(fit, options);
     if (!options.classes.empty()) require_order_of(first_card, splits.class_names, options.classes);
@@ -244,7 +248,7 @@ void Classification::match_head(Options& options, const ModelCard& first_card) {
   const OtherHead stored = fit.head.value_or(OtherHead{"last layer", classes});
   const std::string fault = fault_of_head(options, first_card, splits, stored);
   if (fault.empty()) return;
-  if (options.command == Command::kEval) {
+  if (scores_as_given) {
     refuse_fmt(
         "{}: {}. List all of the model's classes, by the data's names for them, in --classes FILE; "
         "or for other classes, train a new head first.",
@@ -267,8 +271,10 @@ std::vector<std::string> Classification::introduction(const Options& options,
   if (validation)
     lines.push_back(with_commas(validation->size()) + " more are kept for validation");
   lines.push_back(classes_text(splits));
-  lines.push_back(fmt::format("Images: trained at {}x{}, augment {}; {}", spec.height, spec.width,
-                              augmentation_text(options), evaluation));
+  lines.push_back(options.epochs == 0
+                      ? "Images: " + evaluation
+                      : fmt::format("Images: trained at {}x{}, augment {}; {}", spec.height,
+                                    spec.width, augmentation_text(options), evaluation));
   return lines;
 }
 

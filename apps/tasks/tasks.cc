@@ -151,6 +151,10 @@ class OwnTask final : public Workload {
 };
 
 std::string schedule_text(const Options& options) {
+  if (options.epochs == 0) {
+    return fmt::format("none; each level prunes level {}'s {} by {}", options.branch_level,
+                       options.cuts_channels() ? "channels" : "weights", options.criterion);
+  }
   std::string text = fmt::format("{}{}{}, lr {}, {} schedule", options.level_epochs(),
                                  options.level_epochs() == 1 ? " epoch of " : " epochs of ",
                                  options.optimizer, *options.lr, options.lr_scheduler);

@@ -52,7 +52,12 @@ data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epo
 }
 
 data::Loader training_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset) {
-  return {rank.runtime, std::move(dataset), batching_of(rank),
+  return training_loader(rank, std::move(dataset), batching_of(rank));
+}
+
+data::Loader training_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset,
+                             const data::Batching& batching) {
+  return {rank.runtime, std::move(dataset), batching,
           loader_options(rank, data::OnBadSample::kReplace)};
 }
 

@@ -15,6 +15,8 @@ data::EpochPlan training_plan(const Options& options, int64_t level, int64_t epo
                               int64_t first_step = 0);
 
 data::Loader training_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset);
+data::Loader training_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset,
+                             const data::Batching& batching);
 data::Loader evaluation_loader(const Rank& rank, std::shared_ptr<const data::Dataset> dataset);
 
 // The rows of one of a rank's shards. After the first they are copies: kernels may be chosen by

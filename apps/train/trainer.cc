@@ -87,30 +87,34 @@ void Trainer::repeat_first_steps(int64_t steps) {
 
 // A stop abandons it, and the resumed run evaluates afresh.
 EpochFigures Trainer::evaluate_epoch() {
-  EpochFigures figures{.test = evaluate_model(" eval", test_loader_, *task_.test)};
+  const std::string label = log_.label(state_.at);
+  EpochFigures figures{.test = evaluate_model(label + " eval", test_loader_, *task_.test)};
   if (validation_loader_)
-    figures.validation = evaluate_model(" validation", *validation_loader_, *task_.validation);
+    figures.validation =
+        evaluate_model(label + " validation", *validation_loader_, *task_.validation);
   if (const nn::MovingAverage* average = learner_.rule().average()) {
     average->lend_to_model(
-        [&] { figures.average = evaluate_model(" eval EMA", test_loader_, *task_.test); });
+        [&] { figures.average = evaluate_model(label + " eval EMA", test_loader_, *task_.test); });
   }
-  figures.train = figures_with(std::exchange(state_.epoch_scores, {}));
+  for (const auto& scores : {std::optional(figures.test), figures.validation, figures.average}) {
+    if (!scores || scores->has_finite_loss()) continue;
+    fail_as_not_finite("the evaluation loss", "Look for NaNs in the test data, or lower --lr");
+  }
+  if (options_.epochs > 0) figures.train = figures_with(std::exchange(state_.epoch_scores, {}));
   return figures;
+}
+
+Scores Trainer::evaluate_cut(int64_t level) {
+  return evaluate_model(fmt::format("level {} after the cut", level), test_loader_, *task_.test);
 }
 
 Scores Trainer::evaluate_model(const std::string& label, data::Loader& loader,
                                const data::Dataset& samples) {
-  ProgressMeter meter(
-      rank_.console,
-      {.label = log_.label(state_.at) + label, .total = samples.size(), .unit = task_.unit});
-  Scores scores = evaluate(rank_, task_, learner_.model(), loader, [&](const data::Batch& batch) {
+  ProgressMeter meter(rank_.console, {.label = label, .total = samples.size(), .unit = task_.unit});
+  return evaluate(rank_, task_, learner_.model(), loader, [&](const data::Batch& batch) {
     meter.advance(batch.global_size);
     stop_if_asked(rank_.group);
   });
-  if (!scores.has_finite_loss()) {
-    fail_as_not_finite("the evaluation loss", "Look for NaNs in the test data, or lower --lr");
-  }
-  return scores;
 }
 
 void Trainer::collect_scores() {

@@ -35,6 +35,8 @@ class Trainer {
   // What is left of the epoch: after a rewind or a resume, that may be less than all, or nothing.
   void train_epoch(const Callbacks& callbacks);
   EpochFigures evaluate_epoch();
+  // On the test set. Its loss need not be finite.
+  Scores evaluate_cut(int64_t level);
   // Takes the run's first steps again, and logs nothing.
   void repeat_first_steps(int64_t steps);
 

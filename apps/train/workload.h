@@ -40,6 +40,8 @@ struct Workload : Task {
   }
 
   std::shared_ptr<const data::Dataset> validation;  // Null without --validation.
+  // The training images, prepared as the test images are. Null for an app's own task.
+  std::shared_ptr<const data::Dataset> plain_train;
   std::string_view unit = "images";
   std::string description;
   std::optional<std::string> version1_checksum;  // Those runs knew class folders by names alone.

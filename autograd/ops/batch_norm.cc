@@ -12,14 +12,11 @@ namespace {
 enum Input { kX, kWeight, kBias, kResidual };
 enum Saved { kSavedInput, kSavedWeight, kSavedMean, kSavedVariance, kSavedReluOutput, kSavedRows };
 
-Tensor with_channels_last(const Tensor& x) {
-  if (x.rank() == 4) return x.permute({0, 2, 3, 1});
-  return x.transpose(1, -1);
-}
-
 // [values per channel, channels], which for a channels-last image is only a view.
 Tensor to_rows(const Tensor& x) {
-  return with_channels_last(x).contiguous().reshape({x.count() / x.size(1), x.size(1)});
+  return x.permute(internal::channels_to_end(x.rank()))
+      .contiguous()
+      .reshape({x.count() / x.size(1), x.size(1)});
 }
 
 Tensor from_rows(const Tensor& rows, const Shape& shape) {

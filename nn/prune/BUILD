@@ -8,5 +8,8 @@ coppice_library(
     hdrs = glob(["*.h"]),
     # Its loops pass over every weight of a model.
     copts = ["-O3"],
-    deps = ["//nn"],
+    deps = [
+        "//nn",
+        "//third_party:eigen",
+    ],
 )

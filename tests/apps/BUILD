@@ -36,6 +36,15 @@ coppice_test(
 )
 
 coppice_test(
+    name = "one_shot_test",
+    data = ["//apps:coppice"],
+    deps = [
+        ":small_jobs",
+        "//autograd",
+    ],
+)
+
+coppice_test(
     name = "full_recipe_test",
     data = ["//apps:coppice"],
     deps = [

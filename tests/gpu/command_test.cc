@@ -84,6 +84,17 @@ TEST_F(GpuCommand, EveryCriterionAndScheduleGivesTheCpusWeights) {
   }
 }
 
+TEST_F(GpuCommand, PruningWithNoTrainingGivesTheCpusWeightsAndNorms) {
+  succeed("train --epochs 1 --threads 1 --train-limit 32 --devices cpu --out dense");
+  const std::string job =
+      "prune --weights dense/levels/00 --epochs 0 --threads 1 --criterion sparsegpt --pattern 2:4 ";
+  succeed(job + "--devices cpu --out cpu");
+  succeed(job + "--devices 0,1 --out gpu");
+  EXPECT_LT(distance(weights_of("cpu", 1), weights_of("gpu", 1)), 1e-5);
+  EXPECT_NEAR(std::stod(levels("gpu")[1].at("eval_loss")),
+              std::stod(levels("cpu")[1].at("eval_loss")), 1e-4);
+}
+
 TEST_F(GpuCommand, CuttingChannelsGivesTheCpusWeights) {
   int number = 0;
   for (const std::string method : {"--capture --model-ema", "--criterion taylor --parallel fsdp"}) {

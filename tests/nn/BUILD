@@ -46,6 +46,7 @@ coppice_test(
     srcs = [
         "criteria_test.cc",
         "prune_test.cc",
+        "sparsegpt_test.cc",
     ],
     deps = [
         "//dist/collectives",
