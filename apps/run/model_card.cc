@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/run/run_folder.h"
+#include "apps/run/stated_model.h"
 #include "apps/run/weights_file.h"
 #include "base/text.h"
 #include "base/text_file.h"
@@ -150,18 +151,9 @@ std::string vit_named(int64_t width, int64_t patch) {
 }
 
 void read_timm(const Json& config, ModelCard& card) {
-  const Json& settings = config.at("pretrained_cfg");
-  take(config, "architecture", card.model);
-  for (const auto& [theirs, ours] : std::map<std::string, std::string>{{"tiny_patch16", "ti_16"},
-                                                                       {"small_patch16", "s_16"},
-                                                                       {"base_patch16", "b_16"},
-                                                                       {"base_patch32", "b_32"},
-                                                                       {"large_patch16", "l_16"},
-                                                                       {"large_patch32", "l_32"}}) {
-    for (const std::string& stem : {"vit_" + theirs, "deit_" + theirs}) {
-      if (card.model == stem + "_224" || card.model == stem + "_384") card.model = "vit_" + ours;
-    }
-  }
+  // Its first configs were flat.
+  const Json& settings = config.contains("pretrained_cfg") ? config["pretrained_cfg"] : config;
+  card.model = model_for_timms(config.value("architecture", ""));
   const Json& size = settings.at("input_size");
   card.channels = size.at(0);
   card.height = size.at(1);
@@ -183,9 +175,8 @@ void read_timm(const Json& config, ModelCard& card) {
   const Json arguments = config.value("model_args", Json::object());
   expect(arguments, "global_pool", pooling, card);
   for (const auto& [name, value] : arguments.items()) {
-    const bool is_harmless = name == "num_classes" || name == "global_pool" || name == "img_size" ||
-                             name == "in_chans" || name.find("drop") != name.npos;
-    if (!is_harmless) card.unsupported = fmt::format("model_args.{} {}", name, text_of(value));
+    if (!is_harmless_argument(name))
+      card.unsupported = fmt::format("model_args.{} {}", name, text_of(value));
   }
 }
 
@@ -257,7 +248,8 @@ void read_published(const fs::path& folder, ModelCard& card) {
   const auto open = [&](const char* name) { return json_in(card.source = folder / name); };
   const Json config = open("config.json");
   const std::string config_file = card.source;
-  if (config.contains("pretrained_cfg")) {
+  if (config.contains("pretrained_cfg") ||
+      (config.contains("architecture") && config.contains("input_size"))) {
     card.is_published = true;
     return read_timm(config, card);
   }

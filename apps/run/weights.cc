@@ -104,9 +104,9 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
   try {
     nn::load_weights(model, fit.state.weights, path);
   } catch (const InputError& error) {
-    const std::string names = names_side_by_side(fit, model);
-    if (names.empty()) throw;
-    refuse_fmt("{}\n{}", error.what(), names);
+    std::vector<std::string> parts = {error.what(), names_side_by_side(fit, model), fit.advice};
+    std::erase(parts, "");
+    refuse_input(join(parts, "\n"));
   }
 
   LazyTensors masks = fit.state.masks;

@@ -191,8 +191,20 @@ void fit_stem(const nn::Module& model, Fit& fit) {
     } else if (own[2] == 3 && shape.rank() == 4 && shape == Shape{own[0], shape[1], 7, 7}) {
       fit.new_stem = name;
       fit.notes.push_back(fmt::format("Its {} is 7x7, so a new 3x3 one is trained", name));
+    } else if (own[2] == 7 && shape.rank() == 4 && shape == Shape{own[0], shape[1], 3, 3}) {
+      fit.advice = fmt::format(
+          "Its {} is 3x3. If that has stride 1 and no max pool, as for CIFAR, give --small-stem.",
+          name);
     }
   }
+}
+
+bool is_timms_mobilenet_v3(const LazyTensors& stored) {
+  const auto has = [&](const char* ending) {
+    return std::ranges::any_of(stored,
+                               [&](const auto& entry) { return entry.first.ends_with(ending); });
+  };
+  return has("conv_head.bias") && has("blocks.2.0.se.conv_reduce.weight");
 }
 
 }  // namespace
@@ -207,6 +219,9 @@ Fit under_own_names(const nn::SparseState& stored, const nn::Module& model,
   Fit fit{.state = to_ours(bare, prefix, naming, path), .names = {prefix, naming.name}};
   if (!naming.owner.empty())
     fit.notes.push_back(fmt::format("Read it under {} names", naming.owner));
+  if (naming.name == "timm_vgg")
+    fit.notes.emplace_back(
+        "Took its pre_logits for linear layers, as they are on images under 256 pixels");
   rename_lone_head(model, fit);
   if (prefix.empty()) return fit;
   Names outside;
@@ -228,6 +243,12 @@ Fit fit_to(const nn::SparseState& stored, const nn::Module& model, Head head,
   fit.head = find_head(model, fit.state.weights, head.classes);
   fit.keeps_head = !fit.head || (fit.head->classes == head.classes && !head.is_new);
   fit_stem(model, fit);
+  if (is_timms_mobilenet_v3(stored.weights)) {
+    fit.advice =
+        "It seems to be timm's MobileNetV3, whose batch norms have an epsilon of 1e-5 where "
+        "torchvision's and ours have 1e-3, so no renaming would give its outputs. Take "
+        "torchvision's weights.";
+  }
 
   std::set<std::string> modules;
   for (const auto& [name, shape] : own) modules.insert(outermost(name));

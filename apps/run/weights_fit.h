@@ -32,6 +32,7 @@ struct Fit {
   std::string new_stem;            // The first convolution's weight, if it is left out.
   nn::Shapes outside;              // What the file has beside the model, which is under a prefix.
   std::vector<std::string> notes;  // What was done, for the user.
+  std::string advice;              // In case it does not load.
 };
 
 // Only the names change: the wrappers' go, and another library's become ours. It goes by the masks

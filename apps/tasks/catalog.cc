@@ -98,8 +98,8 @@ std::unique_ptr<nn::Module> declare_model(const Options& options, const nn::Mode
     const std::vector<std::string> names = model_names(extensions);
     if (const ModelCard card = card_of(options); card.model == name) {
       refuse_fmt(
-          "{}: is of the model '{}', which this program lacks. Use the app that has it, or give "
-          "--model one of {}.",
+          "{}: is of the model '{}', which this program lacks. Use the app that has it, or to take "
+          "its tensors for another model's all the same, give --model one of {}.",
           card.source, name, join(names, ", "));
     }
     refuse_fmt(

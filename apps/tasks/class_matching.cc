@@ -7,6 +7,7 @@
 #include "apps/cli/settings.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "data/formats/spellings.h"
 
 namespace coppice::app {
 namespace {
@@ -17,7 +18,7 @@ constexpr int64_t kNoOutput = -1;
 
 // A publisher's "Great Dane" is the folder great_dane.
 std::string key_of(const std::string& name, const ModelCard& card) {
-  std::string key = as_stored_name(name);
+  std::string key = data::composed(as_stored_name(name));
   std::ranges::replace(key, '_', card.is_published ? ' ' : '_');
   return card.is_published ? lower_case(key) : key;
 }

@@ -9,8 +9,9 @@
 
 namespace coppice::app {
 
-// For --weights that do not say their model: chooses the ImageNet model whose tensors they have.
-// It changes nothing if the present model fits as well, or if no one model stands out.
+// For --weights with no card or config that names their model: chooses the one in their trainer's
+// settings, or the ImageNet model whose tensors they have. Throws InputError if those settings are
+// for a model that we lack.
 void recognize_model(Options& options, const Extensions& extensions);
 
 // A line for that, and for each thing that is done to --weights and --masks.

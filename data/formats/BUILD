@@ -13,6 +13,7 @@ coppice_library(
         "//data",
         "//third_party:archive",
         "//third_party:jpeg",
+        "//third_party:json",
         "//third_party:png",
         "//third_party:tiff",
         "//third_party:webp",

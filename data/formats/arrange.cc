@@ -7,6 +7,7 @@
 
 #include "base/sha256.h"
 #include "base/text.h"
+#include "data/formats/spellings.h"
 #include "data/formats/statistics.h"
 #include "data/formats/subset.h"
 #include "tensor/types/random.h"
@@ -25,14 +26,17 @@ std::string bare(std::string line) {
 }
 
 std::vector<std::string> names_in(const ClassList& list, const std::set<std::string>& found) {
+  Spellings spellings;
+  for (const std::string& name : found) spellings.of(name);
   std::vector<std::string> names;
   for (const std::string& line : list.lines) {
-    const std::string name = found.contains(line) ? line : bare(line);
+    const std::string name = found.contains(line) ? line : spellings.of(bare(line));
     if (found.contains(name) || !(name.empty() || name.starts_with('#'))) names.push_back(name);
   }
   // ImageNet's own list has lines such as "n01440764 tench, Tinca tinca".
   if (std::ranges::none_of(names, [&](const std::string& name) { return found.contains(name); })) {
-    for (std::string& name : names) name = bare(name.substr(0, name.find_first_of(" \t,;")));
+    for (std::string& name : names)
+      name = spellings.of(bare(name.substr(0, name.find_first_of(" \t,;"))));
   }
   return names;
 }
@@ -106,6 +110,11 @@ std::vector<std::string> listed_classes(const ClassList& list, const std::set<st
     refuse_fmt("{}: names the class '{}' twice. Remove one of the lines.", list.file, name);
   }
   return names;
+}
+
+bool lists_any(const ClassList& list, const std::set<std::string>& found) {
+  return std::ranges::any_of(names_in(list, found),
+                             [&](const std::string& name) { return found.contains(name); });
 }
 
 ImageSplits held_out(ImageSplits splits, double fraction, const char* flag) {

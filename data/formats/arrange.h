@@ -23,4 +23,6 @@ ImageSplits held_out(ImageSplits splits, double fraction, const char* flag);
 // or fewer, which selects them. If each has a class that the other lacks, it throws InputError.
 std::vector<std::string> listed_classes(const ClassList& list, const std::set<std::string>& found);
 
+bool lists_any(const ClassList& list, const std::set<std::string>& found);
+
 }  // namespace coppice::data

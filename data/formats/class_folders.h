@@ -9,6 +9,9 @@
 
 namespace coppice::data {
 
+// Whether its folders look like classes, and not like a home for images whose labels are elsewhere.
+bool has_class_folders(const std::string& folder, const DataRequest& request);
+
 // torchvision's ImageFolder:
 // train/CLASS/* and val/CLASS/* or test/CLASS/*; one of those alone; or CLASS/*, which becomes the
 // training split. Without a list, the classes are the sorted names of the training split's folders.

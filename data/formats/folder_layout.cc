@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "data/formats/folder_listing.h"
+#include "data/formats/spellings.h"
 
 namespace coppice::data {
 namespace {
@@ -153,15 +154,14 @@ void add_label_files(const std::string& folder, std::vector<std::string>& paths)
   }
 }
 
-[[noreturn]] void refuse_labels_in(std::vector<std::string> paths, const std::string& images) {
+std::string labels_are_in(std::vector<std::string> paths, const std::string& images) {
   constexpr size_t kMostNamed = 4;
   const char* more = paths.size() > kMostNamed ? " and others" : "";
   paths.resize(std::min(paths.size(), kMostNamed));
-  refuse_fmt(
+  return fmt::format(
       "{}: is not a class: the labels seem to be in {}{}, but none is a table of images and "
-      "labels. "
-      "Write train.csv and val.csv, with the columns image and label. If these folders are the "
-      "classes, list them with --classes.",
+      "labels. Write train.csv and val.csv, with the columns image and label. If these folders are "
+      "the classes, list them with --classes.",
       images, join(paths, ", "), more);
 }
 
@@ -181,32 +181,15 @@ FolderLayout find_split_folders(const std::string& root, const std::string& out)
 FolderLayout find_folder_layout(std::string root, const std::string& out) {
   while (root.size() > 1 && root.ends_with('/')) root.pop_back();
   const SplitFolder top{root, list_data_folders(root, out)};
-  if (!top.exists()) {
-    refuse_fmt(
-        "{}: holds no class folders, table of labels, IDX files or CIFAR batches. Lay images out "
-        "as "
-        "train/CLASS/IMAGE and val/CLASS/IMAGE, or as CLASS/IMAGE, or list them with their labels "
-        "in train.csv.",
-        root);
-  }
   const FolderLayout layout = find_splits(top, out);
-  const bool has_both = !layout.train.path.empty() && !layout.test.path.empty();
+  const int named = !layout.train.path.empty() + !layout.test.path.empty();
   // Alone among other folders, "train" with no folders in it is a class, like "tram".
-  if (!layout.train.exists() && !layout.test.exists() && !has_both && top.classes.size() > 1) {
-    return {.train = top};
-  }
-  for (const SplitFolder& split : {layout.train, layout.test}) {
-    if (split.exists() || split.path.empty()) continue;
-    refuse_fmt(
-        "{}: has no class folders, and no table gives its labels. Move each image into a folder "
-        "named after its class, or "
-        "write a CSV file of the folder's name beside it, with the columns image and label.",
-        split.path);
-  }
-  return layout.train.exists() || layout.test.exists() ? layout : FolderLayout{.train = top};
+  const bool is_class =
+      named == 1 && !layout.train.exists() && !layout.test.exists() && top.classes.size() > 1;
+  return named == 0 || is_class ? FolderLayout{.train = top} : layout;
 }
 
-void require_folders_to_be_classes(const SplitFolder& split) {
+std::string sign_of_label_files(const SplitFolder& split) {
   const auto path_of = [&](const std::string& name) {
     return fmt::format("{}/{}", split.path, name);
   };
@@ -216,14 +199,14 @@ void require_folders_to_be_classes(const SplitFolder& split) {
     return std::ranges::count(kImageFolders, lower_case(name)) > 0 ||
            (has_annotations && has_any(kImageWords, name) && !has_any(kAnnotationWords, name));
   });
-  if (images == split.classes.end()) return;
+  if (images == split.classes.end()) return "";
   std::vector<std::string> paths;
   add_label_files(split.path, paths);
   for (const std::string& name : split.classes) {
     if (name != *images) add_label_files(path_of(name), paths);
   }
   if (paths.empty() && has_annotations) paths.push_back(path_of(*annotations));
-  if (!paths.empty()) refuse_labels_in(std::move(paths), path_of(*images));
+  return paths.empty() ? "" : labels_are_in(std::move(paths), path_of(*images));
 }
 
 void require_runs_to_be_apart(const SplitFolder& split) {
@@ -250,11 +233,12 @@ void require_distinct_folders(const FolderLayout& layout, const std::vector<std:
         "val/, a share of train/ is held out.",
         path, first->second);
   };
-  const std::set<std::string> used(classes.begin(), classes.end());
+  std::set<std::string> used;
+  for (const std::string& name : classes) used.insert(composed(name));
   for (const SplitFolder* split : {&layout.train, &layout.test}) {
     if (split->exists()) visit(split->path);
     for (const std::string& name : split->classes) {
-      if (used.contains(name)) visit(fmt::format("{}/{}", split->path, name));
+      if (used.contains(composed(name))) visit(fmt::format("{}/{}", split->path, name));
     }
   }
 }

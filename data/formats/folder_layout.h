@@ -7,6 +7,7 @@ namespace coppice::data {
 
 struct SplitFolder {
   bool exists() const { return !classes.empty(); }
+  bool is_flat() const { return !path.empty() && classes.empty(); }
 
   std::string path;
   std::vector<std::string> classes;  // Its subfolders, sorted, without those of runs.
@@ -17,8 +18,8 @@ struct FolderLayout {
   SplitFolder test;
 };
 
-// At least one of the two exists, or it throws InputError. val/ is preferred to test/, which often
-// has no labels. `out` is where a run is about to go, or "".
+// With no folder called after a split, `root` is the training split. val/ is preferred to test/,
+// which often has no labels. `out` is where a run is about to go, or "".
 FolderLayout find_folder_layout(std::string root, const std::string& out);
 
 // Only those that are called after a split, with or without class folders in them.
@@ -29,11 +30,11 @@ bool holds_images(const std::string& folder);
 // Whether a folder's name is like masks or annotations.
 bool holds_annotations(const std::string& name);
 
+// Folders such as images/ and annotations/ are not classes. The message that says so, or "".
+std::string sign_of_label_files(const SplitFolder& split);
+
 // The rest throw InputError for layouts that look like class folders, but whose scores would mean
 // nothing.
-
-// Folders such as images/ and annotations/ are not classes: the labels are in files.
-void require_folders_to_be_classes(const SplitFolder& split);
 
 // A folder named runs that holds both runs and images may be a class, or may be ours.
 void require_runs_to_be_apart(const SplitFolder& split);

@@ -5,8 +5,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
-#include <map>
-#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -18,6 +16,7 @@
 #include "data/formats/idx.h"
 #include "data/formats/idx_folder.h"
 #include "data/formats/other_formats.h"
+#include "data/formats/other_labels.h"
 #include "data/formats/pack_layout.h"
 #include "data/formats/pack_reader.h"
 #include "data/formats/shards.h"
@@ -108,36 +107,6 @@ std::optional<ImageSplits> open_other_folder(const std::string& path, const Data
   return open_shards(path.substr(0, path.find_last_not_of('/') + 1), shards);
 }
 
-// Folders such as part_1 and part_2 pass for classes, unless a table's labels cut across them.
-void require_no_other_labels(const std::string& path, const ImageSplits& folders,
-                             const DataRequest& request) {
-  std::optional<ImageSplits> table;
-  try {
-    table = open_table_folder(path, request);
-  } catch (const InputError&) {
-    return;  // It is a table of something else.
-  }
-  if (!table) return;
-  const auto file_of = [](const ImageSource& images, int64_t index) {
-    return fs::path(images.name(index)).lexically_normal().native();
-  };
-  std::map<std::string, int64_t> folder_of;
-  for (int64_t i = 0; i < folders.train->size(); ++i)
-    folder_of[file_of(*folders.train, i)] = folders.train->label(i);
-  std::set<std::pair<int64_t, int64_t>> pairs;
-  for (const auto& split : {table->train, table->test}) {
-    for (int64_t i = 0; i < split->size(); ++i) {
-      if (const auto found = folder_of.find(file_of(*split, i)); found != folder_of.end())
-        pairs.emplace(found->second, split->label(i));
-    }
-  }
-  if (std::ssize(pairs) <= std::max(folders.classes, table->classes)) return;
-  refuse_fmt(
-      "{}: its folders and {} sort the images into different classes. Give --data that table, or "
-      "list the folders with --classes.",
-      path, table->description);
-}
-
 ImageSplits open_as_stored(const std::string& path, const DataRequest& request) {
   if (path.empty()) return open_embedded_sample();
   struct stat status{};
@@ -149,21 +118,21 @@ ImageSplits open_as_stored(const std::string& path, const DataRequest& request) 
   if (!S_ISDIR(status.st_mode)) return open_file_as_stored(path, request);
   if (std::optional<ImageSplits> known = open_idx_or_cifar(path)) return *std::move(known);
   // Class folders come first, whatever tables and archives lie beside them.
-  ImageSplits splits;
+  if (has_class_folders(path, request)) {
+    ImageSplits splits = open_class_folders(path, request);
+    if (!request.classes && splits.test->size() == 0)
+      require_no_other_labels(path, splits, request);
+    return splits;
+  }
+  if (std::optional<ImageSplits> other = open_other_folder(path, request)) return *std::move(other);
+  // Its refusal says what is amiss, and a lone class may still be packed.
   try {
-    splits = open_class_folders(path, request);
+    return open_class_folders(path, request);
   } catch (const InputError& error) {
-    if (std::optional<ImageSplits> other = open_other_folder(path, request))
-      return *std::move(other);
     const std::string advice = advice_on_folder(path);
     if (advice.empty()) throw;
     refuse_input(holds_images(path) ? fmt::format("{}\n{}", error.what(), advice) : advice);
   }
-  if (request.classes) return splits;
-  // A lone folder beside a table is no class.
-  if (splits.classes == 1) return open_table_folder(path, request).value_or(splits);
-  if (splits.test->size() == 0) require_no_other_labels(path, splits, request);
-  return splits;
 }
 
 // Statistics of the scored images would hide how those differ from what the model was trained on.

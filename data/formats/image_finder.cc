@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/formats/folder_layout.h"
 #include "data/formats/folder_listing.h"
+#include "data/formats/spellings.h"
 #include "data/formats/table_rows.h"
 
 namespace coppice::data {
@@ -28,7 +29,7 @@ std::string key_of(const std::string& path) {
   for (auto part = parts.rbegin() + 1; part != parts.rend(); ++part) {
     if (!part->empty() && *part != ".") key += *part + '/';
   }
-  return key;
+  return composed(key);
 }
 
 // The lower, the likelier it is that a table of `split` means this file.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <filesystem>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/strings.h"
@@ -26,6 +27,8 @@ constexpr auto kSplitHeadings =
     std::to_array<std::string_view>({"split", "set", "subset", "partition", "phase", "usage",
                                      "dataset", "isvalid", "isval", "istest", "istrain"});
 constexpr auto kIndexHeadings = std::to_array<std::string_view>({"", "unnamed0", "index", "idx"});
+constexpr auto kSeriesHeadings = std::to_array<std::string_view>(
+    {"", "id", "image", "imageid", "img", "name", "file", "filename", "path"});
 constexpr auto kBlanks = std::to_array<std::string_view>(
     {"", "-", "?", "NA", "N/A", "n/a", "#N/A", "#REF!", "#VALUE!", "NaN", "nan", "null", "NULL"});
 
@@ -44,11 +47,24 @@ std::optional<double> flag_in(const std::string& cell) {
   return number_in(word == "true" ? "1" : word == "false" ? "0" : cell);
 }
 
+// pandas numbers the columns that have no names, after that of its index: "0,1", ",0" or "id,0".
+// Above other rows of numbers, "0,1" may as well be image 0 and its label.
+bool has_pandas_headings(const std::vector<TableRow>& rows) {
+  if (rows.size() < 2) return false;
+  const std::vector<std::string>& cells = rows[0].cells;
+  const size_t first = is_among(kSeriesHeadings, key_of(cells[0])) ? 1 : 0;
+  for (size_t column = first; column < cells.size(); ++column) {
+    if (cells[column] != std::to_string(column - first)) return false;
+  }
+  return first == 1 || !std::ranges::all_of(rows[1].cells, is_number);
+}
+
 // The first rows, under one separator.
 struct Sample {
   size_t score() const { return images.empty() ? 0 : std::ranges::max(images); }
 
   char separator = ',';
+  bool is_from_pandas = false;
   std::vector<TableRow> above;  // Titles, and then the headings.
   std::vector<TableRow> rows;   // From the first that names an image.
   std::vector<size_t> images;   // How many different ones each column names.
@@ -57,21 +73,25 @@ struct Sample {
 Sample sample_of(const std::string& path, std::string_view text, char separator,
                  const NamesImage& names_image) {
   Sample sample{separator};
-  std::vector<std::set<std::string>> images;
   TableRows rows(path, text, separator);
   while (sample.rows.size() < kSampledRows) {
     std::optional<TableRow> row = rows.next();
     if (!row) break;
-    images.resize(std::max(images.size(), row->cells.size()));
-    for (size_t column = 0; column < row->cells.size(); ++column) {
-      if (names_image(row->cells[column])) images[column].insert(row->cells[column]);
-    }
     sample.rows.push_back(*std::move(row));
+  }
+  sample.is_from_pandas = has_pandas_headings(sample.rows);
+  const auto body = sample.rows | std::views::drop(sample.is_from_pandas ? 1 : 0);
+  std::vector<std::set<std::string>> images;
+  for (const TableRow& row : body) {
+    images.resize(std::max(images.size(), row.cells.size()));
+    for (size_t column = 0; column < row.cells.size(); ++column) {
+      if (names_image(row.cells[column])) images[column].insert(row.cells[column]);
+    }
   }
   for (const auto& column : images) sample.images.push_back(column.size());
   const size_t most = std::ranges::max_element(sample.images) - sample.images.begin();
   const auto first = std::ranges::find_if(
-      sample.rows, [&](const TableRow& row) { return images[most].contains(row.cell(most)); });
+      body, [&](const TableRow& row) { return images[most].contains(row.cell(most)); });
   sample.above.assign(sample.rows.begin(), first);
   sample.rows.erase(sample.rows.begin(), first);
   return sample;
@@ -86,7 +106,7 @@ class Parser {
     if (headings_.cells.size() < std::min<size_t>(width_, 2)) headings_ = {};  // A title.
     width_ = std::max(width_, headings_.cells.size());
     find_images();
-    for (const TableRow& row : sample_.above) {
+    for (const TableRow& row : sample_.above | std::views::drop(sample_.is_from_pandas ? 1 : 0)) {
       if (looks_like_data(row)) refuse_missing_image(path_, row.line, row.cell(image_));
     }
   }
@@ -142,16 +162,18 @@ class Parser {
     const auto rank = [&](size_t column) {
       if (column >= sample_.images.size() || 2 * sample_.images[column] <= sample_.score())
         return 0;
-      if (headings_.cells.empty()) return 1 + has_image_extension(sample_.rows[0].cell(column));
+      const bool is_file = has_image_extension(sample_.rows[0].cell(column));
+      if (headings_.cells.empty()) return 1 + is_file;
       const std::string name = key(column);
+      // A Series has its labels second, under "0".
+      if (name == "0" && column == 1 && width_ == 2 && is_number(sample_.rows[0].cell(1))) return 0;
       if (name == "image") return 7;
-      if (is_among(kIndexHeadings, name) || is_among(kLabelHeadings, name) || name == "label" ||
+      if ((is_among(kIndexHeadings, name) && !is_file) || is_label_heading(name) ||
           has(name, "mask"))
         return 1;
       if (has(name, "path")) return 6;
-      if (has(name, "file") || has(name, "image") || has(name, "img"))
-        return 4 + has_image_extension(sample_.rows[0].cell(column));
-      if (has_image_extension(sample_.rows[0].cell(column))) return 4;
+      if (has(name, "file") || has(name, "image") || has(name, "img")) return 4 + is_file;
+      if (is_file) return 4;
       return name == "id" || name == "name" ? 3 : 2;
     };
     for (size_t column = 0; column < width_; ++column) {
@@ -352,6 +374,10 @@ void drop_unlabelled_rows(LabelTable& table) {
 
 }  // namespace
 
+bool is_label_heading(const std::string& heading) {
+  return key_of(heading) == "label" || is_among(kLabelHeadings, key_of(heading));
+}
+
 void refuse_missing_image(const std::string& path, int64_t line, const std::string& image) {
   const bool is_rounded = number_in(image) && has(lower_case(image), "e+");
   refuse_fmt(
@@ -363,10 +389,6 @@ void refuse_missing_image(const std::string& path, int64_t line, const std::stri
 
 LabelTable parse_label_table(const std::string& path, std::string_view text,
                              const NamesImage& names_image, const std::string& label_column) {
-  if (std::ranges::count(text, '\n') > kMaxTableLines) {
-    refuse_fmt("{}: is over the limit of {} lines. Use a smaller set.", path,
-               with_commas(kMaxTableLines));
-  }
   Sample best;
   for (const char separator : {'\t', ';', ',', '|', ' '}) {
     Sample sample = sample_of(path, text, separator, names_image);

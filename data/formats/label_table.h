@@ -32,6 +32,9 @@ using NamesImage = std::function<bool(const std::string& cell)>;
 LabelTable parse_label_table(const std::string& path, std::string_view text,
                              const NamesImage& names_image, const std::string& label_column = "");
 
+// Such as `label`, `Class_ID` or `dx`.
+bool is_label_heading(const std::string& heading);
+
 [[noreturn]] void refuse_missing_image(const std::string& path, int64_t line,
                                        const std::string& image);
 

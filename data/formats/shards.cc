@@ -11,7 +11,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/descriptor.h"
 #include "base/file.h"
@@ -20,6 +23,7 @@
 #include "data/formats/folder_listing.h"
 #include "data/formats/image_file.h"
 #include "data/formats/image_finder.h"
+#include "data/formats/spellings.h"
 #include "data/formats/table_rows.h"
 
 namespace coppice::data {
@@ -27,6 +31,7 @@ namespace {
 
 constexpr int64_t kBlockBytes = 512;
 constexpr int64_t kMaxLabelBytes = 64;
+constexpr int64_t kMaxJsonBytes = 1 << 20;
 
 // The regular files of a tar. zlib reads it, and passes on as it is one that is not gzipped.
 class TarReader {
@@ -104,9 +109,52 @@ class TarReader {
   std::array<char, 16 << 10> buffer_{};
 };
 
+std::string whole_number_in(std::string text, const std::string& where) {
+  std::erase_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
+  const double number = number_in(text).value_or(-1);
+  if (number < 0 || number >= kMaxShardClasses || number != static_cast<int>(number)) {
+    refuse_fmt("{} holds no whole number from 0 to {}. Leave out shards that have no labels.",
+               where, with_commas(kMaxShardClasses - 1));
+  }
+  return std::to_string(static_cast<int>(number));
+}
+
+std::string label_in_json(const std::string& text, const std::string& where) {
+  using Json = nlohmann::json;
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json* label = &json;
+  for (const char* key : {"label", "cls", "class", "class_id", "target"}) {
+    if (label == &json && json.contains(key)) label = &json[key];
+  }
+  if (label->is_number()) return whole_number_in(label->dump(), where);
+  if (const auto* name = label->get_ptr<const std::string*>(); name != nullptr && !name->empty())
+    return is_number(*name) ? whole_number_in(*name, where) : *name;
+  refuse_fmt(
+      "{} is not JSON of at most {} with one number or name as its \"label\". Write the labels "
+      "there, or as KEY.cls.",
+      where, readable_bytes(kMaxJsonBytes));
+}
+
+// A number is its own label, and names are sorted.
+std::vector<std::string> classes_of(const std::set<std::string>& labels,
+                                    const std::string& folder) {
+  if (std::ranges::none_of(labels, is_number)) return {labels.begin(), labels.end()};
+  std::vector<std::string> names;
+  for (const std::string& label : labels) {
+    if (!is_number(label)) {
+      refuse_fmt("{}: its shards' labels are both numbers and names, such as '{}'. Use one kind.",
+                 folder, label);
+    }
+    while (names.size() <= std::stoul(label)) names.push_back(std::to_string(names.size()));
+  }
+  return names;
+}
+
 // An image is read where it lies in its tar, or else from a copy in a file that has no name.
 class ShardImages final : public FolderImages {
  public:
+  using Labels = std::vector<std::pair<std::string, std::string>>;
+
   explicit ShardImages(const std::string& folder) : FolderImages(folder), folder_(folder) {}
 
   void add_shard(const std::string& shard) {
@@ -121,7 +169,8 @@ class ShardImages final : public FolderImages {
       if (name.substr(0, dot) != sample.key)
         add_sample(shard, std::exchange(sample, {name.substr(0, dot)}));
       const std::string field = lower_case(name.substr(dot + 1));
-      if (field == "cls") sample.label = tar.read(kMaxLabelBytes);
+      if (field == "cls") sample.cls = tar.read(kMaxLabelBytes);
+      if (field == "json" && sample.cls.empty()) sample.json = tar.read(kMaxJsonBytes);
       // Not a mask, such as KEY.seg.png.
       if (field != extension_of(name) || !has_image_extension(name)) continue;
       if (!sample.image.empty())
@@ -139,7 +188,15 @@ class ShardImages final : public FolderImages {
     add_sample(shard, sample);
   }
 
-  int64_t classes() const { return classes_; }
+  // The images' paths and labels, which wait until all the classes are known.
+  Labels& unnumbered() { return unnumbered_; }
+
+  void number_by(const std::vector<std::string>& classes) {
+    std::map<std::string_view, int64_t> numbers;
+    for (const std::string& name : classes) numbers.emplace(name, numbers.size());
+    for (const auto& [path, label] : std::exchange(unnumbered_, {}))
+      add(path, numbers.at(label), places_[size()].bytes);
+  }
 
   std::span<const uint8_t> stored_file(int64_t index, ImageScratch& scratch) const override {
     const Place& place = places_.at(index);
@@ -162,31 +219,26 @@ class ShardImages final : public FolderImages {
   struct Sample {
     std::string key;
     std::string image;
-    std::string label;
+    std::string cls;
+    std::string json;
     Place place;
   };
 
-  void add_sample(const std::string& shard, Sample sample) {
-    if (sample.image.empty() && sample.label.empty()) return;
-    if (sample.image.empty() || sample.label.empty()) {
+  void add_sample(const std::string& shard, const Sample& sample) {
+    if (sample.image.empty() && sample.cls.empty()) return;
+    if (sample.image.empty() || (sample.cls.empty() && sample.json.empty())) {
       refuse_fmt(
-          "{}: has no {} next to {}. In a WebDataset shard, each KEY.jpg lies next to a KEY.cls "
-          "with its "
-          "label, as `tar --sort=name` puts them. Unpack any other archive first.",
+          "{}: has no {} next to {}. In a WebDataset shard, each KEY.jpg lies next to a KEY.cls or "
+          "KEY.json with its label, as `tar --sort=name` puts them. Unpack any other archive "
+          "first.",
           files_.back(), sample.image.empty() ? "image" : sample.key + ".cls",
           sample.image.empty() ? sample.key + ".cls" : sample.image);
     }
-    std::erase_if(sample.label, [](char letter) { return letter == '\n' || letter == '\r'; });
-    const double number = number_in(sample.label).value_or(-1);
-    if (number < 0 || number >= kMaxShardClasses || number != static_cast<int>(number)) {
-      refuse_fmt(
-          "{}: {}.cls holds no whole number from 0 to {}. Leave out shards that have no labels.",
-          files_.back(), sample.key, with_commas(kMaxShardClasses - 1));
-    }
-    const auto label = static_cast<int64_t>(number);
-    add(shard + '/' + sample.image, label, sample.place.bytes);
+    const std::string where = fmt::format("{}: {}", files_.back(), sample.key);
+    unnumbered_.emplace_back(shard + '/' + sample.image,
+                             sample.cls.empty() ? label_in_json(sample.json, where + ".json")
+                                                : whole_number_in(sample.cls, where + ".cls"));
     places_.push_back(sample.place);
-    classes_ = std::max(classes_, label + 1);
   }
 
   std::string copies_path() const { return fmt::format("/proc/self/fd/{}", copies_.get()); }
@@ -210,7 +262,7 @@ class ShardImages final : public FolderImages {
   std::string folder_;
   std::vector<std::string> files_;
   std::vector<Place> places_;
-  int64_t classes_ = 0;
+  Labels unnumbered_;
   Descriptor copies_;
   int64_t copied_ = 0;
 };
@@ -245,17 +297,22 @@ ImageSplits open_shards(const std::string& folder, const std::vector<std::string
     const SplitName split = split_of_shard(shard);
     if (split == SplitName::kTest && has_val) continue;
     ShardImages& images = split >= SplitName::kVal ? *test : *train;
-    const int64_t before = images.size();
+    const size_t before = images.unnumbered().size();
     images.add_shard(shard);
-    if (images.size() > before) continue;
+    if (images.unnumbered().size() > before) continue;
     refuse_fmt(
         "{}/{}: holds no KEY.jpg with a KEY.cls, as a WebDataset shard does. Unpack any other "
         "archive first.",
         folder, shard);
   }
-  std::vector<std::string> names;
-  while (std::ssize(names) < std::max(train->classes(), test->classes()))
-    names.push_back(std::to_string(names.size()));
+  Spellings spellings;
+  std::set<std::string> labels;
+  for (const auto& images : {train, test}) {
+    for (auto& [path, label] : images->unnumbered()) labels.insert(label = spellings.of(label));
+  }
+  const std::vector<std::string> names = classes_of(labels, folder);
+  train->number_by(names);
+  test->number_by(names);
   ImageSplits splits = make_folder_splits(train, test, names);
   splits.description = shards.size() == 1
                            ? fmt::format("the WebDataset shard {}/{}", folder, shards[0])

@@ -8,14 +8,15 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "base/text_file.h"
 #include "data/formats/arrange.h"
 #include "data/formats/class_folders.h"
+#include "data/formats/cub_labels.h"
 #include "data/formats/folder_images.h"
 #include "data/formats/folder_layout.h"
 #include "data/formats/folder_listing.h"
 #include "data/formats/image_finder.h"
 #include "data/formats/imagenet_labels.h"
+#include "data/formats/spellings.h"
 #include "data/formats/table_rows.h"
 
 namespace coppice::data {
@@ -41,27 +42,6 @@ SplitName split_of_table(const fs::path& path, const fs::path& root) {
   return own != kNone || path.parent_path() == root
              ? own
              : split_name_in(path.parent_path().filename().native());
-}
-
-std::vector<std::string> find_tables(const std::string& root) {
-  std::vector<std::string> folders = list_subfolders(root);
-  folders.insert(folders.end(), {"", kImageNetKit});
-  std::vector<std::string> paths;
-  for (const std::string& below : folders) {
-    const fs::path folder = fs::path(root) / below;
-    if (!is_there(folder) || (!below.empty() && is_run_folder(folder))) continue;
-    std::vector<std::string> here;
-    for (const std::string& name : list_files(folder)) {
-      if (!is_table(name) || has_any(kDecoyWords, name)) continue;
-      if (split_name_in(name) != kNone || has_any(kLabelWords, name) ||
-          (extension_of(name) != "txt" && (below.empty() || split_name_in(below) != kNone))) {
-        here.push_back(folder / name);
-      }
-    }
-    // So many are one for each image.
-    if (here.size() <= kMostTables) paths.insert(paths.end(), here.begin(), here.end());
-  }
-  return paths;
 }
 
 [[noreturn]] void refuse_as_no_table(const std::string& path, const std::string& root) {
@@ -90,16 +70,17 @@ class Tables {
   bool add(const std::string& path) {
     const SplitName named = split_of_table(path, root_);
     const auto names_image = [&](const std::string& cell) { return finder_.has(cell); };
-    LabelTable table = is_imagenet_list(path)
-                           ? read_imagenet_list(path, finder_.paths())
-                           : parse_label_table(path, read_text_file(path, kMaxTableBytes),
-                                               names_image, named == kTest ? label_column_ : "");
+    LabelTable table = is_imagenet_list(path) ? read_imagenet_list(path, finder_.paths())
+                       : is_cub_list(path)
+                           ? read_cub_list(path)
+                           : parse_label_table(path, read_table_text(path), names_image,
+                                               named == kTest ? label_column_ : "");
     if (label_column_.empty()) label_column_ = table.label_column;
     std::map<SplitName, std::vector<LabelRow>> by_split;
     for (LabelRow& row : table.rows)
       by_split[row.split == kNone ? named : row.split].push_back(std::move(row));
     for (auto& [split, rows] : by_split) {
-      Part part{{.path = path, .rows = std::move(rows)}};
+      Part part{{.path = table.path, .rows = std::move(rows)}};
       part.images =
           finder_.locate(part.table, split == kNone || split == kTrainVal ? kTrain : split);
       // A table that says nothing of its split has that of its images.
@@ -156,10 +137,10 @@ void name_after_folders(const SplitFolder& folders, std::vector<LabelRow>& rows)
   }
 }
 
-std::vector<std::string> class_names(const SplitFolder& folders, const Part& train,
-                                     const Part& test, const DataRequest& request) {
-  std::set<std::string> found(folders.classes.begin(), folders.classes.end());
-  for (const LabelRow& row : train.table.rows) found.insert(row.label);
+// `found` are those of the training images.
+std::vector<std::string> class_names(std::set<std::string> found, const SplitFolder& folders,
+                                     const Part& train, const Part& test,
+                                     const DataRequest& request) {
   const bool is_settled = !found.empty() && !request.classes;
   for (const LabelRow& row : test.table.rows) {
     if (!found.insert(row.label).second || !is_settled) continue;
@@ -176,9 +157,7 @@ std::vector<std::string> class_names(const SplitFolder& folders, const Part& tra
         first.path, found.size() == 1 ? "all images one label" : "each image a label of its own");
   }
   std::vector<std::string> names(found.begin(), found.end());
-  if (!folders.exists() && std::ranges::all_of(names, [](const std::string& name) {
-        return number_in(name).has_value();
-      })) {
+  if (!folders.exists() && std::ranges::all_of(names, is_number)) {
     std::ranges::stable_sort(names, {}, number_in);
   }
   return names;
@@ -241,7 +220,7 @@ std::optional<ImageSplits> open_tables(std::string root, std::vector<std::string
     if (!tables.add(path) && (unmatched.empty() || split == kVal)) unmatched = path;
   }
   const bool lacks_val = split_of_table(unmatched, root) == kVal && !tables.has(kVal);
-  const Part train = tables.take(kTrain, kTrainVal);
+  Part train = tables.take(kTrain, kTrainVal);
   Part test = tables.take(kVal, kTest);
   const SplitFolder folders = train.images.empty() && !has_only_tests ? find_folders() : skipped;
   const bool has_none = train.images.empty() && test.images.empty();
@@ -251,8 +230,17 @@ std::optional<ImageSplits> open_tables(std::string root, std::vector<std::string
   if (has_none) return std::nullopt;
   require_each_image_once(train, test);
   name_after_folders(folders, test.table.rows);
+  Spellings spellings;
+  std::set<std::string> trained;
+  for (const std::string& name : folders.classes) trained.insert(spellings.of(name));
+  for (const LabelRow& row : train.table.rows) {
+    if (row.label == composed(row.label)) spellings.of(row.label);  // Whichever row has it.
+  }
+  for (LabelRow& row : train.table.rows) trained.insert(row.label = spellings.of(row.label));
+  for (LabelRow& row : test.table.rows) row.label = spellings.of(row.label);
 
-  const std::vector<std::string> names = class_names(folders, train, test, request);
+  const std::vector<std::string> names =
+      class_names(std::move(trained), folders, train, test, request);
   const auto test_images = index_part(root, test, names);
   ImageSplits splits = make_folder_splits(
       folders.exists() ? index_training_folders(folders, names, *test_images, request)
@@ -272,6 +260,29 @@ std::optional<ImageSplits> open_tables(std::string root, std::vector<std::string
 bool is_table(const std::string& path) {
   const std::string extension = extension_of(path);
   return extension == "csv" || extension == "tsv" || extension == "txt";
+}
+
+std::vector<std::string> find_tables(const std::string& root) {
+  std::vector<std::string> folders = list_subfolders(root);
+  folders.insert(folders.end(), {"", kImageNetKit});
+  std::vector<std::string> paths;
+  for (const std::string& below : folders) {
+    const fs::path folder = fs::path(root) / below;
+    if (!is_there(folder) || (!below.empty() && is_run_folder(folder))) continue;
+    std::vector<std::string> here;
+    for (const std::string& name : list_files(folder)) {
+      if (!is_table(name) || has_any(kDecoyWords, name)) continue;
+      if (split_name_in(name) != kNone || has_any(kLabelWords, name) ||
+          (extension_of(name) != "txt" && (below.empty() || split_name_in(below) != kNone))) {
+        here.push_back(folder / name);
+      }
+    }
+    // So many are one for each image.
+    if (here.size() <= kMostTables) paths.insert(paths.end(), here.begin(), here.end());
+  }
+  // CUB's other lists are of attributes.
+  if (std::ranges::any_of(paths, is_cub_list)) std::erase_if(paths, std::not_fn(is_cub_list));
+  return paths;
 }
 
 std::optional<ImageSplits> open_table_folder(const std::string& folder,

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/formats/folder_listing.h"
@@ -20,6 +21,24 @@ void rejoin_path(std::vector<std::string>& words) {
 }
 
 }  // namespace
+
+// The lines are counted first, in pieces, which takes a fraction of the time of decoding them.
+std::string read_table_text(const std::string& path) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  const ByteSource file = open_file(path, kMaxTableBytes);
+  int64_t lines = 0;
+  char last = 0;
+  for (int64_t at = 0; at < file.size(); at += kPieceBytes) {
+    for (const char letter : file.read(at, kPieceBytes)) {
+      if (letter == '\r' || (letter == '\n' && last != '\r')) ++lines;
+      last = letter;
+    }
+    if (lines <= kMaxTableLines) continue;
+    refuse_fmt("{}: is over the limit of {} lines. Use a smaller set.", path,
+               with_commas(kMaxTableLines));
+  }
+  return read_text_file(path, kMaxTableBytes);
+}
 
 // Only a quote that opens a cell lets it run over the end of a line.
 std::string TableRows::take_record() {

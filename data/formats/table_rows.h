@@ -12,6 +12,9 @@ inline constexpr int64_t kMaxTableBytes = 128 << 20;
 inline constexpr int64_t kMaxTableLines = 1 << 22;
 inline constexpr int64_t kMaxRowBytes = 64 << 10;
 
+// As read_text_file() gives it. Throws InputError for a table past a limit.
+std::string read_table_text(const std::string& path);
+
 struct TableRow {
   // Empty past the last.
   std::string cell(size_t column) const { return column < cells.size() ? cells[column] : ""; }
@@ -44,5 +47,6 @@ std::string plain_number(const std::string& cell);
 
 // Of any cell that is a finite number, with a decimal point or comma.
 std::optional<double> number_in(std::string cell);
+inline bool is_number(const std::string& cell) { return number_in(cell).has_value(); }
 
 }  // namespace coppice::data

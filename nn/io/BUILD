@@ -18,11 +18,13 @@ coppice_library(
     name = "torch_file",
     srcs = [
         "torch_file.cc",
+        "torch_settings.cc",
         "torch_types.cc",
         "zip_file.cc",
     ],
     hdrs = [
         "torch_file.h",
+        "torch_settings.h",
         "torch_types.h",
         "zip_file.h",
     ],

@@ -6,6 +6,7 @@
 
 #include "base/pickle.h"
 #include "base/text.h"
+#include "nn/io/torch_settings.h"
 #include "nn/io/torch_types.h"
 #include "nn/io/zip_file.h"
 
@@ -15,6 +16,7 @@ namespace {
 using Kind = PickleValue::Kind;
 using Items = std::vector<const PickleValue*>;
 using Storages = std::map<std::string, ByteSource>;
+using Use = std::function<void(const PickleValue& root, Storages storages)>;
 
 constexpr int64_t kMaxFileBytes = int64_t{64} << 30;
 constexpr int64_t kMaxPickleBytes = 256 << 20;
@@ -220,8 +222,7 @@ class Finder {
 };
 
 // One folder holds data.pkl, and each storage as data/KEY.
-std::map<std::string, TorchDict> open_zip_form(Runtime& runtime, const std::string& path,
-                                               const ByteSource& file) {
+void read_zip_form(const std::string& path, const Use& use) {
   Storages records;
   Storages storages;
   for (const auto& [name, bytes] : open_zip(path)) {
@@ -246,13 +247,12 @@ std::map<std::string, TorchDict> open_zip_form(Runtime& runtime, const std::stri
                readable_bytes(kMaxPickleBytes));
   }
   const Pickle pickle(records["data.pkl"].read(0, kMaxPickleBytes), path);
-  return Finder(runtime, path, file.size(), std::move(storages)).dicts_in(pickle.root());
+  use(pickle.root(), std::move(storages));
 }
 
 // Before PyTorch 1.6: pickles of a magic number, a version, the machine, the object and the keys of
 // its storages. Each storage follows, after the count of its elements.
-std::map<std::string, TorchDict> open_legacy_form(Runtime& runtime, const std::string& path,
-                                                  const ByteSource& file) {
+void read_legacy_form(const std::string& path, const ByteSource& file, const Use& use) {
   if (file.read(0, 32).find(kLegacyMagic) == std::string::npos) {
     refuse_kind(path, "a pickle, but not torch.save's", "state_dict");
   }
@@ -285,7 +285,16 @@ std::map<std::string, TorchDict> open_legacy_form(Runtime& runtime, const std::s
         size, [file, at](int64_t offset, int64_t bytes) { return file.read(at + offset, bytes); }};
     at += size;
   }
-  return Finder(runtime, path, file.size(), std::move(storages)).dicts_in(object.root());
+  use(object.root(), std::move(storages));
+}
+
+void read_either_form(const std::string& path, const ByteSource& file, const Use& use) {
+  if (file.read(0, 4) == kZipStart) return read_zip_form(path, use);
+  if (!is_pickle(file.read(0, 2)) && is_tar(file)) {
+    refuse_kind(path, "a tar file. Unpack it, unless it is from the first versions of PyTorch",
+                "torch.load(FILE, weights_only=False)");
+  }
+  read_legacy_form(path, file, use);
 }
 
 // The pickle of one value, in the instructions of protocol 2.
@@ -316,12 +325,18 @@ bool is_torch_file(const std::string& path) {
 
 std::map<std::string, TorchDict> open_torch_file(Runtime& runtime, const std::string& path) {
   const ByteSource file = open_file(path, kMaxFileBytes);
-  if (file.read(0, 4) == kZipStart) return open_zip_form(runtime, path, file);
-  if (!is_pickle(file.read(0, 2)) && is_tar(file)) {
-    refuse_kind(path, "a tar file. Unpack it, unless it is from the first versions of PyTorch",
-                "torch.load(FILE, weights_only=False)");
-  }
-  return open_legacy_form(runtime, path, file);
+  std::map<std::string, TorchDict> dicts;
+  read_either_form(path, file, [&](const PickleValue& root, Storages storages) {
+    dicts = Finder(runtime, path, file.size(), std::move(storages)).dicts_in(root);
+  });
+  return dicts;
+}
+
+std::map<std::string, std::string> settings_in_torch_file(const std::string& path) {
+  std::map<std::string, std::string> settings;
+  read_either_form(path, open_file(path, kMaxFileBytes),
+                   [&](const PickleValue& root, const Storages&) { settings = settings_in(root); });
+  return settings;
 }
 
 std::string encode_torch_file(const LazyTensors& tensors, const std::string& card) {

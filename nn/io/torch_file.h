@@ -22,6 +22,10 @@ bool is_torch_file(const std::string& path);
 // a safetensors file's are. Throws InputError, now or from a get(), for a damaged file.
 std::map<std::string, TorchDict> open_torch_file(Runtime& runtime, const std::string& path);
 
+// What a trainer stored beside the tensors: the texts and numbers of a checkpoint, its `args` and
+// its `hyper_parameters`, by names such as "args.model". A flag is 0 or 1, and a list "[0, 1]".
+std::map<std::string, std::string> settings_in_torch_file(const std::string& path);
+
 // A state dict that torch.load(weights_only=True) takes. PyTorch ignores the card.
 std::string encode_torch_file(const LazyTensors& tensors, const std::string& card);
 

@@ -36,6 +36,50 @@ Rules timm_vit() {
                       {"mlp.fc2.", "mlp.3."}});
 }
 
+Rules timm_vgg() {
+  return {{"pre_logits.fc1.", "classifier.0."},
+          {"pre_logits.fc2.", "classifier.3."},
+          {"head.fc.", "classifier.6."}};
+}
+
+// timm's VGGs have convolutions of this size where we have linear layers. 0 for any other tensor.
+int64_t kernel_of(const std::string& theirs) {
+  return theirs == "pre_logits.fc1.weight" ? 7 : (theirs == "pre_logits.fc2.weight" ? 1 : 0);
+}
+
+LazyTensor reshaped(const LazyTensor& tensor, const Shape& shape) {
+  if (shape.count() != tensor.shape.count()) return tensor;  // Loading says what does not fit.
+  return {tensor.dtype, shape, [=] { return tensor.get().contiguous().reshape(shape); }};
+}
+
+Rules timm_mobilenet_v2() {
+  Rules rules =
+      with_module({{"conv_stem.", "features.0.0."},
+                   {"bn1.", "features.0.1."},
+                   {"conv_head.", "features.18.0."},
+                   {"bn2.", "features.18.1."},
+                   {"classifier.", "classifier.1."}},
+                  {"blocks.0.0.", "features.1.conv."},
+                  {{"conv_dw.", "0.0."}, {"bn1.", "0.1."}, {"conv_pw.", "1."}, {"bn2.", "2."}});
+  int stage = 0;
+  int place = 1;
+  for (const int blocks : {2, 3, 4, 3, 3, 1}) {
+    ++stage;
+    for (int block = 0; block < blocks; ++block) {
+      rules = with_module(
+          rules,
+          {fmt::format("blocks.{}.{}.", stage, block), fmt::format("features.{}.conv.", ++place)},
+          {{"conv_pw.", "0.0."},
+           {"bn1.", "0.1."},
+           {"conv_dw.", "1.0."},
+           {"bn2.", "1.1."},
+           {"conv_pwl.", "2."},
+           {"bn3.", "3."}});
+    }
+  }
+  return rules;
+}
+
 Rules transformers_vit(const std::string& block, Rules within) {
   within.insert(within.end(), {{"layernorm_before.", "ln_1."}, {"layernorm_after.", "ln_2."}});
   return with_module({{"vit.embeddings.cls_token", "class_token"},
@@ -112,6 +156,8 @@ const std::vector<Naming>& Naming::all() {
   static const std::vector<Naming> kAll = {
       {},
       {"timm_vit", "timm's", "", timm_vit()},
+      {"timm_vgg", "timm's", "", timm_vgg()},
+      {"timm_mobilenet_v2", "timm's", "", timm_mobilenet_v2()},
       {"transformers_vit", "transformers'", "vit.",
        transformers_vit("vit.encoder.layer.#.",
                         {{"attention.attention.query.", kProjection},
@@ -163,7 +209,11 @@ LazyTensors Naming::to_ours(const LazyTensors& stored, const std::string& source
     const std::string ours = our_name(key);
     const std::vector<std::string> part_names = their_names(ours, rules);
     if (ours == key || part_names.size() == 1) {
-      result[ours] = tensor;
+      const Shape& shape = tensor.shape;
+      const int64_t side = ours == key ? 0 : kernel_of(key);
+      result[ours] = side > 0 && shape.rank() == 4
+                         ? reshaped(tensor, {shape[0], shape[1] * side * side})
+                         : tensor;
       continue;
     }
     std::vector<const LazyTensor*> parts;
@@ -187,6 +237,9 @@ LazyTensors Naming::to_theirs(const LazyTensors& own) const {
     const std::vector<std::string> names = their_names(key, rules);
     for (int64_t i = 0; i < std::ssize(names); ++i) {
       LazyTensor& part = result[names[i]] = tensor;
+      if (const int64_t side = names[i] == key ? 0 : kernel_of(names[i]);
+          side > 0 && part.shape.rank() == 2)
+        part = reshaped(tensor, {part.shape[0], part.shape[1] / (side * side), side, side});
       if (names.size() == 1) continue;
       const int64_t rows = part.shape[0] /= std::ssize(names);
       part.get = [=, whole = tensor.get] { return whole().slice(0, i * rows, (i + 1) * rows); };

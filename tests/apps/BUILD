@@ -348,7 +348,10 @@ coppice_test(
 
 coppice_test(
     name = "foreign_weights_test",
-    data = ["//apps:coppice"],
+    data = [
+        "//apps:coppice",
+        "//tests/fixtures:checkpoints",
+    ],
     deps = [
         ":small_jobs",
         "//nn/io:torch_file",

@@ -1,5 +1,7 @@
 // Weights from elsewhere, as the commands take them and give them back.
 
+#include <filesystem>
+
 #include "base/file.h"
 #include "nn/io/torch_file.h"
 #include "tests/apps/small_jobs.h"
@@ -22,6 +24,10 @@ class ForeignWeights : public SmallJobs {
   }
   void wrap(const std::string& prefix, NamedTensors& into) {
     for (const auto& [name, tensor] : load("m.safetensors")) into[prefix + name] = tensor;
+  }
+  void fetch(const std::string& fixtures) const {
+    shell(fmt::format("cp -L '{}'/{} .", std::filesystem::absolute("tests/fixtures/checkpoints"),
+                      fixtures));
   }
   // With a cache of its own, and only the programs in bin/.
   Outcome on_hub(const std::string& arguments) const {
@@ -130,7 +136,7 @@ TEST_F(ForeignWeights, TellTheirModelAndAreScoredOnlyWhole) {
   train("--model resnet18");
   EXPECT_EQ(score("--weights m.safetensors --data set"), score("--weights run/levels/00"));
   EXPECT_THAT(succeed("predict set/val --weights m.safetensors"),
-              HasSubstr("Took it for resnet18"));
+              HasSubstr("Took it for resnet18 from its shapes alone"));
   NamedTensors headless = load("m.safetensors");
   std::erase_if(headless, [](const auto& entry) { return entry.first.starts_with("fc."); });
   save_safetensors(path("h.safetensors"), headless);
@@ -141,6 +147,40 @@ TEST_F(ForeignWeights, TellTheirModelAndAreScoredOnlyWhole) {
               HasSubstr("has no 3x3 conv1.weight"));
   EXPECT_THAT(succeed(fmt::format("train{} --weights h.safetensors --small-stem", kOnce)),
               AllOf(HasSubstr("it has no fc, so a new fc is trained"), HasSubstr("a new 3x3 one")));
+}
+
+TEST_F(ForeignWeights, AreOfTheModelThatTheirTrainerNames) {
+  fetch("stated_*");
+  const std::string eval = "eval --eval-limit 8 --weights stated_";
+  EXPECT_THAT(succeed(eval + "ours.pth"),
+              HasSubstr("Took it for lenet300, since it has args.model = LeNet-300"));
+  for (const auto& [file, setting] :
+       {std::pair{"blur.pth", "arch = resnetblur18"},
+        {"kwargs.pth", "args.model_kwargs.aa = blur"},
+        {"dilated.pth", "hyper_parameters.replace_stride_with_dilation = [0, 1, 1]"}}) {
+    EXPECT_THAT(refusal(eval + file), AllOf(HasSubstr(setting), HasSubstr("give --model")));
+    succeed(eval + file + " --model lenet300");
+  }
+}
+
+TEST_F(ForeignWeights, AreNotOfAVariantThatTheirConfigNames) {
+  train("--model lenet300");
+  for (const char* sizes :
+       {R"("pretrained_cfg": {"input_size": [3, 12, 12]})", R"("input_size": [3, 12, 12])"}) {
+    replace_file(path("config.json"),
+                 fmt::format(R"({{"architecture": "resnetblur18", {}}})", sizes));
+    EXPECT_THAT(refusal("eval --data set --weights m.safetensors"),
+                HasSubstr("the model 'resnetblur18'"));
+    succeed("eval --data set --weights m.safetensors --model lenet300");
+  }
+}
+
+TEST_F(ForeignWeights, MatchTheirClassesInEitherFormOfUnicode) {
+  add_data_set("set", {"cafe\u0301", "caff"});
+  succeed(fmt::format("train{} --lr 0.01 --out run --model lenet300", kOnce));
+  const std::string before = score("--weights run/levels/00");
+  shell("cp -r set other; for s in train val; do mv other/$s/cafe* other/$s/caf\u00e9; done");
+  EXPECT_EQ(score("--weights run/levels/00 --data other"), before);
 }
 
 TEST_F(ForeignWeights, EvalRefusesTheirClassesInAnotherOrder) {

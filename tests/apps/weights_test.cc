@@ -1,5 +1,8 @@
 #include "apps/run/weights.h"
+#include "apps/run/stated_model.h"
 #include "apps/run/weights_file.h"
+#include "base/file.h"
+#include "base/strings.h"
 #include "nn/models/models.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
@@ -110,6 +113,52 @@ TEST_F(Weights, LoseOnlyWhatNoLayerWouldUse) {
   EXPECT_THAT(with("attention.weight", {16, 16}), HasSubstr("is not in the model"));
 }
 
+TEST_F(Weights, ThatDoNotFitSayWhyIfTheCauseIsKnown) {
+  const auto model = nn::resnet(
+      {3, 8, 8, 4}, {nn::ResNetConfig::Family::kImageNet, nn::ResNetConfig::Block::kBasic, {1}});
+  model->initialize(runtime_, 1);
+  NamedTensors state = model->state_dict();
+  state["conv1.weight"] = Tensor::zeros(runtime_, {64, 3, 3, 3});
+  EXPECT_THAT(input_error_of([&] { load_weights(*model, saved(state), 4); }),
+              HasSubstr("give --small-stem"));
+  EXPECT_THAT(
+      refusal_of({{"conv_head.bias", Tensor::zeros(runtime_, {8})},
+                  {"blocks.2.0.se.conv_reduce.weight", Tensor::zeros(runtime_, {8, 8, 1, 1})}}),
+      HasSubstr("timm's MobileNetV3, whose batch norms"));
+}
+
+TEST_F(Weights, OfTimmsVggAndMobileNetV2GiveItsLogitsAndGoBack) {
+  const nn::ModelSpec spec{3, 96, 96, 10};
+  for (const std::string naming : {"timm_vgg", "timm_mobilenet_v2"}) {
+    NamedTensors stored;
+    for (const std::string& line :
+         split(read_file("tests/fixtures/" + naming + "_names.txt", 1 << 20), '\n')) {
+      if (line.empty() || line.ends_with("[]")) continue;
+      const std::string name = line.substr(0, line.find(' '));
+      Shape shape;
+      for (const std::string& size : split(line.substr(name.size() + 2), ','))
+        shape.push_back(std::stoi(size));
+      stored[name] = name.find("running") == name.npos
+                         ? hashed_parameter(runtime_, name, shape)
+                         : Tensor::full(runtime_, shape, name.ends_with("var") ? 0.25 : 0);
+    }
+    const auto model =
+        naming == "timm_vgg" ? nn::vgg_bn(spec, {16, false, 4}) : nn::mobilenet_v2(spec);
+    model->initialize(runtime_, 1);
+    model->eval();
+    EXPECT_FALSE(load_weights(*model, saved(stored), spec.classes));
+    const Variable logits = (*model)(hashed(runtime_, "images", {2, 3, 96, 96}, DType::kFloat32));
+    EXPECT_TRUE(is_close(logits.value(), load_fixture(runtime_, "timm").at(naming), 1e-5))
+        << naming;
+
+    const nn::SparseState back = to_stored_names({lazily(model->state_dict())}, {"", naming}, "");
+    for (const auto& [name, tensor] : stored) {
+      EXPECT_EQ(back.weights.at(name).shape, tensor.shape()) << name;
+      EXPECT_TRUE(is_close(back.weights.at(name).get(), tensor, 0)) << name;
+    }
+  }
+}
+
 // The files of make_checkpoint_fixtures.py.
 class Checkpoints : public Weights {
  protected:
@@ -160,6 +209,21 @@ TEST_F(Checkpoints, SayWhatWasDoneToThem) {
       ElementsAre(HasSubstr("'state_dict'"), HasSubstr("'model.', and left out criterion.weight")));
   EXPECT_THAT(notes("pruned.pth"), ElementsAre(HasSubstr("Zeroed what is pruned of fc.bias")));
   EXPECT_THAT(notes("sharded"), ElementsAre(HasSubstr("transformers' names")));
+}
+
+TEST_F(Checkpoints, WithACardHaveTheNamesThatItGives) {
+  const std::string path = file("named.safetensors");
+  const StoredNames names = read_model_card(path).names;
+  EXPECT_EQ(names, (StoredNames{"net.", "transformers_resnet"}));
+  const nn::SparseState own = from_stored_names(open_weights(runtime_, path), names, path);
+  const auto model = narrow_resnet("sharded");
+  for (const auto& [name, tensor] : model->state_dict())
+    EXPECT_TRUE(is_close(own.weights.at(name).get(), tensor, 0)) << name;
+}
+
+TEST_F(Checkpoints, SavedByTimmWithNoArgumentsLeaveTheirModelOpen) {
+  EXPECT_EQ(stated_model(file("timm.pth.tar"), {"resnet18"}).setting, "");
+  EXPECT_EQ(stated_model(file("timm.pth.tar"), {"vgg16_bn"}).setting, "arch = resnet");
 }
 
 TEST_F(Checkpoints, GiveTheirMasksAlone) {

@@ -27,7 +27,7 @@ struct OpCase {
   std::string name;
   std::vector<OpInput> inputs;
   Variable (*run)(const std::vector<Variable>&);
-  // If so, tests/fixtures/make_pytorch_fixtures.py has a case of the same name.
+  // If so, tests/fixtures/make_op_fixtures.py has a case of the same name.
   bool has_pytorch_result = true;
 };
 

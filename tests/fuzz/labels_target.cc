@@ -9,6 +9,7 @@ namespace coppice::fuzz {
 
 std::vector<std::string> seeds() {
   std::vector<std::string> inputs = {'\1' + test::shard(), '\1' + test::gzip(test::shard()),
+                                     '\1' + test::image_fixture("shard_names.tar.gz"),
                                      '\2' + test::image_fixture("meta.mat")};
   for (const char* table : {"Title\n,id,label,split\n0,1,\"a, b\",train\n1,2.0,c,val\n",
                             "file;a;b\nx\\train\\01.jpg;1,0;0\nb.png;0;1\n",

@@ -32,6 +32,7 @@ void read(std::string_view input) {
   const FileInMemory file(mode % 2 == 1 ? zip_around(input) : std::string(input));
   if (!nn::is_torch_file(file.path())) refuse_input("another format");
   nn::card_in_torch_file(file.path());
+  nn::settings_in_torch_file(file.path());
   Runtime runtime(reference_device());
   for (const auto& [place, dict] : nn::open_torch_file(runtime, file.path())) {
     for (const auto& [name, stored] : dict.tensors) {

@@ -111,7 +111,7 @@ TEST(Models, GiveZeroGradientsForAnEmptyShard) {
   }
 }
 
-// Repeats a run of make_pytorch_fixtures.py.
+// Repeats a run of make_resnet_fixtures.py.
 class PyTorchRun {
  public:
   PyTorchRun(const DeviceFactory& device, DType dtype, const std::string& name, MakeModel make,

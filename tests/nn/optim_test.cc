@@ -62,7 +62,7 @@ std::unique_ptr<Optimizer> make_grouped_optimizer(const std::string& name, const
                                     AdadeltaOptions{.learning_rate = kRate, .weight_decay = 0.05});
 }
 
-// The same settings as in make_pytorch_fixtures.py.
+// The same settings as in make_optimizer_fixtures.py.
 std::unique_ptr<Optimizer> make_optimizer(const std::string& name, const Module& model) {
   if (name.ends_with("_groups")) return make_grouped_optimizer(name, model);
   const std::map<std::string, SgdOptions> sgd = {

@@ -87,6 +87,22 @@ TEST(Shards, GiveWebDatasetsSamples) {
   EXPECT_THAT(refusal_of(root, DataUse::kTraining), HasSubstr("`coppice pack`"));
 }
 
+TEST(Shards, MayHaveTheirLabelsInJson) {
+  const auto folder = [](const Files& tars) {
+    Files files;
+    for (const auto& [name, kind] : tars) files[name] = image_fixture("shard_" + kind + ".tar.gz");
+    return folder_of(files);
+  };
+  EXPECT_THAT(
+      labels_of(*open_image_data(folder({{"0.tgz", "numbers"}}), {DataUse::kPacking}).train),
+      ElementsAre(2, 0));
+  const ImageSplits named = open_image_data(folder({{"0.tgz", "names"}}), {DataUse::kPacking});
+  EXPECT_THAT(named.class_names, ElementsAre("ant", "bee"));
+  EXPECT_THAT(labels_of(*named.train), ElementsAre(1, 0));
+  EXPECT_THAT(refusal_of(folder({{"0.tgz", "numbers"}, {"1.tgz", "names"}})),
+              HasSubstr("both numbers and names"));
+}
+
 TEST(Shards, AreRefusedIfCutOrUnlabelled) {
   const auto refusal = [](const std::string& content) {
     return refusal_of(folder_of({{"0.tar", content}}));
@@ -100,6 +116,8 @@ TEST(Shards, AreRefusedIfCutOrUnlabelled) {
   EXPECT_THAT(refusal(changed), HasSubstr("damaged"));
   const size_t label = whole.find("a/0.cls");
   EXPECT_THAT(refusal(std::string(whole).erase(label, 1024)),
+              HasSubstr("a/0.json is not JSON of at most 1.0 MiB with one number or name"));
+  EXPECT_THAT(refusal(std::string(whole).erase(label, 2048)),
               HasSubstr("has no a/0.cls next to a/0.png"));
   EXPECT_THAT(refusal(std::string(whole).replace(label + 512, 1, "x")),
               HasSubstr("a/0.cls holds no whole number"));

@@ -34,6 +34,18 @@ DataRequest with_classes(const std::string& text, DataUse use = DataUse::kEvalua
   return {.use = use, .classes = ClassList{"classes.txt", split(text, '\n')}};
 }
 
+TEST(ClassFolders, TakeBothFormsOfUnicodeForOneClass) {
+  const std::string root = folder_of(
+      {"train/the\u0301/0.jpg", "train/th\u00e9/0.jpg", "train/vin/0.jpg", "val/th\u00e9/0.jpg"});
+  const ImageSplits splits = open_image_data(root);
+  EXPECT_THAT(splits.class_names, ElementsAre("the\u0301", "vin"));
+  EXPECT_THAT(labels_of(*splits.train), ElementsAre(0, 0, 1));
+  EXPECT_THAT(labels_of(*splits.test), ElementsAre(0));
+  const ImageSplits listed =
+      open_image_data(root, with_classes("vin\nth\u00e9", DataUse::kTraining));
+  EXPECT_THAT(labels_of(*listed.train), ElementsAre(1, 1, 0));
+}
+
 TEST(ClassFolders, AMessyFolderLoadsInTorchvisionsOrder) {
   const std::string root = folder_of(
       {"train/Zebra/10.jpg", "train/Zebra/9.JPG", "train/Zebra/a/x.jpg", "train/Zebra/a/b/x.jpg",

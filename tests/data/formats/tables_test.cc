@@ -60,6 +60,12 @@ TEST(Tables, GiveOneResultHoweverTheyWereSaved) {
            "id,2,10\n1,0,1\n2,1.0,0.0\n10,0,1\n",
            "id,2,10\n1,False,True\n2,True,False\n10,False,True\n",
            "id,2,target,10\n1,0,0,1\n2,1,0,0\n10,0,0,1\n",
+           "0,1\n001.jpg,10\n002.jpg,2\n010.jpg,10\n",
+           ",0,1\n0,001.jpg,10\n1,002.jpg,2\n2,010.jpg,10\n",
+           ",0\n001.jpg,10\n002.jpg,2\n010.jpg,10\n",
+           ",0\n1,10\n2,2\n10,10\n",
+           ",label\n001.jpg,10\n002.jpg,2\n010.jpg,10\n",
+           "id,0\n1,10\n2,2\n10,10\n",
            "id,pic,label\n2,001.jpg,10\n1,002.jpg,2\n10,010.jpg,10\n",
        }) {
     const std::string root = kaggle(table, {{"test.csv", "id\n001\n002\n"}});
@@ -71,6 +77,9 @@ TEST(Tables, GiveOneResultHoweverTheyWereSaved) {
 TEST(Tables, NameWhatIsWrongOrAmbiguous) {
   for (const auto& [table, cause] : std::map<std::string, std::string>{
            {"id,label\n1,a\n2,b\n7,a\n", ":4: there is no image '7'"},
+           {"0,1\n1,0\n2,1\n", ":1: there is no image '0'"},
+           {"0,1\n7.jpg,a\n1.jpg,a\n2.jpg,b\n", ":2: there is no image '7.jpg'"},
+           {std::string(kMaxTableLines + 1, '\r'), "over the limit of 4,194,304 lines"},
            {"7,c\n1,a\n2,b\n", ":1: there is no image '7'"},
            {"id,label\n1,a\n2,b\n1.2E+11,a\n", "has rounded the ids"},
            {"id,label\n1,a\n2,b\n3,a\n",
@@ -189,6 +198,51 @@ TEST(Tables, MakeFoldersAmbiguousIfTheirLabelsCutAcrossThem) {
             "part_1/a.jpg=x part_1/b.jpg=y part_2/c.jpg=x part_2/d.jpg=y ||");
   EXPECT_THAT(contents_of(folder_of_photos(parts, {{"meta.csv", "id,dx\na,x\nb,x\nc,y\nd,y\n"}})),
               HasSubstr("d.jpg=part_2"));
+}
+
+TEST(Tables, ThatCannotBeReadStopFoldersThatMayNotBeClasses) {
+  const auto beside = [](const std::string& first, const std::string& second,
+                         const std::string& table, const std::string& name = "meta.csv") {
+    return folder_of_photos({first + "/a.jpg", first + "/b.jpg", second + "/c.jpg"},
+                            {{name, table}});
+  };
+  for (const auto& [table, fault] : std::map<std::string, std::string>{
+           {"id,dx\na,x\nb,y\nc,caf\xe9\n", "meta.csv:4: is not UTF-8"},
+           {"id,dx\na,x\nb,y\nz,y\n", "meta.csv:4: there is no image 'z'"}}) {
+    EXPECT_THAT(refusal_of(beside("part_1", "part_2", table)), HasSubstr(fault));
+    EXPECT_THAT(refusal_of(beside("north", "south", table)),
+                AllOf(HasSubstr(fault), HasSubstr("--classes")));
+  }
+  const std::string sizes = "id,width,height\na,5,6\nb,7,8\n";
+  const std::string parts = beside("part_1", "part_2", sizes);
+  EXPECT_THAT(refusal_of(parts), HasSubstr("which column has the labels"));
+  EXPECT_THAT(contents_of(parts, "", {.classes = ClassList{"", {"part_1", "part_2"}}}),
+              HasSubstr("c.jpg=part_2"));
+  EXPECT_THAT(refusal_of(beside("part_1", "part_2", "", "meta.xlsx")), HasSubstr("is a workbook"));
+  for (const std::string& table : {sizes, std::string("id,label\na,cat\nz,dog\n")})
+    EXPECT_EQ(contents_of(beside("cat", "dog", table)),
+              "cat/a.jpg=cat cat/b.jpg=cat dog/c.jpg=dog ||");
+}
+
+TEST(Tables, TakeBothFormsOfUnicodeForOneName) {
+  const std::string root = folder_of_photos(
+      {"x/e\u0301.jpg", "x/\ud55c.jpg", "x/1.jpg", "x/2.jpg"},
+      {{"train.csv", "id,label\n\u00e9,the\u0301\n\u1112\u1161\u11ab.jpg,th\u00e9\n1,jus\n"},
+       {"val.csv", "id,label\n2,the\u0301\n"}});
+  EXPECT_EQ(contents_of(root),
+            "x/e\u0301.jpg=th\u00e9 x/\ud55c.jpg=th\u00e9 x/1.jpg=jus |x/2.jpg=th\u00e9 |");
+}
+
+TEST(Tables, OfCubAreJoinedByTheirIds) {
+  const std::string root =
+      folder_of_photos({"images/001.A/a.jpg", "images/001.A/b.jpg", "images/002.B/c.jpg"},
+                       {{"images.txt", "1 001.A/a.jpg\n2 001.A/b.jpg\n3 002.B/c.jpg\n"},
+                        {"image_class_labels.txt", "3 2\n1 1\n2 1\n"},
+                        {"train_test_split.txt", "1 0\n2 1\n3 1\n"},
+                        {"attributes/image_attribute_labels.txt", "1 1 0 3 27.7\n"}});
+  EXPECT_EQ(contents_of(root), "images/001.A/b.jpg=1 images/002.B/c.jpg=2 |images/001.A/a.jpg=1 |");
+  write_files(root, {{"train_test_split.txt", "1 0\n2 1\n"}});
+  EXPECT_THAT(refusal_of(root), HasSubstr("images.txt:3: the id 3 needs"));
 }
 
 TEST(Tables, LabelTheTestImagesBesideClassFolders) {
