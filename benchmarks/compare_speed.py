@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 from compare import StepFailed, positive
-from speed import channel_rows, growth, job_rows, step_rows, sweep
+from speed import channel_rows, growth, job_rows, rigl, step_rows, sweep
 from speed.cases import CASES
 from speed.idx import SAMPLE
 from speed.plot import draw_curves
@@ -38,6 +38,7 @@ ROWS: dict[str, Callable[[Rig], Result]] = {
     "eval-resnet18": partial(step_rows.evaluation, "resnet18"),
     "eval-resnet50": partial(step_rows.evaluation, "resnet50"),
     "sweep": sweep.whole_sweep,
+    "rigl": rigl.whole_run,
     "wire": job_rows.wire,
     "bf16": step_rows.bf16,
     "memory": step_rows.memory,

@@ -8,6 +8,7 @@ prints the top-1 of each level as JSON.
 import argparse
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -36,59 +37,77 @@ def prune(weights: list[torch.Tensor], masks: list[torch.Tensor]) -> None:
         weight.mul_(mask.mul_(weight.abs() > threshold))
 
 
-def evaluate(model: nn.Module, test: Split, rank: int) -> float:
-    model.eval()
-    right = torch.zeros(())
-    images, labels = (part.chunk(RANKS)[rank].split(BATCH // RANKS) for part in test)
-    with torch.no_grad():
-        for batch, truth in zip(images, labels, strict=True):
-            right += (model(batch).argmax(1) == truth).sum()
-    model.train()
-    distributed.all_reduce(right)
-    return float(right) / len(test[1])
+class Job:
+    """This rank's model and data."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.rank: int = arguments.rank
+        self.images, self.labels = load(arguments.data, "train", arguments.train_limit)
+        self.test = load(arguments.data, "t10k", arguments.eval_limit)
+        self.steps: int = arguments.epochs * math.ceil(len(self.labels) / BATCH)
+        self.model = resnet20(10, channels=1).to(memory_format=torch.channels_last)
+        self.ddp = nn.parallel.DistributedDataParallel(
+            self.model, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+        if arguments.mode == "compile":
+            self.ddp = torch.compile(self.ddp)
+
+    def new_optimizer(self) -> tuple[torch.optim.SGD, torch.optim.lr_scheduler.LRScheduler]:
+        optimizer = torch.optim.SGD(
+            self.model.parameters(), LEARNING_RATE, momentum=0.9, weight_decay=1e-4, fused=True
+        )
+        return optimizer, torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
+
+    def batches(self) -> list[torch.Tensor]:
+        """Both ranks have one seed, and so draw one order."""
+        return list(torch.randperm(len(self.labels)).split(BATCH))
+
+    def backward(self, batch: torch.Tensor) -> None:
+        own = batch.tensor_split(RANKS)[self.rank]
+        self.model.zero_grad(set_to_none=True)
+        logits = self.ddp(self.images[own])
+        losses = nn.functional.cross_entropy(logits, self.labels[own], reduction="sum")
+        (losses * RANKS / len(batch)).backward()
+
+    def evaluate(self) -> float:
+        self.model.eval()
+        right = torch.zeros(())
+        images, labels = (part.chunk(RANKS)[self.rank].split(BATCH // RANKS) for part in self.test)
+        with torch.no_grad():
+            for batch, truth in zip(images, labels, strict=True):
+                right += (self.model(batch).argmax(1) == truth).sum()
+        self.model.train()
+        distributed.all_reduce(right)
+        return float(right) / len(self.test[1])
 
 
-def sweep(arguments: argparse.Namespace) -> list[float]:
-    images, labels = load(arguments.data, "train", arguments.train_limit)
-    test = load(arguments.data, "t10k", arguments.eval_limit)
-    model = resnet20(10, channels=1).to(memory_format=torch.channels_last)
-    ddp = nn.parallel.DistributedDataParallel(
-        model, broadcast_buffers=False, gradient_as_bucket_view=True
-    )
-    if arguments.mode == "compile":
-        ddp = torch.compile(ddp)
-    weights = [weight.detach() for weight in model.parameters() if weight.dim() > 1]
+def sweep(job: Job, arguments: argparse.Namespace) -> list[float]:
+    weights = [weight.detach() for weight in job.model.parameters() if weight.dim() > 1]
     masks = [torch.ones_like(weight) for weight in weights]
-    steps = arguments.epochs * math.ceil(len(labels) / BATCH)
     scores = []
     for level in range(arguments.levels + 1):
         if level > 0:
             prune(weights, masks)
-        optimizer = torch.optim.SGD(
-            model.parameters(), LEARNING_RATE, momentum=0.9, weight_decay=1e-4, fused=True
-        )
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        optimizer, schedule = job.new_optimizer()
         for _ in range(arguments.epochs):
-            # Both ranks have one seed, and so draw one order.
-            for batch in torch.randperm(len(labels)).split(BATCH):
-                own = batch.tensor_split(RANKS)[arguments.rank]
-                optimizer.zero_grad(set_to_none=True)
-                losses = nn.functional.cross_entropy(ddp(images[own]), labels[own], reduction="sum")
-                (losses * RANKS / len(batch)).backward()
+            for batch in job.batches():
+                job.backward(batch)
                 optimizer.step()
                 schedule.step()
                 if level > 0:
                     torch._foreach_mul_(weights, masks)
-            top1 = evaluate(model, test, arguments.rank)
+            top1 = job.evaluate()
         scores.append(top1)
         if arguments.rank == 0:
-            torch.save([model.state_dict(), masks], arguments.out / f"level-{level}.pt")
+            torch.save([job.model.state_dict(), masks], arguments.out / f"level-{level}.pt")
     return scores
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--rank", "--levels", "--epochs", "--train-limit", "--eval-limit", "--seed"):
+def main(
+    train: Callable[[Job, argparse.Namespace], list[float]], own_flag: str, description: str | None
+) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    for flag in ("--rank", own_flag, "--epochs", "--train-limit", "--eval-limit", "--seed"):
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--data", type=Path, required=True, help="a folder of gzipped IDX files")
@@ -101,11 +120,11 @@ def main() -> None:
     torch.manual_seed(arguments.seed)
     store = distributed.FileStore(str(arguments.out / "store"), RANKS)
     distributed.init_process_group("gloo", store=store, rank=arguments.rank, world_size=RANKS)
-    scores = sweep(arguments)
+    scores = train(Job(arguments), arguments)
     distributed.destroy_process_group()
     if arguments.rank == 0:
         print(json.dumps({"top1": scores}))
 
 
 if __name__ == "__main__":
-    main()
+    main(sweep, "--levels", __doc__)

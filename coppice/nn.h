@@ -21,4 +21,5 @@
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
+#include "nn/prune/regrowth.h"
 // IWYU pragma: end_exports

@@ -25,6 +25,8 @@ struct PruningHistory {
 // Turns --sparsity into a list, joins a list to the levels of a resumed run, and counts the levels.
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
                      const PruningHistory& history);
+// Fills in the settings of --regrow, or without it, clears them.
+void resolve_regrowth(Options& options);
 // N and M of --pattern, if it has them.
 std::optional<std::pair<int64_t, int64_t>> pattern_of(const PruningOptions& options);
 

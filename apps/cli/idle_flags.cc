@@ -98,6 +98,8 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
        "Give --flops instead"},
       {"gradual-from gradual-until gradual-prunings", options.when != When::kGradual,
        "pruning is not gradual", "Add --when gradual"},
+      {"regrow-every regrow-fraction regrow-until", !options.regrow, "no weights regrow",
+       "Add --regrow rigl"},
       {"finetune-lr", options.between != Between::kFinetune, "levels follow --lr",
        "Add --between finetune"},
       {"rewind-step rewind-epoch", !options.rewinds_rate(), "nothing is rewound",

@@ -254,6 +254,13 @@ std::vector<OptionSpec> declare_options() {
      "The share of a level's steps after which gradual pruning begins", 0, 1},
     {"gradual-until", "X", field<&Options::gradual_until>, kRuns, kPruning, "And by which it ends", 0, 1},
     {"gradual-prunings", "N", field<&Options::gradual_prunings>, kRuns, kPruning, "How often it prunes", 1, 1e6},
+    {"regrow", "", field<&Options::regrow>, kRuns, kPruning,
+     "While a sparse level trains, move its smallest weights to where the gradient is largest, or to random places"},
+    {"regrow-every", "N", field<&Options::regrow_every>, kRuns, kPruning, "Steps between moves (default: 100)", 2},
+    {"regrow-fraction", "X", field<&Options::regrow_fraction>, kRuns, kPruning,
+     "The share of a layer's live weights that moves at first (default: 0.3)", 1e-6, 1},
+    {"regrow-until", "X", field<&Options::regrow_until>, kRuns, kPruning,
+     "The share of a level's steps over which that falls to 0, along a cosine (default: 0.75)", 1e-6, 1},
     {"between", "", field<&Options::between>, kPrune, kPruning,
      "After pruning: rewind everything; or only the learning rate; or go on at --finetune-lr; or draw new "
      "weights. To fine-tune --weights on new classes, the default is lr-rewind"},

@@ -175,6 +175,8 @@ enum class Scope { kGlobal, kLayer, kErk };
 constexpr const char* choices(Scope) { return "global|layer|erk"; }
 enum class When { kEnd, kInit, kGradual };
 constexpr const char* choices(When) { return "end|init|gradual"; }
+enum class Regrow { kNone, kRigl, kSet };
+constexpr const char* choices(Regrow) { return "none|rigl|set"; }
 enum class Between { kRewind, kLrRewind, kFinetune, kReinit };
 constexpr const char* choices(Between) { return "rewind|lr-rewind|finetune|reinit"; }
 
@@ -223,6 +225,10 @@ struct PruningOptions {
   double gradual_from = 0.1;
   double gradual_until = 0.7;
   int64_t gradual_prunings = 20;
+  std::optional<Regrow> regrow;  // Once resolved, these four are all set or all empty.
+  std::optional<int64_t> regrow_every;
+  std::optional<double> regrow_fraction;
+  std::optional<double> regrow_until;
   Between between = Between::kRewind;
   std::optional<int64_t> rewind_step;
   std::optional<double> rewind_epoch;  // Until the data turns it into a step.

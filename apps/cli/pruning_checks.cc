@@ -255,6 +255,7 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
       find_setting(flagged, "when") != nullptr && find_setting(flagged, "sparsity") == nullptr) {
     refuse_fmt("--when {}: there is nothing to prune. Add --sparsity.", options.when);
   }
+  resolve_regrowth(options);
   check_method(options);
   check_sparsegpt(options);
   check_experiment(options);

@@ -56,7 +56,7 @@ void plan_controls(const Options& options, const std::string& ticket, int64_t se
     PlannedRun run{fmt::format("{}-{}", ticket, control),
                    {fmt::format("--seed={}", seed), "--branch=" + RunFolder(ticket).level_path(0),
                     fmt::format("--levels={}", options.levels),
-                    options.when == When::kEnd ? "--when=end" : "--when=init"}};
+                    options.when == When::kEnd ? "--when=end" : "--when=init", "--regrow=none"}};
     if (control == "reinit") {
       run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
     } else {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
@@ -87,6 +88,15 @@ void RunLog::cut(const RunState& state, const LevelResult& size, const std::stri
       "level {} keeps the channels for {} of the FLOPs, with {} parameters{}", state.at.level,
       percent(size.remaining_flops), with_commas(size.parameters), restart));
   after_cut(state);
+}
+
+void RunLog::regrown(RunState& state) const {
+  const auto [moved, seconds] = std::exchange(state.regrowth, {});
+  if (!rank_.is_leader() || seconds == 0) return;
+  folder().add_metrics(
+      metrics_line("regrowth", state.at).set("moved", moved).set("seconds", seconds));
+  rank_.console.print(fmt::format("{}  moved {} weights in {:.2f} s", label(state.at),
+                                  with_commas(moved), seconds));
 }
 
 void RunLog::list_levels(const std::vector<LevelResult>& levels) const {

@@ -30,6 +30,8 @@ class RunLog {
   void pruned(const RunState& state, const nn::Density& density, const std::string& restart);
   // The same, for a level that has lost channels.
   void cut(const RunState& state, const LevelResult& size, const std::string& restart);
+  // Logs the state's figures of regrowth, if it has any, and clears them.
+  void regrown(RunState& state) const;
   void list_levels(const std::vector<LevelResult>& levels) const;
   void ledger(int64_t level, const Balance& baseline, const Balance& now) const;
   // `steps` and `replays` are this process's.

@@ -9,6 +9,7 @@
 #include "apps/cli/settings.h"
 #include "apps/pruning/channel_plan.h"
 #include "apps/pruning/pruner.h"
+#include "apps/pruning/regrower.h"
 #include "apps/pruning/schedule.h"
 #include "apps/run/identity.h"
 #include "apps/run/run_folder.h"
@@ -93,6 +94,7 @@ void check_followed_run(const Options& options, const Workload& task, const Exte
 
 void check_pruning(const Options& options, const Workload& task, const Extensions& extensions) {
   if (options.like.empty()) make_criterion(options, extensions, options.cuts_channels());
+  check_regrowth(options, task);
   const nn::KeptChannels channels = channels_at_start(options, task);
   if (options.when != When::kEnd && channels != task.first_channels) {
     refuse_fmt(

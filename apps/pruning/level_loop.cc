@@ -174,9 +174,12 @@ void LevelLoop::score_without_training() {
 void LevelLoop::train_level() {
   Position& at = state_.at;
   trainer_.hold_rate(schedule_.constant_rate(at.level, *options_.lr));
+  regrower_.announce();
   EpochFigures last{};
   for (; at.epoch < options_.level_epochs(); ++at.epoch) {
-    trainer_.train_epoch({[&] { before_step(); }, [&] { after_step(); }});
+    trainer_.train_epoch({[&] { before_step(); }, [&] { after_step(); },
+                          [&](const Trainer::Step& step) { regrower_.take(step); }});
+    log_.regrown(state_);
     // No test sample has been read yet, and a bad one must not cost the epoch.
     if (at.level == 0 && at.epoch == 0 && options_.bad_images == BadImages::kFail)
       save_checkpoint();

@@ -9,6 +9,7 @@
 #include "apps/monitor/run_log.h"
 #include "apps/pruning/level_writer.h"
 #include "apps/pruning/pruner.h"
+#include "apps/pruning/regrower.h"
 #include "apps/pruning/schedule.h"
 #include "apps/run/checkpoint_format.h"
 #include "apps/run/checkpoints.h"
@@ -74,6 +75,7 @@ class LevelLoop {
   LazyTensors whole_rewind_point_;  // The same memory, gathered from FSDP's slices.
   Trainer trainer_;                 // Its loaders' threads must stop before the rest goes.
   const PruningSchedule schedule_;
+  Regrower regrower_{rank_, learner_, state_, schedule_.level_steps()};
 };
 
 }  // namespace coppice::app

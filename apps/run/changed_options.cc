@@ -52,8 +52,9 @@ bool can_change_epochs(const Options& before, int64_t level) {
   const bool ignores_the_end = before.has_step_schedule() || schedule == Scheduler::kMultiStep ||
                                schedule == Scheduler::kConstant ||
                                schedule == Scheduler::kExponentialLr;
-  const bool is_gradual = before.when == When::kGradual && before.sparsity > 0;
-  return ignores_the_end && level == 0 && !is_gradual && before.branch.empty() &&
+  const bool changes_masks =
+      (before.when == When::kGradual || before.regrow) && before.sparsity > 0;
+  return ignores_the_end && level == 0 && !changes_masks && before.branch.empty() &&
          !before.model_ema && before.cycles == 1;
 }
 

@@ -38,6 +38,8 @@ void visit_fields(RunOrigin& origin, RunState& state, const Visit& visit) {
   visit("events_bytes", state.events_bytes);
   visit("data_seconds", state.data_seconds);
   visit("kept_channels", state.kept_channels);
+  visit("regrowth.moved", state.regrowth.moved);
+  visit("regrowth.seconds", state.regrowth.seconds);
   visit("metrics", origin.metrics);
   std::vector<std::string> metrics = split(origin.metrics, ',');
   std::erase(metrics, "");
@@ -114,7 +116,7 @@ class Sealer final : public ByteSink {
 bool is_optional(const std::string& key) {
   const auto ends_with = [&](const char* ending) { return key.ends_with(ending); };
   return key == "metrics" || key == "events_bytes" || key == "data_seconds" ||
-         key == "kept_channels" ||
+         key == "kept_channels" || key.starts_with("regrowth.") ||
          std::ranges::any_of(
              std::array{".fine", ".validation_top1", ".ema_sha256", ".remaining_flops",
                         ".parameters", ".images_per_second", "score_after_cut"},

@@ -71,6 +71,12 @@ struct Position {
   int64_t step = 0;
 };
 
+// What --regrow has done since that was last logged.
+struct Regrowth {
+  int64_t moved = 0;
+  double seconds = 0;
+};
+
 // All that a run must remember, apart from its tensors.
 struct RunState {
   bool level_is_done() const { return std::ssize(levels) > at.level; }
@@ -88,6 +94,7 @@ struct RunState {
   int64_t metrics_bytes = 0;        // The length of metrics.jsonl.
   int64_t events_bytes = 0;         // The length of TensorBoard's files.
   std::string kept_channels = "{}";  // Those of the checkpoint's tensors, as a model card has them.
+  Regrowth regrowth;
 };
 
 // The SHA-256 of files, by the names that digests_of_inputs() gives them.

@@ -124,14 +124,15 @@ void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key
   trace_.end_step();
 }
 
-void Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
+Scores Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
   NamedTensors statistics = model_->buffers();
   for (auto& [name, buffer] : statistics) buffer = buffer.clone();
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
-  Metrics unreported(rank_.runtime, task_);
+  Metrics metrics(rank_.runtime, task_);
   const DenseGradients dense(weights_);
-  run_step(batch, unreported, /*updates=*/false);
+  run_step(batch, metrics, /*updates=*/false);
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
+  return metrics.collect(rank_.group);
 }
 
 void Learner::cut_to(const nn::KeptChannels& channels) {

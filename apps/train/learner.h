@@ -23,8 +23,9 @@ class Learner {
 
   // `key` and the batch's first place decide the random numbers: see RandomState::seek().
   void step(const data::Batch& batch, double learning_rate, RandomKey key);
-  // The same without the update: only the parameters' gradients change.
-  void compute_gradients(const data::Batch& batch, RandomKey key);
+  // The same without the update: only the parameters' gradients change. They are dense, and the
+  // batch's scores are returned instead of being kept.
+  Scores compute_gradients(const data::Batch& batch, RandomKey key);
   // A collective. Replaces the model by one with these channels, which keep their weights and
   // masks. The optimiser, the buckets and the captures are made afresh.
   void cut_to(const nn::KeptChannels& channels);

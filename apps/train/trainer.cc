@@ -38,7 +38,7 @@ void Trainer::train_epoch(const Callbacks& callbacks) {
   // The loader's next batch, with the wait for it timed.
   while (const data::Batch* batch = step_watch_.next_batch(meter, train_loader_, at)) {
     callbacks.before_step();
-    train_step(*batch, at);
+    train_step(*batch, at, callbacks);
     ++at.step;
     ++state_.steps;
     meter.advance(batch->global_size);
@@ -62,9 +62,11 @@ void Trainer::start_epoch(const Position& at) {
       training_plan(options_, at.level, at.epoch, at.step - at.epoch * steps_per_epoch()));
 }
 
-void Trainer::train_step(const data::Batch& batch, const Position& at) {
+void Trainer::train_step(const data::Batch& batch, const Position& at, const Callbacks& callbacks) {
   const RandomKey key = RandomKey(options_.seed).with("dropout").with(at.level).with(at.epoch);
-  learner_.step(batch, rate_at(at.step), key);
+  callbacks.take_step(
+      {.update = [&] { learner_.step(batch, rate_at(at.step), key); },
+       .compute_gradients = [&] { state_.unlogged += learner_.compute_gradients(batch, key); }});
   if (const auto decay = average_decay_at(options_, at.step, steps_per_epoch())) {
     learner_.rule().average()->update(*decay);
   }
@@ -79,7 +81,7 @@ void Trainer::repeat_first_steps(int64_t steps) {
     start_epoch(at);
     for (; const data::Batch* batch = train_loader_.next(); ++at.step) {
       if (at.step == steps) return void(learner_.collect_scores());  // They have been counted once.
-      train_step(*batch, at);
+      train_step(*batch, at, {});
       stop_if_asked(rank_.group);
     }
   }

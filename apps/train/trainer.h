@@ -20,9 +20,16 @@ namespace coppice::app {
 // Stop.
 class Trainer {
  public:
+  // The two uses of a step's batch. Either counts towards the training scores.
+  struct Step {
+    std::function<void()> update;
+    std::function<void()> compute_gradients;  // See Learner::compute_gradients().
+  };
   struct Callbacks {
     std::function<void()> before_step;
     std::function<void()> after_step;
+    // It calls one of the two.
+    std::function<void(const Step&)> take_step = [](const Step& step) { step.update(); };
   };
 
   // It moves `state` on.
@@ -47,7 +54,7 @@ class Trainer {
 
  private:
   void start_epoch(const Position& at);
-  void train_step(const data::Batch& batch, const Position& at);
+  void train_step(const data::Batch& batch, const Position& at, const Callbacks& callbacks);
   double rate_at(int64_t step) const;
   Scores evaluate_model(const std::string& label, data::Loader& loader,
                         const data::Dataset& samples);

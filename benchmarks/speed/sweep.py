@@ -30,13 +30,17 @@ def our_sweep(rig: Rig, flags: list[str], seed: int) -> Outcome:
         return seconds, [float(level["top1"]) for level in levels]
 
 
-def their_sweep(mode: str, rig: Rig, flags: list[str], seed: int) -> Outcome:
+def their_ranks(script: str, mode: str, rig: Rig, flags: list[str]) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, SCRIPTS / "pytorch_sweep.py", *flags, f"--seed={seed}"]
+        command = [sys.executable, SCRIPTS / script, *flags]
         command += ["--mode", mode, "--threads", rig.rank_threads, "--out", folder]
         commands = [[*command, "--rank", rank] for rank in range(2)]
         ranks = run_together(commands, best_settings(rig.rank_threads))
         return max(rank.seconds for rank in ranks), json.loads(ranks[0].output)["top1"]
+
+
+def their_sweep(mode: str, rig: Rig, flags: list[str], seed: int) -> Outcome:
+    return their_ranks("pytorch_sweep.py", mode, rig, [*flags, f"--seed={seed}"])
 
 
 def whole_sweep(rig: Rig) -> Result:

@@ -46,6 +46,7 @@ SNIPPETS = [
     "parallel_2.inc",
     "parallel_3.inc",
     "pruning_1.inc",
+    "regrowth_1.inc",
 ]
 
 genrule(

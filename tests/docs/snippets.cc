@@ -69,4 +69,9 @@ extern dist::ProcessGroup& group;
 
 #include "tests/docs/pruning_1.inc"
 
+void rigl(nn::Optimizer& optimizer, const Tensor& images, const Tensor& labels, int64_t step,
+          int64_t end) {
+#include "tests/docs/regrowth_1.inc"
+}
+
 }  // namespace coppice::snippets

@@ -52,3 +52,12 @@ coppice_test(
         "//tests/dist:run_ranks",
     ],
 )
+
+coppice_test(
+    name = "regrowth_test",
+    deps = [
+        ":harness",
+        "//tensor",
+        "//tensor/reference",
+    ],
+)

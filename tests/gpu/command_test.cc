@@ -72,6 +72,9 @@ TEST_F(GpuCommand, EveryCriterionAndScheduleGivesTheCpusWeights) {
   int number = 0;
   for (const std::string method :
        {"--criterion snip --when gradual --gradual-prunings 2 --capture",
+        "--when init --regrow rigl --regrow-every 2 --capture",
+        "--when init --regrow rigl --regrow-every 2 --parallel fsdp",
+        "--when init --regrow set --regrow-every 2",
         "--criterion synflow --rounds 2 --when init --parallel fsdp",
         "--criterion lamp --pattern 2:4 --between lr-rewind --capture",
         "--criterion random --scope erk --between reinit --parallel fsdp"}) {

@@ -171,3 +171,16 @@ coppice_test(
         "//tests/tensor/cuda:on_stand_in",
     ],
 )
+
+coppice_test(
+    name = "regrowth_test",
+    deps = [
+        "//dist/ddp",
+        "//dist/fsdp",
+        "//nn",
+        "//nn/prune",
+        "//tensor/cpu",
+        "//tests/dist:run_ranks",
+        "//tests/fixtures",
+    ],
+)
