@@ -25,6 +25,8 @@ struct Metric {
 struct StepOutput {
   Variable loss;
   std::vector<Variable> metrics = {};  // In the order of Task::metrics.
+  // [N, classes, ...], as cross_entropy() takes them. Only --distill and --teacher need them.
+  Variable logits = {};
 };
 
 // What to train, for an app that does something other than classify images. The trainer does the
@@ -43,6 +45,10 @@ struct Task {
   // A run refuses to resume on other data, which it knows by up to 65,536 samples or 64 MiB of each
   // set. For larger data, give a text that changes whenever the data does.
   std::string checksum = {};
+  // For a loss that is a weighted mean, as cross_entropy()'s is with `ignore_index` or `weight`:
+  // values whose sum is what it divides by, for these samples. The trainer then takes the whole
+  // batch's mean, however the batch is split. The step's loss must be a scalar.
+  std::function<Variable(const NamedTensors& batch)> loss_weight = {};
 };
 
 }  // namespace coppice

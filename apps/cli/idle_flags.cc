@@ -75,7 +75,7 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
       {"between rewind-step rewind-epoch finetune-lr cycles optimizer lr momentum weight-decay "
        "lr-scheduler lr-warmup-epochs clip-grad-norm label-smoothing model-ema augment "
        "auto-augment "
-       "random-erase mixup-alpha cutmix-alpha ra-sampler capture",
+       "random-erase mixup-alpha cutmix-alpha ra-sampler capture distill teacher",
        options.epochs == 0, "nothing is trained", "Give more --epochs"},
       {"calibration", options.epochs > 0 && !options.corrects_weights(),
        "training measures the norms", "Add --epochs 0 or --criterion sparsegpt"},
@@ -107,6 +107,12 @@ std::vector<Rule> other_rules(const Options& options, const std::vector<Setting>
       {"rewind-step rewind-epoch",
        options.when != When::kEnd && (is_above_0("rewind-step") || is_above_0("rewind-epoch")),
        "each level starts from step 0", "Give --when end"},
+      {"distill",
+       options.command == Command::kTrain && options.distills() && options.teacher.empty(),
+       "'train' has no level to learn from", "Add --teacher"},
+      {"teacher distill-temperature distill-weight", !options.distills(), "nothing is distilled",
+       "Add --distill"},
+      {"teacher-model", options.teacher.empty(), "no file is the teacher", "Add --teacher"},
       {"bare-weights", options.weights.empty(), "there are no weights", "Add --weights"},
       {"seed", has("seeds"), "--seeds is given too", "Keep one of the two"},
       {"trace-steps", !options.trace, "nothing is traced", "Add --trace"},

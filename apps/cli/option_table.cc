@@ -273,6 +273,18 @@ std::vector<OptionSpec> declare_options() {
     {"cycles", "N", field<&Options::cycles>, kRuns, 0,
      "Pass through the epochs and their learning rates N times in each level", 1, 1000},
   });
+  add("Distilling and freezing", {
+    {"distill", "", field<&Options::distill>, kRuns, kPruning, "Train each pruned level against level 0's outputs too"},
+    {"teacher", "FILE", field<&Options::teacher>, kRuns, kAlsoOnResume | kPath,
+     "Train every level against this model's outputs instead: anything that --weights takes"},
+    {"teacher-model", "NAME", field<&Options::teacher_model>, kRuns, kImages, "Its model, if the file does not show that"},
+    {"distill-temperature", "X", field<&Options::distill_temperature>, kRuns, kPruning,
+     "Divides both models' logits (default: 2)", 0.01, 1000},
+    {"distill-weight", "X", field<&Options::distill_weight>, kRuns, kPruning,
+     "The teacher's share of the loss; the labels have the rest (default: 0.5)", 0, 1},
+    {"freeze", "NAME...", field<&Options::freeze>, kRuns, 0,
+     "Layers that do not train, as patterns between commas: conv1,bn1,layer[12]; or none"},
+  });
   add("Experiments and results", {
     {"seeds", "N...", field<&Options::seeds>, kRuns, kKeepsBits,
      "Repeat the run with each of these seeds, in folders within --out", 0, 1e15},

@@ -141,6 +141,7 @@ struct TrainingOptions {
   bool has_step_schedule() const {
     return lr_scheduler == Scheduler::kStep || lr_scheduler == Scheduler::kStepLr;
   }
+  bool distills() const { return distill.value_or(!teacher.empty()); }
 
   int64_t epochs = 3;
   int64_t cycles = 1;
@@ -169,6 +170,12 @@ struct TrainingOptions {
   bool model_ema = false;
   int64_t model_ema_steps = 32;
   double model_ema_decay = 0.99998;
+  std::string freeze;
+  std::optional<bool> distill;
+  std::string teacher;
+  std::string teacher_model;
+  std::optional<double> distill_temperature;
+  std::optional<double> distill_weight;
 };
 
 enum class Scope { kGlobal, kLayer, kErk };

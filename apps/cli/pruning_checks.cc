@@ -213,11 +213,12 @@ void resolve_without_training(Options& options) {
   if (std::ranges::count(names_in(options.controls), "reinit") > 0) {
     refuse_input("--controls reinit: needs training, and --epochs is 0. Give --controls random.");
   }
-  // Whatever a parent run had, nothing is rewound or averaged.
+  // Whatever a parent run had, nothing is rewound, averaged or distilled.
   options.between = Between::kLrRewind;
   options.rewind_step = 0;
   options.rewind_epoch.reset();
   options.model_ema = false;
+  if (options.distills()) options.distill = false;
 }
 
 void check_experiment(const Options& options) {

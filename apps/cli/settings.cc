@@ -196,6 +196,7 @@ void apply_settings(const std::vector<Setting>& settings, Options& options) {
   }
   if (options.controls == "none") options.controls.clear();
   if (options.pattern == "none") options.pattern.clear();
+  if (options.freeze == "none") options.freeze.clear();
 }
 
 void apply_settings_of_run(const std::vector<Setting>& settings, Options& options) {

@@ -15,6 +15,7 @@
 #include "apps/job/manifest.h"
 #include "apps/job/read_options.h"
 #include "apps/job/resume.h"
+#include "apps/job/teacher_file.h"
 #include "apps/pruning/checks.h"
 #include "apps/pruning/level_loop.h"
 #include "apps/run/folder_lock.h"
@@ -22,6 +23,7 @@
 #include "apps/run/rank.h"
 #include "apps/run/run_folder.h"
 #include "apps/tasks/tasks.h"
+#include "apps/train/freezing.h"
 #include "apps/train/stop_signals.h"
 #include "apps/train/workload.h"
 #include "base/error.h"
@@ -108,7 +110,8 @@ int train(const Rank& rank, const Workload& task, const Extensions& extensions) 
 int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported as a full disk is.
-  std::unique_ptr<const Workload> task = open_task(options, extensions);
+  std::unique_ptr<Workload> task = open_task(options, extensions);
+  add_teacher(options, extensions, *task);
   resolve_rewind_step(options, *task);
 
   std::optional<RunClaim> claim;
@@ -116,6 +119,7 @@ int prune_command(const Invocation& invocation, Options options) {
     check_model(options, *task);
     task->check_evaluation(options);
     check_branch(options, *task, extensions);
+    check_freezing(options, *task);
     check_pruning(options, *task, extensions);
     if (options.earlier_run.empty() && options.epochs > 0) check_norm_batches(options, *task);
     const Options recorded = with_absolute_paths(options, extensions);

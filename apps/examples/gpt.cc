@@ -90,8 +90,8 @@ struct Gpt : nn::Module {
 };
 
 StepOutput step(nn::Module& model, const NamedTensors& batch) {
-  const Variable logits = model(batch.at("tokens"));
-  return {.loss = cross_entropy(transpose(logits, 1, 2), batch.at("next"))};
+  const Variable logits = transpose(model(batch.at("tokens")), 1, 2);
+  return {.loss = cross_entropy(logits, batch.at("next")), .logits = logits};
 }
 
 Task language_model(const std::string& path) {

@@ -81,7 +81,7 @@ struct UNet : nn::Module {
   Module& head = add<nn::Conv2d>("head", 16, kClasses, 1);
 };
 
-// Each picture has its own mean. One over the batch's pixels would depend on how ranks split it.
+// Each picture has its own mean. One over the batch's pixels would need Task::loss_weight.
 StepOutput step(nn::Module& model, const NamedTensors& batch) {
   const Variable logits = model(batch.at("image"));
   const Variable labels = batch.at("labels");
@@ -89,7 +89,8 @@ StepOutput step(nn::Module& model, const NamedTensors& batch) {
   const Variable losses =
       cross_entropy(logits, labels, {.ignore_index = kOutline, .reduction = Reduction::kNone});
   return {.loss = sum(losses, {1, 2}) / counted,
-          .metrics = {sum(equal(argmax(logits, 1), labels), {1, 2}) / counted}};
+          .metrics = {sum(equal(argmax(logits, 1), labels), {1, 2}) / counted},
+          .logits = logits};
 }
 
 Task segmentation(const std::string& data) {

@@ -229,6 +229,7 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   options.named_checkpoint = given.named_checkpoint;
   options.weights = given.weights.empty() ? locate_weights(options.weights) : given.weights;
   options.masks = locate_weights(options.masks);
+  options.teacher = locate_weights(options.teacher);
   if (!history.resumed && given.branch.empty() && !given.weights.empty()) {
     options.bare_weights = given.bare_weights;
   }
@@ -273,7 +274,7 @@ Options with_absolute_paths(Options options, const Extensions& extensions) {
     if (!path.empty()) path = std::filesystem::absolute(path);
   };
   for (std::string* path : {&options.weights, &options.masks, &options.classes, &options.like,
-                            &options.masks_of, &options.branch}) {
+                            &options.masks_of, &options.branch, &options.teacher}) {
     make_absolute(*path);
   }
   // An app may know its data by a name.

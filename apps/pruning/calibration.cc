@@ -158,6 +158,7 @@ void SparseGpt::read_inputs(const std::vector<nn::Parameter>& weights) {
   std::vector<Tensor> sums;
   std::vector<std::string> others;
   for (const nn::Parameter& weight : weights) {
+    if (!weight.requires_grad()) continue;  // Frozen values stay as they are.
     const Shape& shape = weight.shape();
     const Graph::Op* op = product_with(sample, weight);
     if (op == nullptr || shape.count() > shape[0] * nn::InputHessian::kMostInputs) {

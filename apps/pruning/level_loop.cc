@@ -99,6 +99,7 @@ int LevelLoop::run() {
 void LevelLoop::train_levels() {
   Balance baseline = rank_.runtime.ledger().balance();
   while (std::ssize(state_.levels) <= options_.levels) {
+    if (!state_.levels.empty()) learner_.learn_from_level_0();
     if (schedule_.trains()) {
       const nn::KeptChannels channels_before = learner_.channels();
       if (state_.level_is_done()) begin_next_level();
@@ -124,8 +125,7 @@ void LevelLoop::begin_next_level() {
     rewind();
   } else {
     if (schedule_.restart() == kRedraw) {
-      learner_.model().initialize(rank_.runtime,
-                                  RandomKey(options_.seed).with("reinit").with(level).bits());
+      learner_.redraw(RandomKey(options_.seed).with("reinit").with(level).bits());
     }
     learner_.reset_optimizer();
   }
@@ -260,7 +260,8 @@ void LevelLoop::resume(const Checkpoint& checkpoint) {
   log_.resuming(checkpoint.path, stored);
   restore_rewind_point(checkpoint);
   learner_.cut_to(kept_channels_in(stored.kept_channels, checkpoint.path));
-  restore(checkpoint, checkpoint_tensors(), learner_.model());
+  restore(checkpoint, with_masks_of(checkpoint, checkpoint_tensors(), learner_.model()),
+          learner_.model());
   learner_.model().apply_masks();
   state_ = std::move(stored);
   writer_.complete(state_.levels);
@@ -276,7 +277,10 @@ void LevelLoop::branch() {
     learner_.cut_to(read_own_card(parent.level_file(level, "model")).kept_channels);
     NamedTensors lasting = learner_.resume_state();
     std::erase_if(lasting, [&](const auto& entry) {
-      return std::ranges::count(checkpoint.content.tensors, entry.first, &StoredTensor::name) == 0;
+      // Under another --freeze, the buckets hold other parameters.
+      return std::ranges::none_of(checkpoint.content.tensors, [&](const StoredTensor& stored) {
+        return stored.name == entry.first && stored.shape == entry.second.shape();
+      });
     });
     checkpoint.restore(lasting);
     state_.levels = checkpoint.state.levels;

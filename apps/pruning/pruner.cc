@@ -121,7 +121,9 @@ void Pruner::follow(int64_t level) {
   }
   const nn::KeptCounts counts = counts_in(rank_.runtime, file);
   int64_t wanted = 0;
-  for (const auto& [name, count] : counts) wanted += count;
+  for (const nn::Parameter& weight : nn::prunable_parameters(learner_.model())) {
+    if (counts.contains(weight.name())) wanted += counts.at(weight.name());
+  }
   if (wanted < nn::density_of(learner_.model()).total) prune_at_once(level, counts);
 }
 
@@ -205,6 +207,7 @@ void Pruner::score(const Position& position, const std::function<void(const nn::
        .declare_twin = [&] { return task_.model_with(learner_.channels()); },
        .sample_shape = task_.sample_shape.value_or(Shape())});
   for (const nn::Parameter& weight : zero_layers) weight.value().fill(0);
+  learner_.set_frozen_gradients(false);
 }
 
 void Pruner::prune(const Position& position, const nn::Amount& amount, nn::PruneOptions method) {
@@ -238,6 +241,7 @@ void Pruner::prune(const Position& position, const nn::Amount& amount, nn::Prune
 void Pruner::compute_gradients(RandomKey key) {
   data::Loader loader = training_loader(rank_, task_.train);
   loader.start({.shuffle = true, .key = key});
+  learner_.set_frozen_gradients(true);  // Frozen layers are scored like the others.
   learner_.compute_gradients(*loader.next(), key.with("dropout"));
   dist::note_phase(rank_.runtime, dist::Phase::kPruning);
 }

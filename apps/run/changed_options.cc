@@ -65,6 +65,11 @@ bool has_moved(const OptionSpec& option, const RunOrigin& origin, const Options&
   return option.get(now) != OptionValue() && std::ranges::any_of(origin.inputs, is_its_digest);
 }
 
+// With --teacher, level 0 is distilled too.
+bool spares_level_0(const OptionSpec& option, const Options& before) {
+  return option.is(kPruning) && (before.teacher.empty() || !option.name.starts_with("distill"));
+}
+
 bool keeps_bits(const OptionSpec& option, const Options& before, const Options& now) {
   const std::string_view name = option.name;
   const bool has_shards = now.shards.has_value();
@@ -79,7 +84,7 @@ bool keeps_bits(const OptionSpec& option, const Options& before, const Options& 
   if (name == "capture") {  // NCCL may plan its sums differently inside a graph.
     return was_on_cpu || has_shards || now.ranks == 1 || now.collectives == Collectives::kRing;
   }
-  if (option.is(kPruning) && before.levels == 0 && before.sparsity == 0) {
+  if (spares_level_0(option, before) && before.levels == 0 && before.sparsity == 0) {
     return name != "sparsity";  // Nothing has used them.
   }
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
@@ -162,7 +167,7 @@ void check_branched_options(const RunOrigin& parent, const Options& now, const O
   }
   const auto is_allowed = [&](const OptionSpec& option) {
     const std::string_view name = option.name;
-    if (option.is(kPruning) || name == "branch" || has_moved(option, parent, now) ||
+    if (spares_level_0(option, before) || name == "branch" || has_moved(option, parent, now) ||
         keeps_bits(option, before, now)) {
       return true;
     }

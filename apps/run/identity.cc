@@ -36,7 +36,8 @@ std::map<std::string, std::string> input_files(const Options& options) {
   return files;
 }
 
-// They must keep as many weights as the level did, and prune only what is zero.
+// They must prune only what is zero, and just what the card says. Without one, they must keep as
+// many weights as the level did. A card may also tell of biases' masks, which `remaining` omits.
 bool are_masks_of(const std::string& masks_file, const std::string& model_file, int64_t remaining) {
   Runtime runtime(cpu_device());
   const nn::SparseState state{open_safetensors(runtime, model_file),
@@ -50,10 +51,12 @@ bool are_masks_of(const std::string& masks_file, const std::string& model_file, 
     total += mask.shape.count();
     live += std::ranges::count(mask.get().to_vector<uint8_t>(), 1);
   }
-  for (const auto& [name, runs] : nn::zero_runs_of(state)) {
+  const nn::ZeroRuns zeros = nn::zero_runs_of(state);
+  for (const auto& [name, runs] : zeros) {
     for (size_t run = 0; run < runs.size(); run += 2) total -= runs[run];
   }
-  return live == remaining && total == remaining;
+  const ModelCard card = read_own_card(model_file);
+  return live == total && (card.pruned ? *card.pruned == zeros : live == remaining);
 }
 
 }  // namespace

@@ -5,13 +5,11 @@
 
 #include "apps/run/run_folder.h"
 #include "apps/run/weights_file.h"
-#include "autograd/ops/ops.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "nn/prune/zeros.h"
-#include "nn/slices.h"
 #include "tensor/cpu/cpu_device.h"
 #include "tensor/safetensors.h"
 
@@ -29,6 +27,11 @@ std::set<std::string> layers_in(const LazyTensors& weights) {
 
 Fit fit_masks(Runtime& runtime, const nn::Module& model, const std::string& path) {
   return under_own_names({.masks = open_masks(runtime, path)}, model, path);
+}
+
+void keep_all(const nn::Parameter& parameter) {
+  const Tensor& value = parameter.value();
+  parameter.set_mask(Tensor::full(value.runtime(), value.shape(), 1, {DType::kBool}));
 }
 
 }  // namespace
@@ -110,7 +113,6 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
   }
 
   LazyTensors masks = fit.state.masks;
-  take_other_masks(masks, model);  // Their zeros are among the weights.
   const std::vector<nn::Parameter> weights = nn::prunable_parameters(model);
   if (stored.masks.empty() && how.takes_zeros_for_masks && !weights.empty()) {
     std::set<std::string> layers;
@@ -125,14 +127,30 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
 void load_mask_file(const nn::Module& model, const std::string& path) {
   const NamedTensors own = model.state_dict();
   if (own.empty()) refuse_fmt("{}: the model has no weights to mask.", path);
-  LazyTensors masks = fit_masks(own.begin()->second.runtime(), model, path).state.masks;
-  const std::map<std::string, nn::Parameter> parameters = model.named_parameters();
-  for (const auto& [name, mask] : take_other_masks(masks, model)) {
-    const nn::Parameter& parameter = parameters.at(name);
-    parameter.value().copy_from(
-        where(nn::held_part(parameter, mask.get()), parameter.value(), 0).value());
+  nn::load_masks(model, fit_masks(own.begin()->second.runtime(), model, path).state.masks, path);
+}
+
+void reserve_followed_masks(const nn::Module& model, const Options& options) {
+  if (options.masks_of.empty() || options.levels <= options.branch_level) return;
+  Runtime runtime(cpu_device());
+  const LazyTensors masks =
+      open_weights(runtime, RunFolder(options.masks_of).level_file(options.levels, "model")).masks;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    if (masks.contains(parameter.name()) && !parameter.mask().is_defined()) keep_all(parameter);
   }
-  nn::load_masks(model, masks, path);
+}
+
+NamedTensors with_masks_of(const Checkpoint& checkpoint, NamedTensors tensors,
+                           const nn::Module& model) {
+  for (const nn::Parameter& parameter : model.parameters()) {
+    if (parameter.is_prunable()) continue;
+    const std::string key = "masks/" + parameter.name();
+    const bool is_stored =
+        std::ranges::count(checkpoint.content.tensors, key, &StoredTensor::name) > 0;
+    if (tensors.erase(key) > 0 || is_stored) keep_all(parameter);
+    if (is_stored) tensors[key] = parameter.mask();
+  }
+  return tensors;
 }
 
 std::optional<OtherHead> load_starting_point(nn::Module& model, const ModelOptions& options,
@@ -156,10 +174,8 @@ std::vector<std::string> notes_on_starting_point(const nn::Module& model,
     for (const auto& [name, mask] : take_other_masks(fit.state.masks, model))
       others.push_back(name);
     if (!others.empty()) {
-      fit.notes.push_back(
-          fmt::format("Zeroed what is pruned of {}, which training may revive: only convolution "
-                      "and linear weights keep masks",
-                      first_few(others)));
+      fit.notes.push_back(fmt::format(
+          "Holding the masks of {} too, which the sparsity does not count", first_few(others)));
     }
     for (const std::string& note : fit.notes) {
       if (!note.empty()) lines.push_back(fmt::format("{}: {}", flag, note));

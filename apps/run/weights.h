@@ -4,6 +4,7 @@
 #include <string>
 
 #include "apps/cli/options.h"
+#include "apps/run/checkpoint_format.h"
 #include "apps/run/model_card.h"
 #include "apps/run/weights_fit.h"
 #include "nn/module.h"
@@ -46,6 +47,13 @@ std::optional<OtherHead> load_weights(nn::Module& model, const std::string& path
 
 // Replaces the masks that the file has, and zeroes what they prune.
 void load_mask_file(const nn::Module& model, const std::string& path);
+
+// A bias or a norm has a mask only if a file gave it one. These two make room for such masks: for
+// those that --masks-of will bring, and for a checkpoint's. The latter returns `tensors`, which are
+// to be restored from it, with just those of them that it has.
+void reserve_followed_masks(const nn::Module& model, const Options& options);
+NamedTensors with_masks_of(const Checkpoint& checkpoint, NamedTensors tensors,
+                           const nn::Module& model);
 
 // --weights and --masks, where they are given.
 std::optional<OtherHead> load_starting_point(nn::Module& model, const ModelOptions& options,

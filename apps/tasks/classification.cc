@@ -92,7 +92,7 @@ std::string augmentation_text(const TransformOptions& options) {
 StepOutput score_logits(const Variable& logits, const Variable& labels, double label_smoothing) {
   const Variable losses = cross_entropy(logits, labels, Reduction::kNone, label_smoothing);
   const Variable ranks = label_rank(logits, labels.rank() == 2 ? argmax(labels, 1) : labels);
-  return {losses, {ranks < 1, ranks < std::min<int64_t>(5, logits.size(1))}};
+  return {losses, {ranks < 1, ranks < std::min<int64_t>(5, logits.size(1))}, logits};
 }
 
 Workload classifier(const Options& options, const nn::ModelSpec& spec,

@@ -11,6 +11,8 @@
 #include "apps/run/weights.h"
 #include "apps/tasks/classification.h"
 #include "apps/tasks/recognition.h"
+#include "apps/train/teacher.h"
+#include "autograd/ops/ops.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "nn/flops.h"
@@ -95,6 +97,20 @@ bool runs_on(const Task& task, const Shape& sample_shape) try {
   return false;
 }
 
+// Whether the step takes a mean that depends on how the batch is split.
+bool takes_weighted_mean(const Workload& task) try {
+  Runtime runtime(cpu_device());
+  const std::unique_ptr<nn::Module> model = task.model();
+  nn::initialize_without_weights(runtime, *model);
+  return std::ranges::any_of(trace_sample(runtime, *model, task).ops, [](const Graph::Op& op) {
+    return op.kind == OpKind::kCrossEntropy && op.attribute<std::string>("reduction") == "mean" &&
+           (op.inputs.at(2) != Graph::kNone ||
+            op.attribute<int64_t>("ignore_index") != CrossEntropyOptions().ignore_index);
+  });
+} catch (const Error&) {
+  return false;
+}
+
 class OwnTask final : public Workload {
  public:
   OwnTask(Options& options, const Task& task) {
@@ -126,6 +142,7 @@ class OwnTask final : public Workload {
     first_channels = first_channels_of(options, *this);
     inputs = digests_of_inputs(options);
     add_program_digest(*this, /*covers_step=*/true);
+    if (loss_weight) inputs[program_key()] = sha256(inputs[program_key()] + " loss_weight");
     // The first field is taken for the model's input, if the model runs on that.
     sample_shape = train->fields().front().shape;
     sample_shape->insert(0, 1);
@@ -133,10 +150,17 @@ class OwnTask final : public Workload {
   }
 
   std::vector<std::string> introduction(const Options& options, const nn::Module&) const override {
-    if (options.command == Command::kEval)
-      return {fmt::format("Evaluating {} on {}", name, description)};
-    return {fmt::format("{} on {}: {} training and {} test samples", name, description,
-                        with_commas(train->size()), with_commas(test->size()))};
+    std::vector lines = {options.command == Command::kEval
+                             ? fmt::format("Evaluating {} on {}", name, description)
+                             : fmt::format("{} on {}: {} training and {} test samples", name,
+                                           description, with_commas(train->size()),
+                                           with_commas(test->size()))};
+    if (!loss_weight && takes_weighted_mean(*this)) {
+      lines.emplace_back(
+          "warning: with class weights or an ignore_index, the mean of cross_entropy depends on "
+          "how the batch is split. Give the Task a `loss_weight`.");
+    }
+    return lines;
   }
 
   void add_to_manifest(JsonObject& manifest, JsonObject&) const override {
@@ -168,6 +192,17 @@ std::string schedule_text(const Options& options) {
                      options.between);
 }
 
+std::string freezing_text(const Options& options, const nn::Module& model) {
+  int64_t total = 0;
+  int64_t trained = 0;
+  for (const nn::Parameter& parameter : model.parameters()) {
+    total += parameter.shape().count();
+    if (parameter.requires_grad()) trained += parameter.shape().count();
+  }
+  return fmt::format("Frozen: {}, so {} of {} parameters train", options.freeze,
+                     with_commas(trained), with_commas(total));
+}
+
 }  // namespace
 
 std::unique_ptr<Workload> open_task(Options& options, const Extensions& extensions) {
@@ -190,6 +225,8 @@ void introduce(const Rank& rank, const Workload& task, const nn::Module& model) 
   }
   for (const std::string& note : notes_on_weights(options, task)) console.print(note);
   if (!task.new_head.empty()) console.print("Fine-tuning: " + task.new_head);
+  if (!options.freeze.empty()) console.print(freezing_text(options, model));
+  if (options.distills()) console.print(distillation_text(options, task));
   if (const nn::Density density = nn::density_of(model); density.live < density.total) {
     console.print(fmt::format("{} of {} weights are pruned, and stay so",
                               with_commas(density.total - density.live),

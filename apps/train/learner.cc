@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "apps/train/freezing.h"
 #include "apps/train/loaders.h"
 #include "apps/train/sharding.h"
 #include "autograd/generator.h"
@@ -47,6 +48,8 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Work
       metrics_(rank.runtime, task),
       captures_(rank.runtime) {
   adopt(std::move(model));
+  if (rank.options.distills()) teacher_.emplace(rank, task);
+  reserve_followed_masks(*model_, rank.options);
   if (!rank.options.uses_fsdp()) return;
   load_starting_point(*model_, rank.options, task.head());  // Only now has it memory for them.
   rule_->reset();
@@ -55,6 +58,8 @@ Learner::Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Work
 // All that lasts is made here: a capture must see the masks, and the ledger must not grow.
 void Learner::adopt(std::unique_ptr<nn::Module> model) {
   model_ = std::move(model);
+  frozen_ = frozen_parameters(rank_.options, *model_);
+  for (const nn::Parameter& parameter : frozen_) parameter.set_requires_grad(false);
   parallel_ = make_parallelism(rank_, *model_);
   weights_ = nn::prunable_parameters(*model_);
   rule_ = std::make_unique<UpdateRule>(rank_.options, *model_);
@@ -68,13 +73,19 @@ void Learner::adopt(std::unique_ptr<nn::Module> model) {
 // and the optimiser is nn::Sgd, in nn/optim/optimizer.cc. Nothing is clipped unless a flag asks.
 void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates) {
   rule_->optimizer().zero_grad();
+  hold_frozen_norms(rank_.options, *model_);
+  const Tensor weight_shares = shares_of_loss_weight(batch);
   int64_t shard = parallel_->own_shards().begin;
   int64_t rows_before = 0;
   for (const Range& rows : batch.shards) {
     parallel_->begin_shard(shard);
     skip_random_numbers(std::exchange(rows_before, rows.size()));
-    const Variable loss = forward(batch, rows, metrics);
     const double share = static_cast<double>(rows.size()) / static_cast<double>(batch.global_size);
+    // Backward scales by the share of the samples, which for a weighted mean is the wrong one.
+    const Variable factor = weight_shares.is_defined() && share > 0
+                                ? Variable(weight_shares.select(0, shard)) / share
+                                : Variable();
+    const Variable loss = forward(batch, rows, factor, metrics);
     dist::note_phase(rank_.runtime, dist::Phase::kBackward);
     parallel_->backward_shard(shard++, {loss, share});
   }
@@ -84,18 +95,41 @@ void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates)
   rule_->optimizer().step();
 }
 
-// Returns the mean loss of the rows.
-Variable Learner::forward(const data::Batch& batch, const Range& rows, Metrics& metrics) {
+// A collective. Each shard's share of the batch's Task::loss_weight, if the task has one.
+Tensor Learner::shares_of_loss_weight(const data::Batch& batch) const {
+  if (!task_.loss_weight) return {};
+  // A place for each shard, so that the ranks add only zeros, and their number changes no bit.
+  const Tensor weights =
+      Tensor::zeros(rank_.runtime, {parallel_->shard_count()}, {DType::kFloat64});
+  int64_t shard = parallel_->own_shards().begin;
+  for (const Range& rows : batch.shards) {
+    const Tensor place = weights.select(0, shard++);
+    if (rows.size() > 0) place.copy_from(loss_weight_of(task_, rows_of(batch, rows)).value());
+  }
+  rank_.group.all_reduce(weights);
+  const Variable total = sum(weights);
+  return where(equal(total, 0), 0, weights / total).value();
+}
+
+// Returns the mean loss of the rows. `factor`, if there is one, scales the task's part of it.
+Variable Learner::forward(const data::Batch& batch, const Range& rows, const Variable& factor,
+                          Metrics& metrics) {
   dist::note_phase(rank_.runtime, dist::Phase::kForward);
   // An empty shard still joins in the sums, but may skip the model. A capture may not, since it
   // cannot ask the other ranks which parameters they used.
   if (rows.size() == 0 && !parallel_->needs_every_forward() && !rank_.options.capture) return {};
   const NamedTensors samples = rows_of(batch, rows);
   const Autocast autocast(rank_.runtime, rank_.precision());
+  // The teacher goes first, so that its activations are gone before the student's pile up.
+  const bool is_taught = teacher_ && teacher_->has_weights();
+  const Variable teacher_logits = is_taught ? teacher_->logits_for(samples) : Variable();
+  rank_.runtime.state<RandomState>().restart_draws();
   // For images, cross_entropy(model(images), labels): see tasks/classification.cc.
-  const StepOutput output = task_.step(*model_, samples);
+  StepOutput output = task_.step(*model_, samples);
+  if (factor.is_defined()) output.loss = reweighted(task_, output.loss, factor);
   metrics.add(output, rows.size());
-  return mean(at_least_fp32(output.loss));
+  const Variable loss = mean(at_least_fp32(output.loss));
+  return is_taught ? teacher_->blend(loss, output.logits, teacher_logits) : loss;
 }
 
 // Moves the random numbers past the previous shard's rows, so that dropout is the same on any
@@ -130,6 +164,7 @@ Scores Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
   Metrics metrics(rank_.runtime, task_);
   const DenseGradients dense(weights_);
+  for (const nn::Parameter& parameter : frozen_) parameter.zero_grad();  // No optimiser has them.
   run_step(batch, metrics, /*updates=*/false);
   for (const auto& [name, buffer] : model_->buffers()) buffer.copy_from(statistics.at(name));
   return metrics.collect(rank_.group);
@@ -147,6 +182,7 @@ void Learner::cut_to(const nn::KeptChannels& channels) {
   captures_.clear();
   rule_.reset();
   weights_.clear();
+  frozen_.clear();
   parallel_.reset();
   model_.reset();
   adopt(make_blank_model(rank_.runtime, rank_.options, task_, channels));
@@ -160,6 +196,32 @@ void Learner::cut_to(const nn::KeptChannels& channels) {
 void Learner::forget_masks() {
   captures_.clear();
   parallel_->forget_masks();
+}
+
+void Learner::redraw(uint64_t seed) {
+  const Options& options = rank_.options;
+  // The last level's masks have been lifted, and only --weights bring back what those had zeroed.
+  if (!frozen_.empty() && options.when != When::kEnd && options.weights.empty())
+    model_->initialize(rank_.runtime, options.seed);
+  NamedTensors kept = frozen_state(options, *model_);
+  for (auto& [name, tensor] : kept) tensor = tensor.clone(Purpose::kSnapshots);
+  model_->initialize(rank_.runtime, seed);
+  for (const auto& [name, tensor] : frozen_state(options, *model_)) tensor.copy_from(kept.at(name));
+}
+
+void Learner::set_frozen_gradients(bool are_wanted) {
+  if (frozen_.empty() || frozen_.front().requires_grad() == are_wanted) return;
+  captures_.clear();
+  for (const nn::Parameter& parameter : frozen_) parameter.set_requires_grad(are_wanted);
+  if (rank_.options.uses_fsdp()) return;
+  parallel_.reset();  // DDP's buckets hold only what had a gradient when they were made.
+  parallel_ = make_parallelism(rank_, *model_);
+}
+
+void Learner::learn_from_level_0() {
+  if (!teacher_ || teacher_->has_weights()) return;
+  captures_.clear();
+  teacher_->load_level_0();
 }
 
 NamedTensors Learner::state() const {

@@ -9,6 +9,7 @@
 #include "apps/run/run_state.h"
 #include "apps/train/metrics.h"
 #include "apps/train/step_cache.h"
+#include "apps/train/teacher.h"
 #include "apps/train/update_rule.h"
 #include "apps/train/workload.h"
 #include "dist/parallelism/parallelism.h"
@@ -33,6 +34,13 @@ class Learner {
   void reset_optimizer() { rule_->reset(); }
   // Frees what steps have prepared for the present masks. All ranks call it together.
   void forget_masks();
+  // Draws new weights, but for those of --freeze.
+  void redraw(uint64_t seed);
+  // A collective. While it is true, compute_gradients() reaches the parameters of --freeze too.
+  // Turn it off before the next step.
+  void set_frozen_gradients(bool are_wanted);
+  // A collective, once level 0 is saved. Under --distill, that is the teacher from now on.
+  void learn_from_level_0();
 
   // Collectives.
   Scores collect_scores() { return metrics_.collect(rank_.group); }
@@ -53,7 +61,9 @@ class Learner {
  private:
   void adopt(std::unique_ptr<nn::Module> model);
   void run_step(const data::Batch& batch, Metrics& metrics, bool updates);
-  Variable forward(const data::Batch& batch, const Range& rows, Metrics& metrics);
+  Tensor shares_of_loss_weight(const data::Batch& batch) const;
+  Variable forward(const data::Batch& batch, const Range& rows, const Variable& factor,
+                   Metrics& metrics);
   void skip_random_numbers(int64_t rows) const;
 
   const Rank& rank_;
@@ -66,7 +76,9 @@ class Learner {
   std::unique_ptr<nn::Module> model_;
   std::unique_ptr<dist::Parallelism> parallel_;
   std::vector<nn::Parameter> weights_;  // Those with masks.
+  std::vector<nn::Parameter> frozen_;   // By --freeze.
   std::unique_ptr<UpdateRule> rule_;
+  std::optional<Teacher> teacher_;
   Metrics metrics_;
   StepCache captures_;
 };

@@ -31,6 +31,21 @@ Variable at_least_fp32(const Variable& values) {
   return values.dtype() == DType::kBFloat16 ? cast(values, DType::kFloat32) : values;
 }
 
+Variable loss_weight_of(const Task& task, const NamedTensors& samples) {
+  const Variable weights = task.loss_weight(samples);
+  if (!weights.is_defined()) fail_fmt("{}: its `loss_weight` returned none", task.name);
+  return sum(cast(weights.detach(), DType::kFloat64));
+}
+
+Variable reweighted(const Task& task, const Variable& loss, const Variable& factor) {
+  if (!loss.is_defined() || loss.rank() > 0) {
+    fail_fmt("{}: has a `loss_weight`, so its step's loss must be a scalar: the weighted mean.",
+             task.name);
+  }
+  const Variable wide = at_least_fp32(loss);
+  return wide * cast(factor, wide.dtype());
+}
+
 // fp64 counts exactly, however many samples there are.
 Metrics::Metrics(Runtime& runtime, const Task& task)
     : task_(task),
@@ -71,6 +86,8 @@ Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loa
   const bool was_training = model.is_training();
   model.eval();
   Metrics metrics(rank.runtime, task);
+  const Task no_metrics;
+  Metrics loss_weights(rank.runtime, no_metrics);
   dist::note_phase(rank.runtime, dist::Phase::kEvaluating);
   loader.start();
   while (const data::Batch* batch = loader.next()) {
@@ -79,7 +96,14 @@ Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loa
     for (const Range& rows : batch->shards) {
       // Under FSDP the other ranks need this one's slices, even if it has no samples.
       if (rows.size() == 0 && !rank.options.uses_fsdp()) continue;
-      metrics.add(task.step(model, rows_of(*batch, rows)), rows.size());
+      const NamedTensors samples = rows_of(*batch, rows);
+      StepOutput output = task.step(model, samples);
+      if (task.loss_weight && rows.size() > 0) {
+        const Variable mean_weight = loss_weight_of(task, samples) / rows.size();
+        output.loss = reweighted(task, output.loss, mean_weight);
+        loss_weights.add({mean_weight}, rows.size());
+      }
+      metrics.add(output, rows.size());
     }
     after_batch(*batch);
   }
@@ -88,6 +112,10 @@ Scores evaluate(const Rank& rank, const Task& task, nn::Module& model, data::Loa
   Scores scores = metrics.collect(rank.group);
   if (scores.samples == 0)
     refuse_input("Nothing was scored: every test image is bad. Replace them.");
+  if (const double weight = task.loss_weight ? loss_weights.collect(rank.group).loss() : 0;
+      weight != 0) {
+    scores.sums[0] = {scores.sums[0].coarse / weight, scores.sums[0].fine / weight};
+  }
   return scores;
 }
 

@@ -12,6 +12,11 @@ namespace coppice::app {
 // For a sum or a mean, which bf16 would round to three digits.
 Variable at_least_fp32(const Variable& values);
 
+// The sum of Task::loss_weight for the samples, in fp64.
+Variable loss_weight_of(const Task& task, const NamedTensors& samples);
+// For such a task: the mean loss of its step, times `factor`.
+Variable reweighted(const Task& task, const Variable& loss, const Variable& factor);
+
 // Adds up a task's loss and metrics on the device, so that no step waits to read them.
 class Metrics {
  public:

@@ -68,7 +68,7 @@ void Trainer::train_step(const data::Batch& batch, const Position& at, const Cal
       {.update = [&] { learner_.step(batch, rate_at(at.step), key); },
        .compute_gradients = [&] { state_.unlogged += learner_.compute_gradients(batch, key); }});
   if (const auto decay = average_decay_at(options_, at.step, steps_per_epoch())) {
-    learner_.rule().average()->update(*decay);
+    learner_.rule().update_average(*decay);
   }
 }
 

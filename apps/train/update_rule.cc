@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "apps/train/freezing.h"
 #include "base/text.h"
 #include "nn/optim/clip.h"
 #include "nn/optim/optimizer.h"
@@ -76,10 +77,12 @@ Curve curve_of(Scheduler scheduler) {
 }  // namespace
 
 UpdateRule::UpdateRule(const TrainingOptions& options, const nn::Module& model)
-    : model_(model), largest_norm_(options.clip_grad_norm) {
+    : model_(model), largest_norm_(options.clip_grad_norm), frozen_(frozen_state(options, model)) {
   const std::vector<nn::Parameter> parameters = model.parameters();
-  optimizer_ = make_optimizer(options, parameters);
-  for (const nn::Parameter& parameter : parameters) {
+  std::vector<nn::Parameter> trained = parameters;
+  std::erase_if(trained, [&](const nn::Parameter& each) { return frozen_.contains(each.name()); });
+  optimizer_ = make_optimizer(options, trained);
+  for (const nn::Parameter& parameter : trained) {
     optimizer_->set_weight_decay(parameter, weight_decay_of(parameter.name(), parameters, options));
   }
   if (options.model_ema) average_ = std::make_unique<nn::MovingAverage>(model);
@@ -92,6 +95,14 @@ void UpdateRule::clip_gradients() const {
 void UpdateRule::reset() {
   for (const auto& [name, tensor] : optimizer_->state_dict()) tensor.fill(0);
   if (average_) average_->update(0);
+}
+
+void UpdateRule::update_average(double decay) const {
+  average_->update(decay);
+  if (frozen_.empty()) return;
+  // Rounding would move even the average of a constant.
+  const NamedTensors& averages = average_->state_dict();
+  for (const auto& [name, tensor] : frozen_) averages.at(name).copy_from(tensor);
 }
 
 NamedTensors UpdateRule::state() const {

@@ -25,6 +25,7 @@ class UpdateRule {
 
   // Null without --model-ema.
   nn::MovingAverage* average() const { return average_.get(); }
+  void update_average(double decay) const;
   // The live tensors, under "optimizer/" and "average/".
   NamedTensors state() const;
   // Zeroes the pruned places of the weights and of all that state.
@@ -35,6 +36,7 @@ class UpdateRule {
   std::optional<double> largest_norm_;
   std::unique_ptr<nn::Optimizer> optimizer_;
   std::unique_ptr<nn::MovingAverage> average_;
+  NamedTensors frozen_;
 };
 
 // What the options ask for at each step of a level.

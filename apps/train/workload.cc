@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "apps/run/identity.h"
+#include "apps/train/freezing.h"
 #include "autograd/graph.h"
 #include "autograd/modes.h"
 #include "base/sha256.h"
@@ -154,6 +155,7 @@ void check_norm_batches(const Options& options, const Workload& task) {
   const Graph graph = trace_training(runtime, task);
   for (const Graph::Op& op : graph.ops) {
     if (op.kind != OpKind::kBatchNorm || !op.attribute<bool>("training")) continue;
+    if (is_frozen(options, op.module + ".weight")) continue;
     const Shape& shape = graph.values[op.inputs[0]].shape;
     if (shape.count() > shape[1] * std::min<int64_t>(2, task.train->size())) continue;
     refuse_fmt(

@@ -16,6 +16,8 @@
 
 namespace coppice::app {
 
+struct TeacherFile;
+
 // A task as one run has it: with its data open, and what the run records of it. apps/tasks/ makes
 // them.
 struct Workload : Task {
@@ -53,6 +55,7 @@ struct Workload : Task {
   std::string weights_source;  // The file that describes --weights, if one does.
   ModelCard card;              // For the files that the run saves.
   Digests inputs;
+  std::shared_ptr<const TeacherFile> teacher;  // Null without --teacher.
 };
 
 // The task's model, drawn from the seed or loaded from --weights, which bring their masks. Under

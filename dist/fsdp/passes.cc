@@ -1,5 +1,6 @@
 #include "dist/fsdp/passes.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "autograd/record_op.h"
@@ -135,6 +136,11 @@ Variable Passes::visit(Unit& unit, const Variable& input, const nn::Module::Forw
   gatherer().release(unit);
 
   if (!output.is_defined()) return output;
+  // So that backward stops before a frozen prefix of the model.
+  if (!output.requires_grad() &&
+      std::ranges::none_of(unit.parameters(), &nn::Parameter::requires_grad)) {
+    return output;
+  }
   return record_op("fsdp", output.value(), {output, gate}, {},
                    [self = weak_from_this(), &unit](Backward& pass) {
                      in_backward(self)->hold_for_backward(unit);

@@ -68,12 +68,12 @@ class Snip final : public Criterion {
  public:
   void prepare(const Scoring& scoring) override {
     if (!scoring.compute_gradients) fail("SNIP: needs Scoring::compute_gradients");
+    scoring.compute_gradients();  // It may unfreeze weights for the purpose.
     for (const Parameter& weight : scoring.weights) {
       if (weight.requires_grad()) continue;
       fail_fmt("SNIP: {} is frozen, and so has no gradient to score. Unfreeze or exclude it.",
                weight.name());
     }
-    scoring.compute_gradients();
     Runtime& runtime = scoring.weights.front().value().runtime();
     const Tensor total = Tensor::zeros(runtime, {1}, {DType::kFloat64});
     for (const Parameter& weight : scoring.weights) {

@@ -30,14 +30,12 @@ NamedTensors masks_of(const Module& model) {
 }
 
 void load_masks(const Module& model, const LazyTensors& masks, const std::string& source) {
-  const std::vector<Parameter> weights = prunable_parameters(model);
+  const std::vector<Parameter> weights = model.parameters();
   for (const auto& [name, mask] : masks) {
     const auto weight = std::ranges::find(weights, name, &Parameter::name);
     if (weight == weights.end() || weight->shape() != mask.shape) {
       refuse_fmt(
-          "{}: the mask {} {} fits no weight of the model. Use the model that it was made with. "
-          "Only convolution and linear weights have masks: call prune.remove() on any other "
-          "tensor.",
+          "{}: the mask {} {} fits no weight of the model. Use the model that it was made with.",
           source, name, mask.shape);
     }
     weight->set_mask(held_part(*weight, mask.get()).to(DType::kBool));

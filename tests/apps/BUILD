@@ -89,6 +89,7 @@ coppice_test(
         "//apps/tasks",
         "//base",
         "//nn",
+        "//tests/fixtures",
     ],
 )
 
@@ -305,6 +306,25 @@ coppice_test(
         "//tensor",
         "//tensor/cpu",
         "//tests/support:program",
+    ],
+)
+
+coppice_binary(
+    name = "weighted_task",
+    srcs = ["weighted_task.cc"],
+    copts = UNOPTIMIZED,
+    deps = ["//:coppice"],
+)
+
+coppice_test(
+    name = "recovery_test",
+    data = [
+        ":weighted_task",
+        "//apps:coppice",
+    ],
+    deps = [
+        ":small_jobs",
+        "//apps/run",
     ],
 )
 

@@ -113,6 +113,10 @@ TEST_F(OwnTask, KeepsTheDigitsOfATinyLoss) {
               HasSubstr("loss 9.00e-12  mae 3.00e-06"));
 }
 
+TEST_F(OwnTask, CannotBeDistilledWithoutLogits) {
+  EXPECT_THAT(refusal_of("prune --data table --distill"), HasSubstr("Set StepOutput::logits"));
+}
+
 TEST_F(OwnTask, HasNoFlagsForImages) {
   for (const char* arguments : {"train --mean 0.5", "train --model resnet20", "pack a b"}) {
     EXPECT_THAT(refusal_of(arguments), HasSubstr("this app has a task of its own"));

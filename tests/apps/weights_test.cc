@@ -207,7 +207,7 @@ TEST_F(Checkpoints, SayWhatWasDoneToThem) {
   EXPECT_THAT(
       notes("lightning.ckpt"),
       ElementsAre(HasSubstr("'state_dict'"), HasSubstr("'model.', and left out criterion.weight")));
-  EXPECT_THAT(notes("pruned.pth"), ElementsAre(HasSubstr("Zeroed what is pruned of fc.bias")));
+  EXPECT_THAT(notes("pruned.pth"), ElementsAre(HasSubstr("Holding the masks of fc.bias")));
   EXPECT_THAT(notes("sharded"), ElementsAre(HasSubstr("transformers' names")));
 }
 

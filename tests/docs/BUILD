@@ -42,6 +42,7 @@ SNIPPETS = [
     "library_3.inc",
     "library_4.inc",
     "library_5.inc",
+    "library_6.inc",
     "parallel_1.inc",
     "parallel_2.inc",
     "parallel_3.inc",

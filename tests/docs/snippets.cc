@@ -39,15 +39,19 @@ struct Rows : data::Dataset {
 
 #include "tests/docs/library_2.inc"
 
-void freeze(nn::Module& stem, nn::Module& body, nn::Module& head) {
+void weigh(Task& task) {
 #include "tests/docs/library_3.inc"
+}
+
+void freeze(nn::Module& stem, nn::Module& body, nn::Module& head) {
+#include "tests/docs/library_4.inc"
 }
 
 Variable my_op(const Variable& input);
 
 void debug(const Tensor& x, const Tensor& expected, nn::Module& model, const Tensor& images) {
-#include "tests/docs/library_4.inc"
 #include "tests/docs/library_5.inc"
+#include "tests/docs/library_6.inc"
 }
 
 void step_in_parallel(nn::Module& model, dist::ProcessGroup& group, nn::Optimizer& optimizer,

@@ -111,6 +111,20 @@ TEST_F(GpuCommand, CuttingChannelsGivesTheCpusWeights) {
   }
 }
 
+TEST_F(GpuCommand, DistillingAndFreezingGiveTheCpusWeights) {
+  const std::string shared = " --epochs 1 --threads 1 --train-limit 32";
+  succeed("train --devices cpu --mean 0.5 --train-crop-size 8 --out teacher" + shared);
+  int number = 0;
+  for (const std::string method :
+       {"--distill --criterion snip --capture", "--teacher teacher/levels/00 --parallel fsdp"}) {
+    const std::string job = fmt::format("prune --levels 1 --freeze conv1,bn1 {}{}", method, shared);
+    const std::string name = std::to_string(++number);
+    succeed(fmt::format("{} --devices cpu --out cpu{}", job, name));
+    succeed(fmt::format("{} --devices 0,1 --out gpu{}", job, name));
+    EXPECT_LT(distance(weights_of("cpu" + name, 1), weights_of("gpu" + name, 1)), 1e-5) << method;
+  }
+}
+
 TEST_F(GpuCommand, ATraceFollowsReplaysOnTheDevice) {
   const std::string output = succeed(
       "train --epochs 1 --devices 0,1 --capture --collectives ring --trace --trace-steps 4 --out "

@@ -180,6 +180,22 @@ TEST(FreezingOnRanks, HoldsUnderFsdp) {
   expect_as_on_one_rank<dist::Fsdp>({.units = modules_of_type<Linear>});
 }
 
+TEST(FreezingOnRanks, SavesTheWorkOfAPrefixUnderFsdp) {
+  run_ranks(2, [&](dist::ProcessGroup& group) {
+    Runtime& runtime = group.runtime();
+    Net model;
+    model.first.set_requires_grad(false);
+    model.middle.set_requires_grad(false);
+    dist::Fsdp fsdp(model, group, {.units = modules_of_type<Linear>});
+    const Variable loss = mean(model(random_tensor(runtime, {2, 4}, 1)));
+    Trace::of(runtime).start(runtime);
+    fsdp.backward(loss);
+    EXPECT_EQ(std::ranges::count_if(Trace::of(runtime).stop(runtime),
+                                    [](const Span& span) { return span.label.name == "Matmul"; }),
+              1);
+  });
+}
+
 template <class Parallelism>
 void expect_a_capture_to_work() {
   run_ranks(2, [&](dist::ProcessGroup& group) {
