@@ -21,6 +21,14 @@ inline std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+// Only A to Z change.
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
 // For a command that a message offers: a shell reads the result as exactly this one word.
 inline std::string shell_quoted(const std::string& word) {
   const auto is_plain = [](unsigned char letter) {

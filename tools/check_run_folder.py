@@ -51,13 +51,27 @@ def check_events(run: Path) -> None:
         print(f"{tag}: TensorBoard reads all {len(found)} values")
 
 
+def load_level(path: Path) -> dict[str, torch.Tensor]:
+    """A compact file is unpacked as docs/formats.md describes it."""
+    state: dict[str, torch.Tensor] = load_file(path)
+    if state.pop("compact_format", None) is None:
+        return state
+    for name in [key.removesuffix(".bits") for key in state if key.endswith(".bits")]:
+        values = state.pop(f"{name}.values")
+        weight = values.new_zeros(state.pop(f"{name}.shape").tolist())
+        bits = state.pop(f"{name}.bits")[:, None] >> torch.arange(8) & 1
+        weight.view(-1)[bits.flatten()[: weight.numel()].bool()] = values
+        state[name] = weight
+    return state
+
+
 def check_weights(run: Path) -> None:
     options = json.loads((run / "manifest.json").read_text())["options"]
     if options["model"] not in torchvision.models.list_models() or options["small-stem"]:
         print("torchvision does not have this model")
         return
     for path in sorted(run.glob("levels/*/model*.safetensors")):
-        state = load_file(path)
+        state = load_level(path)
         classes = len(state["fc.bias" if "fc.bias" in state else "heads.head.bias"])
         model = torchvision.models.get_model(options["model"], num_classes=classes)
         model.load_state_dict(state, strict=True)

@@ -87,6 +87,8 @@ std::vector<OptionSpec> declare_options() {
     {"checkpoint-every", "SECONDS", field<&Options::checkpoint_every>, kRuns, kKeepsBits,
      "The time between checkpoints, besides the one after each level"},
     {"log-every", "N", field<&Options::log_every>, kRuns, kKeepsBits, "Steps between logged losses", 1},
+    {"compact", "", field<&Options::compact>, kRuns, kKeepsBits,
+     "Store each level as its live values and a bit mask, in one file"},
   });
   add("Data", {
     {"data", "PATH", field<&Options::data>, kWithData | kBenchLoader | kExport,
@@ -286,12 +288,21 @@ std::vector<OptionSpec> declare_options() {
      "Layers that do not train, as patterns between commas: conv1,bn1,layer[12]; or none"},
   });
   add("Experiments and results", {
+    {"methods", "NAME...", field<&Options::methods>, kPrune, kKeepsBits,
+     "Compare these, in folders within --out: iterative, distill, gradual, rigl, set, one-shot, one-shot-magnitude, "
+     "channels, or a FILE.toml of the options that make a method"},
+    {"method", "NAME", field<&Options::method>, kPrune, kPath | kNotInRecipe,
+     "With an experiment's --recipe, make one run of this method, as --methods does"},
     {"seeds", "N...", field<&Options::seeds>, kRuns, kKeepsBits,
      "Repeat the run with each of these seeds, in folders within --out", 0, 1e15},
     {"controls", "NAME...", field<&Options::controls>, kPrune, kKeepsBits,
      "Run these beside each seed: reinit (its masks, new weights), random (its counts, random masks)"},
     {"branch", "FOLDER", field<&Options::branch>, kPrune, kPath,
-     "Go on from a finished level, RUN/levels/NN, with that run's options or others"},
+     "Go on from a finished level, RUN/levels/NN, with that run's options or others; or from each seed's, "
+     "EXPERIMENT/levels/NN"},
+    {"name", "TEXT", field<&Options::curve_name>, kRuns, kKeepsBits, "What reports call the run's curve"},
+    {"rename", "NAME...", field<&Options::renames>, kReport, kNotInRecipe,
+     "Each is OLD=NEW, where OLD is a method's name or a folder"},
     {"validation", "X", field<&Options::validation>, kRuns, kImages,
      "Keep this share of the training images aside, to choose a level by", 1e-6, 0.9},
     {"within", "POINTS", field<&Options::within>, kReport | kExport, kNotInRecipe,

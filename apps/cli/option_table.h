@@ -49,6 +49,10 @@ struct OptionSpec {
     if (options.has_own_task) return !is(kImages);
     return options.command != Command::kExport || !is(kExportsOwnTask);
   }
+  // With --teacher, level 0 is distilled too.
+  bool spares_level_0(bool has_teacher) const {
+    return is(kPruning) && !(has_teacher && name.starts_with("distill"));
+  }
   // It is kept as one text, with commas between the names.
   bool is_list_of_names() const { return value == "NAME..."; }
   std::string_view value_name() const { return field.choices != nullptr ? field.choices : value; }

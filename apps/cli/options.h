@@ -50,6 +50,7 @@ struct RunOptions {
   std::string earlier_run;
   double checkpoint_every = 300;
   int64_t log_every = 20;
+  bool compact = false;
 };
 
 enum class Records { kAuto, kJpeg, kRaw };
@@ -247,8 +248,12 @@ constexpr const char* choices(Form) { return "plain|pytorch|compact|full-size"; 
 
 // Runs that belong together, and what is made of them afterwards.
 struct ExperimentOptions {
-  bool is_experiment() const { return !seeds.empty() || !controls.empty(); }
+  bool is_experiment() const { return !seeds.empty() || !controls.empty() || !methods.empty(); }
 
+  std::string methods;
+  std::string method;  // Which of its recipe's methods this run is.
+  std::string curve_name;
+  std::string renames;
   std::vector<double> seeds;
   std::string controls;
   std::optional<double> validation;

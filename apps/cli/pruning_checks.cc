@@ -19,9 +19,10 @@ constexpr double kTableRounding = 1e-4;  // A run prints its sparsities as 59.04
 std::vector<double> steps_to_sparsity(const Options& options, double first_sparsity) {
   const bool is_counted = options.levels != Options::kLevelsOfList;
   const int64_t count = options.levels - options.branch_level;
-  if (is_counted
-          ? count <= 1
-          : !options.branch.empty() || options.when != When::kEnd || !options.pattern.empty()) {
+  // A method branches only to share level 0, and has the levels that it would have alone.
+  const bool is_branch = !options.branch.empty() && options.method.empty();
+  const bool starts_afresh = options.when != When::kEnd || options.epochs == 0;
+  if (is_counted ? count <= 1 : is_branch || starts_afresh || !options.pattern.empty()) {
     return {options.sparsity};
   }
   const double first_density = 1 - first_sparsity;
@@ -203,7 +204,9 @@ void check_sparsegpt(const Options& options) {
 }
 
 void resolve_without_training(Options& options) {
-  if (options.weights.empty() && options.branch.empty()) {
+  // An experiment's methods are checked before it has trained the level that they branch from.
+  const bool will_branch = !options.method.empty() && options.levels > 0;
+  if (options.weights.empty() && options.branch.empty() && !will_branch) {
     refuse_input(
         "--epochs 0: would prune random weights. Give trained ones, with --weights or --branch.");
   }
@@ -221,6 +224,8 @@ void resolve_without_training(Options& options) {
   if (options.distills()) options.distill = false;
 }
 
+}  // namespace
+
 void check_experiment(const Options& options) {
   std::vector<double> seeds = options.seeds;
   std::ranges::sort(seeds);
@@ -234,12 +239,10 @@ void check_experiment(const Options& options) {
   }
   if (options.is_experiment() && !options.branch.empty()) {
     refuse_input(
-        "--branch: goes on from one run, so it cannot go with --seeds or --controls. Branch from "
-        "each run in turn.");
+        "--branch: names one run, so it cannot go with --seeds, --controls or --methods. Name a "
+        "whole experiment, as in --branch EXPERIMENT/levels/00.");
   }
 }
-
-}  // namespace
 
 void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
                      const PruningHistory& history) {

@@ -160,13 +160,6 @@ const Setting* find_setting(const std::vector<Setting>& settings, std::string_vi
   return found == settings.end() ? nullptr : &*found;
 }
 
-std::string lower_case(std::string word) {
-  for (char& letter : word) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return word;
-}
-
 void apply_settings(const std::vector<Setting>& settings, Options& options) {
   const auto given = [&](std::string_view name) { return find_setting(settings, name); };
   // Whether either is given, of two ways to say one thing. It then replaces an earlier source's.

@@ -22,8 +22,6 @@ struct Setting {
 // The first setting of the option `name`, or null.
 const Setting* find_setting(const std::vector<Setting>& settings, std::string_view name);
 
-std::string lower_case(std::string word);
-
 // Applies the settings of one source over those of earlier ones.
 void apply_settings(const std::vector<Setting>& settings, Options& options);
 // Those that a run recorded. They have a scope even if nobody chose it, which need not suit another

@@ -10,7 +10,9 @@ namespace coppice::app {
 
 // `train` too, which is level 0 alone.
 int prune_command(const Invocation& invocation, Options options);
-// With --seeds or --controls: several of those, one after the other.
+// Throws whatever InputError that would throw before it trains, and writes nothing.
+void check_run(Options options, const Extensions& extensions);
+// With --seeds, --controls or --methods: several runs, one after the other.
 int experiment_command(const Invocation& invocation, const Options& options);
 // All but the folder go to the new run.
 int reproduce_command(const Invocation& invocation, std::vector<std::string> given_flags);

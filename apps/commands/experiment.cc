@@ -12,9 +12,12 @@
 #include "apps/cli/settings.h"
 #include "apps/commands/commands.h"
 #include "apps/job/claim.h"
+#include "apps/job/experiment_plan.h"
 #include "apps/job/job.h"
+#include "apps/job/method_recipes.h"
 #include "apps/job/read_options.h"
 #include "apps/job/resume.h"
+#include "apps/job/shared_options.h"
 #include "apps/report/report.h"
 #include "apps/report/run_record.h"
 #include "apps/run/changed_options.h"
@@ -27,11 +30,6 @@
 
 namespace coppice::app {
 namespace {
-
-struct PlannedRun {
-  std::string folder;
-  std::vector<std::string> flags;
-};
 
 // The flags that experiment.toml does not carry, such as --max-restarts.
 std::vector<std::string> flags_beside_recipe(const Options& options) {
@@ -49,52 +47,57 @@ std::vector<std::string> flags_beside_recipe(const Options& options) {
   return flags;
 }
 
-// A control branches from its ticket's dense level, which it would only repeat.
-void plan_controls(const Options& options, const std::string& ticket, int64_t seed,
-                   std::vector<PlannedRun>& runs) {
-  for (const std::string& control : names_in(options.controls)) {
-    PlannedRun run{fmt::format("{}-{}", ticket, control),
-                   {fmt::format("--seed={}", seed), "--branch=" + RunFolder(ticket).level_path(0),
-                    fmt::format("--levels={}", options.levels),
-                    options.when == When::kEnd ? "--when=end" : "--when=init", "--regrow=none"}};
-    if (control == "reinit") {
-      run.flags.insert(run.flags.end(), {"--masks-of=" + ticket, "--between=reinit"});
-    } else {
-      run.flags.insert(run.flags.end(), {"--like=" + ticket, "--criterion=random", "--rounds=1"});
-    }
-    runs.push_back(std::move(run));
-  }
-}
-
-std::vector<PlannedRun> plan_runs(const Options& options) {
-  std::vector<int64_t> seeds(options.seeds.begin(), options.seeds.end());
-  if (seeds.empty()) seeds.push_back(options.seed);
-  std::vector<PlannedRun> runs;
-  for (const int64_t seed : seeds) {
-    runs.push_back(
-        {fmt::format("{}/seed-{}", options.out, seed), {fmt::format("--seed={}", seed)}});
-    plan_controls(options, std::string(runs.back().folder), seed, runs);
-  }
-  return runs;
+std::vector<std::string> flags_of(const Options& options, const PlannedRun& run,
+                                  const std::string& recipe) {
+  std::vector<std::string> flags = flags_beside_recipe(options);
+  flags.insert(flags.end(), run.flags.begin(), run.flags.end());
+  flags.insert(flags.end(), {"--recipe=" + recipe, "--out=" + run.folder, "--resume"});
+  if (!run.branch.empty()) flags.push_back("--branch=" + run.branch);
+  if (!options.controls.empty()) flags.emplace_back("--controls=none");
+  return flags;
 }
 
 int start(const Invocation& invocation, const Options& options, const PlannedRun& run,
           const std::string& recipe) {
-  std::vector<std::string> flags = flags_beside_recipe(options);
-  flags.insert(flags.end(), run.flags.begin(), run.flags.end());
-  flags.insert(flags.end(), {"--recipe=" + recipe, "--out=" + run.folder, "--resume"});
-  if (!options.controls.empty()) flags.emplace_back("--controls=none");
-  return run_again_with(invocation, options.command, flags);
+  return run_again_with(invocation, options.command, flags_of(options, run, recipe));
+}
+
+// So that a mistake in the last method is not found only after the others have trained. One seed
+// stands for all.
+void check_runs(const Invocation& invocation, const Options& options,
+                const std::vector<PlannedRun>& runs, bool is_new) {
+  const Command command = options.command;
+  std::vector<Options> checked;
+  for (PlannedRun run : runs) {
+    const bool has_begun = RunFolder(run.folder).holds_run();
+    // The experiment's own dense level may be yet to come.
+    if (!has_begun && options.branch.empty()) run.branch.clear();
+    if (!has_begun && !run.branch.empty()) parent_of(run.branch);
+    if (run.seed != runs[0].seed) continue;
+    try {
+      const CommandLine line = parse_command_line(
+          command, flags_of(options, run, RunFolder(options.out).experiment_path()));
+      check_run(checked.emplace_back(read_options(command, line, invocation.extensions)),
+                invocation.extensions);
+    } catch (const InputError& error) {
+      if (run.method.empty() || run.method == kDenseMethod) throw;
+      refuse_fmt("method {}: {}", run.method, error.what());
+    }
+  }
+  if (!is_new) return;
+  const std::vector<std::string> flags(invocation.arguments.begin() + 1,
+                                       invocation.arguments.end());
+  refuse_unused_flags(parse_command_line(command, flags).settings, checked);
 }
 
 // For a run that began alone. Its controls lie beside it, as a seed's do.
 int add_controls_to_run(const Invocation& invocation, const Options& options) {
   const std::string ticket = std::filesystem::canonical(options.out);
-  if (!options.seeds.empty()) {
+  if (!options.seeds.empty() || !options.methods.empty()) {
     refuse_fmt(
-        "--seeds: {} holds a single run. Start the other seeds in another folder, and give "
-        "'report' both.",
-        options.out);
+        "--{0}: {1} holds a single run. Start the other {0} in another folder, and give 'report' "
+        "both.",
+        options.methods.empty() ? "seeds" : "methods", options.out);
   }
   std::vector<std::string> flags(invocation.arguments.begin() + 1, invocation.arguments.end());
   const auto is_flag = [](const std::string& word) { return word.starts_with('-'); };
@@ -105,10 +108,8 @@ int add_controls_to_run(const Invocation& invocation, const Options& options) {
   }
   if (const int status = run_again_with(invocation, options.command, flags)) return status;
 
-  std::vector<PlannedRun> controls;
-  plan_controls(options, ticket, options.seed, controls);
   std::vector<std::string> folders = {ticket};
-  for (const PlannedRun& control : controls) {
+  for (const PlannedRun& control : plan_controls(options, ticket, options.seed)) {
     if (const int status = start(invocation, options, control, RunFolder(ticket).recipe_path())) {
       return status;
     }
@@ -124,12 +125,18 @@ int add_controls_to_run(const Invocation& invocation, const Options& options) {
 // Returns the recipe that it replaces, or "".
 std::string record(const RunFolder& folder, const Options& options, const Extensions& extensions) {
   const Options recorded = with_absolute_paths(options, extensions);
+  const Options defaults = default_options(options.command, extensions);
+  const bool is_shared = has_shared_options(options);
+  const std::string recipe = is_shared ? shared_recipe_text(recorded) : recipe_text(recorded);
   std::string earlier;
   if (folder.holds_experiment()) {
     earlier = read_file(folder.experiment_path(), kMaxRecipeBytes);
-    check_changed_options({earlier}, {}, recorded, default_options(options.command, extensions));
+    Options now = is_shared ? options_of_recipe(recipe, defaults) : recorded;
+    now.command = options.command;
+    now.out = options.out;
+    check_changed_options({earlier}, {}, now, defaults);
   }
-  replace_file(folder.experiment_path(), recipe_text(recorded));
+  replace_file(folder.experiment_path(), recipe);
   return earlier;
 }
 
@@ -153,8 +160,8 @@ int run_again_with(const Invocation& invocation, Command command, std::vector<st
 int experiment_command(const Invocation& invocation, const Options& given) {
   if (!invocation.is_first_process()) {
     refuse_input(
-        "--seeds and --controls start a job for each run, so they cannot run under a launcher. Use "
-        "--ranks, or launch each run with its own --seed.");
+        "--seeds, --controls and --methods start a job for each run, so they cannot run under a "
+        "launcher. Use --ranks, or launch each run with its own --seed.");
   }
   if (!given.controls.empty() && given.levels == 0) {
     refuse_input("--controls: there is no pruned level to control. Give --levels 1 or more.");
@@ -166,20 +173,23 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   // Each run takes its options from the experiment's recipe, which must so know what follows from
   // the weights, or from the command line being torchvision's.
   const bool is_new = !RunFolder(given.out).holds_experiment();
-  if (is_new && (!given.weights.empty() || given.follows_torchvision)) {
+  const bool is_shared = has_shared_options(given);
+  if (is_new && !is_shared && (!given.weights.empty() || given.follows_torchvision)) {
     open_task(options, invocation.extensions);
   }
   const RunFolder folder = choose_folder(options, "experiment");
   options.out = folder.path();
   const FolderLock lock = claim_folder(folder, FolderUse::kExperiment, options.resume);
+  const std::vector<PlannedRun> runs = plan_runs(options);
   const std::string earlier_recipe = record(folder, options, invocation.extensions);
 
   Console console(STDOUT_FILENO);
-  const std::vector<PlannedRun> runs = plan_runs(options);
   for (size_t i = 0; i < runs.size(); ++i) {
-    console.print(fmt::format("{}Run {} of {}", i > 0 ? "\n" : "", i + 1, runs.size()));
     int status = 0;
     try {
+      if (i == 0 && is_shared) check_runs(invocation, options, runs, is_new);
+      console.print(fmt::format("{}Run {} of {}{}", i > 0 ? "\n" : "", i + 1, runs.size(),
+                                title_of(runs[i])));
       status = start(invocation, options, runs[i], folder.experiment_path());
     } catch (const InputError&) {
       if (i == 0) take_back_record(folder, earlier_recipe);  // The options were never used.
@@ -195,7 +205,7 @@ int experiment_command(const Invocation& invocation, const Options& given) {
     }
     write_own_report(options.out);
   }
-  console.print('\n' + summary_of({options.out}, options.within));
+  console.print('\n' + comparison_of(options.out, options.within));
   console.print(fmt::format("The report is {}/report.html", options.out));
   return 0;
 }

@@ -52,6 +52,23 @@ void resolve_rewind_step(Options& options, const Workload& task) {
   }
 }
 
+std::unique_ptr<const Workload> open_run_task(Options& options, const Extensions& extensions) {
+  std::unique_ptr<Workload> task = open_task(options, extensions);
+  add_teacher(options, extensions, *task);
+  resolve_rewind_step(options, *task);
+  return task;
+}
+
+void check_against_task(const Options& options, const Workload& task,
+                        const Extensions& extensions) {
+  check_model(options, task);
+  task.check_evaluation(options);
+  check_branch(options, task, extensions);
+  check_freezing(options, task);
+  check_pruning(options, task, extensions);
+  if (options.earlier_run.empty() && options.epochs > 0) check_norm_batches(options, task);
+}
+
 void report_changes(const RunClaim& claim, const Options& options) {
   const std::string warning = warning_of_other_machine(claim.folder().path(), options);
   if (claim.changes().empty() && warning.empty()) return;
@@ -107,21 +124,22 @@ int train(const Rank& rank, const Workload& task, const Extensions& extensions) 
 
 }  // namespace
 
+void check_run(Options options, const Extensions& extensions) {
+  const std::unique_ptr<const Workload> task = open_run_task(options, extensions);
+  check_against_task(options, *task, extensions);
+  if (const RunFolder folder(options.out); folder.holds_run()) {
+    check_resume(folder, with_absolute_paths(options, extensions), *task, extensions);
+  }
+}
+
 int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported as a full disk is.
-  std::unique_ptr<Workload> task = open_task(options, extensions);
-  add_teacher(options, extensions, *task);
-  resolve_rewind_step(options, *task);
+  std::unique_ptr<const Workload> task = open_run_task(options, extensions);
 
   std::optional<RunClaim> claim;
   const auto claim_folder = [&] {
-    check_model(options, *task);
-    task->check_evaluation(options);
-    check_branch(options, *task, extensions);
-    check_freezing(options, *task);
-    check_pruning(options, *task, extensions);
-    if (options.earlier_run.empty() && options.epochs > 0) check_norm_batches(options, *task);
+    check_against_task(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, *task, extensions);
     report_changes(*claim, options);

@@ -14,7 +14,7 @@ int report_command(const std::vector<std::string>& folders, const Options& optio
   std::string page = options.report_file;
   if (page.empty()) page = folders.size() == 1 ? folders[0] + "/report.html" : "report.html";
   Console console(STDOUT_FILENO);
-  console.print(write_report(folders, page, options.within));
+  console.print(write_report(folders, page, options.within, options.renames));
   console.print(
       fmt::format("Wrote {}, and each plot's SVG and CSV in {}", page, plots_folder(page)));
   return 0;

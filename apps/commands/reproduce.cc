@@ -6,13 +6,18 @@
 #include "apps/cli/command_line.h"
 #include "apps/cli/console.h"
 #include "apps/cli/options.h"
+#include "apps/cli/recipe.h"
 #include "apps/cli/settings.h"
 #include "apps/commands/commands.h"
 #include "apps/job/job.h"
+#include "apps/job/shared_options.h"
 #include "apps/report/run_record.h"
+#include "apps/run/changed_options.h"
 #include "apps/run/identity.h"
 #include "apps/run/run_folder.h"
+#include "apps/run/weights.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "dist/system/exit_status.h"
@@ -50,6 +55,21 @@ std::string checksum_without_card(const std::string& run, int64_t level) {
       encode_safetensors(load_safetensors(runtime, RunFolder(run).level_file(level, "model"))));
 }
 
+// A run may have been resumed with --compact, or without it.
+bool differ_in_form_alone(const RunFolder& old, const RunFolder& now, int64_t level) {
+  if (is_there(old.level_file(level, "masks")) == is_there(now.level_file(level, "masks"))) {
+    return false;
+  }
+  Runtime runtime(cpu_device());
+  const auto checksum = [&](const RunFolder& run) {
+    const nn::SparseState state = open_weights(runtime, run.level_file(level, "model"));
+    NamedTensors tensors;
+    for (const auto& [name, lazy] : nn::in_compact_form(state)) tensors[name] = lazy.get();
+    return sha256(encode_safetensors(tensors));
+  };
+  return checksum(old) == checksum(now);
+}
+
 bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
   std::vector<std::vector<std::string>> rows = {{"level", "recorded", "now", "bits"}};
   bool all_match = true;
@@ -57,11 +77,15 @@ bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
   for (size_t level = 0; level < std::min(old.levels.size(), now.levels.size()); ++level) {
     const std::string& before = old.levels[level].weights_sha256;
     std::string after = now.levels[level].weights_sha256;
-    if (before != after && before == checksum_without_card(now.path, now.levels[level].level)) {
+    const int64_t number = now.levels[level].level;
+    const std::string damage = damage_to_level(RunFolder(old.path), old.levels[level]);
+    if (before != after &&
+        (before == checksum_without_card(now.path, number) ||
+         (damage.empty() &&
+          differ_in_form_alone(RunFolder(old.path), RunFolder(now.path), number)))) {
       after = before;
     }
     all_match &= before == after;
-    const std::string damage = damage_to_level(RunFolder(old.path), old.levels[level]);
     if (!damage.empty()) damages.push_back(damage);
     const bool is_copy = std::ssize(rows) <= now.copied_levels();
     rows.push_back({std::to_string(level), before.substr(0, 12), after.substr(0, 12),
@@ -82,6 +106,36 @@ bool compare(const RunRecord& old, const RunRecord& now, Console& console) {
   return false;
 }
 
+// Whether each of its runs has worked out its own options, which only that run's recipe records.
+bool is_of_methods_or_branches(const RunFolder& experiment) {
+  return has_shared_options(
+      options_of_recipe(read_file(experiment.experiment_path(), kMaxRecipeBytes), Options()));
+}
+
+std::string name_of(const RunRecord& run) { return std::filesystem::path(run.path).filename(); }
+
+// A run whose parent has just been repeated too branches from that. Returns the exit status.
+int repeat_each(const Invocation& invocation, const std::vector<RunRecord>& records,
+                const std::vector<std::string>& given_flags, const Options& given,
+                const std::string& out) {
+  for (const RunRecord& run : records) {
+    int64_t last = std::ssize(run.levels) - 1;
+    if (given.chosen.contains("levels")) last = std::min(last, given.levels);
+    if (last < run.copied_levels() || run.fact("command") == "train") continue;
+    std::vector<std::string> flags = given_flags;
+    flags.insert(flags.end(), {"--recipe=" + RunFolder(run.path).recipe_path(),
+                               fmt::format("--out={}/{}", out, name_of(run))});
+    flags.push_back(fmt::format("--levels={}", last));
+    const std::filesystem::path level = run.fact("options.branch");
+    const RunFolder parent(fmt::format("{}/{}", out, level.parent_path().parent_path().filename()));
+    if (run.copied_levels() == 1 && parent.holds_run()) {
+      flags.push_back("--branch=" + parent.level_path(0));
+    }
+    if (const int status = run_again_with(invocation, Command::kPrune, flags)) return status;
+  }
+  return 0;
+}
+
 }  // namespace
 
 int reproduce_command(const Invocation& invocation, std::vector<std::string> given_flags) {
@@ -97,12 +151,13 @@ int reproduce_command(const Invocation& invocation, std::vector<std::string> giv
   }
   const RunFolder folder(folders[0]);
   const bool is_experiment = folder.holds_experiment();
+  const bool goes_run_by_run = is_experiment && is_of_methods_or_branches(folder);
   std::vector<RunRecord> records;
   size_t most_levels = 0;
   if (is_experiment || folder.has_recipe()) records = read_runs({folder.path()});
   for (const RunRecord& run : records) {
     // A user's own branch within an experiment may have more levels than the experiment.
-    if (!is_experiment || run.copied_levels() == 0) {
+    if (!is_experiment || goes_run_by_run || run.copied_levels() == 0) {
       most_levels = std::max(most_levels, run.levels.size());
     }
   }
@@ -125,15 +180,16 @@ int reproduce_command(const Invocation& invocation, std::vector<std::string> giv
     refuse_fmt("--out {}: is the recorded run itself. Give a new folder.", out);
   }
   flags.push_back("--out=" + out);
-  if (const int status = run_again_with(invocation, command, flags)) return status;
+  const int status = goes_run_by_run ? repeat_each(invocation, records, given_flags, given, out)
+                                     : run_again_with(invocation, command, flags);
+  if (status != 0) return status;
 
   Console console(STDOUT_FILENO);
   bool all_match = true;
   size_t recorded = 0;
   size_t repeated = 0;
   for (const RunRecord& old : records) {
-    const std::filesystem::path name = std::filesystem::path(old.path).filename();
-    const std::string again = is_experiment ? fmt::format("{}/{}", out, name) : out;
+    const std::string again = is_experiment ? fmt::format("{}/{}", out, name_of(old)) : out;
     recorded += old.levels.size();
     if (!RunFolder(again).holds_run()) {
       console.print(fmt::format("\n{} is not among the runs that were repeated.", old.path));

@@ -12,7 +12,9 @@
 #include "apps/cli/settings.h"
 #include "apps/cli/torchvision_flags.h"
 #include "apps/job/claim.h"
+#include "apps/job/method_recipes.h"
 #include "apps/job/resume.h"
+#include "apps/job/shared_options.h"
 #include "apps/run/identity.h"
 #include "apps/run/model_card.h"
 #include "apps/run/run_folder.h"
@@ -129,7 +131,10 @@ std::optional<PruningOptions> take_earlier_options(const Options& given, Options
     if (find_setting(settings, "levels") == nullptr) resumed.levels = 0;
     return resumed;
   }
-  if (!given.branch.empty()) {
+  if (!given.branch.empty() && !given.method.empty() &&
+      find_setting(read_recipe(given.recipe, options.command), "branch") == nullptr) {
+    inherit_training(given.branch, options);  // The parent is the experiment's own dense run.
+  } else if (!given.branch.empty()) {
     const bool gives_amount = given.has_list() || given.sparsity > 0 ||
                               given.chosen.contains("pattern") || !given.recipe.empty() ||
                               given.chosen.contains("rate") || given.chosen.contains("when");
@@ -202,16 +207,19 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
     if (spec_of(command).is_for_images()) refuse_for_own_task(spec_of(command).name);
   }
   Options given;
-  apply_settings(flagged, given);
+  apply_shared_settings(flagged, given);  // Whether there are methods is not known yet.
   given.weights = locate_weights(given.weights);
   if (is_run) resolve_resume(given, line.resumed_path);
 
   Options options = defaults_for(command, flagged, extensions);
+  if (auto shared = read_shared_options(given, flagged, options)) return *shared;
   PruningHistory history{.resumed = take_earlier_options(given, options)};
   const bool continues = history.resumed && !options.earlier_run.empty();
   // Our launcher has put --recipe into the run's own. By a restart, it may be the next run's.
   const bool is_settled = continues && std::getenv(kClaimedVariable) != nullptr;
-  if (!given.recipe.empty() && !is_settled) {
+  if (!given.method.empty() && !is_settled) {
+    apply_method(given.method, read_recipe(given.recipe, command), options);
+  } else if (!given.recipe.empty() && !is_settled) {
     const auto apply = run_of_recipe(given.recipe).empty() ? apply_settings : apply_settings_of_run;
     apply(read_recipe(given.recipe, command), options);
   } else if (const auto level = RunFolder::of_level_file(given.weights);
@@ -277,6 +285,11 @@ Options with_absolute_paths(Options options, const Extensions& extensions) {
                             &options.masks_of, &options.branch, &options.teacher}) {
     make_absolute(*path);
   }
+  std::vector<std::string> methods = methods_in(options);
+  for (std::string& method : methods) {
+    if (is_method_file(method)) make_absolute(method);
+  }
+  options.methods = join(methods, ",");
   // An app may know its data by a name.
   if (extensions.task ? is_there(options.data) : !extensions.datasets.contains(options.data)) {
     make_absolute(options.data);

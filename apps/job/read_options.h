@@ -13,7 +13,8 @@ Options default_options(Command command, const Extensions& extensions);
 
 // The defaults, then what --weights say, then a resumed run's own options, then the recipe, then
 // the flags; with the devices, ranks, threads and global batch size worked out. `eval` of a run's
-// weights takes that run's recipe unless it is given another.
+// weights takes that run's recipe unless it is given another. For some experiments it stops at
+// read_shared_options().
 Options read_options(Command command, const CommandLine& line, const Extensions& extensions);
 
 // So that a recipe repeats its run from any folder.

@@ -104,6 +104,7 @@ std::string resume_command(const Options& options) {
 bool inherit_options(const std::string& branch, Options& options) {
   apply_settings_of_run(read_recipe(parent_of(branch).recipe_path(), options.command), options);
   options.earlier_run = parent_of(branch).path();
+  options.curve_name.clear();
   options.branch_level = RunFolder::level_named_by(options.branch);
   const int64_t done = options.place_in_list(RunFolder::level_named_by(branch)) + 1;
   options.rate_levels = done < 0 && options.rate_levels ? std::optional(-done) : std::nullopt;
@@ -113,6 +114,14 @@ bool inherit_options(const std::string& branch, Options& options) {
   }
   options.sparsity = 0;  // That of a 'train' run was for its one level.
   return !had_list || options.has_list();
+}
+
+void inherit_training(const std::string& branch, Options& options) {
+  const RunFolder parent = parent_of(branch);
+  std::vector<Setting> settings = read_recipe(parent.recipe_path(), options.command);
+  std::erase_if(settings, [](const Setting& setting) { return setting.option->is(kPruning); });
+  apply_settings(settings, options);
+  options.earlier_run = parent.path();
 }
 
 RunFolder parent_of(const std::string& branch) {

@@ -25,6 +25,8 @@ std::string resume_command(const Options& options);
 // Applies the options of the branch's parent, less the levels of a list that are done. Returns
 // false if those are all of it, so that nothing says how much to prune next.
 bool inherit_options(const std::string& branch, Options& options);
+// The same, but for those on pruning.
+void inherit_training(const std::string& branch, Options& options);
 
 // The run that the level is in. Throws InputError if it is no level.
 RunFolder parent_of(const std::string& branch);

@@ -13,9 +13,9 @@
 #include "apps/pruning/schedule.h"
 #include "apps/run/identity.h"
 #include "apps/run/run_folder.h"
+#include "apps/run/weights.h"
 #include "base/text.h"
 #include "tensor/cpu/cpu_device.h"
-#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
@@ -51,7 +51,7 @@ bool is_as_wide(const nn::Shapes& shapes, const nn::Shapes& other) {
 
 void require_masks_of_this_model(const std::string& file, const nn::Module& model) {
   Runtime runtime(cpu_device());
-  const LazyTensors masks = open_safetensors(runtime, file);
+  const LazyTensors masks = open_masks(runtime, file);
   for (const auto& [name, weight] : model.named_parameters()) {
     const auto mask = masks.find(name);
     const bool is_known = mask != masks.end() && mask->second.shape == weight.shape();
@@ -72,7 +72,7 @@ void check_followed_run(const Options& options, const Workload& task, const Exte
                         nn::KeptChannels present) {
   const nn::Shapes dense = task.model()->shapes();
   for (int64_t level = options.branch_level + 1; level <= options.levels; ++level) {
-    const std::string file = RunFolder(options.followed_run()).level_file(level, "masks");
+    const std::string file = RunFolder(options.followed_run()).file_with_masks(level);
     require_intact(file);
     const nn::KeptChannels theirs = read_own_card(file).kept_channels;
     const nn::Shapes before = nn::shapes_with(dense, present);

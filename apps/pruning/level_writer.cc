@@ -55,12 +55,17 @@ LevelResult LevelWriter::save(int64_t level, const EpochFigures& figures, double
     ModelCard card = task_.card;
     card.pruned = nn::zero_runs_of(state);
     card.kept_channels = learner.channels();
-    return save_file(name, state.weights, metadata_of(card));
+    return save_file(name, rank_.options.compact ? nn::in_compact_form(state) : state.weights,
+                     metadata_of(card));
   };
-  // First, so that weights are never found without them.
-  save_file("masks", whole(nn::masks_of(model)),
-            learner.channels().empty() ? SafetensorsMetadata()
-                                       : metadata_of({.kept_channels = learner.channels()}));
+  if (!rank_.options.compact) {
+    // First, so that weights are never found without them.
+    save_file("masks", whole(nn::masks_of(model)),
+              learner.channels().empty() ? SafetensorsMetadata()
+                                         : metadata_of({.kept_channels = learner.channels()}));
+  } else if (rank_.is_leader()) {
+    RunFolder(rank_.run_folder()).remove_masks(level);
+  }
   result.weights_sha256 = save_model("model");
   if (const nn::MovingAverage* average = learner.rule().average()) {
     average->lend_to_model([&] { result.ema_sha256 = save_model("model_ema"); });

@@ -19,14 +19,13 @@
 #include "nn/prune/criteria.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
-#include "tensor/safetensors.h"
 
 namespace coppice::app {
 namespace {
 
 nn::KeptCounts counts_in(Runtime& runtime, const std::string& mask_file) {
   nn::KeptCounts counts;
-  for (const auto& [name, mask] : open_safetensors(runtime, mask_file)) {
+  for (const auto& [name, mask] : open_masks(runtime, mask_file)) {
     counts[name] = std::ranges::count(mask.get().to_vector<uint8_t>(), 1);
   }
   return counts;

@@ -1,8 +1,9 @@
 #include "apps/report/chart.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <deque>
+#include <utility>
 
 #include "apps/report/axis_layout.h"
 #include "apps/run/tables.h"
@@ -18,13 +19,8 @@ constexpr double kTop = 14;
 constexpr double kBottom = 314;
 constexpr double kLegendLine = 20;
 constexpr size_t kMostMarkers = 60;
-
-// Okabe and Ito's colours, which colour-blind readers can tell apart. The shapes do that in grey.
-constexpr auto kColours =
-    std::to_array({"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"});
-constexpr auto kMarkers =
-    std::to_array({"m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0", "m-3.2-3.2h6.4v6.4h-6.4z",
-                   "m0-4.5l4.2 7.5h-8.4z", "m0-4.5l4.5 4.5l-4.5 4.5l-4.5-4.5z"});
+constexpr size_t kMostBars = 16;  // A longer curve has a band.
+constexpr double kMarkerWidth = 8;
 
 std::string at(double x, double y) { return fmt::format("{:.1f} {:.1f}", x, y); }
 
@@ -40,37 +36,123 @@ std::string label(const std::string& text, double x, double y, const char* ancho
       at(x, y), turn, anchor, size, escaped(text));
 }
 
-// The look of the curve with this number.
-struct Pen {
-  std::string colour() const { return kColours[number % kColours.size()]; }
-  std::string line(const std::string& steps) const {
-    return path(steps, fmt::format(R"(fill="none" stroke-width="1.8" stroke="{}"{})", colour(),
-                                   number >= kColours.size() ? R"( stroke-dasharray="5 3")" : ""));
+std::string line(const Pen& pen, const std::string& steps) {
+  return path(steps,
+              fmt::format(R"(fill="none" stroke-width="1.8" stroke="{}" stroke-dasharray="{}")",
+                          pen.colour(), pen.dashes()));
+}
+
+// Its white edge keeps it apart from what lies under it.
+std::string marker(const Pen& pen, double x, double y) {
+  return path('M' + at(x, y) + pen.shape(),
+              fmt::format(R"(fill="{}" stroke="#fff" stroke-width="0.8")", pen.colour()));
+}
+
+// Where each curve's points lie across the canvas. Those that would hide each other's markers or
+// bars stand side by side.
+std::vector<std::vector<double>> places_across(const std::vector<Curve>& curves,
+                                               const AxisLayout& across, const AxisLayout& up) {
+  struct Mark {
+    double x;
+    size_t curve;
+    size_t point;
+    double top;
+    double bottom;
+  };
+  std::vector<std::vector<double>> places;
+  std::vector<Mark> marks;
+  for (const Curve& curve : curves) {
+    std::vector<double>& own = places.emplace_back();
+    for (const auto& [x, y, has_marker, note] : curve.points) {
+      own.push_back(across.shows(x) ? across.place(x) : NAN);
+      if (std::isnan(own.back()) || !has_marker || curve.points.size() > kMostBars) continue;
+      marks.push_back({own.back(), places.size() - 1, own.size() - 1,
+                       up.place(y.mean + y.deviation) - kMarkerWidth / 2,
+                       up.place(y.mean - y.deviation) + kMarkerWidth / 2});
+    }
   }
-  std::string marker(double x, double y) const {
-    return path('M' + at(x, y) + kMarkers[number % kMarkers.size()], "fill=\"" + colour() + '"');
+  std::ranges::stable_sort(marks, {}, &Mark::x);
+  for (auto column = marks.begin(); column != marks.end();) {
+    const auto end = std::ranges::upper_bound(column, marks.end(), column->x + 1, {}, &Mark::x);
+    std::ranges::stable_sort(column, end, {}, &Mark::top);
+    while (column != end) {
+      auto next = column;
+      for (double bottom = column->bottom; next != end && next->top <= bottom; ++next) {
+        bottom = std::max(bottom, next->bottom);
+      }
+      std::ranges::stable_sort(column, next, {}, &Mark::curve);
+      const auto count = static_cast<double>(next - column);
+      const double step = std::min(kMarkerWidth * 0.8, 5 * kMarkerWidth / count);
+      for (double shift = -step * (count - 1) / 2; column != next; ++column, shift += step) {
+        places[column->curve][column->point] += shift;
+      }
+    }
+  }
+  return places;
+}
+
+// Apart, so that no line crosses a marker.
+struct Layers {
+  // Unless another is in its way.
+  void add_note(const std::string& text, double x, double y) {
+    const auto is_near = [&](const std::pair<double, double>& other) {
+      return std::abs(other.first - x) < 36 && std::abs(other.second - y) < 12;
+    };
+    if (std::ranges::any_of(notes, is_near)) return;
+    notes.emplace_back(x, y);
+    markers += label(text, x, y, "start", 0, 11);
   }
 
-  size_t number;
+  std::vector<std::pair<double, double>> notes;
+  std::string lines;
+  std::string markers;
 };
 
-std::string draw_curve(const Curve& curve, const Pen& pen, const AxisLayout& across,
-                       const AxisLayout& up) {
+void draw_curve(const Curve& curve, const std::vector<double>& places, const AxisLayout& up,
+                Layers& layers) {
   std::vector<std::string> means;
   std::deque<std::string> band;
-  std::string markers;
-  for (const Point& point : curve.points) {
-    if (!across.shows(point.x)) continue;
-    const double x = across.place(point.x);
-    means.push_back(at(x, up.place(point.y.mean)));
-    band.push_front(at(x, up.place(point.y.most)));
-    band.push_back(at(x, up.place(point.y.least)));
-    if (curve.points.size() <= kMostMarkers) markers += pen.marker(x, up.place(point.y.mean));
+  std::string bars;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const double x = places[i];
+    if (std::isnan(x)) continue;
+    const auto& [unused, y, has_marker, note] = curve.points[i];
+    const double middle = up.place(y.mean);
+    const double top = up.place(y.mean + y.deviation);
+    const double bottom = up.place(y.mean - y.deviation);
+    means.push_back(at(x, middle));
+    band.push_front(at(x, top));
+    band.push_back(at(x, bottom));
+    if (!has_marker) continue;
+    if (y.deviation > 0)
+      bars += fmt::format("M{}h5m-2.5 0V{:.1f}m-2.5 0h5", at(x - 2.5, top), bottom);
+    if (places.size() <= kMostMarkers) layers.markers += marker(curve.pen, x, middle);
+    if (!note.empty()) layers.add_note(note, x + 7, middle + 14);
   }
-  if (means.empty()) return "";
-  return path('M' + join({band.begin(), band.end()}, "L") + 'z',
-              fmt::format(R"(fill="{}" opacity="0.18")", pen.colour())) +
-         pen.line('M' + join(means, "L")) + markers;
+  if (means.empty()) return;
+  const std::string colour = curve.pen.colour();
+  layers.lines += places.size() <= kMostBars
+                      ? path(bars, fmt::format(R"(fill="none" stroke="{}")", colour))
+                      : path('M' + join({band.begin(), band.end()}, "L") + 'z',
+                             fmt::format(R"(fill="{}" opacity="0.18")", colour));
+  layers.lines += line(curve.pen, 'M' + join(means, "L"));
+}
+
+// In as many columns as the longest name allows, from `top` down. Returns where it ends.
+double draw_legend(const std::vector<Curve>& curves, double top, std::string& body) {
+  size_t longest = 0;
+  for (const Curve& curve : curves) longest = std::max(longest, curve.name.size());
+  const double room = kRight - kLeft;
+  const auto columns = std::max<size_t>(
+      1, std::lround(std::floor(room / (56 + 6.9 * static_cast<double>(longest)))));
+  for (size_t i = 0; i < curves.size(); ++i) {
+    if (i % columns == 0) top += kLegendLine;
+    const double x = kLeft + room * static_cast<double>(i % columns) / static_cast<double>(columns);
+    const auto& [name, pen, points] = curves[i];
+    body += line(pen, 'M' + at(x, top - 5) + "h40") + marker(pen, x + 20, top - 5) +
+            label(name, x + 46, top, "start");
+  }
+  return top;
 }
 
 std::string draw_axes(const AxisLayout& across, const AxisLayout& up, bool has_names) {
@@ -113,10 +195,12 @@ std::string Chart::svg() const {
   for (const Curve& curve : curves) {
     for (const Point& point : curve.points) {
       xs.push_back(point.x);
-      ys.insert(ys.end(), {point.y.least, point.y.most});
+      for (const double end : {-point.y.deviation, point.y.deviation}) {
+        ys.push_back(std::max(floor, point.y.mean + end));
+      }
     }
   }
-  const AxisLayout across(x, xs, kLeft, kRight);
+  const AxisLayout across(x, xs, kLeft, kRight - kMarkerWidth);
   const AxisLayout up(y, ys, kBottom, kTop);
   std::string body = draw_axes(across, up, x.scale == Scale::kNames);
   double bottom = kBottom + 42;
@@ -125,13 +209,14 @@ std::string Chart::svg() const {
   }
   body += label(x.title, (kLeft + kRight) / 2, bottom, "middle");
   body += label(y.title, 16, (kTop + kBottom) / 2, "middle", -90);
-  bottom += 4;
-  for (size_t i = 0; i < curves.size(); ++i) {
-    const Pen pen{i};
-    bottom += kLegendLine;
-    body += draw_curve(curves[i], pen, across, up) + pen.line('M' + at(kLeft, bottom - 5) + "h28") +
-            pen.marker(kLeft + 14, bottom - 5) + label(curves[i].name, kLeft + 36, bottom, "start");
-  }
+  const std::vector<std::vector<double>> places = places_across(curves, across, up);
+  Layers layers;
+  for (size_t i = 0; i < curves.size(); ++i) draw_curve(curves[i], places[i], up, layers);
+  // An inner drawing cuts off what is outside it.
+  body += fmt::format(R"(<svg width="{}" height="{}">{}{}</svg>)", kWidth,
+                      std::isinf(floor) ? bottom : kBottom, layers.lines, layers.markers);
+  bottom = draw_legend(curves, bottom + 4, body);
+  if (!caption.empty()) body += label(caption, kLeft, bottom += kLegendLine, "start", 0, 12);
   const double height = bottom + 10;
   return fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" role=\"img\" viewBox=\"0 0 {}\" width=\"{}\" "
@@ -142,15 +227,16 @@ std::string Chart::svg() const {
 }
 
 std::string Chart::csv() const {
-  std::string text = fmt::format("curve,{},{},least,most,runs\n", x.column, y.column);
+  std::string text = fmt::format("curve,{},{},least,most,runs,deviation\n", x.column, y.column);
   for (const Curve& curve : curves) {
-    for (const auto& [place, figure] : curve.points) {
+    for (const auto& [place, figure, has_marker, note] : curve.points) {
       const std::string where =
           x.scale == Scale::kNames
               ? csv_text(x.names.at(static_cast<size_t>(place)))
               : fmt::format("{:.{}f}", place, x.scale == Scale::kWhole ? 0 : 4);
-      text += fmt::format("{},{},{:.4f},{:.4f},{:.4f},{}\n", csv_text(curve.name), where,
-                          figure.mean, figure.least, figure.most, figure.count);
+      text += fmt::format("{},{},{:.4f},{:.4f},{:.4f},{},{}\n", csv_text(curve.name), where,
+                          figure.mean, figure.least, figure.most, figure.count,
+                          figure.count > 1 ? fmt::format("{:.4f}", figure.deviation) : "");
     }
   }
   return text;

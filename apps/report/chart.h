@@ -1,20 +1,25 @@
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 
 #include "apps/report/methods.h"
+#include "apps/report/pen.h"
 
 namespace coppice::app {
 
 struct Point {
   double x;
   Spread y;
+  bool has_marker = true;
+  std::string note = {};  // Written beside it.
 };
 
 struct Curve {
   std::string name;
-  std::vector<Point> points;
+  Pen pen;
+  std::vector<Point> points = {};
 };
 
 enum class Scale {
@@ -33,7 +38,7 @@ struct Axis {
 };
 
 struct Chart {
-  // A whole SVG file, which may also stand in a page. Bands show each point's least and most.
+  // A whole SVG file, which may also stand in a page. Bars or bands span one deviation each way.
   std::string svg() const;
   std::string csv() const;
 
@@ -42,6 +47,8 @@ struct Chart {
   Axis x;
   Axis y;
   std::vector<Curve> curves = {};
+  std::string caption = {};
+  double floor = -HUGE_VAL;  // Curves leave the plot below this.
 };
 
 // For the content or the attributes of HTML and SVG.

@@ -4,8 +4,11 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "apps/cli/option_table.h"
+#include "apps/report/pen.h"
+#include "apps/run/json.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -14,8 +17,9 @@ namespace {
 using Facts = std::map<std::string, std::string>;
 
 // What a method's short name tells already.
-constexpr auto kInShortName = std::to_array<std::string_view>(
-    {"between", "branch", "criterion", "like", "masks-of", "pattern", "scope", "when"});
+constexpr auto kInShortName =
+    std::to_array<std::string_view>({"between", "branch", "criterion", "distill", "like",
+                                     "masks-of", "pattern", "regrow", "scope", "when"});
 
 constexpr std::string_view kOfTicket = "ticket's ";
 constexpr std::string_view kOfParent = "parent's ";
@@ -30,10 +34,26 @@ std::string shortened(const std::string& checksum) {
   return is_sha256 ? checksum.substr(0, 8) : checksum;
 }
 
+// An option that a run's version lacked behaved as its default does.
+const Facts& default_facts() {
+  static const Facts kDefaults = [] {
+    JsonObject options;
+    const Options defaults;
+    for (const OptionSpec& option : all_options()) {
+      if (option.is(kNotInRecipe) || !option.applies_to(defaults)) continue;
+      options.set(std::string(option.name), option.get(defaults));
+    }
+    return json_texts(JsonObject().set("options", options).one_line());
+  }();
+  return kDefaults;
+}
+
 // The options that decide the result, apart from the seed. Each seed has its own parent and ticket.
 Facts options_of(const RunRecord& run) {
+  Facts facts = run.facts;
+  if (!facts.empty()) facts.insert(default_facts().begin(), default_facts().end());
   Facts options;
-  for (const auto& [fact, value] : run.facts) {
+  for (const auto& [fact, value] : facts) {
     if (!fact.starts_with("options.") || !changes_bits(fact) || value.empty()) continue;
     const std::string name = fact.substr(fact.find('.') + 1);
     if (name == "like" || name == "masks-of") {
@@ -76,6 +96,7 @@ void add_pruning_of_other(std::string_view whose, const Facts& other, const RunR
 Facts identity_of(const RunRecord& run) {
   Facts identity = options_of(run);
   add_data(run, identity);
+  identity["name"] = run.name;
   for (const auto& [fact, digest] : run.facts) {
     if (fact.starts_with("inputs.program.")) identity["program"] = shortened(digest);
   }
@@ -117,7 +138,8 @@ Method method_of(std::vector<RunRecord> runs) {
 
 std::string short_name(const RunRecord& run) {
   const auto option = [&](const char* name) { return run.fact(fmt::format("options.{}", name)); };
-  if (run.fact("command") == "train" && std::atof(option("sparsity").c_str()) == 0) {
+  const bool has_one_level = run.fact("command") == "train" || option("levels") == "0";
+  if (has_one_level && run.number("sparsity") == 0) {
     return run.levels.empty() || run.levels[0].sparsity == 0 ? "dense" : "pruned beforehand";
   }
   std::string name = option("criterion").empty() ? "magnitude" : option("criterion");
@@ -142,13 +164,17 @@ std::string short_name(const RunRecord& run) {
   for (const std::string& choice : {option("when"), option("between")}) {
     if (endings.contains(choice)) ending += endings.at(choice);
   }
+  if (option("epochs") == "0") ending = ", one shot";
   name += ending.empty() ? ", rewound" : ending;
+  if (!option("regrow").empty()) name += ", regrown by " + option("regrow");
+  if (option("distill") == "true") name += ", distilled";
   if (run.first_own_level() > 0) name += fmt::format(", after level {}", run.first_own_level() - 1);
   return name;
 }
 
 // A name gives each fact that some rival does not share. For options of pruning the rivals are the
-// methods that would otherwise look alike, and for the rest they are all methods.
+// methods that would otherwise look alike, and for the rest they are all methods. A name that was
+// given stays as it is, unless another method has it too.
 void name_methods(std::vector<Method>& methods) {
   struct Rivals {
     int64_t count = 0;
@@ -158,8 +184,9 @@ void name_methods(std::vector<Method>& methods) {
   std::map<std::string, Rivals> by_short_name;
   std::vector<Facts> identities;
   for (Method& method : methods) {
-    method.name = short_name(method.runs[0]);
-    identities.push_back(identity_of(method.runs[0]));
+    const RunRecord& run = method.runs[0];
+    method.name = run.name.empty() ? short_name(run) : run.name;
+    identities.emplace_back(identity_of(run)).erase("name");
     for (Rivals* rivals : {&all, &by_short_name[method.name]}) {
       ++rivals->count;
       for (const auto& fact : identities.back()) ++rivals->sharing[fact];
@@ -169,9 +196,10 @@ void name_methods(std::vector<Method>& methods) {
   for (size_t i = 0; i < methods.size(); ++i) {
     std::string& name = methods[i].name;
     const Rivals& alike = by_short_name[name];
+    const bool is_given = !methods[i].runs[0].name.empty();
     for (const auto& fact : identities[i]) {
-      const Rivals& rivals = is_about_pruning(fact.first) ? alike : all;
-      if (std::ranges::count(kInShortName, fact.first) > 0) continue;
+      const Rivals& rivals = is_given || is_about_pruning(fact.first) ? alike : all;
+      if (!is_given && std::ranges::count(kInShortName, fact.first) > 0) continue;
       if (rivals.sharing.at(fact) < rivals.count) {
         name += fmt::format(", {} {}", fact.first, fact.second);
       }
@@ -180,16 +208,47 @@ void name_methods(std::vector<Method>& methods) {
   }
 }
 
+// What --rename calls a method has no say in its colour.
+void give_pens(std::vector<Method>& methods) {
+  std::vector<std::string> names;
+  names.reserve(methods.size());
+  for (const Method& method : methods) {
+    const std::string own = method.runs[0].fact("options.name");
+    names.push_back(own.empty() ? short_name(method.runs[0]) : own);
+  }
+  const std::vector<size_t> pens = assign_pens(names);
+  for (size_t i = 0; i < methods.size(); ++i) methods[i].pen = pens[i];
+}
+
+void mark_repeats_of_level_0(std::vector<Method>& methods) {
+  std::set<std::set<std::string>> shown;
+  for (const bool is_branch : {false, true}) {
+    for (Method& method : methods) {
+      if ((method.runs[0].copied_levels() > 0) != is_branch) continue;
+      std::set<std::string> checksums;
+      for (const RunRecord& run : method.runs) {
+        if (!run.levels.empty()) checksums.insert(run.levels[0].weights_sha256);
+      }
+      method.repeats_level_0 = !shown.insert(checksums).second && is_branch;
+    }
+  }
+}
+
 }  // namespace
 
 Spread Spread::of(const std::vector<double>& values) {
   Spread spread;
+  double squares = 0;  // Welford's sum.
   for (const double value : values) {
     if (!std::isfinite(value)) continue;
     spread.least = spread.count == 0 ? value : std::min(spread.least, value);
     spread.most = spread.count == 0 ? value : std::max(spread.most, value);
-    spread.mean += (value - spread.mean) / static_cast<double>(++spread.count);
+    const double step = value - spread.mean;
+    spread.mean += step / static_cast<double>(++spread.count);
+    squares += step * (value - spread.mean);
   }
+  if (spread.count > 1)
+    spread.deviation = std::sqrt(squares / static_cast<double>(spread.count - 1));
   return spread;
 }
 
@@ -217,6 +276,10 @@ Spread Method::score(int64_t level) const {
 
 double Method::remaining(int64_t level) const {
   return 100 * (1 - spread(level, &LevelResult::sparsity).mean);
+}
+
+Spread Method::cost(int64_t level) const {
+  return spread(level, [&](const RunRecord& run, int64_t) { return run.costs[level]; });
 }
 
 bool Method::has_validation() const {
@@ -251,6 +314,8 @@ std::vector<Method> group_by_method(std::vector<RunRecord> runs) {
   methods.reserve(groups.size());
   for (std::vector<RunRecord>& group : groups) methods.push_back(method_of(std::move(group)));
   name_methods(methods);
+  give_pens(methods);
+  mark_repeats_of_level_0(methods);
   return methods;
 }
 

@@ -18,6 +18,7 @@ struct Spread {
   double mean = 0;
   double least = 0;
   double most = 0;
+  double deviation = 0;  // The sample's standard deviation, or 0 for one value.
   int64_t count = 0;
 };
 
@@ -37,6 +38,7 @@ struct Method {
   Spread score(int64_t level) const;
   // As a percentage of all prunable weights.
   double remaining(int64_t level) const;
+  Spread cost(int64_t level) const;
   bool has_validation() const;
   // The sparsest pruned level whose mean score is at most `within` worse than the dense one's: in
   // points if it is a percentage, and else in percent of it. Validation scores count, if there are
@@ -44,12 +46,15 @@ struct Method {
   std::optional<int64_t> sparsest_match(double within, std::optional<int64_t> first = {}) const;
 
   std::string name;
+  bool repeats_level_0 =
+      false;       // It has copied the one that another of the report's methods shows.
+  size_t pen = 0;  // See assign_pens().
   std::vector<RunRecord> runs;
   // Runs that are left out, each with the one in `runs` whose seed it repeats, by their paths.
   std::map<std::string, std::string> repeats;
 };
 
-// Each method's name says what sets it apart from the others.
+// Each method has its runs' name, or one that says what it does; and then what sets it apart.
 std::vector<Method> group_by_method(std::vector<RunRecord> runs);
 
 }  // namespace coppice::app

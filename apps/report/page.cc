@@ -6,12 +6,11 @@
 #include <map>
 #include <set>
 
-#include "apps/cli/console.h"
-#include "apps/report/plots.h"
+#include "apps/report/cost.h"
+#include "apps/report/level_table.h"
 #include "apps/report/run_record.h"
 #include "apps/run/run_state.h"
 #include "apps/run/tables.h"
-#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {
@@ -21,22 +20,31 @@ constexpr const char* kStyle = R"(
 body { font: 16px/1.5 system-ui, sans-serif; color: #111; background: #fff; max-width: 1320px;
        margin: 0 auto; padding: 8px 20px 40px; overflow-wrap: anywhere }
 h2 { margin-top: 1.6em; border-bottom: 1px solid #ddd }
-h3 { margin-bottom: .3em }
 .note, figcaption a { color: #555; font-size: 14px }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr));
          gap: 24px }
-figure { margin: 0; break-inside: avoid }
+figure { margin: 0; break-inside: avoid; overflow-x: auto }
 figcaption a { margin-left: .6em }
-svg { width: 100%; max-width: 640px; height: auto; display: block }
+figure > svg { width: 100%; min-width: 460px; max-width: 640px; height: auto; display: block }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: 2px 12px; text-align: right; border-bottom: 1px solid #eee }
-.facts th, .facts td { text-align: left }
+.facts td, .levels tr > :first-child { text-align: left }
 .leak { background: #fdece4; border-left: 6px solid #d55e00; padding: 10px 14px; font-weight: 600 }
 .match { background: #e6f2fa; font-weight: 600 }
 pre { background: #f6f6f6; padding: 10px; white-space: pre-wrap }
 summary { cursor: pointer }
 )";
+
+constexpr const char* kOnPlots =
+    " Bars and bands span one standard deviation each way. Markers that would hide each other are "
+    "moved sideways a little, and the CSV files have the exact figures. FLOPs are those of the "
+    "convolution and linear weights, for one sample. Against cost, a curve's last level shows its "
+    "remaining weights.";
+constexpr const char* kOnTable =
+    "SD is the standard deviation over the seeds, and cost is in dense epochs. Speed is that of "
+    "training, in the level's last epoch, and time is the level's own. A marked row is its "
+    "method's sparsest match of level 0.";
 
 std::string element(const char* tag, const std::string& text) {
   return fmt::format("<{}>{}</{}>", tag, escaped(text), tag);
@@ -69,48 +77,11 @@ std::string figure(const Chart& chart) {
                      download(chart.file + ".csv", "text/csv", "CSV", chart.csv()), svg);
 }
 
-std::string spread_text(const Metric& metric, const Spread& spread) {
-  const auto bare = [&](double value) { return split(metric_text(metric, value), '%')[0]; };
-  if (spread.count == 0) return "not finite";
-  if (spread.count == 1) return metric_text(metric, spread.mean);
-  return fmt::format("{} ({} to {})", metric_text(metric, spread.mean), bare(spread.least),
-                     bare(spread.most));
-}
-
-std::string level_table(const Method& method, double within) {
-  std::vector<std::string> heading = {"Level",
-                                      "Weights left",
-                                      "Parameters",
-                                      "FLOPs left",
-                                      "Test " + label_of(method.headline()),
-                                      "Training speed",
-                                      "Time",
-                                      "Runs"};
-  if (method.has_validation()) heading.emplace_back("Validation top-1");
-  std::string html = "<div class=\"wide\"><table>\n" + row("th", heading);
-  const std::optional<int64_t> match = method.sparsest_match(within);
-  for (int64_t level = 0; level < method.level_count(); ++level) {
-    if (level > 0 && level < method.first_level()) continue;  // Level 0 is the yardstick.
-    const Spread score = method.score(level);
-    const Spread flops = method.spread(level, remaining_flops);
-    const Spread parameters = method.spread(level, [&](const RunRecord& run, int64_t) {
-      const auto count = static_cast<double>(run.levels[level].parameters);
-      return count > 0 ? count : NAN;
-    });
-    std::vector<std::string> cells = {
-        fmt::to_string(level),
-        fmt::format("{:.2f}%", method.remaining(level)),
-        parameters.count > 0 ? with_commas(std::llround(parameters.mean)) : "",
-        flops.count > 0 ? fmt::format("{:.2f}%", flops.mean) : "",
-        spread_text(method.headline(), score),
-        speed_text(method.spread(level, speed_of).mean),
-        clock_time(method.spread(level, &LevelResult::seconds).mean),
-        fmt::to_string(score.count)};
-    if (method.has_validation()) {
-      cells.push_back(
-          spread_text(method.headline(), method.spread(level, &LevelResult::validation_top1)));
-    }
-    html += row("td", cells, level == match);
+std::string level_table(const std::vector<Method>& methods, double within) {
+  const LevelTable table = table_of(methods, within);
+  std::string html = "<div class=\"wide\"><table class=\"levels\">\n";
+  for (size_t i = 0; i < table.rows.size(); ++i) {
+    html += row(i == 0 ? "th" : "td", table.rows[i], table.matches.contains(i));
   }
   return html + "</table></div>\n";
 }
@@ -200,12 +171,10 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
   std::set<std::string> models;
   std::string findings;
   std::string warnings;
-  std::string tables;
   std::string origins;
   for (const Method& method : methods) {
     findings += fmt::format("<li>{}: {}</li>\n", element("b", method.name),
                             escaped(finding_of(method, within)));
-    tables += element("h3", method.name) + level_table(method, within);
     for (const RunRecord& run : method.runs) {
       models.insert(run.fact("options.model"));
       warnings += warnings_of(run);
@@ -224,17 +193,19 @@ std::string page_of(const std::vector<Method>& methods, const std::vector<Chart>
   std::string figures;
   for (const Chart& chart : charts) figures += figure(chart);
   const std::string title = "Pruning " + join({models.begin(), models.end()}, ", ");
+  const auto note = [](const std::string& text) {
+    return fmt::format("<p class=\"note\">{}</p>\n", escaped(text));
+  };
   return fmt::format(
       "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n{}\n<meta name=\"viewport\" "
-      "content=\"width=device-width, initial-scale=1\">\n{}\n<style>{}</style>\n{}\n<p "
-      "class=\"note\">{}</p>\n{}<ul>\n{}{}</ul>\n<h2>Plots</h2>\n<p class=\"note\">A line is the "
-      "mean over the seeds, and its band runs from the least to the most. FLOPs are those of the "
-      "convolution and linear weights, for one sample.</p>\n<div "
-      "class=\"plots\">\n{}</div>\n<h2>Levels</h2>\n{}<h2>Recipes and machines</h2>\n{}</html>\n",
+      "content=\"width=device-width, initial-scale=1\">\n{}\n<style>{}</style>\n{}\n{}{}<ul>\n{}{}"
+      "</ul>\n<h2>Plots</h2>\n{}<div class=\"plots\">\n{}</div>\n<h2>Levels</h2>\n{}{}<h2>How cost "
+      "is counted</h2>\n{}\n<h2>Recipes and machines</h2>\n{}</html>\n",
       kPageMark, element("title", title), kStyle, element("h1", title),
-      escaped(fmt::format("First run: {}; {}; Coppice {}.", first.fact("data.description"),
-                          first.fact("machine.processor"), first.fact("version"))),
-      leaks, findings, warnings, figures, tables, origins);
+      note(fmt::format("First run: {}; {}; Coppice {}.", first.fact("data.description"),
+                       first.fact("machine.processor"), first.fact("version"))),
+      leaks, findings, warnings, note(basis_of(methods) + kOnPlots), figures,
+      level_table(methods, within), note(kOnTable), element("p", kHowCostIsCounted), origins);
 }
 
 }  // namespace coppice::app

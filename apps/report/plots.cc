@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "apps/report/level_table.h"
 #include "apps/run/run_state.h"
 #include "apps/run/tables.h"
 #include "base/text.h"
@@ -20,15 +21,55 @@ double validation_percent(const RunRecord& run, int64_t level) {
   return fraction < 0 ? NAN : 100 * fraction;
 }
 
-Chart by_level(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure) {
+double weights_left(const RunRecord& run, int64_t level) {
+  return 100 * (1 - run.levels[level].sparsity);
+}
+
+Chart by_level(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure,
+               const Method::Figure& place = weights_left) {
   for (const Method& method : methods) {
-    Curve& curve = chart.curves.emplace_back(Curve{method.name});
+    Curve& curve = chart.curves.emplace_back(Curve{method.name, {method.pen}});
     for (int64_t level = method.first_level(); level < method.level_count(); ++level) {
-      const bool is_by_weights = chart.x.scale == Scale::kLogFalling;
-      curve.points.push_back({is_by_weights ? method.remaining(level) : static_cast<double>(level),
-                              method.spread(level, figure)});
+      const Spread x = method.spread(level, place);
+      if (x.count == 0) continue;
+      curve.points.push_back(
+          {x.mean, method.spread(level, figure), level > 0 || !method.repeats_level_0});
     }
   }
+  return chart;
+}
+
+// A level that is trained from the start has no line from level 0, which it did not need.
+Chart by_cost(Chart chart, const std::vector<Method>& methods, const Method::Figure& figure) {
+  for (const Method& method : methods) {
+    Curve& curve = chart.curves.emplace_back(Curve{method.name, {method.pen}});
+    const int64_t last = method.level_count() - 1;
+    const bool is_apart = last > 0 && method.runs[0].fact("options.when") != "end";
+    for (int64_t level = std::max<int64_t>(method.first_level(), is_apart); level <= last;
+         ++level) {
+      const Spread cost = method.cost(level);
+      if (cost.count == 0) continue;
+      curve.points.push_back(
+          {cost.mean, method.spread(level, figure), level > 0 || !method.repeats_level_0,
+           level == last ? fmt::format("{:.3g}%", method.remaining(level)) : ""});
+    }
+  }
+  return chart;
+}
+
+// One method that has collapsed squeezes all the others into a line. Empty if none has.
+Chart close_up(Chart chart, const std::vector<Method>& methods) {
+  constexpr double kPointsShown = 3;  // Below the best level 0.
+  double worst = HUGE_VAL;
+  for (const Method& method : methods) {
+    chart.floor = std::max(chart.floor, 100 * method.score(0).mean - kPointsShown);
+    for (int64_t level = 0; level < method.level_count(); ++level) {
+      worst = std::min(worst, 100 * method.score(level).mean);
+    }
+  }
+  if (worst > chart.floor - 2 * kPointsShown) chart.curves.clear();
+  chart.file += "-top";
+  chart.title += ", close up";
   return chart;
 }
 
@@ -46,11 +87,15 @@ int64_t curves_for_each(const std::vector<Method>& methods) {
   return std::max<int64_t>(1, 6 / std::ssize(methods));
 }
 
-std::string level_name(const std::vector<Method>& methods, const Method& method, int64_t level) {
-  return fmt::format("{}{}{}", methods.size() > 1 ? method.name + ": level " : "Level ", level,
-                     level < method.level_count()
-                         ? fmt::format(", {:.1f}% left", method.remaining(level))
-                         : ", unfinished");
+// One for each level. The last has the method's own pen, and the earlier ones are paler.
+Curve& add_level(Chart& chart, const std::vector<Method>& methods, const Method& method,
+                 const std::vector<int64_t>& levels, int64_t level) {
+  const std::string name = fmt::format(
+      "{}{}{}", methods.size() > 1 ? method.name + ": level " : "Level ", level,
+      level < method.level_count() ? fmt::format(", {:.1f}% left", method.remaining(level))
+                                   : ", unfinished");
+  const auto later = static_cast<size_t>(levels.end() - std::ranges::find(levels, level) - 1);
+  return chart.curves.emplace_back(Curve{name, {method.pen, later, levels.size()}});
 }
 
 Chart density_by_layer(const std::vector<Method>& methods) {
@@ -63,7 +108,8 @@ Chart density_by_layer(const std::vector<Method>& methods) {
   for (const Method& method : methods) {
     const int64_t last = method.level_count() - 1;
     const int64_t first = std::max<int64_t>(method.first_level(), last > 0 ? 1 : 0);
-    for (const int64_t level : some_levels(first, last, curves_for_each(methods))) {
+    const std::vector<int64_t> levels = some_levels(first, last, curves_for_each(methods));
+    for (const int64_t level : levels) {
       std::map<int64_t, std::vector<double>> densities;
       for (const RunRecord& run : method.runs) {
         if (level >= std::ssize(run.layers)) continue;
@@ -75,7 +121,7 @@ Chart density_by_layer(const std::vector<Method>& methods) {
                                      static_cast<double>(layer.weights));
         }
       }
-      Curve& curve = chart.curves.emplace_back(Curve{level_name(methods, method, level)});
+      Curve& curve = add_level(chart, methods, method, levels, level);
       for (const auto& [place, values] : densities) {
         curve.points.push_back({static_cast<double>(place), Spread::of(values)});
       }
@@ -94,9 +140,10 @@ Chart by_epoch(Chart chart, const std::vector<Method>& methods, double EpochReco
       }
     }
     if (figures.empty()) continue;
-    for (const int64_t level :
-         some_levels(figures.begin()->first, figures.rbegin()->first, curves_for_each(methods))) {
-      Curve& curve = chart.curves.emplace_back(Curve{level_name(methods, method, level)});
+    const std::vector<int64_t> levels =
+        some_levels(figures.begin()->first, figures.rbegin()->first, curves_for_each(methods));
+    for (const int64_t level : levels) {
+      Curve& curve = add_level(chart, methods, method, levels, level);
       for (const auto& [epoch, values] : figures[level]) {
         curve.points.push_back({static_cast<double>(epoch + 1), Spread::of(values)});
       }
@@ -124,12 +171,30 @@ std::vector<Chart> plots_of(const std::vector<Method>& methods) {
   const double factor = metric.is_percent ? 100 : 1;
   const Axis score{"Test " + label_of(metric) + (metric.is_percent ? " (%)" : ""),
                    metric.name + (metric.is_percent ? "_percent" : "")};
-  std::vector<Chart> charts = {
-      by_level({"accuracy", name + " against remaining weights", remaining_weights_axis(), score},
-               methods,
-               [&](const RunRecord& run, int64_t level) {
-                 return factor * run.levels[level].metrics[0];
-               }),
+  const auto score_of = [&](const RunRecord& run, int64_t level) {
+    return factor * run.levels[level].metrics[0];
+  };
+  std::vector<Chart> charts;
+  for (Chart chart :
+       {by_level({"accuracy", name + " against remaining weights", remaining_weights_axis(), score},
+                 methods, score_of),
+        by_level({"accuracy-flops",
+                  name + " against remaining FLOPs",
+                  {"Remaining FLOPs (%)", "remaining_flops_percent", Scale::kLogFalling},
+                  score},
+                 methods, score_of, remaining_flops),
+        by_cost({"accuracy-cost",
+                 name + " against training cost",
+                 {"Training cost (dense epochs)", "dense_epochs", Scale::kFromZero},
+                 score},
+                methods, score_of)}) {
+    chart.caption = basis_of(methods);
+    charts.push_back(chart);
+    if (metric.is_percent && metric.higher_is_better && methods.size() > 1) {
+      charts.push_back(close_up(chart, methods));
+    }
+  }
+  const std::vector<Chart> others = {
       by_level({"validation",
                 "Validation accuracy",
                 remaining_weights_axis(),
@@ -150,12 +215,14 @@ std::vector<Chart> plots_of(const std::vector<Method>& methods) {
                 remaining_weights_axis(),
                 {"Samples a second", "samples_per_second", Scale::kFromZero}},
                methods, speed_of),
-      by_level({"time",
-                "Time per level",
-                {"Level", "level", Scale::kWhole},
-                {"Seconds", "seconds", Scale::kFromZero}},
-               methods,
-               [](const RunRecord& run, int64_t level) { return run.levels[level].seconds; })};
+      by_level(
+          {"time",
+           "Time per level",
+           {"Level", "level", Scale::kWhole},
+           {"Seconds", "seconds", Scale::kFromZero}},
+          methods, [](const RunRecord& run, int64_t level) { return run.levels[level].seconds; },
+          [](const RunRecord&, int64_t level) { return static_cast<double>(level); })};
+  charts.insert(charts.end(), others.begin(), others.end());
   for (Chart& chart : charts) {
     for (Curve& curve : chart.curves) {
       std::erase_if(curve.points, [](const Point& point) { return point.y.count == 0; });

@@ -9,9 +9,9 @@
 namespace coppice::app {
 
 // Writes `page`, and each plot's SVG and CSV into plots_folder(page). Only an earlier report is
-// ever replaced. Returns what summary_of() gives.
+// ever replaced. `renames` is as --rename has it. Returns what summary_of() gives.
 std::string write_report(const std::vector<std::string>& folders, const std::string& page,
-                         double within);
+                         double within, const std::string& renames = "");
 // FOLDER/report.html
 void write_own_report(const std::string& folder);
 // "a/methods" for "a/methods.html".
@@ -24,5 +24,7 @@ std::pair<int64_t, std::string> chosen_level(const std::string& run_folder, doub
 
 // A line for each method, and for test images that were trained on.
 std::string summary_of(const std::vector<std::string>& folders, double within);
+// The table of all methods' levels, and then that.
+std::string comparison_of(const std::string& folder, double within);
 
 }  // namespace coppice::app

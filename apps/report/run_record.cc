@@ -10,9 +10,11 @@
 #include "apps/cli/option_table.h"
 #include "apps/cli/options.h"
 #include "apps/cli/recipe.h"
+#include "apps/report/cost.h"
 #include "apps/run/json.h"
 #include "apps/run/run_folder.h"
 #include "apps/run/tables.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "base/text_file.h"
 
@@ -20,6 +22,8 @@ namespace coppice::app {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int kMostParents = 32;
 
 void find_runs(const fs::path& folder, int depth, std::vector<std::string>& found) {
   if (RunFolder(folder).holds_run()) return found.push_back(folder);
@@ -48,11 +52,86 @@ std::vector<EpochRecord> read_epochs(const std::string& file, const Metric& head
   return epochs;
 }
 
-// Of a run that the one in `path` names. The two may have moved together.
-std::map<std::string, std::string> facts_of_other(const fs::path& other, const fs::path& path) {
-  if (other.empty()) return {};
-  const std::map<std::string, std::string> facts = manifest_texts(other);
-  return facts.empty() ? manifest_texts(path / ".." / other.filename()) : facts;
+// A run that the one in `path` names, or "" if it is gone. The two may have moved together.
+std::string find_other(const fs::path& other, const fs::path& path) {
+  if (other.empty()) return "";
+  for (const fs::path& place : {other, path / ".." / other.filename()}) {
+    std::error_code error;
+    if (!manifest_texts(place).empty() && !fs::equivalent(place, path, error)) return place;
+  }
+  return "";
+}
+
+std::string find_parent(const RunRecord& run) {
+  const fs::path level = run.fact("options.branch");
+  return level.empty() ? ""
+                       : find_other((level / "../..").lexically_normal().parent_path(), run.path);
+}
+
+std::vector<double> read_scores_after_cut(const std::string& file, const RunRecord& run) {
+  const std::string column = run.headline.name + "_after_cut";
+  std::vector<double> scores(run.levels.size(), NAN);
+  for (const TableRow& row : read_table(file, "level")) {
+    const int64_t level = row.count("level");  // A live run may have finished another since.
+    if (level < std::ssize(scores) && row.has(column) && !row.text(column).empty()) {
+      scores[level] = row.loss(column);
+    }
+  }
+  return scores;
+}
+
+RunRecord read_without_costs(const std::string& path) {
+  const RunFolder folder(path);
+  RunRecord run{.path = path, .facts = manifest_texts(path)};
+  if (run.facts.empty()) {
+    refuse_fmt("{}/manifest.json: is damaged. Restore it, or resume the run to write it anew.",
+               path);
+  }
+  require_known_format(path);
+  const PruningOptions pruning{.like = run.fact("options.like"),
+                               .masks_of = run.fact("options.masks-of")};
+  const auto facts_of = [](const std::string& other) {
+    return other.empty() ? std::map<std::string, std::string>() : manifest_texts(other);
+  };
+  run.ticket_facts = facts_of(find_other(pruning.followed_run(), path));
+  run.parent_facts = facts_of(find_parent(run));
+  run.name = run.fact("options.name");
+  if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
+  run.headline =
+      run.fact("headline.name").empty()
+          ? Metric{"top1", true, true, "top-1"}
+          : Metric{run.fact("headline.name"), run.fact("headline.higher_is_better") == "true",
+                   run.fact("headline.is_percent") == "true", run.fact("headline.label")};
+  run.levels = read_levels(folder.levels_path(), run.headline);
+  for (const LevelResult& row : run.levels) {
+    run.layers.push_back(read_layers(folder.layers_path(row.level)));
+  }
+  run.scores_after_cut = read_scores_after_cut(folder.levels_path(), run);
+  run.epochs = read_epochs(folder.metrics_path(), run.headline);
+  for (const EpochRecord& epoch : run.epochs) {
+    if (epoch.level < 0 || epoch.level >= std::ssize(run.levels)) continue;
+    run.levels[epoch.level].samples_per_second = epoch.samples_per_second;
+  }
+  return run;
+}
+
+// A branch's first levels were trained by its parent's options. Past `most_parents`, or if a parent
+// has gone or changed, the cost of those is not known.
+void add_costs(RunRecord& run, int most_parents) {
+  std::vector<double> copied(std::min(run.copied_levels(), std::ssize(run.levels)), NAN);
+  try {
+    if (const std::string path = find_parent(run); !path.empty() && most_parents > 0) {
+      RunRecord parent = read_without_costs(path);
+      add_costs(parent, most_parents - 1);
+      for (size_t level = 0; level < std::min(copied.size(), parent.levels.size()); ++level) {
+        if (parent.levels[level].weights_sha256 != run.levels[level].weights_sha256) continue;
+        copied[level] = parent.costs[level];
+      }
+    }
+  } catch (const InputError&) {
+    std::ranges::fill(copied, NAN);  // The parent is damaged, and this run is not.
+  }
+  run.costs = training_costs(run, std::move(copied));
 }
 
 }  // namespace
@@ -60,6 +139,10 @@ std::map<std::string, std::string> facts_of_other(const fs::path& other, const f
 std::string RunRecord::fact(const std::string& name) const {
   const auto found = facts.find(name);
   return found == facts.end() ? "" : found->second;
+}
+
+double RunRecord::number(const char* option) const {
+  return std::atof(fact(fmt::format("options.{}", option)).c_str());
 }
 
 int64_t RunRecord::copied_levels() const {
@@ -91,34 +174,8 @@ std::vector<std::string> runs_in(const std::string& folder) {
 }
 
 RunRecord read_run(const std::string& path) {
-  const RunFolder folder(path);
-  RunRecord run{.path = path, .facts = manifest_texts(path)};
-  if (run.facts.empty()) {
-    refuse_fmt("{}/manifest.json: is damaged. Restore it, or resume the run to write it anew.",
-               path);
-  }
-  require_known_format(path);
-  const PruningOptions pruning{.like = run.fact("options.like"),
-                               .masks_of = run.fact("options.masks-of")};
-  run.ticket_facts = facts_of_other(pruning.followed_run(), path);
-  if (const fs::path level = run.fact("options.branch"); !level.empty()) {
-    run.parent_facts = facts_of_other((level / "../..").lexically_normal().parent_path(), path);
-  }
-  if (folder.has_recipe()) run.recipe = read_text_file(folder.recipe_path(), kMaxRecipeBytes);
-  run.headline =
-      run.fact("headline.name").empty()
-          ? Metric{"top1", true, true, "top-1"}
-          : Metric{run.fact("headline.name"), run.fact("headline.higher_is_better") == "true",
-                   run.fact("headline.is_percent") == "true", run.fact("headline.label")};
-  run.levels = read_levels(folder.levels_path(), run.headline);
-  for (const LevelResult& row : run.levels) {
-    run.layers.push_back(read_layers(folder.layers_path(row.level)));
-  }
-  run.epochs = read_epochs(folder.metrics_path(), run.headline);
-  for (const EpochRecord& epoch : run.epochs) {
-    if (epoch.level < 0 || epoch.level >= std::ssize(run.levels)) continue;
-    run.levels[epoch.level].samples_per_second = epoch.samples_per_second;
-  }
+  RunRecord run = read_without_costs(path);
+  add_costs(run, kMostParents);
   return run;
 }
 

@@ -22,12 +22,15 @@ struct EpochRecord {
 struct RunRecord {
   // From the manifest, as "options.lr" or "machine.processor". "" if it is not there.
   std::string fact(const std::string& name) const;
+  // The same of an option, as a number. 0 if it is not there.
+  double number(const char* option) const;
   // How many of its levels a branch took from its parent.
   int64_t copied_levels() const;
   // Those before it were pruned by a branch's parent. A dense level belongs to every method.
   int64_t first_own_level() const;
 
   std::string path;
+  std::string name;  // What --name or --rename calls it, or "".
   std::map<std::string, std::string> facts;
   std::map<std::string, std::string> ticket_facts;  // Of the run that --like or --masks-of names.
   std::map<std::string, std::string> parent_facts;  // Of the run that --branch names.
@@ -36,6 +39,9 @@ struct RunRecord {
   std::vector<LevelResult> levels;
   std::vector<std::vector<LayerResult>> layers;  // By level. Empty where there is no layers.csv.
   std::vector<EpochRecord> epochs;
+  // By level, with NaN for what is not known.
+  std::vector<double> scores_after_cut;
+  std::vector<double> costs;  // See training_costs().
 };
 
 // Whether another value of this fact may give other weights.

@@ -13,19 +13,6 @@
 namespace coppice::app {
 namespace {
 
-// The options that a run had. One that its version lacked behaved as its default does.
-Options options_of(const RunOrigin& origin, const Options& defaults) {
-  Options options = defaults;
-  options.command = Command::kTrain;
-  options.levels = 0;
-  for (const Setting& setting : parse_recipe(origin.recipe, "the run's recipe", Command::kPrune)) {
-    setting.apply(options);
-    if (setting.option->name == "levels") options.command = Command::kPrune;
-  }
-  options.branch_level = RunFolder::level_named_by(options.branch);
-  return options;
-}
-
 // MPI's own sums have another order than the ring's. Two ranks have only one order.
 bool is_summed_by_mpi(const Options& options) {
   return options.transport == Transport::kMpi && options.collectives != Collectives::kRing &&
@@ -65,11 +52,6 @@ bool has_moved(const OptionSpec& option, const RunOrigin& origin, const Options&
   return option.get(now) != OptionValue() && std::ranges::any_of(origin.inputs, is_its_digest);
 }
 
-// With --teacher, level 0 is distilled too.
-bool spares_level_0(const OptionSpec& option, const Options& before) {
-  return option.is(kPruning) && (before.teacher.empty() || !option.name.starts_with("distill"));
-}
-
 bool keeps_bits(const OptionSpec& option, const Options& before, const Options& now) {
   const std::string_view name = option.name;
   const bool has_shards = now.shards.has_value();
@@ -84,7 +66,8 @@ bool keeps_bits(const OptionSpec& option, const Options& before, const Options& 
   if (name == "capture") {  // NCCL may plan its sums differently inside a graph.
     return was_on_cpu || has_shards || now.ranks == 1 || now.collectives == Collectives::kRing;
   }
-  if (spares_level_0(option, before) && before.levels == 0 && before.sparsity == 0) {
+  if (option.spares_level_0(!before.teacher.empty()) && before.levels == 0 &&
+      before.sparsity == 0) {
     return name != "sparsity";  // Nothing has used them.
   }
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
@@ -116,9 +99,21 @@ Changes sort_changes(const Options& before, const Options& now,
 
 }  // namespace
 
+Options options_of_recipe(const std::string& recipe, const Options& defaults) {
+  Options options = defaults;
+  options.command = Command::kTrain;
+  options.levels = 0;
+  for (const Setting& setting : parse_recipe(recipe, "the run's recipe", Command::kPrune)) {
+    setting.apply(options);
+    if (setting.option->name == "levels") options.command = Command::kPrune;
+  }
+  options.branch_level = RunFolder::level_named_by(options.branch);
+  return options;
+}
+
 std::vector<std::string> check_changed_options(const RunOrigin& origin, const Position& at,
                                                const Options& now, const Options& defaults) {
-  const Options before = options_of(origin, defaults);
+  const Options before = options_of_recipe(origin.recipe, defaults);
   if (before.command == Command::kPrune && now.command != Command::kPrune) {
     refuse_fmt("{}: holds a run of 'prune'. Resume it with that command.", now.out);
   }
@@ -151,11 +146,11 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, const Po
 }
 
 bool adds_epochs(const RunOrigin& origin, const Options& now) {
-  return now.epochs > options_of(origin, now).epochs;
+  return now.epochs > options_of_recipe(origin.recipe, now).epochs;
 }
 
 void check_branched_options(const RunOrigin& parent, const Options& now, const Options& defaults) {
-  const Options before = options_of(parent, defaults);
+  const Options before = options_of_recipe(parent.recipe, defaults);
   const bool rewinds = now.keeps_rewind_point();
   // Without the parent's rewind point, its first steps are trained again, with no pruning.
   if (rewinds && now.rewind_step != parent.rewind_step &&
@@ -167,8 +162,8 @@ void check_branched_options(const RunOrigin& parent, const Options& now, const O
   }
   const auto is_allowed = [&](const OptionSpec& option) {
     const std::string_view name = option.name;
-    if (spares_level_0(option, before) || name == "branch" || has_moved(option, parent, now) ||
-        keeps_bits(option, before, now)) {
+    if (option.spares_level_0(!before.teacher.empty()) || name == "branch" ||
+        has_moved(option, parent, now) || keeps_bits(option, before, now)) {
       return true;
     }
     return !rewinds && name != "model" && name != "small-stem" && name != "validation" &&

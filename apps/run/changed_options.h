@@ -9,6 +9,9 @@
 // A file that has moved is no change, if the origin has its digest: the caller compares those.
 namespace coppice::app {
 
+// The options that a run had. One that its version lacked behaved as its default does.
+Options options_of_recipe(const std::string& recipe, const Options& defaults);
+
 // Holds `now` against the run that they are to continue, which has come to `at`. Returns the
 // changes, as "--levels from 5 to 8". Throws an InputError that names those that would change the
 // run's bits.

@@ -31,7 +31,7 @@ std::map<std::string, std::string> input_files(const Options& options) {
   for (int64_t level = options.branch_level + 1; !other.empty() && level <= options.levels;
        ++level) {
     files[fmt::format("{}{}", options.like.empty() ? "masks-of." : "like.", level)] =
-        RunFolder(other).level_file(level, "masks");
+        RunFolder(other).file_with_masks(level);
   }
   return files;
 }

@@ -157,6 +157,12 @@ std::string RunFolder::level_file(int64_t level, const char* name) const {
   return fmt::format("{}/{}.safetensors", level_path(level), name);
 }
 
+std::string RunFolder::file_with_masks(int64_t level) const {
+  return level_file(level, is_there(level_file(level, "masks")) ? "masks" : "model");
+}
+
+void RunFolder::remove_masks(int64_t level) const { fs::remove(level_file(level, "masks")); }
+
 int64_t RunFolder::last_saved_level() const {
   int64_t level = -1;
   while (is_there(level_file(level + 1, "model"))) ++level;

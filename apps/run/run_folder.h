@@ -60,12 +60,16 @@ class RunFolder {
   std::string layers_path(int64_t level) const { return level_path(level) + "/layers.csv"; }
   // levels/NN/NAME.safetensors
   std::string level_file(int64_t level, const char* name) const;
+  // Its masks.safetensors, or for a compact level, its model.
+  std::string file_with_masks(int64_t level) const;
 
   void describe(const std::string& recipe, const JsonObject& manifest) const;
   void add_metrics(const JsonObject& line) const;
   // Returns the file's checksum.
   std::string save_in_level(int64_t level, const char* name, const LazyTensors& tensors,
                             const SafetensorsMetadata& metadata) const;
+  // Those that a level has from before it was saved compactly.
+  void remove_masks(int64_t level) const;
   void copy_level(const RunFolder& source, int64_t level) const;
   // Drops what was written after a checkpoint, and is about to be written again: the metrics past
   // that length, and half-written files.

@@ -5,6 +5,7 @@
 
 #include "apps/cli/settings.h"
 #include "apps/run/weights_file.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "nn/io/torch_file.h"
 

@@ -6,6 +6,7 @@
 
 #include "apps/cli/settings.h"
 #include "base/sha256.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/spellings.h"
 

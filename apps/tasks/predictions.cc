@@ -14,6 +14,7 @@
 #include "apps/train/loaders.h"
 #include "apps/train/metrics.h"
 #include "autograd/ops/ops.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 namespace coppice::app {

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/folder_listing.h"
 #include "data/formats/spellings.h"

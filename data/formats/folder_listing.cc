@@ -14,6 +14,7 @@
 
 #include "base/descriptor.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/image_file.h"
 
@@ -173,13 +174,6 @@ std::vector<std::string> list_images(const std::string& folder, const std::strin
     for (const std::string& name : listing.folders) waiting.insert(prefix + name);
   }
   return images;
-}
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return text;
 }
 
 }  // namespace coppice::data

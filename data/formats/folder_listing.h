@@ -36,6 +36,4 @@ std::vector<std::string> list_files(const std::string& folder);
 // folders are passed over, as is the subfolder `skipped`.
 std::vector<std::string> list_images(const std::string& folder, const std::string& skipped = "");
 
-std::string lower_case(std::string text);
-
 }  // namespace coppice::data

@@ -18,6 +18,7 @@
 
 #include "base/descriptor.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/folder_images.h"
 #include "data/formats/folder_listing.h"

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "data/formats/arrange.h"
 #include "data/formats/class_folders.h"

@@ -263,6 +263,8 @@ coppice_library(
         deps = [":small_jobs"],
     )
     for name in [
+        "compact_levels_test",
+        "comparing_test",
         "defaults_test",
         "extending_test",
         "identity_test",

@@ -43,7 +43,7 @@ TEST_F(Experiments, EachSeedIsThePlainRunAndItsControlsShareItsMasksOrCounts) {
   const double two = 100 * std::stod(levels("all/seed-2").at(2).at("top1"));
   const std::string curves = content("all/report/accuracy.csv");
   EXPECT_THAT(curves,
-              HasSubstr(fmt::format("\"magnitude, rewound\",64.0000,{:.4f},{:.4f},{:.4f},2\n",
+              HasSubstr(fmt::format("\"magnitude, rewound\",64.0000,{:.4f},{:.4f},{:.4f},2,",
                                     (one + two) / 2, std::min(one, two), std::max(one, two))));
   EXPECT_EQ(occurrences(curves, "\"same masks, reinitialised\""), 3);
   EXPECT_EQ(occurrences(curves, "\"random with the same counts, rewound\""), 3);
@@ -141,7 +141,8 @@ TEST_F(Experiments, TheReportIsWholeOfflineAndKeepsTextAsText) {
   for (const char* plot :
        {"accuracy", "density", "training-loss", "training-accuracy", "flops", "time"}) {
     EXPECT_THAT(page, HasSubstr(content(fmt::format("<b>&/report/{}.svg", plot))));
-    EXPECT_THAT(content(fmt::format("<b>&/report/{}.csv", plot)), HasSubstr(",least,most,runs\n"));
+    EXPECT_THAT(content(fmt::format("<b>&/report/{}.csv", plot)),
+                HasSubstr(",least,most,runs,deviation\n"));
   }
 }
 

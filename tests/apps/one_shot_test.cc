@@ -9,7 +9,8 @@ namespace {
 class OneShot : public SmallJobs {
  protected:
   void train(const std::string& model) {
-    weights_ = fmt::format("--weights {}/levels/00 --train-limit 100 --eval-limit 100 --ranks 1", model);
+    weights_ =
+        fmt::format("--weights {}/levels/00 --train-limit 100 --eval-limit 100 --ranks 1", model);
     succeed(fmt::format(
         "train --model {0} --out {0} --epochs {1} --lr 0.02 --batch-size 16 --train-limit 100 "
         "--eval-limit 100 --ranks 1",
