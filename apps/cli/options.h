@@ -251,7 +251,8 @@ struct ExperimentOptions {
   bool is_experiment() const { return !seeds.empty() || !controls.empty() || !methods.empty(); }
 
   std::string methods;
-  std::string method;  // Which of its recipe's methods this run is.
+  std::string method;             // Which of its recipe's methods this run is.
+  bool prunes_dense_run = false;  // That method does not train, and needs the experiment's level 0.
   std::string curve_name;
   std::string renames;
   std::vector<double> seeds;

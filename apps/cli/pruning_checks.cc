@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "apps/cli/checks.h"
+#include "apps/cli/console.h"
 #include "apps/cli/options.h"
 #include "apps/cli/settings.h"
 #include "base/error.h"
@@ -204,12 +205,6 @@ void check_sparsegpt(const Options& options) {
 }
 
 void resolve_without_training(Options& options) {
-  // An experiment's methods are checked before it has trained the level that they branch from.
-  const bool will_branch = !options.method.empty() && options.levels > 0;
-  if (options.weights.empty() && options.branch.empty() && !will_branch) {
-    refuse_input(
-        "--epochs 0: would prune random weights. Give trained ones, with --weights or --branch.");
-  }
   if (options.when != When::kEnd) {
     refuse_fmt("--when {}: needs training, and --epochs is 0. Give --when end.", options.when);
   }
@@ -253,6 +248,16 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
       options.sparsity == 0) {
     options.sparsity =
         1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
+  }
+  for (const char* name : {"sparsity", "sparsities"}) {
+    const Setting* flag = find_setting(flagged, name);
+    if (!pattern || flag == nullptr || history.resumed) continue;
+    const double most =
+        1 - static_cast<double>(pattern->first) / static_cast<double>(pattern->second);
+    const double last = options.sparsities.empty() ? options.sparsity : options.sparsities.back();
+    if (last <= most + 0.01) continue;  // 0.67 stands for 1:3.
+    refuse_fmt("{}: --pattern {} removes at most {}. Give a lower value, or another pattern.",
+               flag->where, options.pattern, percent(most));
   }
   if (options.command == Command::kPrune) count_levels(options, history);
   if (options.command == Command::kTrain && options.when != When::kEnd && options.sparsity == 0 &&

@@ -20,9 +20,10 @@ void resolve_regrowth(Options& options) {
             "Give --pattern none with a sparsity");
   refuse_if(!options.masks_of.empty(), "would change the masks that --masks-of gives",
             "Give --like instead");
-  refuse_if(options.command == Command::kTrain && options.sparsity == 0,
+  const bool keeps_count = options.command == Command::kTrain && options.sparsity == 0;
+  refuse_if(keeps_count && options.weights.empty() && options.masks.empty(),
             "would do nothing, since nothing is pruned", "Give --sparsity and --when init");
-  refuse_if(options.when == When::kEnd,
+  refuse_if(!keeps_count && options.when == When::kEnd,
             "finds its masks while it trains, and --when end takes them from the level before",
             "Give --when init");
   options.regrow_every = options.regrow_every.value_or(100);

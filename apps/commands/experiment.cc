@@ -180,6 +180,11 @@ int experiment_command(const Invocation& invocation, const Options& given) {
   const RunFolder folder = choose_folder(options, "experiment");
   options.out = folder.path();
   const FolderLock lock = claim_folder(folder, FolderUse::kExperiment, options.resume);
+  if (!is_new) {
+    keep_runs_of(options_of_recipe(read_file(folder.experiment_path(), kMaxRecipeBytes),
+                                   default_options(options.command, invocation.extensions)),
+                 options);
+  }
   const std::vector<PlannedRun> runs = plan_runs(options);
   const std::string earlier_recipe = record(folder, options, invocation.extensions);
 

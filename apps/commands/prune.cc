@@ -134,6 +134,15 @@ void check_run(Options options, const Extensions& extensions) {
 
 int prune_command(const Invocation& invocation, Options options) {
   const Extensions& extensions = invocation.extensions;
+  // Not among check_run()'s, which sees a method before the level that it will branch from exists.
+  if (options.prunes_dense_run && options.branch.empty()) {
+    refuse_fmt("--method {}: prunes a trained level. Add --branch EXPERIMENT/seed-{}/levels/00.",
+               options.method, options.seed);
+  }
+  if (options.epochs == 0 && options.weights.empty() && options.branch.empty()) {
+    refuse_input(
+        "--epochs 0: would prune random weights. Give trained ones, with --weights or --branch.");
+  }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported as a full disk is.
   std::unique_ptr<const Workload> task = open_run_task(options, extensions);
 

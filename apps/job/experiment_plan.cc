@@ -17,6 +17,11 @@ std::vector<std::string> pruning_methods(const Options& options) {
   std::map<std::string, std::string> by_name = {{kDenseMethod, kDenseMethod}};
   std::vector<std::string> methods;
   for (const std::string& method : methods_in(options)) {
+    if (method == "distill" && !options.teacher.empty()) {
+      refuse_input(
+          "--methods distill: under --teacher, every method distils. Leave it out, or move "
+          "`teacher` to a method's file.");
+    }
     const auto [first, is_new] = by_name.emplace(method_name(method), method);
     if (is_new) methods.push_back(method);
     if (first->second == method) continue;
@@ -50,6 +55,24 @@ std::vector<PlannedRun> plan_controls(const Options& options, const std::string&
     runs.push_back(std::move(run));
   }
   return runs;
+}
+
+void keep_runs_of(const Options& earlier, Options& options) {
+  if (!options.seeds.empty()) {
+    std::vector<double> seeds = earlier.seeds;
+    if (seeds.empty()) seeds.push_back(static_cast<double>(earlier.seed));
+    for (const double seed : options.seeds) {
+      if (std::ranges::count(seeds, seed) == 0) seeds.push_back(seed);
+    }
+    options.seeds = seeds;
+  }
+  const std::vector<std::string> given = methods_in(options);
+  std::vector<std::string> methods = methods_in(earlier);
+  std::erase_if(methods, [&](const std::string& method) {
+    return std::ranges::count(given, method_name(method), method_name) > 0;
+  });
+  methods.insert(methods.end(), given.begin(), given.end());
+  options.methods = join(methods, ",");
 }
 
 std::vector<PlannedRun> plan_runs(const Options& options) {

@@ -25,4 +25,7 @@ std::vector<PlannedRun> plan_controls(const Options& options, const std::string&
 // ": gradual, seed 2", or "" if it has no method.
 std::string title_of(const PlannedRun& run);
 
+// A resume's --seeds and --methods add to the experiment's, so that no unfinished run is forgotten.
+void keep_runs_of(const Options& earlier, Options& options);
+
 }  // namespace coppice::app

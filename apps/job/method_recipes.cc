@@ -124,8 +124,8 @@ std::vector<Setting> read_method(const std::string& method) {
   const std::string file = method.find('/') == method.npos ? "./" + method : method;
   std::vector<Setting> own =
       is_method_file(method) ? read_recipe(file, Command::kPrune) : read_built_in(method);
-  for (const char* name :
-       {"seed", "seeds", "methods", "controls", "branch", "data", "classes", "eval-limit"}) {
+  for (const char* name : {"seed", "seeds", "methods", "controls", "branch", "data", "classes",
+                           "eval-limit", "val-fraction"}) {
     if (const Setting* setting = find_setting(own, name)) {
       refuse_fmt("{}: is the same for all methods. Give it to the command.", setting->where);
     }
@@ -136,17 +136,39 @@ std::vector<Setting> read_method(const std::string& method) {
   return own;
 }
 
+void forget_method(const Options& defaults, Options& options) {
+  options.when = defaults.when;
+  options.criterion = defaults.criterion;
+  options.scope = defaults.scope;
+  options.pattern = defaults.pattern;
+  options.regrow = defaults.regrow;
+  options.distill = defaults.distill;
+}
+
 void apply_method(const std::string& method, const std::vector<Setting>& shared, Options& options) {
   const std::vector<Setting> own = read_method(method);
   apply_settings(suited_to(own, shared), options);
   apply_settings(own, options);
+  if (options.epochs > 0 || says(shared, "epochs", "0")) return;
+  options.prunes_dense_run = find_setting(own, "weights") == nullptr;
+  if (says(own, "epochs", "0")) return;
+  refuse_input("--branch: that run has --epochs 0, and this method trains. Give --epochs.");
 }
 
 bool shares_dense_level(const std::string& method, const Options& shared) {
   const std::vector<Setting> own = read_method(method);
   Options laid = shared;
   apply_settings(own, laid);
-  if (laid.epochs == 0) return laid.weights == shared.weights;  // It could not train one.
+  if (laid.epochs == 0) {  // It could not train one.
+    const bool shares = find_setting(own, "weights") == nullptr;
+    for (const char* name : {"model", "small-stem", "validation"}) {
+      const Setting* setting = find_setting(own, name);
+      if (setting == nullptr || !shares) continue;
+      refuse_fmt("{}: is level 0's, which this method only prunes. Give it to the command.",
+                 setting->where);
+    }
+    return shares;
+  }
   return laid.levels != 0 && std::ranges::all_of(own, [&](const Setting& setting) {
            const OptionSpec& option = *setting.option;
            return option.spares_level_0(!shared.teacher.empty()) || option.is(kKeepsBits) ||

@@ -20,6 +20,8 @@ std::string method_name(const std::string& method);
 // Throws InputError if there is no such method, or if it sets what all must share.
 std::vector<Setting> read_method(const std::string& method);
 
+// For a branch: takes back the options by which the parent's method may differ from another.
+void forget_method(const Options& defaults, Options& options);
 // Applies the experiment's settings that suit the method, and then its own.
 void apply_method(const std::string& method, const std::vector<Setting>& shared, Options& options);
 

@@ -138,12 +138,14 @@ std::optional<PruningOptions> take_earlier_options(const Options& given, Options
     const bool gives_amount = given.has_list() || given.sparsity > 0 ||
                               given.chosen.contains("pattern") || !given.recipe.empty() ||
                               given.chosen.contains("rate") || given.chosen.contains("when");
+    const Options defaults = options;
     if (!inherit_options(given.branch, options) && !gives_amount) {
       refuse_fmt(
           "--branch {}: is the last level in its run's list. Say how much to prune next, with "
           "--sparsities, --flops or --rate.",
           given.branch);
     }
+    if (!given.method.empty()) forget_method(defaults, options);
   } else if (!given.recipe.empty() && given.weights.empty() && given.data.empty() &&
              options.command != Command::kEval) {
     options.earlier_run = run_of_recipe(given.recipe);

@@ -11,6 +11,7 @@
 #include "apps/cli/recipe.h"
 #include "apps/cli/settings.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/strings.h"
 #include "base/text.h"
 #include "dist/rendezvous/launchers.h"
@@ -76,6 +77,13 @@ void resolve_resume(Options& options, const std::string& named_path) {
       refuse_fmt(
           "--resume {}: there is no run to resume there. Check the path. To start a run unless "
           "there is one, give --resume --out FOLDER.",
+          named_path);
+    }
+    if (!may_start && !folder.has_recipe() && !folder.holds_experiment() &&
+        !is_there(folder.levels_path()) && !is_there(folder.path() + "/checkpoint")) {
+      refuse_fmt(
+          "--resume {}: that run ended before it had saved its options. Give its command again, "
+          "with --resume.",
           named_path);
     }
     options.out = named_folder;

@@ -91,6 +91,10 @@ std::optional<Options> read_shared_options(const Options& given,
   if (resumes) sources.push_back(read_recipe(folder.experiment_path(), Command::kPrune));
   if (!given.recipe.empty()) sources.push_back(read_recipe(given.recipe, Command::kPrune));
   if (!given.method.empty()) {
+    if (given.branch.empty() && !value_in(sources, "branch").empty()) {
+      refuse_fmt("--method: that experiment is a branch. Add --branch {}, with the seed for its *.",
+                 shell_quoted(value_in(sources, "branch")));
+    }
     if (!value_in(sources, "methods").empty() && !given.recipe.empty()) return {};
     refuse_input("--method: needs the --recipe of an experiment with methods. Give --methods.");
   }
@@ -139,7 +143,8 @@ std::string shared_recipe_text(const Options& options) {
     if (option.is(kNotInRecipe) || (!options.chosen.contains(option.name) && !is_needed)) continue;
     if (option.name == "levels" && options.levels == Options::kLevelsOfList) continue;
     std::string value = recipe_value(option.get(options));
-    if (option.name == "pattern" && value.empty()) value = "\"none\"";  // A parent may have one.
+    // A parent may have one.
+    if ((option.name == "pattern" || option.name == "freeze") && value.empty()) value = "\"none\"";
     if (!value.empty()) text += fmt::format("{} = {}\n", option.name, value);
   }
   return text;

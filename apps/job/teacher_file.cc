@@ -65,6 +65,9 @@ Options options_to_evaluate_teacher(Options options, const Extensions& extension
     options.chosen.insert("model");
   }
   default_to_weights(options, extensions);
+  // --classes is the student's choice and order. A teacher that we trained has its own.
+  if (const ModelCard card = card_of(options); !card.class_names.empty() && !card.is_published)
+    options.classes.clear();
   if (!extensions.task && card_of(options).model.empty())
     options.small_stem = has_small_stem(options, extensions);
   return options;

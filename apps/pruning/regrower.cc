@@ -6,6 +6,7 @@
 #include "data/sampler.h"
 #include "dist/diagnostics/flight_recorder.h"
 #include "nn/prune/allocation.h"
+#include "nn/prune/masks.h"
 #include "nn/prune/regrowth.h"
 
 namespace coppice::app {
@@ -37,7 +38,7 @@ Regrower::Regrower(const Rank& rank, Learner& learner, RunState& state, int64_t 
       end_step_(end_step_of(options_, level_steps)) {}
 
 bool Regrower::is_on() const {
-  return options_.regrow && (state_.at.level > 0 || options_.sparsity > 0);
+  return options_.regrow && (state_.at.level > 0 || options_.command == Command::kTrain);
 }
 
 bool Regrower::is_due(int64_t step) const {
@@ -46,6 +47,12 @@ bool Regrower::is_due(int64_t step) const {
 
 void Regrower::announce() const {
   if (!is_on()) return;
+  if (options_.when == When::kEnd && nn::density_of(learner_.model()).sparsity() == 0) {
+    refuse_fmt(
+        "--regrow {}: would do nothing, since the given weights are dense. Give --sparsity and "
+        "--when init.",
+        *options_.regrow);
+  }
   rank_.console.print(fmt::format(
       "level {} regrows {} every {} steps, a share of each layer that falls from {} to 0 at step "
       "{}",

@@ -21,7 +21,7 @@ class Regrower {
   // It adds its figures to `state`.
   Regrower(const Rank& rank, Learner& learner, RunState& state, int64_t level_steps);
 
-  // Says what it will do in this level, if anything.
+  // A collective. Says what it will do in this level, if anything.
   void announce() const;
   // A collective. Takes the step, and moves weights if that is due.
   void take(const Trainer::Step& step);

@@ -30,8 +30,7 @@ double epochs_of(const RunRecord& run, int64_t level) {
   const double epochs = run.number("epochs") * std::max(1.0, run.number("cycles"));
   const std::string between = run.fact("options.between");
   if (level == 0 || (between != "rewind" && between != "lr-rewind")) return epochs;
-  const double steps =
-      std::ceil(std::atof(run.fact("data.train_images").c_str()) / run.number("batch-size"));
+  const double steps = std::ceil(run.train_samples() / run.number("batch-size"));
   return std::max(0.0, epochs - run.number("rewind-step") / steps);
 }
 
@@ -44,7 +43,7 @@ double cost_of_level(const RunRecord& run, int64_t level, const std::vector<doub
   if (is_pruned && when == "gradual") {
     step += ((level > 0 ? flops_share(run, 0) : 1) - share) * mean_share_yet_to_go(run);
   }
-  if (is_pruned && run.fact("options.regrow") == "rigl") {
+  if ((is_pruned || when == "end") && run.fact("options.regrow") == "rigl") {
     step += kOnePass * (1 - share) * run.number("regrow-until") / run.number("regrow-every");
   }
   const std::string distill = run.fact("options.distill");
@@ -53,7 +52,7 @@ double cost_of_level(const RunRecord& run, int64_t level, const std::vector<doub
   if (has_own_teacher) step += kOnePass;
   if (learns_from_level_0) step += kOnePass * flops_share(run, 0);
 
-  double cost = epochs_of(run, level) * step;
+  double cost = epochs_of(run, level) * run.train_samples() * step;
   if (level > 0 && when == "end") {
     cost += earlier[level - 1];
   } else if (learns_from_level_0) {

@@ -279,7 +279,8 @@ double Method::remaining(int64_t level) const {
 }
 
 Spread Method::cost(int64_t level) const {
-  return spread(level, [&](const RunRecord& run, int64_t) { return run.costs[level]; });
+  return spread(
+      level, [&](const RunRecord& run, int64_t) { return run.costs[level] / run.epoch_samples; });
 }
 
 bool Method::has_validation() const {

@@ -119,10 +119,12 @@ RunRecord read_without_costs(const std::string& path) {
 // has gone or changed, the cost of those is not known.
 void add_costs(RunRecord& run, int most_parents) {
   std::vector<double> copied(std::min(run.copied_levels(), std::ssize(run.levels)), NAN);
+  run.epoch_samples = run.train_samples();
   try {
     if (const std::string path = find_parent(run); !path.empty() && most_parents > 0) {
       RunRecord parent = read_without_costs(path);
       add_costs(parent, most_parents - 1);
+      run.epoch_samples = std::max(run.epoch_samples, parent.epoch_samples);
       for (size_t level = 0; level < std::min(copied.size(), parent.levels.size()); ++level) {
         if (parent.levels[level].weights_sha256 != run.levels[level].weights_sha256) continue;
         copied[level] = parent.costs[level];
@@ -143,6 +145,10 @@ std::string RunRecord::fact(const std::string& name) const {
 
 double RunRecord::number(const char* option) const {
   return std::atof(fact(fmt::format("options.{}", option)).c_str());
+}
+
+double RunRecord::train_samples() const {
+  return std::max(1.0, std::atof(fact("data.train_images").c_str()));
 }
 
 int64_t RunRecord::copied_levels() const {
@@ -195,6 +201,9 @@ std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
                  run.headline.name, runs[0].path, runs[0].headline.name);
     }
   }
+  double most = 1;
+  for (const RunRecord& run : runs) most = std::max(most, run.epoch_samples);
+  for (RunRecord& run : runs) run.epoch_samples = most;
   return runs;
 }
 

@@ -24,6 +24,7 @@ struct RunRecord {
   std::string fact(const std::string& name) const;
   // The same of an option, as a number. 0 if it is not there.
   double number(const char* option) const;
+  double train_samples() const;
   // How many of its levels a branch took from its parent.
   int64_t copied_levels() const;
   // Those before it were pruned by a branch's parent. A dense level belongs to every method.
@@ -42,6 +43,8 @@ struct RunRecord {
   // By level, with NaN for what is not known.
   std::vector<double> scores_after_cut;
   std::vector<double> costs;  // See training_costs().
+  // The unit of a report's costs: the most training samples that any of its runs or parents has.
+  double epoch_samples = 1;
 };
 
 // Whether another value of this fact may give other weights.

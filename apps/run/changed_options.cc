@@ -33,6 +33,8 @@ std::array<double, 3> amount_at(int64_t level, const PruningOptions& options) {
   return {entry(options.sparsities), entry(options.thresholds), entry(options.flops)};
 }
 
+bool regrows_level_0(const Options& run) { return run.regrow && run.command == Command::kTrain; }
+
 // Whether the steps so far would have been the same in a level of another length.
 bool can_change_epochs(const Options& before, int64_t level) {
   const Scheduler schedule = before.lr_scheduler;
@@ -40,7 +42,7 @@ bool can_change_epochs(const Options& before, int64_t level) {
                                schedule == Scheduler::kConstant ||
                                schedule == Scheduler::kExponentialLr;
   const bool changes_masks =
-      (before.when == When::kGradual || before.regrow) && before.sparsity > 0;
+      (before.when == When::kGradual && before.sparsity > 0) || regrows_level_0(before);
   return ignores_the_end && level == 0 && !changes_masks && before.branch.empty() &&
          !before.model_ema && before.cycles == 1;
 }
@@ -67,7 +69,7 @@ bool keeps_bits(const OptionSpec& option, const Options& before, const Options& 
     return was_on_cpu || has_shards || now.ranks == 1 || now.collectives == Collectives::kRing;
   }
   if (option.spares_level_0(!before.teacher.empty()) && before.levels == 0 &&
-      before.sparsity == 0) {
+      before.sparsity == 0 && !regrows_level_0(before)) {
     return name != "sparsity";  // Nothing has used them.
   }
   if (name == "branch" || name == "like" || name == "masks-of") {  // Folders may move.
@@ -154,7 +156,8 @@ void check_branched_options(const RunOrigin& parent, const Options& now, const O
   const bool rewinds = now.keeps_rewind_point();
   // Without the parent's rewind point, its first steps are trained again, with no pruning.
   if (rewinds && now.rewind_step != parent.rewind_step &&
-      (!before.branch.empty() || (before.sparsity > 0 && now.rewind_step > 0))) {
+      (!before.branch.empty() ||
+       ((before.sparsity > 0 || regrows_level_0(before)) && now.rewind_step > 0))) {
     refuse_fmt(
         "--branch {}: that run has not kept step {} to rewind to, and its options cannot repeat "
         "it. Give another --between, or branch from a run that trained its own dense level 0.",
@@ -165,6 +168,11 @@ void check_branched_options(const RunOrigin& parent, const Options& now, const O
     if (option.spares_level_0(!before.teacher.empty()) || name == "branch" ||
         has_moved(option, parent, now) || keeps_bits(option, before, now)) {
       return true;
+    }
+    // A level that starts afresh would freeze the layers' first values, and not the trained ones.
+    if (name == "freeze" && now.when != When::kEnd) {
+      refuse_fmt("--freeze: a branch can change it only under --when end. Or give {} as --weights.",
+                 now.branch);
     }
     return !rewinds && name != "model" && name != "small-stem" && name != "validation" &&
            name != "val-fraction";

@@ -237,7 +237,8 @@ void Classification::match_head(Options& options, const ModelCard& first_card) {
   const Fit fit = fit_of(*model_with(first_channels), options.weights, head());
   // With no training, the scores are those of the file's own layers.
   const bool scores_as_given =
-      options.command == Command::kEval || (options.epochs == 0 && options.branch.empty());
+      options.command == Command::kEval ||
+      (options.epochs == 0 && options.branch.empty() && !options.prunes_dense_run);
   if (scores_as_given) {
     if (!fit.keeps_head) check_model(options, *this);  // The file may be another model's.
     require_whole(fit, options);

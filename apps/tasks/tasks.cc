@@ -228,9 +228,9 @@ void introduce(const Rank& rank, const Workload& task, const nn::Module& model) 
   if (!options.freeze.empty()) console.print(freezing_text(options, model));
   if (options.distills()) console.print(distillation_text(options, task));
   if (const nn::Density density = nn::density_of(model); density.live < density.total) {
-    console.print(fmt::format("{} of {} weights are pruned, and stay so",
-                              with_commas(density.total - density.live),
-                              with_commas(density.total)));
+    console.print(fmt::format("{} of {} weights are pruned{}",
+                              with_commas(density.total - density.live), with_commas(density.total),
+                              options.regrow ? "" : ", and stay so"));
   }
 }
 

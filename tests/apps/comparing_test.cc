@@ -1,5 +1,7 @@
 // Experiments with --methods, and branches from whole experiments.
 
+#include <set>
+
 #include "base/text.h"
 #include "tests/apps/small_jobs.h"
 
@@ -66,12 +68,84 @@ TEST_F(Comparing, EveryMethodIsCheckedBeforeAnyTrains) {
   EXPECT_THAT(refused("--methods iterative,channels --flops 1e-5"), HasSubstr("its narrowest"));
   EXPECT_THAT(refused("--methods gradul"), HasSubstr("Did you mean gradual?"));
   EXPECT_THAT(refused("--methods seeded.toml"), HasSubstr("seeded.toml:1: seed: is the same"));
+  shell("echo 'val-fraction = 0.5' > split.toml; echo 'epochs = 0\nvalidation = 0.2' > late.toml");
+  EXPECT_THAT(refused("--methods split.toml"), HasSubstr("val-fraction: is the same"));
+  EXPECT_THAT(refused("--methods iterative,late.toml"), HasSubstr("validation: is level 0's"));
   EXPECT_THAT(refused("--methods gradual,gradual.toml"), HasSubstr("have one name"));
   EXPECT_THAT(refused("--methods iterative --flops 0.5"), HasSubstr("--flops: would do nothing"));
   EXPECT_THAT(refused("--methods iterative --gradual-from 0.2"), HasSubstr("would do nothing"));
   EXPECT_THAT(refused("--methods gradual --controls reinit"), HasSubstr("--controls: cannot"));
   EXPECT_THAT(refused("--method gradual"), HasSubstr("Give --methods"));
   prune("all", "--methods iterative,gradual --gradual-from 0.2 --levels 1");
+}
+
+TEST_F(Comparing, EveryBuiltInMethodRunsAndNoneTakesOnItsParents) {
+  prune("all",
+        "--methods iterative,distill,gradual,rigl,set,one-shot,one-shot-magnitude,channels "
+        "--sparsities 0.5 --regrow-every 2");
+  std::set<std::string> models;
+  for (const char* method : {"iterative", "distill", "gradual", "rigl", "set", "one-shot",
+                             "one-shot-magnitude", "channels"}) {
+    models.insert(checksums(fmt::format("all/seed-1-{}", method)).at(1));
+  }
+  EXPECT_EQ(models.size(), 8);
+  EXPECT_THAT(refusal("prune --recipe all/experiment.toml --method one-shot --out alone"),
+              HasSubstr("Add --branch"));
+
+  for (const std::string parent : {"distill", "rigl"}) {
+    succeed(fmt::format(
+        "prune --branch all/{0}/levels/00 --methods iterative,one-shot --sparsities 0.5 --out {0}",
+        parent));
+    EXPECT_EQ(checksums(parent + "/seed-1-one-shot"), checksums("all/seed-1-one-shot"));
+  }
+  EXPECT_EQ(checksums("distill/seed-1-iterative"), checksums("all/seed-1-iterative"));
+  EXPECT_THAT(refusal("prune --branch all/one-shot/levels/01 --methods iterative --rate 0.1 "
+                      "--levels 2 --out more"),
+              HasSubstr("Give --epochs"));
+}
+
+TEST_F(Comparing, OneShotPrunesTheLevelThatHasLearntNewClasses) {
+  add_data_set("pets", {"cat", "dog"});
+  add_data_set("wild", {"elk", "fox", "owl"});
+  succeed("train --data pets --epochs 1 --train-crop-size 8 --ranks 1 --out pets-run");
+  succeed(
+      "prune --weights pets-run/levels/00 --data wild --epochs 1 --ranks 1 --sparsities 0.5 "
+      "--methods one-shot-magnitude --out all");
+  EXPECT_EQ(checksums("all/seed-1-one-shot-magnitude").at(0), checksums("all/seed-1").at(0));
+}
+
+TEST_F(Comparing, AResumeDropsNoMethodAndNoSeed) {
+  prune("all", "--methods gradual --seeds 2 --sparsities 0.5");
+  succeed("prune --resume all --methods iterative --seeds 3");
+  for (const char* run : {"2-gradual", "2-iterative", "3-gradual", "3-iterative"}) {
+    EXPECT_EQ(levels(fmt::format("all/seed-{}", run)).size(), 2) << run;
+  }
+}
+
+TEST_F(Comparing, AnEpochOfFewerImagesCostsLess) {
+  prune("dense", "--levels 0");
+  succeed(
+      "prune --branch dense/levels/00 --between finetune --train-limit 24 --epochs 1 --sparsities "
+      "0.5 --name few --out few");
+  // Two dense epochs, and then half the images at half the FLOPs.
+  EXPECT_THAT(content("few/report/accuracy-cost.csv"), HasSubstr("few,2.2500,"));
+}
+
+TEST_F(Comparing, ABranchThawsAnExperimentButFreezesOnlyWhatIsTrained) {
+  prune("all", "--seeds 1 --levels 1 --freeze fc1 --between lr-rewind");
+  succeed("prune --branch all --freeze none --out thawed");
+  EXPECT_THAT(content("thawed/seed-1/recipe.toml"), Not(HasSubstr("freeze")));
+  EXPECT_THAT(refusal("prune --branch all/seed-1/levels/00 --freeze fc2 --when init --between "
+                      "reinit --out no"),
+              HasSubstr("only under --when end"));
+}
+
+TEST_F(Comparing, ARunThatNeverSavedItsOptionsDoesNotResumeWithOthers) {
+  prune("first", "--levels 0");
+  shell("mkdir run; cp first/manifest.json run");
+  EXPECT_THAT(refusal("prune --resume run"), HasSubstr("Give its command again"));
+  prune("run", "--levels 0 --resume");
+  EXPECT_EQ(checksums("run"), checksums("first"));
 }
 
 TEST_F(Comparing, EachSeedOfAnExperimentBranchesFromItsOwnRun) {

@@ -31,7 +31,7 @@ class OneShot : public SmallJobs {
 
 TEST_F(OneShot, EveryLevelStartsFromTheGivenWeights) {
   train("resnet20");
-  for (const auto& [two, last] : std::map<std::string, std::string>{
+  for (const auto& [two, last] : std::vector<std::pair<std::string, std::string>>{
            {"--sparsities 0.3,0.6 --criterion sparsegpt", "--sparsities 0.6 --criterion sparsegpt"},
            {"--flops 0.7,0.4", "--flops 0.4"},
            {"--rate 0.5 --levels 2", "--sparsities 0.75"}}) {
@@ -111,8 +111,21 @@ TEST_F(OneShot, ALevelThatTrainsRecordsItsScoreAfterTheCut) {
   EXPECT_EQ(checksums("gpt").at(1), checksums("gpt-cut").at(1));
 }
 
+TEST_F(OneShot, ALevelCanGoOnByRegrowth) {
+  train("lenet300");
+  once("cut", "--sparsities 0.9");
+  const std::string regrow =
+      "train --epochs 1 --train-limit 64 --batch-size 8 --regrow rigl --regrow-every 2";
+  succeed(regrow + " --weights cut/levels/01 --out moved");
+  EXPECT_EQ(remaining("moved", 0), remaining("cut", 1));
+  EXPECT_FALSE(allclose(not_equal(tensor("moved", 0, "fc1.weight"), 0).value(),
+                        not_equal(tensor("cut", 1, "fc1.weight"), 0).value()));
+  EXPECT_THAT(refusal("train --resume moved --regrow set"), HasSubstr("would change the result"));
+  EXPECT_THAT(refusal(regrow + " --weights cut/levels/00 --out no"), HasSubstr("are dense"));
+}
+
 TEST_F(OneShot, RefusesWhatWouldMeanNothing) {
-  train("resnet20");
+  train("lenet300");
   EXPECT_THAT(refusal("prune --epochs 0"), HasSubstr("would prune random weights"));
   EXPECT_THAT(refusal("train --epochs 0 " + weights_), HasSubstr("use 'eval'"));
   EXPECT_THAT(refusal("prune --calibration 9"), HasSubstr("would do nothing"));
@@ -120,8 +133,11 @@ TEST_F(OneShot, RefusesWhatWouldMeanNothing) {
   EXPECT_THAT(refusal(start + " --lr 0.1"), HasSubstr("nothing is trained"));
   EXPECT_THAT(refusal(start + " --when gradual"), HasSubstr("needs training"));
   EXPECT_THAT(refusal(start + " --criterion sparsegpt --calibration 0"), HasSubstr("above 0"));
+  EXPECT_THAT(refusal(start + " --pattern 2:4 --sparsities 0.3,0.9"), HasSubstr("at most 50.00%"));
   add_data_set("pets", {"cat", "dog"});
-  EXPECT_THAT(refusal("prune --epochs 0 --weights resnet20/levels/00 --data pets"),
+  add_data_set("wild", {"fox", "owl"});
+  succeed("train --data pets --epochs 1 --train-crop-size 8 --ranks 1 --out cats");
+  EXPECT_THAT(refusal("prune --epochs 0 --weights cats/levels/00 --data wild"),
               HasSubstr("train a new head first"));
 }
 

@@ -7,11 +7,12 @@ namespace {
 
 // Zhu and Gupta (2017), equation 1: s(t) = s_f (1 - (1 - t / n)^3).
 TEST(PruningSchedule, GradualCutsFollowTheCubicCurve) {
-  const PruningOptions options{.sparsity = 0.8,
-                               .when = When::kGradual,
-                               .gradual_from = 0.2,
-                               .gradual_until = 0.6,
-                               .gradual_prunings = 4};
+  Options options;
+  options.sparsity = 0.8;
+  options.when = When::kGradual;
+  options.gradual_from = 0.2;
+  options.gradual_until = 0.6;
+  options.gradual_prunings = 4;
   const PruningSchedule schedule(options, 100);
   std::map<int64_t, double> cuts;
   for (int64_t step = 0; step < 100; ++step) {
@@ -30,7 +31,8 @@ TEST(PruningSchedule, GradualCutsFollowTheCubicCurve) {
 // Renda, Frankle and Carbin (2020) tell the three apart by the weights and the rate.
 TEST(PruningSchedule, TellsRewindingFromFineTuning) {
   using enum PruningSchedule::Restart;
-  PruningOptions options{.rewind_step = 7};
+  Options options;
+  options.rewind_step = 7;
   const PruningSchedule schedule(options, 100);
   const auto start = [&] {
     return std::tuple(schedule.restart(), schedule.first_step(), schedule.constant_rate(1, 2));

@@ -121,6 +121,10 @@ TEST_F(Distilling, FollowsTheTeachersNormalisationAndOrderOfClasses) {
   }
   EXPECT_LT(gap(level("of-first", 0), level("of-turne", 0)), 1e-6);
   EXPECT_GT(gap(level("of-first", 0), level("of-untol", 0)), 1e-3);
+  shell("printf 'cat\\nant\\n' > two.txt");
+  train("two", job + "--classes two.txt --teacher first/levels/00");
+  train("two-turned", job + "--classes two.txt --teacher turned");
+  EXPECT_LT(gap(level("two", 0), level("two-turned", 0)), 1e-6);
   EXPECT_THAT(refusal("train --data set --teacher other"),
               AllOf(HasSubstr("--teacher other"), HasSubstr("no class 'bee'")));
   EXPECT_THAT(refusal("train --data set --weights first/levels/00 --teacher untold"),

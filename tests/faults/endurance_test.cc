@@ -174,8 +174,8 @@ TEST_F(Endurance, ADiskThatFillsAtAnyCallIsAClearErrorWithNothingLost) {
 }
 
 TEST_F(Endurance, MemoryThreadsAndDescriptorsStayFlatOverThirtyLevels) {
-  // Each rank reads one test image in each level. One leaked copy of this model a level would add
-  // 4 MiB.
+  // Each rank reads one test image at the end of each level, and after each cut. One leaked copy of
+  // this model a level would add 4 MiB.
   const std::string job = "prune --model wide --levels 30 --rate 0.05 --epochs 1 --eval-limit 2";
   ASSERT_EQ(start(job + " --out run", "CENSUS=1").wait(), 0) << content("output");
   EXPECT_EQ(occurrences(content("run/metrics.jsonl"), "\"at_baseline\":true"), 31);
@@ -183,10 +183,10 @@ TEST_F(Endurance, MemoryThreadsAndDescriptorsStayFlatOverThirtyLevels) {
     std::array<std::vector<int64_t>, 3> columns;
     std::istringstream numbers(content(file));
     for (int64_t i = 0, number = 0; numbers >> number; ++i) columns[i % 3].push_back(number);
-    ASSERT_EQ(columns[2].size(), 31);
+    ASSERT_EQ(columns[2].size(), 61);
     // The least of five levels, since another thread may have a file open just then.
     const auto least = [&](int column, int first) {
-      return *std::min_element(&columns[column][first], &columns[column][first] + 5);
+      return *std::min_element(&columns[column][2L * first - 1], &columns[column][2L * first] + 9);
     };
     EXPECT_EQ(least(1, 26), least(1, 1));
     EXPECT_EQ(least(2, 26), least(2, 1));
