@@ -98,7 +98,9 @@ class Report : public ::testing::Test {
   std::vector<double> costs(const std::string& name, Texts options) const {
     options.merge(Texts{{"epochs", "10"}, {"batch-size", "100"}, {"when", "end"}});
     add(name, {.options = options, .top1 = {0.9, 0.8, 0.7}});
-    return read_run(path(name)).costs;
+    RunRecord run = read_run(path(name));
+    for (double& cost : run.costs) cost /= run.epoch_samples;
+    return run.costs;
   }
 
   // That of the curve's line in the legend, which is the last before its name.
