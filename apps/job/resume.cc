@@ -79,7 +79,7 @@ void resolve_resume(Options& options, const std::string& named_path) {
           "there is one, give --resume --out FOLDER.",
           named_path);
     }
-    if (!may_start && !folder.has_recipe() && !folder.holds_experiment() &&
+    if (!may_start && folder.holds_run() && !folder.has_recipe() && !folder.holds_experiment() &&
         !is_there(folder.levels_path()) && !is_there(folder.path() + "/checkpoint")) {
       refuse_fmt(
           "--resume {}: that run ended before it had saved its options. Give its command again, "

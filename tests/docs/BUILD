@@ -27,6 +27,7 @@ coppice_test(
         ":snippet_files",
         "//:with_internals",
         "//apps/cli",
+        "//apps/job",
         "//tests/data/formats:samples",
         "//tests/support:program",
     ],

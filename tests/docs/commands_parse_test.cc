@@ -5,6 +5,7 @@
 #include "apps/cli/options.h"
 #include "apps/cli/recipe.h"
 #include "apps/cli/settings.h"
+#include "apps/job/shared_options.h"
 #include "base/file.h"
 #include "base/strings.h"
 #include "base/text.h"
@@ -25,7 +26,9 @@ std::string refusal_of(const std::string& arguments) {
     Options options;
     options.command = take_command(words);
     if (options.command == Command::kLaunch) return static_cast<void>(parse_launch_flags(words));
-    apply_settings(parse_command_line(options.command, words).settings, options);
+    const std::vector<Setting> settings = parse_command_line(options.command, words).settings;
+    find_setting(settings, "methods") != nullptr ? apply_shared_settings(settings, options)
+                                                 : apply_settings(settings, options);
     if (!options.recipe.empty() && !options.recipe.ends_with(".toml")) {
       apply_settings(read_recipe(options.recipe, options.command), options);
     }
