@@ -91,7 +91,7 @@ Layer large_layer(Trial& trial) {
   return trial.in_turn({square(19, 16, 16, 17, 3, 1), square(3, 3, 64, 40, 7, 2),
                         square(11, 256, 96, 7, 1, 1), square(5, 128, 160, 6, 3, 2),
                         square(2, 80, 48, 7, 3, 1), square(9, 8, 8, 9, 3, 1),
-                        square(2, 72, 40, 7, 3, 1)});
+                        square(2, 72, 40, 7, 3, 1), square(2, 20, 28, 37, 3, 1)});
 }
 
 Layer draw_layer(Trial& trial) {
@@ -266,8 +266,8 @@ std::vector<Case> convolution_cases(bool bf16_weight_gradients) {
     return kernel::ConvBackward{weight_call(trial, conv, pruning, grad, bf16_weight_gradients),
                                 input_call(trial, conv, pruning, grad)};
   };
-  return {case_of("ConvForward", forward, 7), case_of("ConvBackwardInput", backward_input, 7),
-          case_of("ConvBackwardWeight", backward_weight, 7),
+  return {case_of("ConvForward", forward, 8), case_of("ConvBackwardInput", backward_input, 8),
+          case_of("ConvBackwardWeight", backward_weight, 8),
           case_of("ConvBothGradients", backward, 1)};
 }
 

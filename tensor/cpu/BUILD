@@ -23,6 +23,7 @@ LOOPS = glob(["*/loops.cc"])
 
 LOOP_HEADERS = glob(["*/loops.h"]) + [
     "kernels/images.h",
+    "kernels/lookahead.h",
     "kernels/vector.h",
 ]
 

@@ -101,7 +101,7 @@ class Convolution final : public Family<kernel::ConvolutionKernels> {
   int64_t lanes_for(const kernel::ConvForward& call) override {
     const bool interleaves =
         call.input.dtype == DType::kFloat32 && sparse_.gains_by_interleaving(call_of(call));
-    return interleaves ? context_.loops.sparse->lanes : 1;
+    return interleaves ? context_.loops.lanes : 1;
   }
 
  private:

@@ -131,6 +131,7 @@ const std::vector<Recipe>& recipes() {
                                            {.thresholds = {-9, 1.7, -9}},
                                            {.batch = 5},
                                            {.width = 11},
+                                           {.width = 20, .thresholds = {-9, -9, -9}},
                                            {.batch = 2, .width = 80, .thresholds = {-9, -9, -9}}};
   return kAll;
 }

@@ -172,11 +172,11 @@ TEST(FastConvolution, AgreesWithTheReferenceAndGivesTheSameBitsOnAnyThreads) {
   Runtime alone(cpu_device());
   Runtime shared(cpu_device({.threads = 3}));
   // By squares, by channels, and as a product with partial sums. Then with half a panel left over.
-  // Then depthwise, and a stem.
+  // Then depthwise, and a stem. Then with a quad of channels left over, and rows of over 8 squares.
   for (const Sizes& sizes :
        {Sizes{21, 16, 32, 13, 3, 1}, Sizes{3, 144, 80, 7, 3, 1}, Sizes{9, 20, 64, 23, 3, 2},
         Sizes{21, 8, 24, 13, 3, 1}, Sizes{3, 136, 40, 7, 3, 1}, Sizes{7, 40, 40, 23, 3, 2, 40},
-        Sizes{3, 3, 24, 45, 7, 2}}) {
+        Sizes{3, 3, 24, 45, 7, 2}, Sizes{3, 12, 20, 38, 3, 1}, Sizes{3, 68, 36, 7, 3, 1}}) {
     for (const uint32_t keep_one_in : {1, 10}) {
       const auto run = [&](Runtime& runtime, DType dtype) {
         const Layer layer(runtime, sizes, dtype);

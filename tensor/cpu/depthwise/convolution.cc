@@ -23,7 +23,7 @@ void for_each_weight(const Images& weight, int64_t lanes, const Body& body) {
 }
 
 const float* packed_filters(Context& context, const Images& weight) {
-  const int64_t lanes = context.loops.depthwise->lanes;
+  const int64_t lanes = context.loops.lanes;
   auto* filters = context.operand_scratch.get<float>(packed_floats(weight, lanes));
   for_each_weight(weight, lanes, [&](int64_t plain, int64_t packed) {
     filters[packed] = element_of(weight, plain);
@@ -84,7 +84,7 @@ void run_pass(Context& context, Direction direction, const ConvLayer* applied,
                            .input = correlated ? correlated->input : Images{}};
   const Range rows{0, first.target.count * first.target.height};
   const int64_t most_parts = std::min(rows.size(), elements_in(layer.input) / kTileElements);
-  const int64_t grads = correlated ? packed_floats(layer.weight, loops.lanes) : 0;
+  const int64_t grads = correlated ? packed_floats(layer.weight, context.loops.lanes) : 0;
   const PartialSums partials(context, most_parts, grads);
   const int64_t parts =
       correlated ? partials.count() : tiles_up_to(std::min(most_parts, kMostRunsOfTiles));
@@ -103,7 +103,7 @@ void run_pass(Context& context, Direction direction, const ConvLayer* applied,
   });
   if (!correlated) return;
   partials.add_into(partials[0]);
-  for_each_weight(layer.weight, loops.lanes, [&](int64_t plain, int64_t packed) {
+  for_each_weight(layer.weight, context.loops.lanes, [&](int64_t plain, int64_t packed) {
     static_cast<float*>(correlated->weight.data)[plain] = partials[0][packed];
   });
 }
@@ -116,7 +116,7 @@ class DepthwiseConvolution final : public ConvAlgorithm {
     const auto& [geometry, input, weight, output] = call.layer;
     const int64_t window = weight.width;
     return geometry.groups == input.channels && geometry.groups == output.channels &&
-           input.channels >= context_.loops.depthwise->lanes && weight.height == window &&
+           input.channels >= context_.loops.lanes && weight.height == window &&
            (window == 3 || window == 5) && geometry.padding == std::array{window / 2, window / 2} &&
            geometry.stride[0] == geometry.stride[1] && geometry.stride[0] <= 2 &&
            geometry.dilation == kOnes;
@@ -128,7 +128,7 @@ class DepthwiseConvolution final : public ConvAlgorithm {
              is_weight_gradient ? &call.layer : nullptr);
   }
 
-  bool applies_norms(const ConvCall& call) const override { return norms_fill_vectors(call.layer); }
+  bool applies_norms(const ConvCall&) const override { return true; }
   bool joins_gradients(const ConvCall&) const override { return true; }
 
   void run_backward(const ConvLayer& for_input, const ConvLayer& for_weight) override {

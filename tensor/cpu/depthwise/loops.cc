@@ -1,5 +1,6 @@
 #include "tensor/cpu/depthwise/loops.h"
 
+#include "tensor/cpu/kernels/lookahead.h"
 #include "tensor/cpu/kernels/loops.h"
 #include "tensor/cpu/kernels/vector.h"
 
@@ -11,7 +12,7 @@ constexpr int64_t kSlack = 1024;  // Bytes further on, for layers whose runs are
 
 template <int vectors, class T>
 COPPICE_SCALAR void prefetch(const T* from) {
-  for (size_t byte = 0; byte < vectors * kLanes * sizeof(T); byte += Prefetcher::kLine)
+  for (size_t byte = 0; byte < vectors * kLanes * sizeof(T); byte += kLineBytes)
     __builtin_prefetch(reinterpret_cast<const char*>(from) + kSlack + byte);
 }
 
@@ -172,7 +173,6 @@ void pass(const DepthwiseRow& job) {
 }  // namespace
 
 const DepthwiseLoops kDepthwiseLoops = {
-    .lanes = kLanes,
     .forward = pass<true>,
     .backward = pass<false>,
 };

@@ -24,7 +24,6 @@ struct DepthwiseRow {
 };
 
 struct DepthwiseLoops {
-  int64_t lanes;
   void (*forward)(const DepthwiseRow& row);
   void (*backward)(const DepthwiseRow& row);
 };

@@ -153,12 +153,6 @@ void* row_of(const Images& images, int64_t row, int64_t channel = 0) {
          (row * images.width * images.channels + channel) * (images.is_bf16 ? 2 : 4);
 }
 
-// One of some equal parts.
-Prefetcher part_of(Prefetcher whole, int64_t index, int64_t parts) {
-  const Range part = Range{0, whole.end - whole.next}.part(index, parts);
-  return {whole.next + part.begin, whole.next + part.end, whole.to_twin};
-}
-
 class DirectConvolution final : public ConvAlgorithm {
  public:
   using ConvAlgorithm::ConvAlgorithm;
@@ -186,7 +180,7 @@ class DirectConvolution final : public ConvAlgorithm {
     apply(bands, std::span(phases_).first(phases), call.layer.weight, direction);
   }
 
-  bool applies_norms(const ConvCall& call) const override { return norms_fill_vectors(call.layer); }
+  bool applies_norms(const ConvCall&) const override { return true; }
 
  private:
   // As [panels of the target's channels, terms of all the phases, kPanel].
@@ -216,14 +210,16 @@ class DirectConvolution final : public ConvAlgorithm {
              Direction direction) {
     const float* const packed = packed_weights(bands, phases, weight, direction);
     const Images& target = bands.target;
-    const int64_t products = divide_up(target.channels, kPanel) * std::ssize(phases);
+    const int64_t panels = divide_up(target.channels, kPanel);
     context_.for_each_with_scratch(
         bands.count(), bands.staged_floats(), [&](int64_t band, float* staged) {
           bands.stage(context_.loops, band, staged);
           const Range rows = bands.target_rows(band);
-          const Prefetcher next = prefetch_rows(bands.source, bands.source_rows(band + 1));
+          Lookahead ahead;
+          look_at_rows(ahead, bands.source, bands.source_rows(band + 1));
+          ahead.spread_over(panels * rows.size() * target.width);
           const float* panel = packed;
-          for (int64_t i = 0; i < products; ++i) {
+          for (int64_t i = 0; i < panels * std::ssize(phases); ++i) {
             const Phase& phase = phases[i % phases.size()];
             const int64_t channel = i / std::ssize(phases) * kPanel;
             context_.loops.direct->multiply(
@@ -234,8 +230,8 @@ class DirectConvolution final : public ConvAlgorithm {
                  .depth = std::ssize(phase.terms),
                  .b = panel,
                  .c = {row_of(target, rows.begin, channel), target.is_bf16, phase.targets.data(),
-                       std::min(kPanel, target.channels - channel)},
-                 .next = part_of(next, i, products)});
+                       std::min(kPanel, target.channels - channel)}},
+                ahead);
             panel += phase.terms.size() * kPanel;
           }
         });
@@ -264,7 +260,10 @@ class DirectConvolution final : public ConvAlgorithm {
         context_.loops.gemm->pack({row_of(grad, rows.begin), grad.is_bf16, pixels, grad.channels,
                                    grad.channels, grad.norm},
                                   packed, panel_stride);
-        const Prefetcher next = prefetch_rows(grad, bands.target_rows(band + 1));
+        Lookahead ahead;
+        look_at_rows(ahead, bands.source, bands.source_rows(band + 1));
+        look_at_rows(ahead, grad, bands.target_rows(band + 1));
+        ahead.spread_over(panels * terms);
         for (int64_t i = 0; i < panels; ++i) {
           context_.loops.direct->multiply(
               {.a = staged,
@@ -274,8 +273,8 @@ class DirectConvolution final : public ConvAlgorithm {
                .depth = pixels,
                .b = packed + i * panel_stride,
                .c = {partials[part] + i * terms * kPanel, false, phase.weights.data(),
-                     grad.channels - i * kPanel <= kHalfPanel ? kHalfPanel : kPanel, true},
-               .next = part_of(next, i, panels)});
+                     grad.channels - i * kPanel <= kHalfPanel ? kHalfPanel : kPanel, true}},
+              ahead);
         }
       }
     });

@@ -69,25 +69,25 @@ COPPICE_SCALAR void multiply_rows(const IndirectProduct& product, int64_t first)
 
 // The last blocks share their rows evenly, since a thin block waits on its own sums.
 template <int rows, int vectors>
-COPPICE_SCALAR void multiply_from(IndirectProduct& product, int64_t first) {
+COPPICE_SCALAR void multiply_from(const IndirectProduct& product, int64_t first, Lookahead& ahead) {
   for (; product.rows - first == rows || product.rows - first >= 2 * rows - 1; first += rows) {
-    product.next.step();
+    ahead.step(rows);
     multiply_rows<rows, vectors>(product, first);
   }
-  if constexpr (rows > 1) multiply_from<rows - 1, vectors>(product, first);
+  if constexpr (rows > 1) multiply_from<rows - 1, vectors>(product, first, ahead);
 }
 
 template <int vectors>
-[[gnu::flatten]] void multiply_with_width(IndirectProduct product) {
-  product.next.spread_over(product.rows / kMostRows<vectors> + 1);
-  multiply_from<kMostRows<vectors>, vectors>(product, 0);
+[[gnu::flatten]] void multiply_with_width(IndirectProduct product, Lookahead& ahead) {
+  multiply_from<kMostRows<vectors>, vectors>(product, 0, ahead);
 }
 
-void multiply(const IndirectProduct& product) {
+void multiply(const IndirectProduct& product, Lookahead& ahead) {
   if constexpr (kLanes <= kHalfPanel) {
-    if (product.c.columns <= kHalfPanel) return multiply_with_width<kHalfPanel / kLanes>(product);
+    if (product.c.columns <= kHalfPanel)
+      return multiply_with_width<kHalfPanel / kLanes>(product, ahead);
   }
-  multiply_with_width<kPanel / kLanes>(product);
+  multiply_with_width<kPanel / kLanes>(product, ahead);
 }
 
 }  // namespace

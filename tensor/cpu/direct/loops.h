@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "tensor/cpu/gemm/loops.h"
-#include "tensor/cpu/kernels/images.h"
+#include "tensor/cpu/kernels/lookahead.h"
 
 namespace coppice::cpu {
 
@@ -25,11 +25,11 @@ struct IndirectProduct {
   int64_t depth;
   const float* b;
   Result c;
-  Prefetcher next;
 };
 
 struct DirectLoops {
-  void (*multiply)(const IndirectProduct& product);
+  // Each row is a step of the lookahead.
+  void (*multiply)(const IndirectProduct& product, Lookahead& ahead);
 };
 
 }  // namespace coppice::cpu

@@ -28,9 +28,7 @@ class GemmConvolution final : public ConvAlgorithm {
     pointwise(call.layer, call.direction());
   }
 
-  bool applies_norms(const ConvCall& call) const override {
-    return call.layer.is_pointwise() && norms_fill_vectors(call.layer);
-  }
+  bool applies_norms(const ConvCall& call) const override { return call.layer.is_pointwise(); }
 
  private:
   void pointwise(const ConvLayer& layer, Direction direction) {

@@ -75,17 +75,20 @@ void multiply_rows(const GemmLoops& loops, const Matrix& a, Range rows, Range de
   const StoredBlock block = a.stored(rows, depth);
   const int64_t stride = panel_stride(block.rows);
   loops.pack(block, packed_a, stride);
+  Lookahead nothing;  // Fetching the next block here gains nothing: memory sets the pace.
   for (int64_t column = 0; column < columns; column += kPanel) {
     const float* b = packed_b + column / kPanel * panel_stride(depth.size());
     const auto from_row = [&](int64_t row) {
       return PanelTarget{c.data + row * c.row_stride + column, c.row_stride, c.accumulates};
     };
     if (!a.is_transposed) {
-      loops.multiply({packed_a, kPanel, stride}, b, rows.size(), depth.size(), from_row(0));
+      loops.multiply({packed_a, kPanel, stride}, b, rows.size(), depth.size(), from_row(0),
+                     nothing);
       continue;
     }
     for (int64_t row = 0; row < rows.size(); row += kPanel) {
-      loops.multiply_transposed(packed_a + row / kPanel * stride, b, depth.size(), from_row(row));
+      loops.multiply_transposed(packed_a + row / kPanel * stride, b, depth.size(), from_row(row),
+                                nothing);
     }
   }
 }

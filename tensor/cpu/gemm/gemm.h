@@ -23,7 +23,7 @@ struct Matrix {
   bool is_bf16;
   int64_t pitch;
   bool is_transposed = false;
-  const PendingNorm* norm = nullptr;  // Of the stored columns, which must be whole vectors.
+  const PendingNorm* norm = nullptr;  // Of the stored columns.
 };
 
 // c = a x b

@@ -64,10 +64,11 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
   if constexpr (count > 1) for_row_blocks<count - 1>(first, rows, body);
 }
 
-[[gnu::flatten]] void multiply(PanelRows a, const float* b, int64_t rows, int64_t depth,
-                               PanelTarget c) {
+[[gnu::flatten]] void multiply(const PanelRows& a, const float* b, int64_t rows, int64_t depth,
+                               const PanelTarget& c, Lookahead& ahead) {
   with_width(c, [&]<int kVectors>() {
     for_row_blocks<kMostRows<kVectors>>(0, rows, [&]<int kRows>(int64_t first) {
+      ahead.step(kRows);
       Sums<kRows, kVectors> sums;
       const float* panel = a.data + first * a.row_stride;
       const float* row = b;
@@ -83,9 +84,10 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
 }
 
 [[gnu::flatten]] void multiply_transposed(const float* a, const float* b, int64_t depth,
-                                          PanelTarget c) {
+                                          const PanelTarget& c, Lookahead& ahead) {
   with_width(c, [&]<int kVectors>() {
     const auto multiply_rows = [&]<int kRows>(int64_t first) {
+      ahead.step(kRows);
       Sums<kRows, kVectors> sums;
       if (c.row_stride > kPanel) prefetch<kRows>(c, first);
 #pragma GCC unroll 2
@@ -100,21 +102,23 @@ COPPICE_SCALAR void for_row_blocks(int64_t first, int64_t rows, const Body& body
 
 [[gnu::flatten]] void pack(StoredBlock from, float* to, int64_t panel_stride) {
   with_reader(from, [&]<class T>(const T* elements, const auto& reader_for) {
-    const auto read = [&](int64_t column) {
-      return reader_for(channels_from(from.first_channel + column))(elements + column);
+    const auto copy = [&]<class Floats>(int64_t column, float* place) {
+      store(place,
+            reader_for(channels_from<Floats>(from.first_channel + column))(elements + column));
     };
     for (int64_t row = 0; row < from.rows; ++row, elements += from.pitch) {
       float* line = to + row * kPanel;
       int64_t column = 0;
       for (; column + kPanel <= from.columns; column += kPanel, line += panel_stride) {
         __builtin_prefetch(elements + 4 * from.pitch + column);
-        for (int j = 0; j < kPanel; j += kLanes) store(line + j, read(column + j));
+        for (int j = 0; j < kPanel; j += kLanes)
+          copy.template operator()<Vector>(column + j, line + j);
       }
       if (column == from.columns) continue;
       for (int j = 0; j < kPanel; j += kLanes) store(line + j, Vector{});
-      for (; column + kLanes <= from.columns; column += kLanes, line += kLanes)
-        store(line, read(column));
-      for (; column < from.columns; ++column) *line++ = elements[column];
+      for_each_vector(column, from.columns, [&]<class Floats>(int64_t rest) {
+        copy.template operator()<Floats>(rest, line + rest - column);
+      });
     }
   });
 }

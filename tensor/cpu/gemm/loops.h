@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "tensor/cpu/kernels/images.h"
+#include "tensor/cpu/kernels/lookahead.h"
 
 namespace coppice::cpu {
 
@@ -40,12 +41,15 @@ struct StoredBlock {
   int64_t first_channel = 0;
 };
 
-// The register kernels of matrix products. `b` is [depth, kPanel], with no gaps.
+// The register kernels of matrix products. `b` is [depth, kPanel], with no gaps. Each row of `c` is
+// a step of the lookahead. Structs go by reference, since a copy stalls a small product.
 struct GemmLoops {
   // c [rows, kPanel] = a [rows, depth] x b.
-  void (*multiply)(PanelRows a, const float* b, int64_t rows, int64_t depth, PanelTarget c);
+  void (*multiply)(const PanelRows& a, const float* b, int64_t rows, int64_t depth,
+                   const PanelTarget& c, Lookahead& ahead);
   // c [kPanel, kPanel] = transposed a x b, where `a` is laid out like `b`.
-  void (*multiply_transposed)(const float* a, const float* b, int64_t depth, PanelTarget c);
+  void (*multiply_transposed)(const float* a, const float* b, int64_t depth, const PanelTarget& c,
+                              Lookahead& ahead);
 
   // Copy a block, or its transpose, to [panels, rows, kPanel]. Zeros fill the last panel.
   void (*pack)(StoredBlock from, float* to, int64_t panel_stride);

@@ -8,6 +8,7 @@
 #include "tensor/backend/convolution.h"
 #include "tensor/cpu/kernels/context.h"
 #include "tensor/cpu/kernels/images.h"
+#include "tensor/cpu/kernels/lookahead.h"
 
 namespace coppice::cpu {
 
@@ -25,31 +26,26 @@ inline int64_t elements_in(const Images& images) {
   return images.count * images.height * images.width * images.channels;
 }
 
-inline intptr_t to_twin(const Images& images) {
-  return images.norm != nullptr ? images.norm->to_grad : 0;
-}
-
 inline float element_of(const Images& images, int64_t index) {
   if (images.is_bf16) return static_cast<const BFloat16*>(images.data)[index];
   return static_cast<const float*>(images.data)[index];
 }
 
 // Rows are counted through all the images. Those past the end are left out.
-inline Prefetcher prefetch_rows(const Images& images, Range rows) {
-  const auto start_of = [&](int64_t row) {
-    const int64_t element = std::min(row * images.width * images.channels, elements_in(images));
-    return static_cast<const char*>(images.data) + element * (images.is_bf16 ? 2 : 4);
-  };
-  return {start_of(rows.begin), start_of(rows.end), to_twin(images)};
+inline void look_at_rows(Lookahead& ahead, const Images& images, Range rows) {
+  const int64_t pitch = images.width * images.channels * (images.is_bf16 ? 2 : 4);
+  const int64_t count = std::min(rows.end, images.count * images.height) - rows.begin;
+  ahead.add({moved(static_cast<const char*>(images.data), rows.begin * pitch), count * pitch},
+            images.norm);
 }
 
-// Prefetches some bands of rows, counted through all the images, and the row below them.
-inline Prefetcher prefetch_bands(const Images& images, Range bands, int64_t bands_per_image,
-                                 int64_t band_height) {
+// Some bands of rows, counted through all the images, and the row below them.
+inline void look_at_bands(Lookahead& ahead, const Images& images, Range bands,
+                          int64_t bands_per_image, int64_t band_height) {
   const auto top_of = [&](int64_t band) {
     return band / bands_per_image * images.height + band % bands_per_image * band_height;
   };
-  return prefetch_rows(images, {top_of(bands.begin), top_of(bands.end) + 1});
+  look_at_rows(ahead, images, {top_of(bands.begin), top_of(bands.end) + 1});
 }
 
 enum class Direction {
@@ -112,14 +108,6 @@ class ConvAlgorithm {
   virtual void run_backward(const ConvLayer& /*for_input*/, const ConvLayer& /*for_weight*/) {}
 
  protected:
-  // Whether the channels of the images that have norms fill whole vectors.
-  bool norms_fill_vectors(const ConvLayer& layer) const {
-    const auto fills = [&](const Images& images) {
-      return images.norm == nullptr || images.channels % context_.loops.lanes == 0;
-    };
-    return fills(layer.input) && fills(layer.output);
-  }
-
   Context& context_;
 };
 

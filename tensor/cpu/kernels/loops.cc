@@ -128,9 +128,9 @@ void normalize_backward(NormCoefficients k, const float* x, const float* g, floa
   }
   with_reader(from, [=, channels = from.channels](const auto* x, const auto& reader_for) {
     for (int64_t pixel = 0; pixel < n; pixel += channels) {
-      for (int64_t c = 0; c < channels; c += kLanes) {
-        store(to + pixel + c, reader_for(channels_from(c))(x + offset + pixel + c));
-      }
+      for_each_vector(0, channels, [&]<class Floats>(int64_t c) {
+        store(to + pixel + c, reader_for(channels_from<Floats>(c))(x + offset + pixel + c));
+      });
     }
   });
 }

@@ -50,7 +50,7 @@ struct PooledPixels {
 // The innermost loops, each over `n` adjacent floats. They are all that is compiled once for each
 // instruction set. Pointers marked optional may be null.
 struct Loops {
-  int64_t lanes;
+  int lanes;  // The floats in a vector.
   const GemmLoops* gemm;
   const WinogradLoops* winograd;
   const SparseLoops* sparse;
@@ -79,7 +79,7 @@ struct Loops {
   void (*normalize_backward)(NormCoefficients k, const float* x, const float* g, float* dx,
                              int64_t n);
 
-  // Copies `n` elements as floats. Under a norm they are whole pixels, of whole vectors.
+  // Copies `n` elements as floats. Under a norm they are whole pixels.
   void (*read_pixels)(const Images& from, int64_t offset, float* to, int64_t n);
 
   // Where x beats best, takes it and notes `place`.

@@ -14,7 +14,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 template <class Rest>
 NormCoefficients fill(const kernel::ChannelStatistics& statistics, const View& weight,
                       Scratch& room, const Rest& rest) {
-  const int64_t pitch = (weight.count() / kLineFloats + 2) * kLineFloats;
+  const int64_t pitch = divide_up(weight.count(), kLineFloats) * kLineFloats;
   float* const mean = room.get<float>(4 * pitch);
   float* const scale = mean + pitch;
   float* const shift = scale + pitch;

@@ -15,6 +15,7 @@ inline constexpr int64_t kLanes = COPPICE_LANES;
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
 using Quad = float __attribute__((vector_size(16)));
+using Single = float __attribute__((vector_size(4)));
 
 // The integers that go with a vector of floats. g++ would drop the attribute of a `using` here.
 template <class Floats>
@@ -154,7 +155,9 @@ template <class Array, class Body>
 COPPICE_SCALAR void with_reader(const Array& array, const Body& body) {
   if (array.norm == nullptr) {
     return with_elements(array, [&](const auto* elements) {
-      body(elements, [](const auto&) { return [](const auto* x) { return load(x); }; });
+      body(elements, [](const auto& pick) {
+        return [](const auto* x) { return load<decltype(pick(nullptr))>(x); };
+      });
     });
   }
   const PendingNorm norm = *array.norm;
@@ -162,26 +165,42 @@ COPPICE_SCALAR void with_reader(const Array& array, const Body& body) {
   const auto* elements = static_cast<const float*>(array.data);
   if (norm.is_backward) {
     return body(elements, [&](const auto& pick) {
+      using Floats = decltype(pick(nullptr));
       return [mean = pick(k.mean), slope = pick(k.slope), shift = pick(k.shift),
               scale = pick(k.scale), to_grad = norm.to_grad](const float* x) {
-        const Vector through_statistics = (load(x) - mean) * slope + shift;
-        return load(moved(x, to_grad)) * scale + through_statistics;
+        const Floats through_statistics = (load<Floats>(x) - mean) * slope + shift;
+        return load<Floats>(moved(x, to_grad)) * scale + through_statistics;
       };
     });
   }
   body(elements, [&](const auto& pick) {
+    using Floats = decltype(pick(nullptr));
     return [mean = pick(k.mean), scale = pick(k.scale), shift = pick(k.shift),
-            lowest = broadcast(norm.lowest), highest = broadcast(norm.highest)](const float* x) {
-      const Vector y = (load(x) - mean) * scale + shift;
-      const Vector raised = y < lowest ? lowest : y;
+            lowest = norm.lowest - Floats{}, highest = norm.highest - Floats{}](const float* x) {
+      const Floats y = (load<Floats>(x) - mean) * scale + shift;
+      const Floats raised = y < lowest ? lowest : y;
       return raised > highest ? highest : raised;
     };
   });
 }
 
 // For reader_for(), where a vector holds the channels from `first` on.
+template <class Floats = Vector>
 COPPICE_SCALAR auto channels_from(int64_t first) {
-  return [first](const float* coefficients) { return load(coefficients + first); };
+  return [first](const float* coefficients) { return load<Floats>(coefficients + first); };
+}
+
+// Covers [begin, end) by calls of body.operator()<Floats>(first): whole vectors, then quads, and
+// then single floats if those are the `Smallest`.
+template <class Smallest = Single, class Body>
+COPPICE_SCALAR void for_each_vector(int64_t begin, int64_t end, const Body& body) {
+  for (; begin + kLanes <= end; begin += kLanes) body.template operator()<Vector>(begin);
+  if constexpr (kLanes > 4) {
+    for (; begin + 4 <= end; begin += 4) body.template operator()<Quad>(begin);
+  }
+  if constexpr (sizeof(Smallest) == sizeof(Single)) {
+    for (; begin < end; ++begin) body.template operator()<Single>(begin);
+  }
 }
 
 }  // namespace coppice::cpu::COPPICE_ISA

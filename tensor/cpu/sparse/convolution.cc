@@ -20,23 +20,16 @@ ConvLayer flattened(ConvLayer layer, int lanes) {
   return layer;
 }
 
-// Adds the pixels of a group's patches, or roughly those. Returns their bytes.
-int64_t look_at(Lookahead& ahead, const SparseLayout& layout, const Images& images,
-                const Window& window, int64_t group) {
+// Adds the pixels of a group's patches, or roughly those.
+void look_at(Lookahead& ahead, const SparseLayout& layout, const Images& images,
+             const Window& window, int64_t group) {
   const Patching& patching = layout.patching;
-  int64_t bytes = 0;
-  const auto add = [&](const char* begin, const char* end) {
-    ahead.runs[ahead.count++] = {begin, end};
-    bytes += end - begin;
-  };
-  if (group >= layout.groups(images.count)) return 0;
+  if (group >= layout.groups(images.count)) return;
   if (!images.is_interleaved) {
-    if (patching.across > layout.lanes) return 0;
+    if (patching.across > layout.lanes) return;
     const Range bands{group * layout.lanes / patching.across,
                       divide_up((group + 1) * layout.lanes, patching.across)};
-    const Prefetcher rows = prefetch_bands(images, bands, patching.down, window.rows.step);
-    add(rows.next, rows.end);
-    return bytes;
+    return look_at_bands(ahead, images, bands, patching.down, window.rows.step);
   }
   const PatchPlace place(patching, window, group);
   const auto [least, most] =
@@ -46,15 +39,15 @@ int64_t look_at(Lookahead& ahead, const SparseLayout& layout, const Images& imag
       place.column == 0 ? 0 : place.column + std::max(least, most + 1 - window.columns.step);
   const int64_t right = std::min(place.column + most + 1, images.width);
   const int64_t pixel = images.channels * layout.lanes * 4;
-  for (const int offset : std::span(window.rows.offsets, window.rows.slots)) {
-    if (place.row + offset < 0 || place.row + offset >= images.height || left >= right) continue;
-    const char* row = static_cast<const char*>(images.data) +
-                      (place.images * images.height + place.row + offset) * images.width * pixel;
-    add(row + left * pixel, row + right * pixel);
-    if (const intptr_t twin = to_twin(images))
-      add(moved(row + left * pixel, twin), moved(row + right * pixel, twin));
-  }
-  return bytes;
+  const auto [highest, lowest] =
+      std::ranges::minmax(std::span(window.rows.offsets, window.rows.slots));
+  const int64_t step = (lowest - highest) / window.rows.slots + 1;  // A stride may skip rows.
+  const int64_t top = std::max<int64_t>(place.row + highest, 0);
+  const int64_t bottom = std::min(place.row + lowest + 1, images.height);
+  const int64_t first = (place.images * images.height + top) * images.width + left;
+  ahead.add({moved(static_cast<const char*>(images.data), first * pixel), (right - left) * pixel,
+             divide_up(bottom - top, step), step * images.width * pixel},
+            images.norm);
 }
 
 const float* live_values(Context& context, const SparsePlan& plan, const Images& weight) {
@@ -110,10 +103,10 @@ void run_pass(Context& context, const SparsePlan& plan, const std::optional<Conv
     const Planes from{scratch, int64_t{layout.source.columns.slots} * layout.lanes};
     const Planes to{scratch + target_at, int64_t{layout.target.columns.slots} * layout.lanes};
     Lookahead ahead;
-    int64_t bytes = applied ? look_at(ahead, layout, target, layout.target, group) : 0;
-    bytes += look_at(ahead, layout, source, layout.source, group + 1);
-    if (correlated) bytes += look_at(ahead, layout, correlated->input, layout.target, group + 1);
-    ahead.bytes_per_step = bytes / steps + 1;
+    if (applied) look_at(ahead, layout, target, layout.target, group);
+    look_at(ahead, layout, source, layout.source, group + 1);
+    if (correlated) look_at(ahead, layout, correlated->input, layout.target, group + 1);
+    ahead.spread_over(steps);
 
     loops.gather(source, patching, layout.source, group, zeros, from.data, ahead);
     if (correlated) {

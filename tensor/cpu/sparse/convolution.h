@@ -24,7 +24,7 @@ class SparseConvolution final : public ConvAlgorithm {
   bool gains_by_interleaving(const ConvCall& call);
 
  private:
-  int lanes() const { return context_.loops.sparse->lanes; }
+  int lanes() const { return context_.loops.lanes; }
 
   SparsePlanner planner_{context_};
   const SparsePlan* plan_ = nullptr;  // The one that suits() found.

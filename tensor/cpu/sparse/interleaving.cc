@@ -7,7 +7,7 @@ namespace coppice::cpu {
 bool copy_if_interleaving(Context& context, const kernel::Copy& call) {
   const SparseLoops& loops = *context.loops.sparse;
   const Shape& shape = call.input.shape;
-  const int64_t lanes = loops.lanes;
+  const int64_t lanes = context.loops.lanes;
   if (shape.rank() != 3 || shape[1] != lanes || call.input.dtype != DType::kFloat32 ||
       call.output.dtype != DType::kFloat32) {
     return false;

@@ -326,7 +326,6 @@ bool update_bits(const bool* mask, int64_t n, uint64_t* bits) {
 }  // namespace
 
 const SparseLoops kSparseLoops = {
-    .lanes = kLanes,
     .gather = gather,
     .scatter = scatter,
     .interleave = interleave,

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "tensor/cpu/kernels/images.h"
+#include "tensor/cpu/kernels/lookahead.h"
 
 // Convolution at live weights only. Each lane of a vector works on its own patch of the images, so
 // one weight scales whole vectors, wherever its neighbours are. The patches are first copied into
@@ -66,33 +67,7 @@ struct Planes {
   int64_t row_floats;
 };
 
-// Memory that the next copies will visit, in an order that the processor cannot guess. Every loop
-// fetches a few lines of it at each of its steps, so that waiting for memory overlaps the products.
-struct Lookahead {
-  struct Run {
-    const char* begin;
-    const char* end;
-  };
-
-  COPPICE_SCALAR void step() {
-    if (run.begin >= run.end) {
-      if (taken == count) return;
-      run = runs[taken++];
-    }
-    const char* const stop = run.begin + bytes_per_step;
-    for (; run.begin < stop; run.begin += Prefetcher::kLine) __builtin_prefetch(run.begin, 0, 2);
-  }
-
-  Run run{};
-  int64_t bytes_per_step = 0;
-  int taken = 0;
-  int count = 0;
-  Run runs[4 * kMostSlotsAlongAxis];  // The rows of up to four arrays.
-};
-
 struct SparseLoops {
-  int lanes;
-
   // Copy one group of patches: consecutive ones, or the same one of each of the interleaved images.
   // Those need no shuffling, and may be read through a norm. There must be at least four channels,
   // and `spare` has room for them all: zeros to read, or anything to overwrite.

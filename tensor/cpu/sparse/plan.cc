@@ -48,10 +48,10 @@ constexpr double kSlotCopy = 16;
 constexpr double kInterleavedSlotCopy = 8;
 constexpr double kLiveWeight = 240;
 
-double dense_cost(const ConvLayer& layer, int lanes) {
+double dense_cost(const ConvLayer& layer) {
   const auto inputs = static_cast<double>(layer.input.channels);
   const auto outputs = static_cast<double>(layer.output.channels);
-  if (winograd::suits(layer, lanes)) {
+  if (winograd::suits(layer)) {
     const auto squares = static_cast<double>(winograd::squares_in(layer.output));
     return kPoints * ((squares + kPointOfFilter) * inputs * outputs +
                       kPointOfSquare * squares * (inputs + outputs));
@@ -76,7 +76,7 @@ double sparse_cost(const ConvLayer& layer, const SparseLayout& layout, double li
 // Whether a layer with so many live weights should run sparse. It is a formula and not a stopwatch,
 // because the two ways round differently, and a run must repeat bit for bit.
 bool is_sparse_faster(const ConvLayer& layer, const SparseLayout& layout, int64_t live) {
-  return sparse_cost(layer, layout, static_cast<double>(live)) < dense_cost(layer, layout.lanes);
+  return sparse_cost(layer, layout, static_cast<double>(live)) < dense_cost(layer);
 }
 
 // Past these, a cache starts afresh. ResNet-152 has 156 masks.
@@ -172,7 +172,7 @@ const SparsePlan* SparsePlanner::plan(const ConvLayer& layer, Direction directio
     return found->second.get();
 
   std::unique_ptr<SparsePlan> made;
-  auto layout = SparseLayout::of(layer, direction, context_.loops.sparse->lanes);
+  auto layout = SparseLayout::of(layer, direction, context_.loops.lanes);
   if (layout && (layer.input.is_interleaved || is_sparse_faster(layer, *layout, cache.live))) {
     made = std::make_unique<SparsePlan>(context_.ledger, layer, std::move(*layout), cache.bits);
   }
@@ -181,7 +181,7 @@ const SparsePlan* SparsePlanner::plan(const ConvLayer& layer, Direction directio
 }
 
 bool SparsePlanner::prefers_sparse(const ConvLayer& layer, const View& mask) {
-  const int lanes = context_.loops.sparse->lanes;
+  const int lanes = context_.loops.lanes;
   const auto forward = SparseLayout::of(layer, Direction::kForward, lanes);
   return forward && is_sparse_faster(layer, *forward, refresh(mask).live) &&
          SparseLayout::of(layer, Direction::kBackward, lanes);

@@ -36,14 +36,12 @@ struct FilterBlock {
   Range panels;
 };
 
-// `zeros` holds as many floats as there are channels. Those fill whole vectors, but the last panel
-// may be half empty.
+// The channels are a multiple of 4. What lies past them in the last panel is left as it was.
 struct WinogradLoops {
-  int lanes;
-  void (*from_inputs)(const Images& x, const Squares& squares, const float* zeros, Transformed to);
+  void (*from_inputs)(const Images& x, const Squares& squares, Transformed to);
   void (*to_outputs)(Transformed from, const Squares& squares, const Images& y);
   // The transpose of to_outputs().
-  void (*from_squares)(const Images& x, const Squares& squares, const float* zeros, Transformed to);
+  void (*from_squares)(const Images& x, const Squares& squares, Transformed to);
 
   // Rows are input channels.
   void (*from_filters)(const Images& weight, FilterBlock block, Transformed to);

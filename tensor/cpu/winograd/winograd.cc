@@ -35,7 +35,7 @@ Transformed from(const Transformed& transformed, int64_t panel, int64_t row) {
 int64_t panels_of(const Images& images) { return divide_up(images.channels, kPanel); }
 
 bool is_half_empty(int64_t panel, const Images& images) {
-  return (panel + 1) * kPanel > images.channels;
+  return images.channels - panel * kPanel <= kHalfPanel;
 }
 
 Squares squares_of(const Images& images, Range numbers, Range panels) {
@@ -48,36 +48,17 @@ Range piece(int64_t first, int64_t most, int64_t end) {
   return {first, std::min(end, first + most)};
 }
 
-// The pixels that the next two transforms will visit, fetched while the products are made.
-class PixelPrefetcher {
- public:
-  PixelPrefetcher() = default;
-  PixelPrefetcher(const Images& first, Range first_squares, const Images& second,
-                  Range second_squares)
-      : prefetchers_{prefetcher_for(first, first_squares), prefetcher_for(second, second_squares)} {
-  }
-
-  void spread_over(int64_t steps) {
-    for (Prefetcher& ahead : prefetchers_) ahead.spread_over(steps);
-  }
-  void step() {
-    for (Prefetcher& ahead : prefetchers_) ahead.step();
-  }
-
- private:
-  static Prefetcher prefetcher_for(const Images& images, Range numbers) {
-    if (numbers.size() == 0) return {};
-    const Squares squares = squares_of(images, numbers, {});
-    return prefetch_bands(images,
-                          {numbers.begin / squares.across, divide_up(numbers.end, squares.across)},
-                          squares.down, kSquareSide);
-  }
-
-  std::array<Prefetcher, 2> prefetchers_;
-};
+void look_at_squares(Lookahead& ahead, const Images& images, Range numbers) {
+  if (numbers.size() == 0) return;
+  const Squares squares = squares_of(images, numbers, {});
+  const Range bands{numbers.begin / squares.across, divide_up(numbers.end, squares.across)};
+  look_at_bands(ahead, images, bands, squares.down, kSquareSide);
+}
 
 // With fewer, transforming the filters costs more than the products save.
 constexpr int64_t kLeastSquares = 8;
+// With 4, one output in 7,000 has more error than a plain sum is allowed.
+constexpr int64_t kLeastChannels = 8;
 // Sizes of pieces, chosen so that a tile's transforms stay in a core's L2 cache.
 constexpr int64_t kPanelsPerTile = 2;
 constexpr int64_t kSquaresPerTransform = 8;
@@ -113,8 +94,9 @@ class ApplyFilters {
 
   // Writes the squares of the target whose transformed inputs `v` holds.
   void finish(const Transformed& v, const Transformed& u, Range numbers, const Transformed& m,
-              const PixelPrefetcher& next) const {
-    multiply(v, u, {0, out_panels_}, numbers.size(), source_.channels, m, false, next);
+              Lookahead& ahead) const {
+    ahead.spread_over(kPoints * out_panels_ * numbers.size());
+    multiply(v, u, {0, out_panels_}, numbers.size(), source_.channels, m, false, ahead);
     loops_.to_outputs(m, squares_of(target_, numbers, {0, out_panels_}), target_);
   }
 
@@ -133,8 +115,10 @@ class ApplyFilters {
           for (int64_t block = own.begin; block < own.end; ++block) {
             const Range numbers = piece(block * kSquaresPerBlock, kSquaresPerBlock, squares_);
             transform_inputs(numbers, v);
-            finish(v, u, numbers, m,
-                   {target_, numbers, source_, piece(numbers.end, kSquaresPerBlock, squares_)});
+            Lookahead ahead;
+            look_at_squares(ahead, target_, numbers);
+            look_at_squares(ahead, source_, piece(numbers.end, kSquaresPerBlock, squares_));
+            finish(v, u, numbers, m, ahead);
           }
         });
   }
@@ -156,28 +140,28 @@ class ApplyFilters {
           for (int64_t first = 0; first < source_.channels; first += kChannelsPerBlock) {
             const Range rows = piece(first, kChannelsPerBlock, source_.channels);
             from_filters_(weight_, {rows, panels}, u);
+            Lookahead nothing;
             multiply(from(v, first / kPanel, 0), u, panels, squares_, rows.size(), m, first > 0,
-                     {});
+                     nothing);
           }
           loops_.to_outputs(m, squares_of(target_, {0, squares_}, panels), target_);
         });
   }
 
   void transform_inputs(Range numbers, const Transformed& v) const {
-    loops_.from_inputs(source_, squares_of(source_, numbers, {0, in_panels_}), zeros_, v);
+    loops_.from_inputs(source_, squares_of(source_, numbers, {0, in_panels_}), v);
   }
 
   // `u` and `m` hold only `panels`.
   void multiply(const Transformed& v, const Transformed& u, Range panels, int64_t squares,
-                int64_t depth, const Transformed& m, bool accumulates, PixelPrefetcher next) const {
-    next.spread_over(kPoints * panels.size());
+                int64_t depth, const Transformed& m, bool accumulates, Lookahead& ahead) const {
     for (int64_t point = 0; point < kPoints; ++point) {
       for (int64_t panel = 0; panel < panels.size(); ++panel) {
-        next.step();
         context_.loops.gemm->multiply({place(v, point, 0), kPanel, v.panel_stride},
                                       place(u, point, panel), squares, depth,
                                       {place(m, point, panel), kPanel, accumulates,
-                                       is_half_empty(panels.begin + panel, target_)});
+                                       is_half_empty(panels.begin + panel, target_)},
+                                      ahead);
       }
     }
   }
@@ -191,7 +175,6 @@ class ApplyFilters {
   int64_t squares_ = squares_in(target_);
   int64_t in_panels_ = panels_of(source_);
   int64_t out_panels_ = panels_of(target_);
-  const float* zeros_ = context_.zeros(source_.channels);
 };
 
 // A row for each image, of its channels at one pixel.
@@ -224,6 +207,7 @@ void redo_corners(Context& context, const ConvLayer& layer, Direction direction)
     float* const sums = filter + weights;
     const int64_t row = corner / 2 * (target.height - 1);
     const int64_t column = corner % 2 * (target.width - 1);
+    Lookahead nothing;
     for (int tap = 0; tap < 4; ++tap) {
       const int64_t down = row == 0 ? tap / 2 : -(tap / 2);
       const int64_t right = column == 0 ? tap % 2 : -(tap % 2);
@@ -236,7 +220,7 @@ void redo_corners(Context& context, const ConvLayer& layer, Direction direction)
           filter, source.channels * kPanel);
       for (int64_t first = 0; first < target.channels; first += kPanel) {
         loops.multiply({pixels, kPanel, images.size() * kPanel}, filter + first * source.channels,
-                       images.size(), source.channels, {sums + first, outputs, tap > 0});
+                       images.size(), source.channels, {sums + first, outputs, tap > 0}, nothing);
       }
     }
     at_pixel(target, row, column).write(context.loops, images, {0, target.channels}, sums, outputs);
@@ -305,31 +289,31 @@ class Gradients {
       const Range numbers = piece(first, depth_, squares.end);
       // Past this part's end, they are of the part that this thread will most likely take next.
       const Range next = piece(numbers.end, depth_, squares_in(layer_.output));
-      loops.from_squares(layer_.input, squares_of(layer_.input, numbers, in_panels), zeros_, z);
-      loops.from_inputs(layer_.output, squares_of(layer_.output, numbers, out_panels), zeros_, v);
+      loops.from_squares(layer_.input, squares_of(layer_.input, numbers, in_panels), z);
+      loops.from_inputs(layer_.output, squares_of(layer_.output, numbers, out_panels), v);
       // With two products, the first fetches what the second writes.
-      multiply(v, z, in_panels, out_panels, numbers.size(), du, first > squares.begin,
-               {layer_.input, next, input_gradient_ ? input_gradient_->target() : layer_.output,
-                input_gradient_ ? numbers : next});
-      if (!input_gradient_) continue;
-      input_gradient_->finish(v, u_, numbers, z, {layer_.output, next, layer_.output, {}});
+      std::array<Lookahead, 2> ahead;
+      if (input_gradient_) look_at_squares(ahead[0], input_gradient_->target(), numbers);
+      look_at_squares(ahead[0], layer_.input, next);
+      look_at_squares(ahead[input_gradient_ ? 1 : 0], layer_.output, next);
+      multiply(v, z, in_panels, out_panels, numbers.size(), du, first > squares.begin, ahead[0]);
+      if (input_gradient_) input_gradient_->finish(v, u_, numbers, z, ahead[1]);
     }
     loops.to_filter_grads(du, {rows, in_panels}, grad_weight);
   }
 
   void multiply(const Transformed& v, const Transformed& z, Range in_panels, Range out_panels,
-                int64_t depth, const Transformed& du, bool accumulates,
-                PixelPrefetcher next) const {
-    next.spread_over(kPoints * in_panels.size() * out_panels.size());
+                int64_t depth, const Transformed& du, bool accumulates, Lookahead& ahead) const {
+    ahead.spread_over(kPoints * in_panels.size() * out_panels.size() * kPanel);
     for (int64_t point = 0; point < kPoints; ++point) {
       for (int64_t in = 0; in < in_panels.size(); ++in) {
         for (int64_t out = 0; out < out_panels.size(); ++out) {
-          next.step();
           context_.loops.gemm->multiply_transposed(
               place(v, point, out), place(z, point, in), depth,
               {place(du, point, in, out * kPanel), kPanel, accumulates,
                is_half_empty(in_panels.begin + in, layer_.input),
-               is_half_empty(out_panels.begin + out, layer_.output)});
+               is_half_empty(out_panels.begin + out, layer_.output)},
+              ahead);
         }
       }
     }
@@ -344,16 +328,13 @@ class Gradients {
   Extent inputs_{std::min(kPanelsPerSide, panels_of(layer_.input)), depth_};
   Extent grads_{std::min(kPanelsPerSide, panels_of(layer_.output)), depth_};
   Extent filters_{inputs_.panels, grads_.panels* kPanel};
-  const float* zeros_ = context_.zeros(kPanelsPerSide * kPanel);
 };
 
 class Convolution final : public ConvAlgorithm {
  public:
   using ConvAlgorithm::ConvAlgorithm;
 
-  bool suits(const ConvCall& call) override {
-    return winograd::suits(call.layer, context_.loops.winograd->lanes);
-  }
+  bool suits(const ConvCall& call) override { return winograd::suits(call.layer); }
 
   // The input's gradient is the forward pass with the filters turned by half a turn.
   void run(const ConvCall& call) override {
@@ -380,12 +361,14 @@ int64_t squares_in(const Images& images) {
          divide_up(images.width, kSquareSide);
 }
 
-bool suits(const ConvLayer& layer, int64_t lanes) {
-  const int64_t step = std::max(lanes, kHalfPanel);
+bool suits(const ConvLayer& layer) {
+  const auto is_wide_enough = [](const Images& images) {
+    return images.channels % 4 == 0 && images.channels >= kLeastChannels;
+  };
   const auto& [stride, padding, dilation, groups] = layer.geometry;
   return layer.weight.height == 3 && layer.weight.width == 3 && groups == 1 && stride == kOnes &&
-         dilation == kOnes && padding == kOnes && layer.input.channels % step == 0 &&
-         layer.output.channels % step == 0 && layer.output.height >= kSquareSide &&
+         dilation == kOnes && padding == kOnes && is_wide_enough(layer.input) &&
+         is_wide_enough(layer.output) && layer.output.height >= kSquareSide &&
          layer.output.width >= kSquareSide && squares_in(layer.output) >= kLeastSquares;
 }
 

@@ -10,9 +10,8 @@
 // inputs and the filters, multiply 36 pairs of matrices, and transform back.
 namespace coppice::cpu::winograd {
 
-// Whether it can do this layer, and faster than a direct convolution, with vectors of so many
-// floats.
-bool suits(const ConvLayer& layer, int64_t lanes);
+// Whether it can do this layer, and faster than a direct convolution.
+bool suits(const ConvLayer& layer);
 // The squares of 4 x 4 pixels that cover `images`: "tiles" in the literature.
 int64_t squares_in(const Images& images);
 
