@@ -5,6 +5,7 @@
 
 // IWYU pragma: begin_exports
 #include "coppice/nn.h"
+#include "dist/collectives/differentiable.h"
 #include "dist/collectives/process_group.h"
 #include "dist/ddp/communication_hook.h"
 #include "dist/ddp/data_parallel.h"

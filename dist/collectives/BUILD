@@ -8,6 +8,7 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//autograd",
         "//base",
         "//dist/rendezvous",
         "//dist/system",

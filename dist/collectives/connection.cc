@@ -1,7 +1,6 @@
 #include "dist/collectives/connection.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "base/text.h"
@@ -42,6 +41,7 @@ Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
       trace_(Trace::of(runtime)),
       control_(rank, std::move(meshes.front()), options.timeout,
                runtime.state<ObserverState>().observer) {
+  HostTransport* wire = nullptr;
   if (!runtime.device().is_host()) {
     std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control_);
     native_ = gpu_ = nccl.get();
@@ -49,18 +49,15 @@ Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
   } else {
     ChosenTransport chosen =
         make_host_transport(options.transport, runtime, control_, std::move(meshes.back()));
+    wire = chosen.transport.get();
     real_transport_ = std::move(chosen.transport);
     native_ = chosen.native;
   }
   transport_.emplace(*real_transport_, control_, runtime, options.link);
   if (options.collectives == CollectivesKind::kRing || options.link.slows()) native_ = nullptr;
-  if (native_ == nullptr) {
-    const Tensor scratch = Ring::make_scratch(runtime);
-    background_ring_.emplace(background(), *transport_, rank, control_.size(), scratch);
-    if (gpu_ == nullptr) {
-      callers_ring_.emplace(runtime.stream(), *transport_, rank, control_.size(), scratch);
-    }
-  }
+  if (native_ == nullptr) scratch_ = Ring::make_scratch(runtime);
+  transfers_.emplace(control_, wire, options.link, runtime);
+  background();  // Its thread starts now, and not in the middle of a level.
   // This also keeps a rank from leaving while another is still connecting.
   const char* own = gpu_ != nullptr ? "NCCL's collectives" : "MPI's collectives";
   const std::vector<std::string> kinds = control_.gather(native_ != nullptr ? own : "the ring");
@@ -70,95 +67,228 @@ Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
   }
 }
 
-// Queues a collective on the communication stream, behind the compute stream's work so far. Between
-// CPUs, `collectives` is the Ring of ring.cc. It sends through InstrumentedTransport, below, which
-// passes each transfer on to transport/host_transport.cc.
-Work Connection::start(Announcement what, std::vector<Tensor> tensors, const Enqueue& enqueue) {
-  const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
-  runtime().stream().record(inputs_ready);
-  background().wait(inputs_ready);
-  Collectives& collectives = background_ring_ ? *background_ring_ : *native_;
-  announce_and_enqueue({background(), *transport_, collectives}, std::move(what), enqueue);
+Connection::TeamPointer Connection::make_team(const std::vector<int>& world_ranks) {
+  if (!scratch_.is_defined()) scratch_ = Ring::make_scratch(runtime());
+  return std::make_shared<Team>(world_ranks, control_.rank(), control_.size());
+}
 
-  Work work;
-  work.connection_ = weak_from_this();
-  work.done_ = runtime().device().make_event();
-  work.number_ = ++started_;
-  background().record(work.done_);
-  in_use_.emplace(work.number_, std::move(tensors));
-  return work;
+// Queues a collective on the communication stream, behind the compute stream's work so far.
+Work Connection::start(const TeamPointer& team, const std::string& label,
+                       std::vector<Tensor> tensors, const Enqueue& enqueue) {
+  launch_batch();
+  follow_compute();
+  enqueue_collective(background(), team, label, enqueue);
+  const std::shared_ptr<Event> done = runtime().device().make_event();
+  background().record(done);
+  return keep(std::move(tensors), done);
 }
 
 void Connection::wait(const std::shared_ptr<Event>& done, int64_t number) {
-  trace_.begin(runtime().stream(), {Trace::kCompute, Activity::kWaiting, "wait"});
-  wait_for_collective(runtime(), done);
-  trace_.end(runtime().stream(), Trace::kCompute);
+  await(done);
   in_use_.erase(in_use_.begin(), in_use_.upper_bound(number));
 }
 
-void Connection::run(Announcement what, std::vector<Tensor> tensors, const Enqueue& enqueue) {
-  // A replay could not wait for collectives that were started outside it.
-  if (!callers_ring_ || runtime().is_capturing()) {
-    return start(std::move(what), std::move(tensors), enqueue).wait();
+void Connection::run(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
+                     const Enqueue& enqueue) {
+  // MPI's own are bound to the communication stream. A replay could not wait for collectives that
+  // were started outside it.
+  if (gpu_ != nullptr || (native_ != nullptr && team == everyone()) || runtime().is_capturing()) {
+    return start(team, label, std::move(tensors), enqueue).wait();
   }
+  run_on_caller([&](Stream& stream) { enqueue_collective(stream, team, label, enqueue); });
+}
+
+// Between CPUs, the collectives are the Ring of ring.cc. It sends through InstrumentedTransport,
+// which passes each transfer on to transport/host_transport.cc.
+void Connection::enqueue_collective(Stream& stream, const TeamPointer& team,
+                                    const std::string& label, const Enqueue& enqueue) {
+  const char* track = transport_->track_of(stream);
+  const bool is_traced = trace_.is_on();
+  if (is_traced) {
+    trace_.begin(stream, {track, Activity::kCollective, label + team->name});
+    trace_.begin(stream, {track, Activity::kAgreeing, "agree"});
+  }
+  announce(stream, team, label);
+  if (is_traced) trace_.end(stream, track);
+  TeamTransport transport(*transport_, *team);
+  Ring ring(stream, transport, team->place, team->size(), scratch_);
+  enqueue({stream, transport, native_ != nullptr && team == everyone() ? *native_ : ring});
+  if (is_traced) trace_.end(stream, track);
+}
+
+void Connection::announce(Stream& stream, const TeamPointer& team, const std::string& label) {
+  if (gpu_ != nullptr) {
+    const TimedWait timed(runtime());
+    // Named apart, because NCCL lets a replay meet only other replays.
+    return gpu_->announce([this, team, label](bool is_replay) {
+      control_.agree_on(*team, is_replay ? "replayed " + label : label);
+    });
+  }
+  // A task, so that replays are checked too. If it throws, the stream skips the transfers.
+  submit(stream, label, [team, label](Connection& self) {
+    self.transfers_->finish();
+    self.control_.agree_on(*team, label);
+  });
+  transport_->delay(stream, 0);
+}
+
+std::vector<std::string> Connection::gather_text(const TeamPointer& team, const std::string& what,
+                                                 const std::string& text) {
+  std::vector<std::string> texts;
+  const auto gather = [&](Backend&) { texts = control_.gather(*team, text); };
+  const std::string label = "all_gather_text of " + what;
+  if (gpu_ == nullptr) {
+    run(team, label, {}, [&](const CollectiveContext& context) { context.stream.submit(gather); });
+  } else {
+    // The task runs at once, and the host is free to stay ahead of the device.
+    launch_batch();
+    announce(background(), team, label);
+    const TimedWait timed(runtime());
+    background().submit(gather);
+  }
+  return texts;
+}
+
+Work Connection::start_transfer(std::vector<Transfer> transfers, std::vector<Tensor> tensors,
+                                bool is_blocking) {
+  for (Transfer& transfer : transfers) transfer.number = started_ + 1;
+  std::shared_ptr<Event> done = runtime().device().make_event();
+  if (gpu_ == nullptr) {
+    has_started_transfers_ = true;
+    interrupt_transfers(
+        transfers[0].text,
+        [transfers, is_blocking](Connection& self) {
+          self.transfers_->begin(transfers, is_blocking);
+        },
+        done);
+  } else {
+    // In one group, NCCL would run two of a kind in turn, and the rest would wait for the first.
+    const auto is_alike = [](const Transfer& a, const Transfer& b) {
+      return a.peer == b.peer && a.is_send == b.is_send;
+    };
+    if (std::ranges::find_first_of(batch_, transfers, is_alike) != batch_.end()) launch_batch();
+    if (batch_.empty()) {
+      batch_done_ = done;
+      is_batch_captured_ = runtime().is_capturing();
+    }
+    batch_.insert(batch_.end(), transfers.begin(), transfers.end());
+    done = batch_done_;
+  }
+  Work work = keep(std::move(tensors), done);
+  work.is_transfer_ = true;
+  return work;
+}
+
+void Connection::wait_for_transfer(const std::shared_ptr<Event>& done, int64_t number) {
+  if (gpu_ != nullptr) {
+    if (done == batch_done_) launch_batch();
+    return wait(done, number);
+  }
+  interrupt_transfers(
+      "a transfer", [number](Connection& self) { self.transfers_->finish(number); }, done);
+  await(done);
+  in_use_.erase(number);  // Earlier ones may still be under way.
+}
+
+void Connection::transfer(std::vector<Transfer> transfers, std::vector<Tensor> tensors) {
+  if (gpu_ != nullptr || has_started_transfers_ || runtime().is_capturing()) {
+    return start_transfer(std::move(transfers), std::move(tensors), true).wait();
+  }
+  run_on_caller([&](Stream&) {
+    transfers_->begin(transfers, true);
+    transfers_->finish();
+  });
+}
+
+// On a CPU, the communication stream advances the transfers whenever it has nothing else to do.
+// This has it pause for `task`, reach `done`, and go on.
+void Connection::interrupt_transfers(const std::string& label, const Task& task,
+                                     const std::shared_ptr<Event>& done) {
+  submit(runtime().stream(), label, [](Connection& self) { self.transfers_->interrupt(); });
+  submit(background(), label, [task](Connection& self) {
+    self.transfers_->resume();
+    task(self);
+  });
+  background().record(done);
+  submit(background(), label, [](Connection& self) { self.transfers_->advance_while_idle(); });
+}
+
+// A GPU's stream runs one thing at a time, so transfers that depend on each other must go as one.
+void Connection::launch_batch() {
+  if (batch_.empty()) return;
+  const std::vector<Transfer> batch = std::exchange(batch_, {});
+  if (is_batch_captured_ != runtime().is_capturing()) {
+    control_.give_up(describe(batch) + ": a capture began or ended before it was waited for");
+  }
+  follow_compute();
+  {
+    const TimedWait timed(runtime());
+    gpu_->announce([this, batch](bool is_replay) {
+      std::vector<Transfer> named = batch;
+      for (Transfer& transfer : named) transfer.text.insert(0, is_replay ? "a replay of " : "");
+      transfers_->begin(named, true);
+      transfers_->finish();
+    });
+  }
+  int64_t sent = 0;
+  for (const Transfer& transfer : batch) {
+    if (transfer.is_send) sent += std::ssize(bytes_of(transfer.data));
+  }
+  trace_.begin(background(), {Trace::kCommunication, Activity::kCollective, describe(batch)});
+  trace_.begin(background(), {Trace::kCommunication, Activity::kTransfer, "batch", sent});
+  gpu_->exchange(background(), batch);
+  trace_.end(background(), Trace::kCommunication);
+  trace_.end(background(), Trace::kCommunication);
+  background().record(batch_done_);
+}
+
+void Connection::submit(Stream& stream, const std::string& label, Task task) {
+  stream.submit([self = weak_from_this(), label, task = std::move(task)](Backend&) {
+    const std::shared_ptr<Connection> connection = self.lock();
+    if (!connection) fail_fmt("{}: replayed after its ProcessGroup closed", label);
+    task(*connection);
+  });
+}
+
+void Connection::follow_compute() {
+  const std::shared_ptr<Event> inputs_ready = runtime().device().make_event();
+  runtime().stream().record(inputs_ready);
+  background().wait(inputs_ready);
+}
+
+void Connection::run_on_caller(const std::function<void(Stream&)>& enqueue) {
   const TimedWait timed(runtime());
   Stream& stream = runtime().stream();
   trace_.begin(stream, {Trace::kCompute, Activity::kWaiting, "wait"});
   background().synchronize();
   in_use_.clear();
-  announce_and_enqueue({stream, *transport_, *callers_ring_}, std::move(what), enqueue);
+  has_started_transfers_ = false;
+  enqueue(stream);
   trace_.end(stream, Trace::kCompute);
 }
 
-void Connection::announce_and_enqueue(const CollectiveContext& context, Announcement what,
-                                      const Enqueue& enqueue) {
-  const char* track = transport_->track_of(context.stream);
-  const bool is_traced = trace_.is_on();
-  if (is_traced) {
-    trace_.begin(context.stream, {track, Activity::kCollective, what.label});
-    trace_.begin(context.stream, {track, Activity::kAgreeing, "agree"});
-  }
-  announce(context.stream, std::move(what));
-  if (is_traced) trace_.end(context.stream, track);
-  enqueue(context);
-  if (is_traced) trace_.end(context.stream, track);
+Work Connection::keep(std::vector<Tensor> tensors, std::shared_ptr<Event> done) {
+  Work work;
+  work.connection_ = weak_from_this();
+  work.done_ = std::move(done);
+  work.number_ = ++started_;
+  in_use_.emplace(work.number_, std::move(tensors));
+  return work;
 }
 
-void Connection::announce(Stream& stream, Announcement what) {
-  if (gpu_ != nullptr) {
-    const TimedWait timed(runtime());
-    return what.transfers.empty() ? gpu_->announce(what.label)
-                                  : gpu_->announce(std::move(what.transfers));
-  }
-  // A task, so that replays are checked too. If it throws, the stream skips the transfers.
-  stream.submit([self = weak_from_this(), what = std::move(what)](Backend&) {
-    const std::shared_ptr<Connection> connection = self.lock();
-    if (!connection) fail_fmt("{}: replayed after its ProcessGroup closed", what.label);
-    ControlChannel& control = connection->control_;
-    what.transfers.empty() ? control.agree_on(what.label) : control.agree_on(what.transfers);
-  });
-  transport_->delay(stream, 0);
+void Connection::await(const std::shared_ptr<Event>& done) {
+  trace_.begin(runtime().stream(), {Trace::kCompute, Activity::kWaiting, "wait"});
+  wait_for_collective(runtime(), done);
+  trace_.end(runtime().stream(), Trace::kCompute);
 }
 
-std::vector<std::string> Connection::gather_text(const std::string& what, const std::string& text) {
-  std::vector<std::string> texts;
-  const Enqueue gather = [&](const CollectiveContext& context) {
-    context.stream.submit([&](Backend&) { texts = control_.gather(text); });
-  };
-  Announcement announcement{"all_gather_text of " + what};
-  if (gpu_ == nullptr) {
-    run(std::move(announcement), {}, gather);
-  } else {
-    // The task runs at once, and the host is free to stay ahead of the device.
-    announce(background(), std::move(announcement));
-    const TimedWait timed(runtime());
-    gather({background(), *transport_, *gpu_});
-  }
-  return texts;
+void Connection::finish() {
+  launch_batch();
+  background().synchronize();
 }
 
 void Connection::close() {
-  background().synchronize();
+  finish();
   if (gpu_ != nullptr) gpu_->close();
 }
 
@@ -169,47 +299,6 @@ void Connection::cancel() noexcept {
     background().synchronize();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody wants these results.
   }
-}
-
-InstrumentedTransport::InstrumentedTransport(Transport& real, ControlChannel& control,
-                                             Runtime& runtime, LinkSpeed link)
-    : real_(real),
-      control_(control),
-      compute_(&runtime.stream()),
-      trace_(Trace::of(runtime)),
-      link_(link) {}
-
-void InstrumentedTransport::send_receive(Stream& stream, const View& outgoing, int to,
-                                         const View& incoming, int from) {
-  const bool sends = outgoing.count() > 0;
-  const bool receives = incoming.count() > 0;
-  if (!sends && !receives) return;
-  const int64_t bytes = outgoing.count() * size_of(outgoing.dtype);
-  const bool is_traced = trace_.is_on();
-  if (is_traced) {
-    const std::string name =
-        fmt::format("{}{}{}", sends ? fmt::format("to {}", to) : "", sends && receives ? ", " : "",
-                    receives ? fmt::format("from {}", from) : "");
-    trace_.begin(stream, {track_of(stream), Activity::kTransfer, name, bytes});
-  }
-  if (sends) delay(stream, bytes);
-  real_.send_receive(stream, outgoing, to, incoming, from);
-  if (is_traced) trace_.end(stream, track_of(stream));
-}
-
-void InstrumentedTransport::delay(Stream& stream, int64_t bytes) {
-  if (!link_.slows()) return;
-  const std::chrono::duration<double> sending(
-      link_.bits_per_second > 0 ? 8 * static_cast<double>(bytes) / link_.bits_per_second : 0);
-  const auto time = link_.latency + std::chrono::duration_cast<Clock::duration>(sending);
-  stream.submit([this, time](Backend&) {
-    const Clock::time_point arrival = Clock::now() + time;
-    while (Clock::now() < arrival) {
-      std::this_thread::sleep_until(
-          std::min(arrival, Clock::now() + ControlChannel::kCheckInterval));
-      control_.throw_if_failed();
-    }
-  });
 }
 
 }  // namespace coppice::dist

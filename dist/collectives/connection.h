@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -7,70 +8,72 @@
 #include <vector>
 
 #include "dist/collectives/custom_collective.h"
+#include "dist/collectives/instrumented_transport.h"
 #include "dist/collectives/process_group.h"
 #include "dist/collectives/ring.h"
 #include "dist/transport/control_channel.h"
 #include "dist/transport/nccl_transport.h"
 #include "dist/transport/options.h"
+#include "dist/transport/transfers.h"
 #include "dist/transport/transport.h"
 #include "tensor/trace.h"
 
 namespace coppice::dist {
 
-// Wraps any transport, to show its transfers in a trace and to imitate a slow link.
-// Its arguments must outlive it.
-class InstrumentedTransport final : public Transport {
- public:
-  // Only a host device's transport can be slowed.
-  InstrumentedTransport(Transport& real, ControlChannel& control, Runtime& runtime, LinkSpeed link);
-
-  void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
-                    int from) override;
-  // Holds the stream up for as long as the link takes to deliver a message of this size.
-  void delay(Stream& stream, int64_t bytes);
-  const char* track_of(const Stream& stream) const {
-    return &stream == compute_ ? Trace::kCompute : Trace::kCommunication;
-  }
-
- private:
-  Transport& real_;
-  ControlChannel& control_;
-  const Stream* compute_;
-  Trace trace_;
-  LinkSpeed link_;
-};
-
-// All that a group of several ranks owns. It runs each collective: on which stream, after which
-// work, and only once every rank has announced the same one.
+// All that a job of several ranks owns, and lends to the groups that are split from it. It runs
+// each collective: on which stream, after which work, and only once every rank of the team has
+// announced the same one.
 // Once built, the control channel and the transport are used by one stream's tasks at a time.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  // What the ranks must agree on before any data moves: a collective, or else transfers.
-  struct Announcement {
-    std::string label;
-    std::vector<ControlChannel::Transfer> transfers = {};
-  };
+  using TeamPointer = std::shared_ptr<Team>;
 
   // Of an open group of several ranks.
-  static Connection& of(ProcessGroup& group) { return *group.connection_; }
+  static Connection& of(const ProcessGroup& group) { return *group.connection_.lock(); }
+  static const TeamPointer& team_of(const ProcessGroup& group) { return group.team_; }
 
   Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
              const ProcessGroupOptions& options);
 
+  const TeamPointer& everyone() const { return control_.everyone(); }
+  TeamPointer make_team(const std::vector<int>& world_ranks);
+
   // Queues it on the communication stream, and keeps `tensors` alive until it is waited for.
-  Work start(Announcement what, std::vector<Tensor> tensors, const Enqueue& enqueue);
+  // `label` is what the ranks must agree on before any data moves.
+  Work start(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
+             const Enqueue& enqueue);
   void wait(const std::shared_ptr<Event>& done, int64_t number);
   // start() and wait() in one. On a CPU it uses the calling thread, which saves two wake-ups.
-  void run(Announcement what, std::vector<Tensor> tensors, const Enqueue& enqueue);
-  std::vector<std::string> gather_text(const std::string& what, const std::string& text);
+  void run(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
+           const Enqueue& enqueue);
+  std::vector<std::string> gather_text(const TeamPointer& team, const std::string& what,
+                                       const std::string& text);
 
+  // The same three for sends and receives.
+  Work start_transfer(std::vector<Transfer> transfers, std::vector<Tensor> tensors,
+                      bool is_blocking = false);
+  void wait_for_transfer(const std::shared_ptr<Event>& done, int64_t number);
+  void transfer(std::vector<Transfer> transfers, std::vector<Tensor> tensors);
+
+  // Waits for all that has been started.
+  void finish();
   void close();
   void cancel() noexcept;
 
  private:
-  void announce(Stream& stream, Announcement what);
-  void announce_and_enqueue(const CollectiveContext& context, Announcement what,
-                            const Enqueue& enqueue);
+  using Task = std::function<void(Connection&)>;
+
+  void enqueue_collective(Stream& stream, const TeamPointer& team, const std::string& label,
+                          const Enqueue& enqueue);
+  void announce(Stream& stream, const TeamPointer& team, const std::string& label);
+  void submit(Stream& stream, const std::string& label, Task task);
+  void follow_compute();
+  void run_on_caller(const std::function<void(Stream&)>& enqueue);
+  void interrupt_transfers(const std::string& label, const Task& task,
+                           const std::shared_ptr<Event>& done);
+  void launch_batch();
+  Work keep(std::vector<Tensor> tensors, std::shared_ptr<Event> done);
+  void await(const std::shared_ptr<Event>& done);
   Runtime& runtime() const { return link_->get("a ProcessGroup"); }
   Stream& background() const { return runtime().stream(StreamRole::kCommunication); }
 
@@ -81,10 +84,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   GpuTransport* gpu_ = nullptr;    // The transport, between GPUs.
   Collectives* native_ = nullptr;  // The transport, if its own collectives are used.
   std::optional<InstrumentedTransport> transport_;
-  std::optional<Ring> background_ring_;
-  std::optional<Ring> callers_ring_;  // Only on a CPU.
+  Tensor scratch_;  // For the rings.
+  std::optional<Transfers> transfers_;
+  bool has_started_transfers_ = false;  // Which may still be under way.
+  // Between GPUs: the transfers that are held back, and the event of their end.
+  std::vector<Transfer> batch_;
+  std::shared_ptr<Event> batch_done_;
+  bool is_batch_captured_ = false;
   int64_t started_ = 0;
-  // By collective. The allocator must not reuse these until the compute stream has waited.
+  // By Work. The allocator must not reuse these until the compute stream has waited.
   std::map<int64_t, std::vector<Tensor>> in_use_;
 };
 

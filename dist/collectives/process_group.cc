@@ -1,5 +1,7 @@
 #include "dist/collectives/process_group.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -63,46 +65,59 @@ Tensor communication_buffer(Runtime& runtime, const Shape& shape, DType dtype) {
   return Tensor::empty(runtime, shape, {.dtype = dtype, .purpose = Purpose::kCommunication});
 }
 
-struct AllReduce {
+class AllReduce {
+ public:
   // Rounding to bf16 at every hop would lose more with every rank added.
-  explicit AllReduce(const Tensor& tensor)
-      : values(tensor.flat()), sums(values.to(accumulator_of(values.dtype()))) {}
+  AllReduce(const ProcessGroup& group, const Tensor& tensor, ReduceOp op)
+      : group_(group),
+        op_(op),
+        values_(tensor.flat()),
+        sums_(values_.to(accumulator_of(values_.dtype()))) {
+    if (op != ReduceOp::kSum) scratch_ = Ring::make_scratch(group.runtime(), sums_.bytes());
+  }
+
+  const char* name() const {
+    if (op_ == ReduceOp::kSum) return "all_reduce";
+    return op_ == ReduceOp::kMax ? "all_reduce to the maximum" : "all_reduce to the minimum";
+  }
+  std::vector<Tensor> tensors() const { return {values_, sums_, scratch_}; }
 
   void operator()(const CollectiveContext& context) const {
-    context.collectives.all_reduce(sums);
-    if (sums.dtype() == values.dtype()) return;
-    context.stream.launch(kernel::Copy{.input = sums, .output = values});
+    if (op_ == ReduceOp::kSum) {
+      context.collectives.all_reduce(sums_);
+    } else {  // Always by the ring, because NCCL's own would skip a NaN.
+      Ring(context.stream, context.transport, group_.rank(), group_.size(), scratch_,
+           op_ == ReduceOp::kMax ? kernel::BinaryOp::kMaximum : kernel::BinaryOp::kMinimum)
+          .all_reduce(sums_);
+    }
+    if (sums_.dtype() == values_.dtype()) return;
+    context.stream.launch(kernel::Copy{.input = sums_, .output = values_});
   }
 
-  Tensor values;
-  Tensor sums;
+ private:
+  const ProcessGroup& group_;
+  ReduceOp op_;
+  Tensor values_;
+  Tensor sums_;
+  Tensor scratch_;
 };
 
-std::string describe_transfer(const Tensor& tensor, int from, int to) {
-  return fmt::format("{} from rank {} to rank {}", describe("the transfer", tensor), from, to);
+void require_rows(const ProcessGroup& group, const char* op, const Tensor& tensor) {
+  require_usable(group, op, tensor);
+  if (tensor.rank() == 0 || tensor.size(0) != group.size()) {
+    fail_fmt("{}: shape {} does not have a row for each of {} ranks", op, tensor.shape(),
+             group.size());
+  }
 }
 
-// Either tensor may be undefined.
-void transfer(ProcessGroup& group, const Tensor& outgoing, int to, const Tensor& incoming,
-              int from) {
-  const int rank = group.rank();
-  std::vector<ControlChannel::Transfer> transfers;
-  if (outgoing.is_defined()) transfers.push_back({to, describe_transfer(outgoing, rank, to)});
-  if (incoming.is_defined()) {
-    incoming.mark_changed();
-    transfers.push_back({from, describe_transfer(incoming, from, rank)});
-  }
-  if (transfers.size() == 2 && to == from) {  // One text, which both must word alike.
-    if (rank > to) std::swap(transfers[0], transfers[1]);
-    transfers = {{to, fmt::format("{} with {}", transfers[0].text, transfers[1].text)}};
-  }
-  const auto flat = [](const Tensor& tensor) {
-    return tensor.is_defined() ? View(tensor.flat()) : View{.shape = {0}, .strides = {1}};
-  };
-  Connection::of(group).run(
-      {transfers[0].text, transfers}, {outgoing, incoming}, [&](const CollectiveContext& context) {
-        context.transport.send_receive(context.stream, flat(outgoing), to, flat(incoming), from);
-      });
+// This rank's end of the transfer between two ranks of the group.
+Transfer transfer_of(const ProcessGroup& group, const Tensor& tensor, int from, int to) {
+  const bool is_send = from == group.rank();
+  if (!is_send) tensor.mark_changed();
+  const std::vector<int>& ranks = group.world_ranks();
+  return {ranks[is_send ? to : from], is_send, tensor.flat(),
+          fmt::format("{} from rank {} to rank {}", describe("the transfer", tensor), ranks[from],
+                      ranks[to])};
 }
 
 }  // namespace
@@ -112,7 +127,7 @@ void ProcessGroup::Work::wait() {
   if (!done) return;
   const std::shared_ptr<Connection> connection = connection_.lock();
   if (!connection) fail("Work::wait: its ProcessGroup is closed");
-  connection->wait(done, number_);
+  is_transfer_ ? connection->wait_for_transfer(done, number_) : connection->wait(done, number_);
 }
 
 ProcessGroup& ProcessGroup::Link::operator*() const {
@@ -131,6 +146,8 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
     refuse_fmt("ProcessGroup: the timeout must be positive and at most a year, not {}",
                in_seconds(options.timeout));
   }
+  world_ranks_.resize(world_size_);
+  std::iota(world_ranks_.begin(), world_ranks_.end(), 0);
   if (world_size_ == 1) return;
   runtime.forbid_in_capture("makes a ProcessGroup");
   Options resolved = options;
@@ -141,51 +158,85 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
   if (is_host) resolved.transport = resolve_transport(options.transport, membership);
   const bool may_need_tcp = is_host && (resolved.transport == TransportKind::kTcp ||
                                         resolved.transport == TransportKind::kAuto);
-  connection_ = std::make_shared<Connection>(
+  own_connection_ = std::make_shared<Connection>(
       runtime, rank_, connect_ranks(membership, may_need_tcp, options.timeout, runtime.ledger()),
       resolved);
+  connection_ = own_connection_;
+  team_ = own_connection_->everyone();
+}
+
+ProcessGroup::ProcessGroup(const ProcessGroup& parent, std::vector<int> world_ranks)
+    : link_(parent.link_),
+      rank_(0),
+      world_size_(static_cast<int>(world_ranks.size())),
+      world_ranks_(std::move(world_ranks)) {
+  if (world_size_ == 1) return;
+  connection_ = parent.connection_;
+  team_ = Connection::of(parent).make_team(world_ranks_);
+  rank_ = team_->place;
 }
 
 ProcessGroup::~ProcessGroup() {
-  if (connection_ && link_->is_open()) connection_->cancel();
+  if (own_connection_ && link_->is_open()) own_connection_->cancel();
 }
 
 void ProcessGroup::close() {
   is_open_ = false;
-  const std::shared_ptr<Connection> connection = std::exchange(connection_, nullptr);
-  if (connection && link_->is_open()) connection->close();
+  const std::shared_ptr<Connection> own = std::exchange(own_connection_, nullptr);
+  const std::shared_ptr<Connection> connection = std::exchange(connection_, {}).lock();
+  if (connection && link_->is_open()) own ? connection->close() : connection->finish();
 }
 
-void ProcessGroup::all_reduce(const Tensor& tensor) {
+ProcessGroup ProcessGroup::split(int color, int key) {
+  require_open(*this, "split");
+  runtime().forbid_in_capture("splits a ProcessGroup");
+  const std::vector<std::string> choices =
+      all_gather_text("the colors of a split", fmt::format("{} {}", color, key));
+  std::vector<std::pair<int, int>> members;  // Each one's key and rank.
+  for (int rank = 0; rank < world_size_; ++rank) {
+    size_t length = 0;
+    if (std::stoi(choices[rank], &length) != color) continue;
+    members.emplace_back(std::stoi(choices[rank].substr(length)), rank);
+  }
+  std::ranges::sort(members);
+  std::vector<int> ranks;
+  ranks.reserve(members.size());
+  for (const auto& member : members) ranks.push_back(world_ranks_[member.second]);
+  return {*this, std::move(ranks)};
+}
+
+void ProcessGroup::all_reduce(const Tensor& tensor) { all_reduce(tensor, ReduceOp::kSum); }
+
+Work ProcessGroup::start_all_reduce(const Tensor& tensor) {
+  return start_all_reduce(tensor, ReduceOp::kSum);
+}
+
+void ProcessGroup::all_reduce(const Tensor& tensor, ReduceOp op) {
   require_reducible(*this, tensor);
   tensor.mark_changed();
   if (world_size_ == 1) return;
-  const AllReduce sum(tensor);
-  connection_->run({describe("all_reduce", tensor)}, {sum.values, sum.sums}, std::cref(sum));
+  const AllReduce sum(*this, tensor, op);
+  Connection::of(*this).run(team_, describe(sum.name(), tensor), sum.tensors(), std::cref(sum));
 }
 
-Work ProcessGroup::start_all_reduce(const Tensor& tensor) {
+Work ProcessGroup::start_all_reduce(const Tensor& tensor, ReduceOp op) {
   require_reducible(*this, tensor);
   tensor.mark_changed();
   if (world_size_ == 1) return {};
-  const AllReduce sum(tensor);
-  return connection_->start({describe("all_reduce", tensor)}, {sum.values, sum.sums},
-                            std::cref(sum));
+  const AllReduce sum(*this, tensor, op);
+  return Connection::of(*this).start(team_, describe(sum.name(), tensor), sum.tensors(),
+                                     std::cref(sum));
 }
 
 Tensor ProcessGroup::reduce_scatter(const Tensor& tensor) {
-  require_usable(*this, "reduce_scatter", tensor);
+  require_rows(*this, "reduce_scatter", tensor);
   require_summable("reduce_scatter", tensor);
-  if (tensor.rank() == 0 || tensor.size(0) != world_size_) {
-    fail_fmt("reduce_scatter: shape {} does not have a row for each of {} ranks", tensor.shape(),
-             world_size_);
-  }
   const Tensor sums =
       communication_buffer(runtime(), tensor.shape(), accumulator_of(tensor.dtype()));
   sums.copy_from(tensor);
   if (world_size_ > 1) {
-    connection_->run(
-        {fmt::format("reduce_scatter of {} {}", tensor.dtype(), tensor.shape())}, {sums},
+    Connection::of(*this).run(
+        team_, fmt::format("reduce_scatter of {} {}", tensor.dtype(), tensor.shape()), {sums},
         [&](const CollectiveContext& context) { context.collectives.reduce_scatter(sums); });
   }
   const Tensor row = sums.select(0, rank_);
@@ -202,11 +253,45 @@ Tensor ProcessGroup::all_gather(const Tensor& tensor) {
   const Tensor own_row = rows.select(0, rank_);
   own_row.copy_from(tensor);
   if (world_size_ > 1) {
-    connection_->run(
-        {describe("all_gather", own_row)}, {rows},
+    Connection::of(*this).run(
+        team_, describe("all_gather", own_row), {rows},
         [&](const CollectiveContext& context) { context.collectives.all_gather(rows); });
   }
   return rows;
+}
+
+Work ProcessGroup::start_all_gather(const Tensor& tensor, const Tensor& rows) {
+  require_usable(*this, "all_gather", tensor);
+  require_rows(*this, "all_gather", rows);
+  const Tensor own_row = rows.select(0, rank_);
+  if (own_row.shape() != tensor.shape() || rows.dtype() != tensor.dtype() ||
+      !rows.is_contiguous()) {
+    fail_fmt("all_gather: the rows must be contiguous, and each {} {}, but they are {} {}",
+             tensor.dtype(), tensor.shape(), rows.dtype(), rows.shape());
+  }
+  own_row.copy_from(tensor);
+  return start_collective(
+      *this, describe("all_gather", own_row), {rows},
+      [&](const CollectiveContext& context) { context.collectives.all_gather(rows); });
+}
+
+Tensor ProcessGroup::all_to_all(const Tensor& tensor) {
+  require_rows(*this, "all_to_all", tensor);
+  const Tensor outgoing = tensor.contiguous();
+  Tensor incoming = communication_buffer(runtime(), tensor.shape(), tensor.dtype());
+  incoming.select(0, rank_).copy_from(outgoing.select(0, rank_));
+  if (world_size_ == 1) return incoming;
+  const auto exchange_rows = [&](const CollectiveContext& context) {
+    for (int distance = 1; distance < world_size_; ++distance) {
+      const int to = (rank_ + distance) % world_size_;
+      const int from = (rank_ + world_size_ - distance) % world_size_;
+      context.transport.send_receive(context.stream, outgoing.select(0, to).flat(), to,
+                                     incoming.select(0, from).flat(), from);
+    }
+  };
+  Connection::of(*this).run(team_, describe("all_to_all", outgoing), {outgoing, incoming},
+                            exchange_rows);
+  return incoming;
 }
 
 void ProcessGroup::broadcast(const Tensor& tensor, int root) {
@@ -216,19 +301,20 @@ void ProcessGroup::broadcast(const Tensor& tensor, int root) {
     fail_fmt("broadcast: there is no rank {} among {}", root, world_size_);
   tensor.mark_changed();
   if (world_size_ == 1) return;
-  connection_->run(
-      {fmt::format("{} from rank {}", describe("broadcast", tensor), root)}, {tensor},
+  Connection::of(*this).run(
+      team_, fmt::format("{} from rank {}", describe("broadcast", tensor), world_ranks_[root]),
+      {tensor},
       [&](const CollectiveContext& context) { context.collectives.broadcast(tensor, root); });
 }
 
 void ProcessGroup::send(const Tensor& tensor, int to) {
   require_peer(*this, "send", tensor, to);
-  transfer(*this, tensor, to, {}, to);
+  Connection::of(*this).transfer({transfer_of(*this, tensor, rank_, to)}, {tensor});
 }
 
 void ProcessGroup::receive(const Tensor& tensor, int from) {
   require_peer(*this, "receive", tensor, from);
-  transfer(*this, {}, from, tensor, from);
+  Connection::of(*this).transfer({transfer_of(*this, tensor, from, rank_)}, {tensor});
 }
 
 void ProcessGroup::send_receive(const Tensor& outgoing, int to, const Tensor& incoming, int from) {
@@ -237,15 +323,27 @@ void ProcessGroup::send_receive(const Tensor& outgoing, int to, const Tensor& in
   const bool overlaps = outgoing.shares_memory_with(incoming) &&
                         outgoing.offset() < incoming.offset() + incoming.count() &&
                         incoming.offset() < outgoing.offset() + outgoing.count();
-  transfer(*this, overlaps ? outgoing.clone(Purpose::kCommunication) : outgoing, to, incoming,
-           from);
+  const Tensor sent = overlaps ? outgoing.clone(Purpose::kCommunication) : outgoing;
+  Connection::of(*this).transfer(
+      {transfer_of(*this, sent, rank_, to), transfer_of(*this, incoming, from, rank_)},
+      {sent, incoming});
+}
+
+Work ProcessGroup::start_send(const Tensor& tensor, int to) {
+  require_peer(*this, "start_send", tensor, to);
+  return Connection::of(*this).start_transfer({transfer_of(*this, tensor, rank_, to)}, {tensor});
+}
+
+Work ProcessGroup::start_receive(const Tensor& tensor, int from) {
+  require_peer(*this, "start_receive", tensor, from);
+  return Connection::of(*this).start_transfer({transfer_of(*this, tensor, from, rank_)}, {tensor});
 }
 
 void ProcessGroup::barrier() {
   require_open(*this, "barrier");
   if (world_size_ == 1) return;
   // Agreeing on a collective already waits for every rank.
-  connection_->run({"barrier"}, {}, [](const CollectiveContext&) {});
+  Connection::of(*this).run(team_, "barrier", {}, [](const CollectiveContext&) {});
   if (!runtime().is_capturing()) runtime().stream().synchronize();
 }
 
@@ -259,7 +357,7 @@ std::vector<std::string> ProcessGroup::all_gather_text(const std::string& what,
              readable_bytes(ControlChannel::kMaxMessageBytes));
   }
   if (world_size_ == 1) return {text};
-  return connection_->gather_text(what, text);
+  return Connection::of(*this).gather_text(team_, what, text);
 }
 
 Work start_collective(ProcessGroup& group, const std::string& label, std::vector<Tensor> tensors,
@@ -267,7 +365,8 @@ Work start_collective(ProcessGroup& group, const std::string& label, std::vector
   require_open(group, label.c_str());
   for (const Tensor& tensor : tensors) require_usable(group, label.c_str(), tensor);
   if (group.size() == 1) return {};
-  return Connection::of(group).start({label}, std::move(tensors), enqueue);
+  return Connection::of(group).start(Connection::team_of(group), label, std::move(tensors),
+                                     enqueue);
 }
 
 }  // namespace coppice::dist

@@ -16,9 +16,14 @@
 namespace coppice::dist {
 
 class Connection;
+struct Team;
 
-// Over NCCL or MPI: their own collectives, or the ring over their send and receive. Shared memory
-// and TCP always use the ring.
+// How an all-reduce combines the ranks' elements. A NaN on any rank is passed on.
+enum class ReduceOp { kSum, kMax, kMin };
+
+// The transport's best, or always the plain ring over its send and receive. The best is NCCL's or
+// MPI's own. Otherwise it is the ring too, but across machines an all-reduce goes within each
+// first.
 enum class CollectivesKind { kNative, kRing };
 
 struct ProcessGroupOptions {
@@ -29,13 +34,13 @@ struct ProcessGroupOptions {
   LinkSpeed link = {};  // Slows a transport between CPUs down, for study. It implies the ring.
 };
 
-// The ranks of a job, and the collectives among them.
+// The ranks of a job, or some of them after split(), and the collectives among them.
 //
 // Every rank must make the same calls in the same order, with the same dtypes and shapes; if they
 // do not, all get an Error that names both sides. A rank that has died gives the others a
 // PeerError. After either, every later collective throws the same. Results have the same bits on
-// every rank. The ring's are also the same in every run, over any transport, and captured or not;
-// NCCL's and MPI's own sums promise less.
+// every rank. The plain ring's are also the same in every run, over any transport, and captured or
+// not; NCCL's and MPI's own sums promise less.
 //
 // A collective runs after the compute work and the collectives queued so far, and later compute
 // work waits for it. So it can be part of a CapturedStep. On a GPU, the call waits until
@@ -48,8 +53,9 @@ class ProcessGroup {
  public:
   using Options = ProcessGroupOptions;
 
-  // A collective that compute work does not wait for yet. Its tensors stay alive until wait(), or
-  // if that is never called, until a later collective is waited for or the group closes.
+  // A collective or transfer that compute work does not wait for yet. Its tensors stay alive until
+  // wait(), or if that is never called, until a later collective is waited for or the job's group
+  // closes.
   class [[nodiscard]] Work {
    public:
     Work() = default;
@@ -62,6 +68,7 @@ class ProcessGroup {
     std::weak_ptr<Connection> connection_;
     std::shared_ptr<Event> done_;
     int64_t number_ = 0;
+    bool is_transfer_ = false;
   };
 
   // What users of a group hold, so that outliving it is an Error and not a crash.
@@ -79,31 +86,53 @@ class ProcessGroup {
   ProcessGroup(Runtime& runtime, const Membership& membership, const Options& options = {});
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
-  // Cancels collectives that are under way.
+  // The job's group cancels collectives that are under way.
   ~ProcessGroup();
 
   int rank() const { return rank_; }
   // The world size: how many ranks the group has.
   int size() const { return world_size_; }
-  bool is_open() const { return is_open_; }
+  // Each rank's number in the job, by which errors and traces call it.
+  const std::vector<int>& world_ranks() const { return world_ranks_; }
+  bool is_open() const { return is_open_ && (world_size_ == 1 || !connection_.expired()); }
   Runtime& runtime() const { return link_->get("a ProcessGroup"); }
+
+  // A collective. Returns the group of the ranks that gave this `color`, in order of `key` and then
+  // of rank. It borrows the job's connections, so it closes when the job's group does, and a
+  // failure in one group fails them all. Two ranks must make the calls that they have in common in
+  // one order, whatever the groups. Its collectives are the plain ring's.
+  ProcessGroup split(int color, int key = 0);
 
   // Replaces a contiguous tensor by its sum over the ranks. It is floating or int64; bf16 is summed
   // in fp32 and rounded once.
   void all_reduce(const Tensor& tensor);
   Work start_all_reduce(const Tensor& tensor);
+  void all_reduce(const Tensor& tensor, ReduceOp op);
+  Work start_all_reduce(const Tensor& tensor, ReduceOp op);
   // Takes [size(), ...], and returns the sum over the ranks of row rank().
   Tensor reduce_scatter(const Tensor& tensor);
   // Returns [size(), ...], where row r is the tensor of rank r.
   Tensor all_gather(const Tensor& tensor);
+  // The same, into contiguous `rows` of that shape and the tensor's dtype.
+  Work start_all_gather(const Tensor& tensor, const Tensor& rows);
+  // Takes [size(), ...], and returns the same shape, where row r is rank r's row rank().
+  Tensor all_to_all(const Tensor& tensor);
   // Replaces a contiguous tensor by the root's.
   void broadcast(const Tensor& tensor, int root = 0);
   // Between two ranks, with contiguous tensors of one dtype and shape. Nothing is buffered: each
   // call waits for its peer's. So ranks that send in a circle, or to each other, need
-  // send_receive(), and two that swap tensors must both call it.
+  // send_receive(), or the two calls below.
   void send(const Tensor& tensor, int to);
   void receive(const Tensor& tensor, int from);
   void send_receive(const Tensor& outgoing, int to, const Tensor& incoming, int from);
+  // These do not wait for the peer, and do not hold each other up. The nth send from one rank to
+  // another meets the nth receive there, started or not. A rank finishes its transfers before it
+  // begins a collective, in any group.
+  //
+  // On a GPU they are held back, and then go as one batch, which waits for all its peers: when one
+  // is waited for, or at the next collective, or the next transfer the same way with the same peer.
+  Work start_send(const Tensor& tensor, int to);
+  Work start_receive(const Tensor& tensor, int from);
   // Returns once every rank has called it.
   void barrier();
   // Every rank's text, of up to 16 MiB, in order of rank. Waits on the host, so cannot be captured.
@@ -113,17 +142,23 @@ class ProcessGroup {
   // Finishes the collectives under way and disconnects, then throws if one failed unnoticed. On
   // CPUs it does not wait for the other ranks to close. On GPUs it does, and a rank that goes
   // without it counts as lost. Replaying a step that used the group is an Error from then on. May
-  // be called twice.
+  // be called twice. A group from split() disconnects nothing, and need not be closed.
   void close();
 
  private:
   friend class Connection;
 
+  ProcessGroup(const ProcessGroup& parent, std::vector<int> world_ranks);
+
   std::shared_ptr<const Runtime::Link> link_;
   int rank_;
   int world_size_;
   bool is_open_ = true;
-  std::shared_ptr<Connection> connection_;                          // Null in a group of one.
+  std::vector<int> world_ranks_;
+  // All three are null in a group of one.
+  std::shared_ptr<Connection> own_connection_;  // Only the job's group has it.
+  std::weak_ptr<Connection> connection_;
+  std::shared_ptr<Team> team_;
   std::shared_ptr<ProcessGroup> self_{this, [](ProcessGroup*) {}};  // Owns nothing: for Link.
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
 
 #include "tensor/backend/backend.h"
 
@@ -81,17 +80,20 @@ RingPlan plan_broadcast(int64_t count, int rank, int world_size, int root, int64
   return plan;
 }
 
-Tensor Ring::make_scratch(Runtime& runtime) {
-  return Tensor::empty(runtime, {segment_bytes(runtime.device())},
+Tensor Ring::make_scratch(Runtime& runtime, int64_t largest_bytes) {
+  return Tensor::empty(runtime,
+                       {std::clamp(largest_bytes, kSmallBytes, segment_bytes(runtime.device()))},
                        {.dtype = DType::kUInt8, .purpose = Purpose::kCommunication});
 }
 
-Ring::Ring(Stream& stream, Transport& transport, int rank, int world_size, Tensor scratch)
+Ring::Ring(Stream& stream, Transport& transport, int rank, int world_size, const Tensor& scratch,
+           kernel::BinaryOp op)
     : stream_(stream),
       transport_(transport),
       rank_(rank),
       world_size_(world_size),
-      scratch_(std::move(scratch)) {}
+      scratch_(scratch),
+      op_(op) {}
 
 void Ring::all_reduce(const View& data) {
   if (data.count() * size_of(data.dtype) <= kSmallBytes) {
@@ -110,8 +112,7 @@ void Ring::reduce_scatter(const View& data) {
     const View theirs = part_of(scratch, {0, step.receive.size()});
     const View ours = part_of(data, step.receive);
     pass_on(part_of(data, step.send), theirs);
-    stream_.launch(
-        kernel::Binary{.op = kernel::BinaryOp::kAdd, .a = ours, .b = theirs, .output = ours});
+    stream_.launch(kernel::Binary{.op = op_, .a = ours, .b = theirs, .output = ours});
   }
 }
 
@@ -136,7 +137,7 @@ void Ring::all_reduce_by_doubling(const View& data, const View& inbox) {
   };
   // The lower rank's term comes first on both sides, which matters to the bits of a NaN.
   const auto add_term_of = [&](int peer) {
-    stream_.launch(kernel::Binary{.op = kernel::BinaryOp::kAdd,
+    stream_.launch(kernel::Binary{.op = op_,
                                   .a = rank_ < peer ? data : inbox,
                                   .b = rank_ < peer ? inbox : data,
                                   .output = data});

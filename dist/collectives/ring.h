@@ -5,6 +5,7 @@
 
 #include "base/range.h"
 #include "dist/transport/transport.h"
+#include "tensor/backend/elementwise.h"
 #include "tensor/tensor.h"
 
 // The ring collectives, which ring.cc explains. A plan is one rank's schedule: arithmetic only,
@@ -39,9 +40,11 @@ class Ring final : public Collectives {
   static constexpr int64_t kSmallBytes = 32 << 10;
 
   // As large as the most that one step receives before it is summed: all the extra memory needed.
-  static Tensor make_scratch(Runtime& runtime);
-  // Rings may share their scratch memory if they never run at once.
-  Ring(Stream& stream, Transport& transport, int rank, int world_size, Tensor scratch);
+  static Tensor make_scratch(Runtime& runtime, int64_t largest_bytes = INT64_MAX);
+  // Rings may share their scratch memory if they never run at once. `op` takes the place of the
+  // sum.
+  Ring(Stream& stream, Transport& transport, int rank, int world_size, const Tensor& scratch,
+       kernel::BinaryOp op = kernel::BinaryOp::kAdd);
 
   void all_reduce(const View& data) override;
   // These two take uneven chunks as well.
@@ -58,7 +61,8 @@ class Ring final : public Collectives {
   Transport& transport_;
   int rank_;
   int world_size_;
-  Tensor scratch_;
+  const Tensor& scratch_;
+  kernel::BinaryOp op_;
 };
 
 }  // namespace coppice::dist

@@ -23,6 +23,8 @@ coppice_library(
         "options.cc",
         "shared_memory.cc",
         "tcp.cc",
+        "team.cc",
+        "transfers.cc",
     ],
     hdrs = glob(
         ["*.h"],

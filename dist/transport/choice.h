@@ -5,6 +5,7 @@
 
 #include "dist/rendezvous/rendezvous.h"
 #include "dist/transport/control_channel.h"
+#include "dist/transport/host_transport.h"
 #include "dist/transport/options.h"
 #include "dist/transport/transport.h"
 #include "tensor/runtime.h"
@@ -21,7 +22,7 @@ std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,
                                 std::chrono::milliseconds timeout, const Ledger& ledger);
 
 struct ChosenTransport {
-  std::unique_ptr<Transport> transport;
+  std::unique_ptr<HostTransport> transport;
   Collectives* native = nullptr;  // Its own collectives, if it has any.
 };
 

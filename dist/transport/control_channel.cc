@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
+#include <numeric>
 
 #include "base/text.h"
 #include "dist/system/exit_status.h"
@@ -26,6 +28,13 @@ uint64_t digest_of(const std::string& text) {
   return std::hash<std::string>()(text) >> (64 - Mailbox::kBits);
 }
 
+std::string disagreement(int first, const std::string& its, int second, const std::string& others) {
+  return fmt::format(
+      "the ranks disagree: rank {} began {}, but rank {} began {}. Every rank must make the same "
+      "calls in the same order.",
+      first, its, second, others);
+}
+
 }  // namespace
 
 ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
@@ -38,38 +47,39 @@ ControlChannel::ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds ti
     peers_[peer].socket = std::move(mesh[peer]);
     if (peer != rank) others_.push_back(peer);
   }
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  everyone_ = std::make_shared<Team>(std::move(ranks), rank, size());
   observer_.add_heartbeat(this, [this] { send_heartbeat(); });
 }
 
 ControlChannel::~ControlChannel() { observer_.remove_heartbeat(this); }
 
-void ControlChannel::agree_on(const std::string& collective) {
-  begin(fmt::format("collective {} ({})", ++collective_count_, collective));
-  for (const int peer : others_) put_digest(peer, activity_);
-  if (digests_match(others_, activity_)) return;
-  const std::vector<std::string> announced = gather(activity_);
-  // Every rank has the same list, and so finds this for itself.
-  for (int peer = 1; peer < size(); ++peer) {
-    if (announced[peer] != announced[0]) disagree(0, announced[0], peer, announced[peer]);
-  }
+void ControlChannel::agree_on(Team& team, const std::string& collective) {
+  begin(fmt::format("collective {} ({}){}", ++team.collective_count, collective, team.name));
+  for (const std::vector<int>& partners : team.rounds) compare_with(partners);
 }
 
-// Both peers are told before either is awaited, or a circle of ranks would wait for each other.
-void ControlChannel::agree_on(const std::vector<Transfer>& transfers) {
-  std::vector<std::string> texts;
-  texts.reserve(transfers.size());
-  for (const Transfer& transfer : transfers) texts.push_back(transfer.text);
-  begin(join(texts, ", and "));
-  for (const auto& [peer, text] : transfers) {
-    mailbox_ != nullptr ? put_digest(peer, text) : post({&peer, 1}, Kind::kText, text);
-  }
-  for (const auto& [peer, text] : transfers) {
-    if (digests_match({&peer, 1}, text)) continue;
-    if (mailbox_ != nullptr) post({&peer, 1}, Kind::kText, text);
-    await_texts({&peer, 1});
-    const std::string theirs = take_text(peer);
-    if (theirs == text) continue;
-    rank_ < peer ? disagree(rank_, text, peer, theirs) : disagree(peer, theirs, rank_, text);
+// With a mailbox, only ranks whose digests differ send each other their texts.
+void ControlChannel::compare_with(std::span<const int> peers) {
+  const std::vector<int> unsure =
+      mailbox_ != nullptr ? differing_digests(peers) : std::vector(peers.begin(), peers.end());
+  if (unsure.empty()) return;
+  post(unsure, Kind::kText, activity_);
+  for (const int peer : unsure) peers_[peer].texts_due = 1;
+  await_texts(unsure);
+
+  std::map<int, std::string> announced = {{rank_, activity_}};
+  for (const int peer : peers) announced[peer] = activity_;
+  for (const int peer : unsure) announced[peer] = take_text(peer);
+  const auto& [first, its] = *announced.begin();
+  for (const auto& [second, others] : announced) {
+    if (others == its) continue;
+    const std::string reason = disagreement(first, its, second, others);
+    if (peers.size() < others_.size()) give_up(reason);
+    // Every rank has the same list, and so finds this for itself.
+    failure_ = std::make_exception_ptr(Error(reason));
+    std::rethrow_exception(failure_);
   }
 }
 
@@ -81,17 +91,12 @@ void ControlChannel::begin(std::string activity) {
   throw_if_failed();
 }
 
-void ControlChannel::put_digest(int peer, const std::string& text) {
-  if (mailbox_ != nullptr) mailbox_->put(peer, digest_of(text));
-}
-
-// False if there is no mailbox.
-bool ControlChannel::digests_match(std::span<const int> peers, const std::string& text) {
-  if (mailbox_ == nullptr) return false;
-  const uint64_t own = digest_of(text);
+std::vector<int> ControlChannel::differing_digests(std::span<const int> peers) {
+  const uint64_t own = digest_of(activity_);
+  for (const int peer : peers) mailbox_->put(peer, own);
   const Clock::time_point began = Clock::now();
   Clock::time_point last_all_present = began;
-  bool all_match = true;
+  std::vector<int> differing;
   bool has_slept = false;
   for (const int peer : peers) {
     std::optional<uint64_t> theirs;
@@ -104,47 +109,84 @@ bool ControlChannel::digests_match(std::span<const int> peers, const std::string
       const auto absent = std::ranges::find_if(peers, [&](int other) { return has_left(other); });
       if (absent == peers.end()) last_all_present = Clock::now();
       for (const int other : peers) {
-        if (has_left(other) && !mailbox_->peek(other)) lose(other);
+        if (mailbox_->peek(other)) continue;
+        require_no_offer(other);
+        if (has_left(other)) lose(other);
       }
       if (absent != peers.end() && Clock::now() - last_all_present > kLongestDelivery) {
         lose(*absent);
       }
     }
-    all_match = all_match && *theirs == own;
+    if (*theirs != own) differing.push_back(peer);
   }
   if (has_slept) observer_.note_wait_over();
-  return all_match;
+  return differing;
 }
 
-void ControlChannel::disagree(int first, const std::string& its, int second,
-                              const std::string& others) {
-  const std::string reason = fmt::format(
-      "the ranks disagree: rank {} began {}, but rank {} began {}. Every rank must make the same "
-      "calls in the same order.",
-      first, its, second, others);
-  // Ranks that have no part in a transfer must be told.
-  if (!its.starts_with("collective") || !others.starts_with("collective")) give_up(reason);
-  failure_ = std::make_exception_ptr(Error(reason));
-  std::rethrow_exception(failure_);
+// A rank finishes its transfers before a collective. So one that has made an offer, and has not
+// announced this collective, never will.
+void ControlChannel::require_no_offer(int peer) {
+  if (!peers_[peer].offers.empty()) disagree(activity_, peer, peers_[peer].offers.front().text);
 }
 
-std::vector<std::string> ControlChannel::gather(const std::string& text) {
+void ControlChannel::disagree(const std::string& ours, int peer, const std::string& theirs) {
+  give_up(rank_ < peer ? disagreement(rank_, ours, peer, theirs)
+                       : disagreement(peer, theirs, rank_, ours));
+}
+
+// Bruck's all-gather. A rank that holds the texts of the `stride` ranks from itself on passes them
+// back by 1, 2 and 3 strides, and so holds four times as many after each round.
+std::vector<std::string> ControlChannel::gather(const Team& team, const std::string& text) {
   throw_if_failed();
-  post(others_, Kind::kText, text);
-  await_texts(others_);
-  std::vector<std::string> texts(size());
-  texts[rank_] = text;
-  for (const int peer : others_) texts[peer] = take_text(peer);
+  std::vector<std::string> texts = {text};
+  for (int stride = 1; stride < team.size(); stride *= team.radix()) {
+    const int reach = std::min(stride * team.radix(), team.size());
+    std::vector<int> partners;
+    for (int distance = stride; distance < reach; distance += stride) {
+      const int to = team.neighbour(-distance);
+      const int from = team.neighbour(distance);
+      const int count = std::min(stride, reach - distance);
+      for (int i = 0; i < count; ++i) post({&to, 1}, Kind::kText, texts[i]);
+      peers_[from].texts_due = count;
+      partners.insert(partners.end(), {to, from});
+    }
+    std::ranges::sort(partners);
+    await_texts(partners);
+    for (int distance = stride; distance < reach; ++distance) {
+      texts.push_back(take_text(team.neighbour(distance / stride * stride)));
+    }
+  }
+  std::ranges::rotate(texts, texts.end() - team.place);
   return texts;
+}
+
+void ControlChannel::offer(int peer, const Offer& offer) {
+  post({&peer, 1}, Kind::kOffer,
+       std::string{offer.is_send ? 's' : 'r', offer.is_blocking ? '!' : ' '} + offer.text);
+}
+
+void ControlChannel::await_message(int peer, Clock::time_point waiting_since, int alarm) {
+  throw_if_overdue(peer, waiting_since);
+  const std::string trouble = trouble_ ? trouble_() : "";
+  if (!trouble.empty()) give_up_or_blame(trouble);
+  pump(spin(waiting_since) ? Clock::now() : Clock::now() + kCheckInterval, alarm);
+}
+
+void ControlChannel::sleep_until(Clock::time_point time) {
+  while (Clock::now() < time) {
+    std::this_thread::sleep_until(std::min(time, Clock::now() + kCheckInterval));
+    throw_if_failed();
+  }
 }
 
 std::string ControlChannel::take_text(int peer) {
   std::string text = std::move(peers_[peer].texts.front());
   peers_[peer].texts.pop_front();
+  --peers_[peer].texts_due;
   return text;
 }
 
-// Returns once each of `peers` has sent its text, and has been sent this rank's.
+// Returns once each of `peers` has sent the texts that are due, and has been sent this rank's.
 void ControlChannel::await_texts(std::span<const int> peers) {
   const Clock::time_point began = Clock::now();
   Clock::time_point last_all_present = began;
@@ -155,7 +197,9 @@ void ControlChannel::await_texts(std::span<const int> peers) {
     for (auto next = peers.rbegin(); next != peers.rend(); ++next) {
       const int peer = *next;
       if (has_left(peer)) absent = peer;
-      if (!peers_[peer].texts.empty() && peers_[peer].unsent.empty()) continue;
+      const bool has_spoken = peers_[peer].texts.size() >= peers_[peer].texts_due;
+      if (has_spoken && peers_[peer].unsent.empty()) continue;
+      if (!has_spoken) require_no_offer(peer);
       if (has_left(peer)) lose(peer);
       awaited = peer;
     }
@@ -316,6 +360,8 @@ void ControlChannel::read(Peer& peer) {
     peer.unparsed.erase(0, sizeof header + header.length);
     if (header.kind == Kind::kText) {
       peer.texts.push_back(std::move(text));
+    } else if (header.kind == Kind::kOffer) {
+      peer.offers.push_back({text[0] == 's', text[1] == '!', text.substr(2)});
     } else if (reported_failure_.empty()) {
       reported_failure_ = std::move(text);
     }
@@ -323,13 +369,14 @@ void ControlChannel::read(Peer& peer) {
 }
 
 // Sleeps until some connection is ready or the deadline comes, and serves those that are.
-void ControlChannel::pump(Clock::time_point deadline) {
+void ControlChannel::pump(Clock::time_point deadline, int alarm) {
   std::vector<pollfd> watched;
-  watched.reserve(size());
+  watched.reserve(size() + 1);
   for (const Peer& peer : peers_) {
     const short events = peer.unsent.empty() ? POLLIN : POLLIN | POLLOUT;
     watched.push_back({peer.has_left ? -1 : peer.socket.get(), events});
   }
+  watched.push_back({alarm, POLLIN});
   if (!wait_for_any(watched, deadline)) return;
   for (int peer = 0; peer < size(); ++peer) {
     if (watched[peer].revents == 0) continue;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -16,6 +17,7 @@
 #include "dist/rendezvous/rendezvous.h"
 #include "dist/rendezvous/socket.h"
 #include "dist/transport/observer.h"
+#include "dist/transport/team.h"
 
 namespace coppice::dist {
 
@@ -31,6 +33,13 @@ class Mailbox {
   virtual std::optional<uint64_t> peek(int peer) = 0;
   // Sleeps until it may be, or returns false after ControlChannel::kCheckInterval.
   virtual bool await_number(int peer) = 0;
+};
+
+// What a rank tells its peer when it begins a transfer.
+struct Offer {
+  bool is_send = false;
+  bool is_blocking = false;  // The rank will offer nothing more until this is met.
+  std::string text;
 };
 
 // Short messages between the ranks' hosts, apart from the tensors. They turn what would be a hang
@@ -58,19 +67,29 @@ class ControlChannel {
   // For messages: "collective 7 (barrier)".
   const std::string& activity() const { return activity_; }
 
-  // Returns once every rank has announced its next collective, and throws unless all are the same.
-  void agree_on(const std::string& collective);
-  // The same for transfers, which concern only their two ends: one text for each peer.
-  struct Transfer {
-    int peer;
-    std::string text;
-  };
-  void agree_on(const std::vector<Transfer>& transfers);
+  const std::shared_ptr<Team>& everyone() const { return everyone_; }
+
+  // Returns once all the team has announced its next collective, and throws unless all are the
+  // same.
+  void agree_on(Team& team, const std::string& collective);
   // From now on ranks compare digests there, and send their texts only if those differ. All ranks
   // call this together. Null ends it.
   void use(Mailbox* mailbox) { mailbox_ = mailbox; }
-  // Every rank's text, in order of rank.
-  std::vector<std::string> gather(const std::string& text);
+  // Every rank's text, in the team's order.
+  std::vector<std::string> gather(const Team& team, const std::string& text);
+  std::vector<std::string> gather(const std::string& text) { return gather(*everyone_, text); }
+
+  // For Transfers. The first two say what this rank is doing, anew or again.
+  void begin(std::string activity);
+  void return_to(const std::string& activity) { activity_ = activity; }
+  void offer(int peer, const Offer& offer);
+  // Oldest first. The caller removes those that it meets.
+  std::deque<Offer>& offers_from(int peer) { return peers_[peer].offers; }
+  // As check(), after a sleep that any message ends, and so does the descriptor `alarm`.
+  void await_message(int peer, Clock::time_point waiting_since, int alarm);
+  void end_wait() { observer_.note_wait_over(); }
+  // Fails the group, because this rank began `ours` where `peer` began `theirs`.
+  [[noreturn]] void disagree(const std::string& ours, int peer, const std::string& theirs);
 
   // For transports. Throws if the group has failed or was cancelled, or if `peer` has kept this
   // rank waiting since too long ago.
@@ -78,6 +97,8 @@ class ControlChannel {
   // Whether to look again at once, and not sleep. A sleep costs tens of microseconds, but only the
   // thread that would otherwise compute has a core to spare.
   bool spin(Clock::time_point waiting_since) const;
+  // Sleeps, but throws if the group fails or is cancelled meanwhile.
+  void sleep_until(Clock::time_point time);
   // For a transport whose transfers go on without the host. Throws if the group has failed, or if
   // any rank has left.
   void require_all_present();
@@ -102,7 +123,7 @@ class ControlChannel {
   void cancel() { is_cancelled_ = true; }
 
  private:
-  enum class Kind : uint32_t { kText, kFailure };
+  enum class Kind : uint32_t { kText, kFailure, kOffer };
   struct Header {
     Kind kind;
     uint32_t length;
@@ -112,21 +133,21 @@ class ControlChannel {
     std::string unsent;
     std::string unparsed;
     std::deque<std::string> texts;
+    size_t texts_due = 0;  // How many await_texts() waits for.
+    std::deque<Offer> offers;
     bool has_left = false;
   };
 
-  void begin(std::string activity);
-  void put_digest(int peer, const std::string& text);
-  bool digests_match(std::span<const int> peers, const std::string& text);
+  void compare_with(std::span<const int> peers);
+  std::vector<int> differing_digests(std::span<const int> peers);
+  void require_no_offer(int peer);
   void await_texts(std::span<const int> peers);
   std::string take_text(int peer);
-  [[noreturn]] void disagree(int first, const std::string& its, int second,
-                             const std::string& others);
   void post(std::span<const int> peers, Kind kind, const std::string& text);
   void flush(Peer& peer);
   void send_heartbeat();
   void read(Peer& peer);
-  void pump(Clock::time_point deadline);
+  void pump(Clock::time_point deadline, int alarm = -1);
   void throw_if_overdue(int peer, Clock::time_point waiting_since);
   void throw_if_cut_off();
   template <class Exception>
@@ -135,11 +156,11 @@ class ControlChannel {
   int rank_;
   std::vector<Peer> peers_;
   std::vector<int> others_;  // Every rank but this one.
+  std::shared_ptr<Team> everyone_;
   Mailbox* mailbox_ = nullptr;
   std::thread::id computing_thread_ = std::this_thread::get_id();
   std::chrono::milliseconds timeout_;
   Clock::time_point next_link_check_;
-  int64_t collective_count_ = 0;
   std::string activity_ = "start-up";  // For messages.
   std::string reported_failure_;       // The first that another rank sent.
   std::exception_ptr failure_;

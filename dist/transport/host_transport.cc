@@ -1,13 +1,6 @@
 #include "dist/transport/host_transport.h"
 
 namespace coppice::dist {
-namespace {
-
-std::span<std::byte> bytes_of(const View& view) {
-  return {view.as<std::byte>(), static_cast<size_t>(view.count() * size_of(view.dtype))};
-}
-
-}  // namespace
 
 void HostTransport::send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                                  int from) {

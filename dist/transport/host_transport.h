@@ -11,12 +11,21 @@
 
 namespace coppice::dist {
 
+inline std::span<std::byte> bytes_of(const View& flat) {
+  return {flat.as<std::byte>(), static_cast<size_t>(flat.count() * size_of(flat.dtype))};
+}
+
 // A transport for tensors in host memory. Each transfer is one task on the stream, which moves
 // whatever bytes it can in either direction and sleeps when it can move none.
 class HostTransport : public Transport {
  public:
   void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                     int from) final;
+
+  // Each moves what it can without waiting, and returns the count. `bytes` is not empty, and the
+  // next call for that peer passes the rest of them.
+  virtual size_t try_send(std::span<const std::byte> bytes, int to) = 0;
+  virtual size_t try_receive(std::span<std::byte> bytes, int from) = 0;
 
  protected:
   static constexpr int kNobody = -1;
@@ -25,9 +34,6 @@ class HostTransport : public Transport {
   ControlChannel& control() const { return control_; }
 
  private:
-  // Each moves what it can without waiting, and returns the count. `bytes` is not empty.
-  virtual size_t try_send(std::span<const std::byte> bytes, int to) = 0;
-  virtual size_t try_receive(std::span<std::byte> bytes, int from) = 0;
   // Sleeps until either may succeed, or returns false after ControlChannel::kCheckInterval.
   // One of the ranks may be kNobody.
   virtual bool await(int to, int from) = 0;
@@ -39,15 +45,15 @@ class HostTransport : public Transport {
 };
 
 // Sends host tensors over `mesh`, which carries nothing else. `control` must outlive the result.
-std::unique_ptr<Transport> make_tcp_transport(ControlChannel& control, Mesh mesh);
+std::unique_ptr<HostTransport> make_tcp_transport(ControlChannel& control, Mesh mesh);
 
 // Sends host tensors between ranks on one machine, through a circular buffer of 1 MiB for each
 // direction that is used. All ranks call this together. `control` must outlive the result.
-std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
-                                                        const Ledger& ledger);
+std::unique_ptr<HostTransport> make_shared_memory_transport(ControlChannel& control,
+                                                            const Ledger& ledger);
 
 // The same, but null on every rank if any of them cannot have the memory.
-std::unique_ptr<Transport> try_shared_memory_transport(ControlChannel& control,
-                                                       const Ledger& ledger);
+std::unique_ptr<HostTransport> try_shared_memory_transport(ControlChannel& control,
+                                                           const Ledger& ledger);
 
 }  // namespace coppice::dist

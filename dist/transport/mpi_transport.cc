@@ -2,11 +2,13 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <thread>
 
 #include "base/error.h"
@@ -103,7 +105,8 @@ MPI_Datatype summed_type(DType dtype) {
 class Communicator final : public MpiTransport {
  public:
   Communicator(Runtime& runtime, ControlChannel& control)
-      : stream_(runtime.stream(StreamRole::kCommunication)),
+      : MpiTransport(control),
+        stream_(runtime.stream(StreamRole::kCommunication)),
         control_(control),
         entry_(runtime.ledger().enter(Resource::kHandles)) {
     int rank = 0;
@@ -122,38 +125,34 @@ class Communicator final : public MpiTransport {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator() override {
+    if (!messages_.empty()) library_.abandon();
     if (library_.is_sound()) MPI_Comm_free(&world_);
   }
 
-  void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
-                    int from) override {
-    if (outgoing.count() == 0 && incoming.count() == 0) return;
-    queue(stream, "MPI_Isend and MPI_Irecv", incoming.count() > 0 ? from : to,
-          [=, this](Requests& requests) {
-            int result = MPI_SUCCESS;
-            if (incoming.count() > 0) {
-              result = MPI_Irecv(incoming.data, as_count(incoming.count()),
-                                 moved_type(incoming.dtype), from, 0, world_, &requests[0]);
-            }
-            if (outgoing.count() > 0 && result == MPI_SUCCESS) {
-              result = MPI_Isend(outgoing.data, as_count(outgoing.count()),
-                                 moved_type(outgoing.dtype), to, 0, world_, &requests[1]);
-            }
-            return result;
-          });
+  size_t try_send(std::span<const std::byte> bytes, int to) override {
+    return try_message("MPI_Isend", bytes.size(), to, true, [&](int count, MPI_Request* request) {
+      return MPI_Isend(bytes.data(), count, MPI_BYTE, to, 0, world_, request);
+    });
+  }
+
+  size_t try_receive(std::span<std::byte> bytes, int from) override {
+    return try_message("MPI_Irecv", bytes.size(), from, false,
+                       [&](int count, MPI_Request* request) {
+                         return MPI_Irecv(bytes.data(), count, MPI_BYTE, from, 0, world_, request);
+                       });
   }
 
   void all_reduce(const View& data) override {
-    queue("MPI_Iallreduce", data, [=, this](Requests& requests) {
+    queue("MPI_Iallreduce", data, [=, this](MPI_Request* request) {
       return MPI_Iallreduce(MPI_IN_PLACE, data.data, as_count(data.count()),
-                            summed_type(data.dtype), MPI_SUM, world_, requests.data());
+                            summed_type(data.dtype), MPI_SUM, world_, request);
     });
   }
 
   void reduce_scatter(const View& data) override {
-    queue("MPI_Ireduce_scatter_block", data, [=, this](Requests& requests) {
+    queue("MPI_Ireduce_scatter_block", data, [=, this](MPI_Request* request) {
       return MPI_Ireduce_scatter_block(MPI_IN_PLACE, data.data, chunk_count(data),
-                                       summed_type(data.dtype), MPI_SUM, world_, requests.data());
+                                       summed_type(data.dtype), MPI_SUM, world_, request);
     });
     // MPI leaves each rank's sum in the first chunk.
     const size_t bytes = static_cast<size_t>(chunk_count(data)) * size_of(data.dtype);
@@ -164,36 +163,63 @@ class Communicator final : public MpiTransport {
   }
 
   void all_gather(const View& data) override {
-    queue("MPI_Iallgather", data, [=, this](Requests& requests) {
+    queue("MPI_Iallgather", data, [=, this](MPI_Request* request) {
       return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data.data, chunk_count(data),
-                            moved_type(data.dtype), world_, requests.data());
+                            moved_type(data.dtype), world_, request);
     });
   }
 
   void broadcast(const View& data, int root) override {
-    queue("MPI_Ibcast", data, [=, this](Requests& requests) {
+    queue("MPI_Ibcast", data, [=, this](MPI_Request* request) {
       return MPI_Ibcast(data.data, as_count(data.count()), moved_type(data.dtype), root, world_,
-                        requests.data());
+                        request);
     });
   }
 
  private:
-  using Requests = std::array<MPI_Request, 2>;
-  using Start = std::function<int(Requests&)>;
+  using Start = std::function<int(MPI_Request*)>;
+
+  struct Message {
+    MPI_Request request = MPI_REQUEST_NULL;
+    Clock::time_point peer_present = Clock::now();
+  };
+
+  // Starts a message unless it is under way. Its bytes count as moved only once all of them are.
+  size_t try_message(const char* call, size_t bytes, int peer, bool is_send,
+                     const std::function<int(int, MPI_Request*)>& start) {
+    const auto count = static_cast<int>(std::min<size_t>(bytes, INT_MAX));
+    const auto [place, is_new] = messages_.try_emplace({peer, is_send});
+    Message& message = place->second;
+    if (is_new) {
+      last_start_ = Clock::now();
+      require(call, start(count, &message.request));
+    }
+    int is_done = 0;
+    require(call, MPI_Test(&message.request, &is_done, MPI_STATUS_IGNORE));
+    if (is_done != 0) {
+      messages_.erase(place);
+      return count;
+    }
+    if (!control_.has_left(peer)) message.peer_present = Clock::now();
+    if (Clock::now() - message.peer_present > kTimeAfterLeaving) control_.lose(peer);
+    return 0;
+  }
+
+  bool await(int /*to*/, int /*from*/) override {
+    if (Clock::now() - last_start_ <= kTimeToSpin) return true;
+    std::this_thread::sleep_for(kNap);
+    return false;
+  }
 
   int chunk_count(const View& data) const { return as_count(data.count() / control_.size()); }
 
   void queue(const char* call, const View& data, Start start) {
-    const int neighbour = (control_.rank() + 1) % control_.size();
-    if (data.count() > 0) queue(stream_, call, neighbour, std::move(start));
-  }
-
-  void queue(Stream& stream, const char* call, int peer, Start start) {
-    stream.submit([this, call, peer, start = std::move(start)](Backend&) {
+    if (data.count() == 0) return;
+    stream_.submit([this, call, start = std::move(start)](Backend&) {
       try {
-        Requests requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
-        require(call, start(requests));
-        await(call, requests, peer);
+        MPI_Request request = MPI_REQUEST_NULL;
+        require(call, start(&request));
+        complete(call, request, (control_.rank() + 1) % control_.size());
       } catch (...) {
         library_.abandon();
         throw;
@@ -205,14 +231,13 @@ class Communicator final : public MpiTransport {
     if (result != MPI_SUCCESS) control_.give_up_or_blame(describe(call, result));
   }
 
-  void await(const char* call, Requests& requests, int peer) {
+  void complete(const char* call, MPI_Request& request, int peer) {
     const Clock::time_point began = Clock::now();
     Clock::time_point checked = began;
     Clock::time_point all_present = began;
     while (true) {
       int is_done = 0;
-      require(call,
-              MPI_Testall(std::ssize(requests), requests.data(), &is_done, MPI_STATUSES_IGNORE));
+      require(call, MPI_Test(&request, &is_done, MPI_STATUS_IGNORE));
       if (is_done != 0) return;
       const Clock::time_point now = Clock::now();
       if (now - began > kTimeToSpin) std::this_thread::sleep_for(kNap);
@@ -231,6 +256,8 @@ class Communicator final : public MpiTransport {
   ControlChannel& control_;
   Ledger::Entry entry_;
   MPI_Comm world_ = MPI_COMM_NULL;
+  std::map<std::pair<int, bool>, Message> messages_;  // By peer and direction.
+  Clock::time_point last_start_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "dist/rendezvous/membership.h"
 #include "dist/transport/control_channel.h"
-#include "dist/transport/transport.h"
+#include "dist/transport/host_transport.h"
 #include "tensor/runtime.h"
 
 // MPI can start only once in a process. The first call here that needs it starts it, and it ends
@@ -14,7 +14,10 @@
 namespace coppice::dist {
 
 // Sends host tensors through MPI, which has collectives of its own too.
-class MpiTransport : public Transport, public Collectives {};
+class MpiTransport : public HostTransport, public Collectives {
+ protected:
+  using HostTransport::HostTransport;
+};
 
 // All ranks call this together. `control` must outlive the result.
 std::unique_ptr<MpiTransport> make_mpi_transport(Runtime& runtime, ControlChannel& control);

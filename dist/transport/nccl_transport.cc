@@ -62,24 +62,29 @@ class NcclTransport final : public GpuTransport {
 
   // Not in the constructor, so that the destructor follows a failure.
   void join();
-  void announce(const std::string& collective) override;
-  void announce(std::vector<ControlChannel::Transfer> transfers) override;
+  void announce(std::function<void(bool)> agree) override;
   void close() override;
   void abort() noexcept override;
 
   void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                     int from) override {
-    if (outgoing.count() == 0 && incoming.count() == 0) return;
+    exchange(stream, {{to, true, outgoing}, {from, false, incoming}});
+  }
+
+  void exchange(Stream& stream, const std::vector<Transfer>& transfers) override {
+    const auto is_empty = [](const Transfer& transfer) { return transfer.data.count() == 0; };
+    if (std::ranges::all_of(transfers, is_empty)) return;
     // Outside a group, the send would hold up the receive, and the ring would deadlock.
     queue(stream, "ncclSend and ncclRecv", [&](ncclComm_t comm, cudaStream_t on) {
       ncclResult_t result = ncclGroupStart();
       const auto is_well = [&] { return result == ncclSuccess || result == ncclInProgress; };
       if (!is_well()) return result;
-      if (outgoing.count() > 0) {
-        result = ncclSend(outgoing.data, bytes_of(outgoing), ncclUint8, to, comm, on);
-      }
-      if (incoming.count() > 0 && is_well()) {
-        result = ncclRecv(incoming.data, bytes_of(incoming), ncclUint8, from, comm, on);
+      for (const Transfer& transfer : transfers) {
+        if (is_empty(transfer) || !is_well()) continue;
+        const View& data = transfer.data;
+        result = transfer.is_send
+                     ? ncclSend(data.data, bytes_of(data), ncclUint8, transfer.peer, comm, on)
+                     : ncclRecv(data.data, bytes_of(data), ncclUint8, transfer.peer, comm, on);
       }
       const ncclResult_t ended = ncclGroupEnd();
       return is_well() ? ended : result;
@@ -197,21 +202,10 @@ ncclUniqueId NcclTransport::share_id() {
   return id;
 }
 
-void NcclTransport::announce(const std::string& collective) {
+void NcclTransport::announce(std::function<void(bool)> agree) {
   control_.throw_if_failed();
-  if (!runtime().is_capturing()) return control_.agree_on(collective);
-  // Named apart, because NCCL lets a replay meet only other replays.
-  cuda::before_each_replay(runtime().device(), this, [this, replayed = "replayed " + collective] {
-    control_.agree_on(replayed);
-  });
-}
-
-void NcclTransport::announce(std::vector<ControlChannel::Transfer> transfers) {
-  control_.throw_if_failed();
-  if (!runtime().is_capturing()) return control_.agree_on(transfers);
-  for (ControlChannel::Transfer& transfer : transfers) transfer.text.insert(0, "a replay of ");
-  cuda::before_each_replay(runtime().device(), this,
-                           [this, transfers] { control_.agree_on(transfers); });
+  if (!runtime().is_capturing()) return agree(false);
+  cuda::before_each_replay(runtime().device(), this, [agree = std::move(agree)] { agree(true); });
 }
 
 std::string NcclTransport::trouble_in(ncclResult_t result, const char* name) const {
@@ -298,7 +292,7 @@ void NcclTransport::destroy_graphs(const std::string& reason) const {
 
 void NcclTransport::close() {
   if (control_.has_failed()) return abort();
-  control_.agree_on("close");
+  control_.agree_on(*control_.everyone(), "close");
   peers_may_leave_ = true;
   destroy_graphs("its ProcessGroup closed");
   complete("ncclCommFinalize", [this] { return ncclCommFinalize(handle_.get()); });

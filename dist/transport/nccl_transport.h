@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "dist/transport/control_channel.h"
 #include "dist/transport/transport.h"
@@ -17,10 +19,11 @@ namespace coppice::dist {
 // first, and a later replay is an Error.
 class GpuTransport : public Transport, public Collectives {
  public:
-  // Checks that every rank queues this collective next. That waits for the other ranks' hosts, and
-  // never for a device. In a captured step, it happens before each replay instead.
-  virtual void announce(const std::string& collective) = 0;
-  virtual void announce(std::vector<ControlChannel::Transfer> transfers) = 0;
+  // Calls `agree`, which checks with the other ranks' hosts what is queued next, and never waits
+  // for a device. In a captured step, it is called before each replay instead.
+  virtual void announce(std::function<void(bool is_replay)> agree) = 0;
+  // Queues transfers that advance together: at most one each way with each peer.
+  virtual void exchange(Stream& stream, const std::vector<Transfer>& transfers) = 0;
 
   // The clean end, which all ranks reach together once their communication streams are idle.
   virtual void close() = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <string>
 
 namespace coppice::dist {
@@ -21,6 +22,12 @@ struct LinkSpeed {
   static LinkSpeed parse(const std::string& text, const std::string& where);
 
   bool slows() const { return bits_per_second > 0 || latency.count() > 0; }
+  // How long a message of this size takes to arrive.
+  std::chrono::nanoseconds time_for(int64_t bytes) const {
+    const double seconds =
+        bits_per_second > 0 ? 8 * static_cast<double>(bytes) / bits_per_second : 0;
+    return latency + std::chrono::nanoseconds(static_cast<int64_t>(seconds * 1e9));
+  }
 
   double bits_per_second = 0;  // Out of each rank. 0 is no limit.
   std::chrono::nanoseconds latency{0};

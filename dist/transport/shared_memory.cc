@@ -293,8 +293,8 @@ class SharedMemoryTransport final : public HostTransport, public Mailbox {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
-                                                        const Ledger& ledger) {
+std::unique_ptr<HostTransport> make_shared_memory_transport(ControlChannel& control,
+                                                            const Ledger& ledger) {
   auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
   if (const std::string trouble = transport->agree_on_trouble(); !trouble.empty()) {
     fail(refusal(trouble));
@@ -302,8 +302,8 @@ std::unique_ptr<Transport> make_shared_memory_transport(ControlChannel& control,
   return transport;
 }
 
-std::unique_ptr<Transport> try_shared_memory_transport(ControlChannel& control,
-                                                       const Ledger& ledger) {
+std::unique_ptr<HostTransport> try_shared_memory_transport(ControlChannel& control,
+                                                           const Ledger& ledger) {
   auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
   const std::string trouble = transport->agree_on_trouble();
   if (trouble.empty()) return transport;

@@ -37,7 +37,7 @@ class TcpTransport final : public HostTransport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(ControlChannel& control, Mesh mesh) {
+std::unique_ptr<HostTransport> make_tcp_transport(ControlChannel& control, Mesh mesh) {
   return std::make_unique<TcpTransport>(control, std::move(mesh));
 }
 

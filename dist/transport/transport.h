@@ -1,9 +1,21 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
+
 #include "tensor/backend/device.h"
 #include "tensor/backend/view.h"
 
 namespace coppice::dist {
+
+// One rank's end of a send and its receive.
+struct Transfer {
+  int peer = 0;
+  bool is_send = false;
+  View data;         // Flat.
+  std::string text;  // What both ends must agree on.
+  int64_t number = 0;
+};
 
 // Moves slices of tensors between ranks. It must outlive the work that it queues.
 class Transport {
@@ -15,6 +27,9 @@ class Transport {
   // overlap, and either may be empty. What one rank sends to another arrives in order.
   virtual void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                             int from) = 0;
+  // Says that the next send_receive() will send this slice, which is final. A transport may put it
+  // on its way, as far as it can without waiting, while the stream does other work.
+  virtual void send_ahead(Stream& /*stream*/, const View& /*outgoing*/, int /*to*/) {}
 };
 
 // Queues collectives on a stream: the ring over any Transport, or NCCL's or MPI's own. Each works

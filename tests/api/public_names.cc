@@ -311,7 +311,10 @@ using coppice::data::SkippedSample;
 #include "coppice/dist.h"
 
 namespace public_names {
+using coppice::dist::all_gather;
+using coppice::dist::all_reduce;
 using coppice::dist::all_reduce_hook;
+using coppice::dist::all_to_all;
 using coppice::dist::bf16_compression_hook;
 using coppice::dist::BufferSync;
 using coppice::dist::CollectivesKind;
@@ -334,8 +337,11 @@ using coppice::dist::Postmortem;
 using coppice::dist::ProcessGroup;
 using coppice::dist::ProcessGroupOptions;
 using coppice::dist::RankSummary;
+using coppice::dist::reduce_scatter;
+using coppice::dist::ReduceOp;
 using coppice::dist::save_whole;
 using coppice::dist::ShardLoss;
+using coppice::dist::sum_gradient;
 using coppice::dist::supervise;
 using coppice::dist::TraceSummary;
 using coppice::dist::TransportKind;

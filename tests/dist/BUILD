@@ -14,13 +14,24 @@ coppice_library(
     ],
 )
 
+coppice_library(
+    name = "group_cases",
+    srcs = ["group_cases.cc"],
+    hdrs = ["group_cases.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = ["//dist/collectives"],
+)
+
 coppice_test(
     name = "process_group_test",
     srcs = [
         "collectives_test.cc",
         "failures_test.cc",
+        "groups_test.cc",
     ],
     deps = [
+        ":group_cases",
         ":run_ranks",
         "//dist/collectives",
         "//dist/parallelism",
@@ -66,6 +77,7 @@ coppice_binary(
     name = "sample_job",
     srcs = ["sample_job.cc"],
     deps = [
+        ":group_cases",
         "//dist/collectives",
         "//dist/launch",
         "//tensor/reference",

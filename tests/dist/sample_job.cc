@@ -18,6 +18,7 @@
 #include "dist/collectives/process_group.h"
 #include "dist/launch/supervisor.h"
 #include "tensor/reference/reference.h"
+#include "tests/dist/group_cases.h"
 
 namespace coppice::dist {
 namespace {
@@ -84,6 +85,9 @@ void run_rank(const Membership& member, const ProcessGroupOptions& options,
   }
   if (scenario == "collectives") {
     for (const int64_t width : {0, 1, 7, 300'007}) check_collectives(group, width);
+    test::check_more_collectives(group);
+    test::check_pipeline(group, 300'007);
+    if (member.size % 2 == 0) test::check_split(group);
   }
   const Tensor sum = Tensor::full(runtime, {}, member.rank);
   group.all_reduce(sum);

@@ -48,6 +48,7 @@ coppice_test(
         "//dist/collectives",
         "//dist/launch",
         "//dist/transport",
+        "//tests/dist:group_cases",
     ],
 )
 

@@ -1,5 +1,8 @@
+#include "autograd/ops/ops.h"
 #include "base/text.h"
+#include "dist/collectives/differentiable.h"
 #include "tensor/captured_step.h"
+#include "tests/dist/group_cases.h"
 #include "tests/gpu/gpu_ranks.h"
 
 namespace coppice::test {
@@ -93,6 +96,35 @@ TEST_P(GpuCollectives, SendAndReceiveEagerlyAndInReplays) {
       step.replay();
       EXPECT_EQ(incoming.to_vector<double>(), ramp(100, factor * (before + 1)));
     }
+  });
+}
+
+TEST_P(GpuCollectives, HaveExtremesAllToAllAndStartedGathers) { run(check_more_collectives); }
+
+TEST(GpuGroups, SplitIntoRowsAndColumns) { run_on_gpus(4, check_split); }
+
+TEST(GpuGroups, RunAPipelineWithoutDeadlock) {
+  run_on_gpus(4, [](ProcessGroup& group) { check_pipeline(group, 100); });
+}
+
+TEST(GpuGroups, NameAMismatchByWorldRanks) {
+  run_on_gpus(3, [](ProcessGroup& world) {
+    const auto call = [&] {
+      ProcessGroup ends = world.split(world.rank() % 2);
+      ends.all_reduce(Tensor::zeros(world.runtime(), {4 + world.rank()}));
+      world.barrier();
+    };
+    EXPECT_THAT(error_of(call), HasSubstr("of the group of ranks 0, 2, but rank 2 began"));
+  });
+}
+
+TEST(GpuGroups, DifferentiateTheirCollectives) {
+  run_on_gpus(2, [](ProcessGroup& group) {
+    const Variable x = Variable::leaf(Tensor::from<float>(group.runtime(), {2, 2}, {1, 2, 3, 4}));
+    const Variable own = dist::sum_gradient(group, x) * (group.rank() + 1);
+    const Variable y = dist::all_gather(group, dist::reduce_scatter(group, own, 1), 1);
+    sum(y * y).backward();  // y is 3 x.
+    EXPECT_THAT(x.grad().to_vector<float>(), ElementsAre(18, 36, 54, 72));
   });
 }
 
