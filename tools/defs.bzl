@@ -48,3 +48,8 @@ def coppice_test(name, srcs = None, deps = [], size = "small", timeout = "modera
         deps = deps + ["//tests/support", "//third_party:gtest"],
         **kwargs
     )
+
+def coppice_exercise(name, **kwargs):
+    """A student's test. It fails until its stub is filled in, so `//...` leaves it out."""
+    copts = _copts(UNOPTIMIZED + ["-Wno-unused-parameter"])
+    cc_test(name = name, size = "small", tags = ["manual"], copts = copts, **kwargs)

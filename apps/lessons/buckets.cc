@@ -1,9 +1,8 @@
 // Lesson 3: buckets, and summing them while backward goes on. See docs/lessons/buckets.md.
 
-#include <algorithm>
-#include <chrono>
+#include "apps/lessons/solutions/buckets.h"
 
-#include "apps/lessons/lesson.h"
+#include <algorithm>
 
 using namespace coppice;
 
@@ -11,64 +10,62 @@ namespace {
 
 constexpr int kLayers = 32;
 constexpr int kWidth = 128;
-constexpr int kRows = 1024;
-constexpr int kSteps = 5;
+// The clock is a model, in milliseconds, so that the figure is the same on every machine.
+constexpr double kBackwardOfALayer = 1.5;
+constexpr double kLatency = 0.9;              // An all-reduce's three messages, of 300 us each.
+constexpr double kBytesAMillisecond = 62500;  // 500 Mbit/s.
 
-// Parameters whose gradients lie side by side, so that one all-reduce sums them all.
-struct Bucket {
-  explicit Bucket(const std::vector<nn::Parameter>& parameters) : members(std::ssize(parameters)) {
-    int64_t count = 0;
-    for (const nn::Parameter& parameter : parameters) count += parameter.shape().count();
-    flat = Tensor::zeros(parameters[0].value().runtime(), {count});
-    for (const nn::Parameter& parameter : parameters) {
-      parameter.bind_grad(flat.slice(0, count - parameter.shape().count(), count));
-      count -= parameter.shape().count();
-    }
+// Makes the gradients views of one tensor, so that one all-reduce sums them all.
+Tensor flatten_gradients(const std::vector<nn::Parameter>& parameters) {
+  int64_t count = 0;
+  for (const nn::Parameter& parameter : parameters) count += parameter.shape().count();
+  Tensor flat = Tensor::zeros(parameters[0].value().runtime(), {count});
+  for (const nn::Parameter& parameter : parameters) {
+    parameter.bind_grad(flat.slice(0, count - parameter.shape().count(), count));
+    count -= parameter.shape().count();
   }
+  return flat;
+}
 
-  Tensor flat;
-  int64_t members;
-  int64_t arrived = 0;
-  dist::Work sum;
-};
-
-double milliseconds_a_step(dist::ProcessGroup& group, int bucket_count, bool overlaps) {
+double milliseconds_to_sum(dist::ProcessGroup& group, int bucket_count, bool overlaps) {
   lesson::Network model(group.runtime(), kLayers, kWidth);
-  const std::vector<nn::Parameter> parameters = model.parameters();
-  std::vector<Bucket> buckets;
-  std::vector<Hook> hooks;
-  buckets.reserve(bucket_count);
+  std::vector<nn::Parameter> parameters = model.parameters();
+  std::ranges::reverse(parameters);  // Roughly the order in which backward reaches them.
+  lesson::Buckets buckets;
+  std::vector<Tensor> flat;
   for (int i = 0; i < bucket_count; ++i) {
     const Range part = Range{0, std::ssize(parameters)}.part(i, bucket_count);
-    const std::vector members(parameters.begin() + part.begin, parameters.begin() + part.end);
-    Bucket& bucket = buckets.emplace_back(members);
-    // Backward calls this as it finishes each gradient. The sum then runs on another thread.
-    const auto count_arrival = [&group, &bucket] {
-      if (++bucket.arrived % bucket.members == 0) bucket.sum = group.start_all_reduce(bucket.flat);
-    };
-    if (!overlaps) continue;
-    for (const nn::Parameter& member : members)
-      hooks.push_back(member.on_grad_ready(count_arrival));
+    buckets.emplace_back(parameters.begin() + part.begin, parameters.begin() + part.end);
+    flat.push_back(flatten_gradients(buckets.back()));
   }
 
-  const Tensor rows = lesson::batch_part(group.runtime(), 0, kRows, kWidth, 0, 1);
-  std::vector<double> times(kSteps);
-  for (double& time : times) {
-    const auto began = std::chrono::steady_clock::now();
-    for (const nn::Parameter& parameter : parameters) parameter.zero_grad();
-    mse_loss(model(rows), rows).backward();
-    for (Bucket& bucket : buckets) overlaps ? bucket.sum.wait() : group.all_reduce(bucket.flat);
-    time =
-        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began).count();
+  double now = 0;
+  double link_is_free = 0;
+  std::vector<Hook> ticks;
+  ticks.reserve(parameters.size());
+  for (const nn::Parameter& parameter : parameters) {
+    ticks.push_back(parameter.on_grad_ready([&] { now += kBackwardOfALayer / 2; }));
   }
-  std::ranges::sort(times);
-  return times[kSteps / 2];
+  std::vector<dist::Work> sums;
+  const auto start = [&](int i) {
+    sums.push_back(group.start_all_reduce(flat[i]));  // It runs on another thread.
+    link_is_free = std::max(link_is_free, now) + kLatency +
+                   static_cast<double>(flat[i].bytes()) / kBytesAMillisecond;
+  };
+
+  const std::vector<Hook> hooks =
+      overlaps ? lesson::start_when_full(buckets, start) : std::vector<Hook>();
+  const Tensor rows = lesson::noise(group.runtime(), {8, kWidth}, group.rank());
+  mse_loss(model(rows), rows).backward();
+  for (int i = 0; !overlaps && i < bucket_count; ++i) start(i);
+  for (dist::Work& sum : sums) sum.wait();
+  return link_is_free;
 }
 
 void work(dist::ProcessGroup& group) {
   for (int buckets = 1; buckets <= 2 * kLayers; buckets *= 2) {
-    const double after = milliseconds_a_step(group, buckets, false);
-    const double during = milliseconds_a_step(group, buckets, true);
+    const double after = milliseconds_to_sum(group, buckets, false);
+    const double during = milliseconds_to_sum(group, buckets, true);
     if (group.rank() == 0) std::cout << buckets << ',' << after << ',' << during << '\n';
   }
 }
@@ -77,7 +74,5 @@ void work(dist::ProcessGroup& group) {
 
 int main() {
   std::cout << "buckets,after backward,during backward\n";
-  return lesson::run([] {
-    lesson::on_ranks(2, {.link = dist::LinkSpeed::parse("500mbit,300us", "the link")}, work);
-  });
+  return lesson::run([] { lesson::on_ranks(2, {}, work); });
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <latch>
 
-#include "apps/lessons/lesson.h"
+#include "apps/lessons/solutions/deadlock.h"
 
 using namespace coppice;
 
@@ -54,11 +54,15 @@ void sum_gradients(dist::ProcessGroup& group, const Say& say, bool as_they_come)
 }
 
 // Rank 0 has one batch more than rank 1.
-void uneven_steps(dist::ProcessGroup& group, const Say& say) {
-  for (int step = 0; step < (group.rank() == 0 ? 3 : 2); ++step) {
-    say("all_reduce of step " + std::to_string(step));
+void uneven_steps(dist::ProcessGroup& group, const Say& say, bool asks_first) {
+  int batches = group.rank() == 0 ? 3 : 2;
+  const auto next = [&] { return batches-- > 0; };
+  const auto step = [&](bool has_batch) {
+    say(has_batch ? "all_reduce of a batch" : "all_reduce of zeros");
     group.all_reduce(Tensor::zeros(group.runtime(), {3}));
-  }
+  };
+  if (asks_first) return lesson::train_unevenly(group, next, step);
+  while (next()) step(true);
 }
 
 // Each rank passes a tensor to the next.
@@ -80,7 +84,8 @@ int main() {
   return lesson::run([] {
     play("order of arrival", 2, [](auto& group, auto& say) { sum_gradients(group, say, true); });
     play("fixed order", 2, [](auto& group, auto& say) { sum_gradients(group, say, false); });
-    play("uneven steps", 2, uneven_steps);
+    play("uneven steps", 2, [](auto& group, auto& say) { uneven_steps(group, say, false); });
+    play("agreed steps", 2, [](auto& group, auto& say) { uneven_steps(group, say, true); });
     play("all send first", 3, [](auto& group, auto& say) { pass_round(group, say, false); });
     play("paired calls", 3, [](auto& group, auto& say) { pass_round(group, say, true); });
   });

@@ -48,7 +48,7 @@ def naive(rows: Rows) -> Figure:
 
 
 def buckets(rows: Rows) -> Figure:
-    figure = curves(rows, "milliseconds a step")
+    figure = curves(rows, "milliseconds until the last sum ends")
     axes = figure.axes[0]
     axes.set_xscale("log", base=2)
     axes.set_xticks(column(rows, "buckets"), [row["buckets"] for row in rows])
@@ -73,10 +73,9 @@ def deadlock(rows: Rows) -> Figure:
     return figure
 
 
-def sharding(rows: Rows) -> Figure:
+def memory(rows: Rows, labels: list[str]) -> Figure:
     figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
     below = [0.0] * len(rows)
-    labels = [f"{row['ranks']}\nloss {float(row['loss']):.4f}" for row in rows]
     for name in ("parameters", "gradients", "optimizer"):
         sizes = [size / 2**20 for size in column(rows, name)]
         axes.bar(labels, sizes, bottom=below, label=name)
@@ -84,6 +83,10 @@ def sharding(rows: Rows) -> Figure:
     axes.set(xlabel="ranks", ylabel="MiB in each rank, between steps")
     axes.legend()
     return figure
+
+
+def sharding(rows: Rows) -> Figure:
+    return memory(rows, [f"{row['ranks']}\nloss {float(row['loss']):.4f}" for row in rows])
 
 
 def teardown(rows: Rows) -> Figure:
@@ -98,10 +101,42 @@ def teardown(rows: Rows) -> Figure:
     return figure
 
 
+def zero(rows: Rows) -> Figure:
+    return memory(rows, [row["ranks"] for row in rows])
+
+
+def compression(rows: Rows) -> Figure:
+    figure = curves(rows, "mean squared error of the weights")
+    figure.axes[0].set_yscale("log")
+    return figure
+
+
+def tensor(rows: Rows) -> Figure:
+    figure, axes = plt.subplots(figsize=(6, 2.6), layout="constrained")
+    axes.bar([row["ranks"] for row in rows], [size / 2**10 for size in column(rows, "weights")])
+    axes.set(xlabel="ranks", ylabel="KiB of weights in each rank")
+    return figure
+
+
+def pipeline(rows: Rows) -> Figure:
+    figure, panels = plt.subplots(2, figsize=(8.5, 3.6), sharex=True, layout="constrained")
+    for panel, title in zip(panels, ("GPipe", "1F1B"), strict=True):
+        for row in (row for row in rows if row["schedule"] == title):
+            stage, begin, end = int(row["stage"]), int(row["begin"]), int(row["end"])
+            colour = BLUE if row["pass"] == "F" else GREEN
+            panel.barh(stage, end - begin, left=begin, color=colour, edgecolor="white")
+            label = row["pass"] + row["microbatch"]
+            panel.text((begin + end) / 2, stage, label, ha="center", va="center", fontsize=8)
+        panel.set(title=title, ylabel="stage", yticks=range(4), ylim=(3.5, -0.5))
+    panels[1].set_xlabel("time")
+    return figure
+
+
 def main() -> None:
     built, pages = Path(sys.argv[1]), Path(sys.argv[2])
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "lessons", "font.size": 9})
     lessons: list[Callable[[Rows], Figure]] = [ring, naive, buckets, deadlock, sharding, teardown]
+    lessons += [zero, compression, tensor, pipeline]
     for draw in lessons:
         program = built / draw.__name__
         output = subprocess.run([program], stdout=subprocess.PIPE, text=True, check=True).stdout

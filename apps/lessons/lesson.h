@@ -3,6 +3,7 @@
 #include <exception>
 #include <functional>
 #include <iostream>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace coppice::lesson {
 // These are threads, so that one debugger sees them all.
 inline void on_ranks(int count, const dist::ProcessGroup::Options& options,
                      const std::function<void(dist::ProcessGroup&)>& work) {
-  std::vector<std::exception_ptr> failures(count);
+  // A rank's own failure comes before those that it causes in the others.
+  std::vector<std::exception_ptr> failures(2 * static_cast<size_t>(count));
   std::vector<std::jthread> threads;
   for (const dist::Membership& member : dist::Membership::new_job(count)) {
     threads.emplace_back([&, member] {
@@ -25,6 +27,8 @@ inline void on_ranks(int count, const dist::ProcessGroup::Options& options,
         work(group);
         group.close();
         runtime.close();
+      } catch (const dist::PeerError&) {
+        failures[count + member.rank] = std::current_exception();
       } catch (...) {
         failures[member.rank] = std::current_exception();
       }
@@ -49,14 +53,36 @@ struct Network : nn::Sequential {
   };
 };
 
-// Rank `rank`'s rows of a step's batch. All ranks draw the same batch, and each keeps its own part.
-inline Tensor batch_part(Runtime& runtime, int step, int rows, int width, int rank, int ranks) {
-  Random random(RandomKey(0), step);
-  std::vector<float> values(static_cast<size_t>(rows) * width);
-  for (float& value : values) value = random.normal();
-  const Range own = Range{0, rows}.part(rank, ranks);
-  return Tensor::from(runtime, {rows, width}, values).slice(0, own.begin, own.end);
+// Normal values, which are the same for one seed on every rank.
+inline Tensor noise(Runtime& runtime, const Shape& shape, int seed, float deviation = 1) {
+  Random random(RandomKey(0), seed);
+  std::vector<float> values(shape.count());
+  for (float& value : values) value = deviation * random.normal();
+  return Tensor::from(runtime, shape, values);
 }
+
+// This rank's part of a tensor that all have.
+inline Tensor own_part(const dist::ProcessGroup& group, const Tensor& whole, int axis = 0) {
+  const Range own = Range{0, whole.size(axis)}.part(group.rank(), group.size());
+  return whole.slice(axis, own.begin, own.end);
+}
+
+inline double distance(const Variable& a, const Variable& b) { return max(abs(a - b)).item(); }
+
+inline int64_t tensor_bytes(const Ledger& ledger) {
+  const Balance live = ledger.balance();
+  return std::reduce(live.bytes.begin(), live.bytes.end());
+}
+
+// What the exercises are given.
+using PassOn = std::function<void(const Tensor& outgoing, const Tensor& incoming)>;
+using Buckets = std::vector<std::vector<nn::Parameter>>;
+using Update = std::function<void(const Tensor& weights, const Tensor& gradient)>;
+using Average = std::function<void(const Tensor&)>;
+struct PowerMemory {
+  Tensor q;
+  Tensor error;
+};
 
 inline int run(const std::function<void()>& body) try {
   body();

@@ -1,6 +1,6 @@
 // Lesson 2: data parallelism in its plainest form. See docs/lessons/naive.md.
 
-#include "apps/lessons/lesson.h"
+#include "apps/lessons/solutions/naive.h"
 
 using namespace coppice;
 
@@ -24,10 +24,7 @@ struct Learner {
   }
 
   double distance_to(const Learner& other) const {
-    const auto first_weight = [](const Learner& each) {
-      return each.model.parameters()[0].value();
-    };
-    return max(abs(Variable(first_weight(*this)) - first_weight(other))).item();
+    return lesson::distance(model.parameters()[0].value(), other.model.parameters()[0].value());
   }
 
   lesson::Network model;
@@ -41,19 +38,20 @@ void work(dist::ProcessGroup& group) {
   Learner averaged(runtime);
   Learner weighted(runtime);
   const auto leave = [](const Tensor&) {};
-  const auto sum_with_weight = [&group](double weight) {
-    return [&group, weight](const Tensor& gradient) {
-      gradient.copy_from((Variable(gradient) * weight).value());
-      group.all_reduce(gradient);
-    };
+  const auto average = [&](const Tensor& gradient) {
+    group.all_reduce(gradient);
+    gradient.copy_from((Variable(gradient) / kRanks).value());
   };
 
   for (int step = 1; step <= kSteps; ++step) {
-    const Tensor own = lesson::batch_part(runtime, step, kBatchSize, kWidth, group.rank(), kRanks);
-    alone.step(lesson::batch_part(runtime, step, kBatchSize, kWidth, 0, 1), leave);
+    const Tensor batch = lesson::noise(runtime, {kBatchSize, kWidth}, step);
+    const Tensor own = lesson::own_part(group, batch);
+    alone.step(batch, leave);
     unsummed.step(own, leave);
-    averaged.step(own, sum_with_weight(1.0 / kRanks));
-    weighted.step(own, sum_with_weight(static_cast<double>(own.size(0)) / kBatchSize));
+    averaged.step(own, average);
+    weighted.step(own, [&](const Tensor& gradient) {
+      lesson::combine_gradient(group, gradient, own.size(0));
+    });
     if (group.rank() != 0) continue;
     std::cout << step << ',' << unsummed.distance_to(alone) << ',' << averaged.distance_to(alone)
               << ',' << weighted.distance_to(alone) << '\n';

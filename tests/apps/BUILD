@@ -214,6 +214,14 @@ coppice_test(
 )
 
 coppice_test(
+    name = "course_test",
+    deps = [
+        "//:with_internals",
+        "//apps/lessons:graders",
+    ],
+)
+
+coppice_test(
     name = "study_test",
     data = [
         "//apps:coppice",

@@ -111,13 +111,12 @@ TEST_F(Lesson, naive) {
 }
 
 TEST_F(Lesson, buckets) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a benchmark takes minutes under a sanitizer";
-#endif
   const auto rows = table();
   ASSERT_EQ(rows.size(), 7);
-  // However fast the machine, 2 MiB take this long on the lesson's link.
-  for (const auto& row : rows) EXPECT_GT(std::stod(row[2]), 33);
+  // Backward takes 48 ms, and its 2,113,536 bytes 33.8. Eight buckets leave only the last exposed.
+  EXPECT_NEAR(std::stod(rows[0][2]), 48 + 0.9 + 33.82, 0.01);
+  EXPECT_NEAR(std::stod(rows[3][1]), 48 + 8 * 0.9 + 33.82, 0.01);
+  EXPECT_NEAR(std::stod(rows[3][2]), 48 + 0.9 + 33.82 / 8, 0.01);
 }
 
 TEST_F(Lesson, deadlock) {
@@ -129,6 +128,7 @@ TEST_F(Lesson, deadlock) {
   EXPECT_THAT(endings["uneven steps"], HasSubstr("rank 0 waited 2 s for rank 1"));
   EXPECT_THAT(endings["all send first"], HasSubstr("waited 2 s"));
   EXPECT_EQ(endings["fixed order"], "\"done\"");
+  EXPECT_EQ(endings["agreed steps"], "\"done\"");
   EXPECT_EQ(endings["paired calls"], "\"done\"");
 }
 
@@ -148,6 +148,36 @@ TEST_F(Lesson, teardown) {
   EXPECT_THAT(content("errors"),
               AllOf(HasSubstr("after its ProcessGroup closed"), HasSubstr("still alive"),
                     HasSubstr("after its Runtime closed")));
+}
+
+TEST_F(Lesson, zero) {
+  const auto rows = table();
+  ASSERT_EQ(rows.size(), 4);
+  for (const auto& row : rows) {
+    EXPECT_EQ(std::stoi(row[3]) * std::stoi(row[0]), 2 * 8 * 256 * 256 * 4);
+    EXPECT_LT(std::stod(row[4]), 1e-5);  // A step moves a weight by 1e-3.
+  }
+}
+
+TEST_F(Lesson, compression) {
+  const std::vector<std::string> last = table().back();
+  EXPECT_LT(std::stod(last[3]), 2 * std::stod(last[1]));
+  EXPECT_GT(std::stod(last[2]), 10 * std::stod(last[1]));
+}
+
+TEST_F(Lesson, tensor) {
+  const auto rows = table();
+  ASSERT_EQ(rows.size(), 4);
+  for (const auto& row : rows) {
+    EXPECT_EQ(std::stoi(row[1]), 4 * (2 * 64 * 256 / std::stoi(row[0]) + 64));
+    EXPECT_LT(std::stod(row[2]), 1e-5);
+  }
+}
+
+TEST_F(Lesson, pipeline) {
+  std::map<std::string, int> ends;
+  for (const auto& row : table()) ends[row[0]] = std::max(ends[row[0]], std::stoi(row[5]));
+  EXPECT_EQ(ends, (std::map<std::string, int>{{"1F1B", 3 * (6 + 3)}, {"GPipe", 3 * (6 + 3)}}));
 }
 
 }  // namespace

@@ -53,6 +53,20 @@ coppice_test(
 )
 
 coppice_test(
+    name = "course_test",
+    srcs = [
+        "course_test.cc",
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+    ],
+    deps = [
+        ":stand_in_gpus",
+        "//:with_internals",
+        "//apps/lessons:graders",
+    ],
+)
+
+coppice_test(
     name = "steady_step_test",
     srcs = [
         "gpu_ranks.cc",
