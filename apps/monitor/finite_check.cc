@@ -28,11 +28,14 @@ FiniteCheck::FiniteCheck(const NamedTensors& initial_state) {
 }
 
 std::string FiniteCheck::find_spoilt(dist::ProcessGroup& group, const NamedTensors& state) const {
+  return std::ranges::max(group.all_gather_text("spoilt tensors", find_spoilt(state)));
+}
+
+std::string FiniteCheck::find_spoilt(const NamedTensors& state) const {
   const auto spoilt = std::ranges::find_if(state, [&](const auto& entry) {
     return !exempt_.contains(entry.first) && !is_finite(entry.second);
   });
-  return std::ranges::max(
-      group.all_gather_text("spoilt tensors", spoilt == state.end() ? "" : spoilt->first));
+  return spoilt == state.end() ? "" : spoilt->first;
 }
 
 }  // namespace coppice::app

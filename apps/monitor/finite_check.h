@@ -16,6 +16,8 @@ class FiniteCheck {
 
   // A collective: the name of a spoilt tensor on any rank, or "". Waits for the device.
   std::string find_spoilt(dist::ProcessGroup& group, const NamedTensors& state) const;
+  // The same on this rank alone.
+  std::string find_spoilt(const NamedTensors& state) const;
 
  private:
   std::set<std::string> exempt_;

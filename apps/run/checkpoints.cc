@@ -122,10 +122,14 @@ void Checkpointer::load_from(CheckpointFolder& folder,
   since_saved_ = {};
 }
 
+void Checkpointer::write(const RunState& state, const LazyTensors& tensors) {
+  folder_.follow(rank_.run_folder());
+  folder_.add([&](ByteSink& file) { write_checkpoint(&file, origin_, state, tensors); });
+}
+
 void Checkpointer::save(const RunState& state, const LazyTensors& tensors) {
   if (rank_.is_leader()) {
-    folder_.follow(rank_.run_folder());
-    folder_.add([&](ByteSink& file) { write_checkpoint(&file, origin_, state, tensors); });
+    write(state, tensors);
   } else {
     write_checkpoint(nullptr, origin_, state, tensors);
   }

@@ -59,6 +59,8 @@ class Checkpointer {
   void load_from(CheckpointFolder& folder, const std::function<void(const Checkpoint&)>& use);
   // Returns once the checkpoint is durable.
   void save(const RunState& state, const LazyTensors& tensors);
+  // The leader's part of that, which is all of it if no tensor is spread over the ranks.
+  void write(const RunState& state, const LazyTensors& tensors);
 
  private:
   const Rank& rank_;

@@ -276,7 +276,7 @@ std::string restarter() {
   const std::string run = variable("TORCHELASTIC_RUN_ID");
   // Among several nodes, rank 0 may come back under another launcher.
   const bool has_other_nodes = is_one_of_several("GROUP_RANK", "GROUP_WORLD_SIZE");
-  if (!has_other_nodes) return fmt::format("{} {}", run, getppid());
+  if (!has_other_nodes && !read_max_nodes()) return fmt::format("{} {}", run, getppid());
   return run != "none" ? run : variable("MASTER_ADDR");
 }
 
@@ -311,6 +311,10 @@ int read_restart_count() {
     if (has_variable(name)) count += number_variable(name, 0, INT32_MAX / 2);
   }
   return count;
+}
+
+std::optional<int> read_max_nodes() {
+  return number_in(variable("COPPICE_MAX_NODES"), 1, kMaxRanks);
 }
 
 std::string restart_identity() {

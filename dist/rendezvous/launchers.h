@@ -23,6 +23,9 @@ void read_network_variables(Membership& member);
 // How often torchrun or supervise() has restarted this process, and Slurm has requeued its job.
 int read_restart_count();
 
+// The MAX of `coppice launch --nnodes MIN:MAX`. Nothing unless the job is elastic.
+std::optional<int> read_max_nodes();
+
 // A line that is the same in every attempt at this command, and in no other job. Empty where
 // nothing would restart it.
 std::string restart_identity();
