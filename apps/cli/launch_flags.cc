@@ -52,10 +52,9 @@ void take_ranks(Draft& draft, const Given& given) {
 
 void take_nodes(Draft& draft, const Given& given) {
   const std::vector<std::string> bounds = split(given.value, ':');
-  if (bounds.size() > 2 || bounds.front() != bounds.back()) {
-    refuse_fmt("{} {}: a job keeps its size. Give one number.", given.flag, given.value);
-  }
-  draft.options.nodes = given.number_from(bounds[0], 1, dist::kMaxRanks);
+  if (bounds.size() > 2) refuse_fmt("{} {}: give N or MIN:MAX.", given.flag, given.value);
+  draft.options.nodes = given.number_from(bounds.front(), 1, dist::kMaxRanks);
+  draft.options.max_nodes = given.number_from(bounds.back(), draft.options.nodes, dist::kMaxRanks);
   draft.is_node_count_given = true;
 }
 
@@ -64,9 +63,9 @@ void take_endpoint(dist::LaunchOptions& options, const Given& given) {
   const size_t colon = given.value.rfind(':');
   options.address = given.value.substr(0, colon);
   if (colon != std::string::npos) {
-    options.port =
-        given.number_from(given.value.substr(colon + 1), options.nodes > 1 ? 1 : 0, UINT16_MAX);
-  } else if (options.nodes > 1) {
+    const int least = options.has_several_nodes() ? 1 : 0;
+    options.port = given.number_from(given.value.substr(colon + 1), least, UINT16_MAX);
+  } else if (options.has_several_nodes()) {
     options.port = kUsualPort;
   }
 }
@@ -74,10 +73,13 @@ void take_endpoint(dist::LaunchOptions& options, const Given& given) {
 void take_settings(Draft& draft, const Given& given) {
   for (const std::string& setting : split(given.value, ',')) {
     const std::vector<std::string> parts = split(setting, '=');
-    if (parts.size() != 2 || (parts[0] != "timeout" && parts[0] != "join_timeout")) {
-      refuse_fmt("{}: '{}' is not known. Only timeout=SECONDS is.", given.flag, setting);
+    const std::string name = parts.size() == 2 ? parts[0] : "";
+    if (name != "timeout" && name != "join_timeout" && name != "last_call_timeout") {
+      refuse_fmt("{}: '{}' is not known. Only timeout=SECONDS and last_call_timeout=SECONDS are.",
+                 given.flag, setting);
     }
-    draft.options.join_timeout = std::chrono::seconds(given.number_from(parts[1], 1, 1'000'000));
+    (name == "last_call_timeout" ? draft.options.last_call : draft.options.join_timeout) =
+        std::chrono::seconds(given.number_from(parts[1], 1, 1'000'000));
   }
 }
 
@@ -93,7 +95,8 @@ void take_backend(Draft&, const Given& given) {
 constexpr auto kFlags = std::to_array<LaunchFlag>({
     {"nproc-per-node", "N", "Ranks on this machine; or gpu, cpu or auto to count those (default: 1)",
      take_ranks},
-    {"nnodes", "N", "Machines, each with a launcher (default: 1)", take_nodes},
+    {"nnodes", "N", "Machines, each with a launcher; or MIN:MAX if they come and go (default: 1)",
+     take_nodes},
     {"node-rank", "N", "This machine's number, from 0 (default: by order of arrival)",
      [](Draft& d, const Given& g) { d.options.node = g.number(0, dist::kMaxRanks - 1); }},
     {"master-addr", "HOST", "Where node 0 is (default: 127.0.0.1)",
@@ -184,7 +187,7 @@ LaunchRequest finish(Draft draft) {
     take_endpoint(draft.options, *draft.endpoint);
   }
   if (draft.is_standalone) {
-    if (draft.options.nodes > 1) {
+    if (draft.options.has_several_nodes()) {
       refuse_input("--standalone: means one machine. Leave it or --nnodes out.");
     }
     draft.options.port = 0;

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <array>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
@@ -30,6 +31,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "dist/diagnostics/flight_recorder.h"
+#include "dist/rendezvous/launchers.h"
+#include "dist/system/environment.h"
 
 namespace coppice::app {
 namespace {
@@ -70,11 +73,13 @@ void check_against_task(const Options& options, const Workload& task,
 }
 
 void report_changes(const RunClaim& claim, const Options& options) {
-  const std::string warning = warning_of_other_machine(claim.folder().path(), options);
-  if (claim.changes().empty() && warning.empty()) return;
+  const std::array warnings = {warning_of_other_machine(claim.folder().path(), options),
+                               warning_of_other_size(claim.folder(), options)};
   Console console(STDOUT_FILENO);
   console.keep_log([&] { return claim.folder().log_path(); });
-  if (!warning.empty()) console.print(warning);
+  for (const std::string& warning : warnings) {
+    if (!warning.empty()) console.print(warning);
+  }
   if (claim.changes().empty()) return;
   console.print("Changed, with no effect on the bits so far: " + join(claim.changes(), ", "));
 }
@@ -97,7 +102,11 @@ int train(const Rank& rank, const Workload& task, const Extensions& extensions) 
   const Options& options = rank.options;
   // No rank gets past this until the leader has found the folder to be the job's.
   require_same_inputs_on_all_ranks(rank, task.inputs, task.checksum);
-  dist::keep_state_in(rank.runtime, options.out + "/logs");
+  // Any node of an elastic job but the first may be cut off and run on, so none writes here.
+  const bool is_elastic = dist::read_max_nodes().has_value();
+  if (!is_elastic || dist::variable("GROUP_RANK") == "0") {
+    dist::keep_state_in(rank.runtime, options.out + "/logs");
+  }
   if (rank.is_leader()) {
     rank.console.keep_log([lock = rank.lock] { return RunFolder(lock->folder()).log_path(); });
   }
@@ -113,7 +122,8 @@ int train(const Rank& rank, const Workload& task, const Extensions& extensions) 
     rank.console.print("Run folder: " + options.out);
     const int signal = levels.run();
     if (signal == 0) return 0;
-    rank.console.print("To go on, run:\n  " + way_on());
+    rank.console.print(fmt::format("To go on, {}run:\n  {}",
+                                   is_elastic ? "unless the job regroups, " : "", way_on()));
     rank.group.barrier();  // A launcher may kill rank 0 as soon as another has exited.
     return dist::kExitBySignal + signal;
   } catch (const WriteError& error) {

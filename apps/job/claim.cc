@@ -136,9 +136,13 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
   require_same_inputs(origin.inputs, task.inputs, path);
   Options named = options;
   named.out = path;
+  const Options defaults = default_options(options.command, extensions);
+  // An elastic job goes on with the ranks that it has, and warns of that.
+  if (dist::read_max_nodes() && !options.shards) {
+    named.ranks = options_of_recipe(origin.recipe, defaults).ranks;
+  }
   std::vector<std::string> changes =
-      check_changed_options(origin, found ? found->state.at : Position(), named,
-                            default_options(options.command, extensions));
+      check_changed_options(origin, found ? found->state.at : Position(), named, defaults);
   if (!found) return changes;
   const std::string newest = fs::path(found->path).filename();
   if (!options.named_checkpoint.empty() && options.named_checkpoint < newest && !is_restart()) {
@@ -152,6 +156,17 @@ std::vector<std::string> check_resume(const RunFolder& folder, const Options& op
   require_intact_levels(folder, found->state.levels);
   require_same_test_images(path, task);
   return changes;
+}
+
+std::string warning_of_other_size(const RunFolder& folder, const Options& options) {
+  if (!dist::read_max_nodes() || options.shards || !folder.has_recipe()) return "";
+  const std::string recipe = read_file(folder.recipe_path(), kMaxRecipeBytes);
+  const int64_t before = options_of_recipe(recipe, options).ranks.value();
+  if (before == options.ranks) return "";
+  return fmt::format(
+      "warning: the world size goes from {} to {}. The batch stays {}, but the bits will differ "
+      "from an undisturbed run's. Only a run begun with --shards keeps them.",
+      before, *options.ranks, options.batch_size);
 }
 
 void check_branch(const Options& options, const Workload& task, const Extensions& extensions) {

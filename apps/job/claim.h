@@ -25,7 +25,10 @@ inline constexpr const char* kClaimedVariable = "COPPICE_FOLDER_IS_CLAIMED";
 std::vector<std::string> check_resume(const RunFolder& folder, const Options& options,
                                       const Workload& task, const Extensions& extensions);
 
-// The same for the level that --branch names, if it is given.
+// Empty, unless an elastic job is about to go on with ranks that give other bits.
+std::string warning_of_other_size(const RunFolder& folder, const Options& options);
+
+// As check_resume(), for the level that --branch names, if it is given.
 void check_branch(const Options& options, const Workload& task, const Extensions& extensions);
 
 // That of --out; or else the one that this job chose before its launcher restarted it; or else a

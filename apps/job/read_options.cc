@@ -25,6 +25,8 @@
 #include "apps/train/sharding.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "dist/rendezvous/launchers.h"
+#include "dist/system/environment.h"
 #include "tensor/cpu/cpu_device.h"
 
 namespace coppice::app {
@@ -161,12 +163,36 @@ void settle_inherited_between(Options& options) {
   }
 }
 
+// Now, and not days later, when a node comes or goes.
+void check_for_any_size(const Options& options, const Options& given) {
+  const std::optional<int> max_nodes = dist::read_max_nodes();
+  if (!max_nodes) return;
+  if (given.ranks) refuse_input("--ranks: an elastic job's size changes. Leave the flag out.");
+  if (options.batch_size_per_rank) {
+    refuse_input(
+        "--batch-size-per-rank: the batch would change with the nodes. Give --batch-size.");
+  }
+  // If the nodes to come are like this one, which is too weak a reason to end a job under way.
+  const int64_t most_ranks =
+      *options.ranks + (*max_nodes - dist::number_variable("GROUP_WORLD_SIZE", 1, *max_nodes)) *
+                           int64_t{dist::Membership::from_environment().value().local_size};
+  if (options.shards && *options.shards < most_ranks && !is_restart()) {
+    refuse_fmt(
+        "--shards {}: {} nodes may have {} ranks, and each needs a shard. Give more --shards, or a "
+        "lower maximum in --nnodes.",
+        *options.shards, *max_nodes, most_ranks);
+  }
+}
+
 void resolve_machine(Options& options, const Options& given, bool continues) {
   require_launchers_ranks(given.ranks);
   // The run's threads suited the cores and the ranks that it had then.
   const bool inherits_threads = continues && !given.threads && given.recipe.empty();
   const auto most_threads = inherits_threads ? std::exchange(options.threads, {}) : std::nullopt;
   resolve_devices(options);
+  if (options.command == Command::kPrune || options.command == Command::kTrain) {
+    check_for_any_size(options, given);
+  }
   if (most_threads) options.threads = std::min(options.threads, most_threads);
   check_sharding(options);
   if (options.batch_size_per_rank) {

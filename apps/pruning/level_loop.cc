@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "dist/diagnostics/flight_recorder.h"
 #include "dist/fsdp/whole_tensors.h"
+#include "dist/rendezvous/launchers.h"
 #include "nn/prune/masks.h"
 #include "nn/slices.h"
 
@@ -57,7 +58,10 @@ LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& e
       writer_(rank, task),
       finite_check_(learner_.state()),
       trainer_(rank, task, learner_, state_, log_),
-      schedule_(options_, options_.level_epochs() * trainer_.steps_per_epoch()) {
+      schedule_(options_, options_.level_epochs() * trainer_.steps_per_epoch()),
+      // Where the ranks hold slices, a lost node takes some of the state with it.
+      keeps_spare_(dist::read_max_nodes() && rank.group.size() > 1 &&
+                   options_.parallel == Parallel::kDdp) {
   if (schedule_.restart() != PruningSchedule::Restart::kRewind) return;
   for (const auto& [name, tensor] : learner_.state()) {
     rewind_point_[kRewindPrefix + name] = tensor.clone(Purpose::kSnapshots);
@@ -90,6 +94,9 @@ int LevelLoop::run() {
     learner_.finish_trace();
     log_.stopped(state_.at, stop.signal);
     return stop.signal;
+  } catch (const Error&) {
+    close_quietly([&] { save_spare(); });
+    throw;
   }
   learner_.finish_trace();
   log_.summary(state_, learner_.steps(), learner_.replays());
@@ -183,6 +190,11 @@ void LevelLoop::train_level() {
     // No test sample has been read yet, and a bad one must not cost the epoch.
     if (at.level == 0 && at.epoch == 0 && options_.bad_images == BadImages::kFail)
       save_checkpoint();
+    // The spare must go before the level ends, with no more memory in use than at its start.
+    if (keeps_spare_ && at.epoch + 1 == options_.level_epochs()) {
+      save_checkpoint();
+      spare_tensors_.clear();
+    }
     last = trainer_.evaluate_epoch();
     // At the pace of the run so far, evaluations included.
     last.seconds_left = seconds() * static_cast<double>(schedule_.steps_left(at)) /
@@ -213,6 +225,7 @@ void LevelLoop::before_step() {
 
 void LevelLoop::after_step() {
   dist::note_phase(rank_.runtime, dist::Phase::kStep);
+  if (keeps_spare_) keep_spare();
   const Pause pause = agree_on_pause(rank_.group, checkpointer_.is_due());
   if (pause.signal != 0) throw Stop{pause.signal};
   if (pause.is_checkpoint_due) save_checkpoint();
@@ -251,6 +264,34 @@ void LevelLoop::save_checkpoint() {
   LazyTensors tensors = dist::whole_tensors(checkpoint_tensors(), learner_.model(), rank_.group);
   tensors.insert(whole_rewind_point_.begin(), whole_rewind_point_.end());
   checkpointer_.save(state_, tensors);
+  spare_state_.reset();
+}
+
+void LevelLoop::keep_spare() {
+  // A lost node would take its scores along. This also shows that the step has succeeded on a GPU.
+  trainer_.collect_scores();
+  if (!rank_.is_leader()) return;
+  spare_state_.reset();
+  for (const auto& [name, tensor] : checkpoint_tensors()) {
+    Tensor& copy = spare_tensors_[name];
+    if (copy.is_defined()) {
+      copy.copy_from(tensor);
+    } else {
+      copy = tensor.clone(Purpose::kSnapshots);
+    }
+  }
+  state_.seconds = seconds();
+  log_.sync(state_);
+  state_.kept_channels = json_of(learner_.channels());
+  spare_state_ = state_;
+}
+
+// With no help from the other ranks.
+void LevelLoop::save_spare() {
+  if (!spare_state_ || !finite_check_.find_spoilt(spare_tensors_).empty()) return;
+  LazyTensors tensors = lazily(spare_tensors_);
+  tensors.merge(lazily(rewind_point_));
+  checkpointer_.write(*spare_state_, tensors);
 }
 
 void LevelLoop::resume(const Checkpoint& checkpoint) {

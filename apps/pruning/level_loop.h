@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "apps/api/extensions.h"
@@ -49,6 +50,8 @@ class LevelLoop {
   void rewind() const;
 
   void save_checkpoint();
+  void keep_spare();
+  void save_spare();
   void resume(const Checkpoint& checkpoint);
   void branch();
   void restore_rewind_point(const Checkpoint& checkpoint);
@@ -76,6 +79,11 @@ class LevelLoop {
   Trainer trainer_;                 // Its loaders' threads must stop before the rest goes.
   const PruningSchedule schedule_;
   Regrower regrower_{rank_, learner_, state_, schedule_.level_steps()};
+  // In an elastic job, the leader keeps a checkpoint in memory after each step, to save if a node
+  // is lost. The live tensors would not do, since the loss may come halfway through a step.
+  const bool keeps_spare_;
+  std::optional<RunState> spare_state_;  // None if the folder has one as new.
+  NamedTensors spare_tensors_;
 };
 
 }  // namespace coppice::app

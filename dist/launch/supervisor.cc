@@ -57,15 +57,22 @@ class Supervisor {
              .launcher = Launcher::kCoppice};
     read_network_variables(node_);
     if (!options_.interface.empty()) node_.interface = options_.interface;
-    if (options_.nodes == 1) {
-      place_on_this_machine();
-    } else {
+    if (options_.has_several_nodes()) {
       place_on_several_machines();
+    } else {
+      place_on_this_machine();
     }
   }
 
   int run() {
-    const int status = run_attempts();
+    int status = 0;
+    try {
+      status = run_attempts();
+    } catch (const Error& error) {
+      if (lobby_) lobby_->dismiss(exit_status_for(error));
+      throw;
+    }
+    if (lobby_) lobby_->dismiss(status);
     streams_.drain();
     return status;
   }
@@ -73,6 +80,8 @@ class Supervisor {
  private:
   void make_log_folder() {
     if (options_.log_folder.empty()) return;
+    // A node that is cut off must not mix its files, or its reports, with the job's.
+    if (options_.is_elastic()) options_.log_folder += '/' + host_name();
     std::error_code error;
     std::filesystem::create_directories(options_.log_folder, error);
     if (error) {
@@ -96,34 +105,56 @@ class Supervisor {
         "launchers of " + (options_.job_name.empty() ? default_job_name() : options_.job_name);
     node_.secret = variable("COPPICE_JOB_TOKEN");
     node_.shared_folders = options_.shared_folders;
+    if (options_.is_elastic()) lobby_.emplace(node_, options_, streams_);
   }
 
-  int run_attempts() {
-    for (int restarts = 0;; ++restarts) {
-      std::optional<Nodes> nodes;
-      try {
-        throw_if_stopped();
-        nodes.emplace(node_, Nodes::Offer{options_.ranks, restarts, options_.max_restarts},
-                      options_.join_timeout, [this] { throw_if_stopped(); });
-      } catch (const StoppedEarly& stop) {
-        streams_.say(RunResult::stopped_by(stop.signal).cause);
-        return kExitBySignal + stop.signal;
-      } catch (const PeerError& error) {
-        throw Error(error.what());  // No launcher above this one looks for a better cause.
-      }
-      node_.rank = nodes->index();
-      restarts = nodes->restart_count();
+  int run_attempts() try {
+    Nodes::Offer offer{.ranks = options_.ranks, .max_restarts = options_.max_restarts};
+    for (int expected = options_.max_nodes;;) {
+      Nodes nodes = meet(offer, expected);
+      offer.restart_count = nodes.restart_count() + 1;
+      offer.failures = nodes.failures();
 
-      WorkerGroup workers(rank_specs(*nodes), *nodes, signals_, streams_);
+      WorkerGroup workers(rank_specs(nodes), nodes, signals_, streams_);
       const RunResult result = workers.run();
+      if (lobby_) expected = nodes.expected_next();
+      if (!nodes.change().empty()) continue;
       if (result.kind != RunResult::Kind::kDone) report(result, workers);
       if (result.is_failure() && options_.on_failure) options_.on_failure();
       if (!result.is_failure() || result.kind == RunResult::Kind::kBadInput ||
-          workers.stop_signal() != 0 || restarts >= nodes->max_restarts()) {
+          workers.stop_signal() != 0 || ++offer.failures > nodes.max_restarts()) {
         return result.status;
       }
-      streams_.say(fmt::format("starting the ranks again: restart {} of {}.", restarts + 1,
-                               nodes->max_restarts()));
+      streams_.say(fmt::format("starting the ranks again: restart {} of {}.", offer.failures,
+                               nodes.max_restarts()));
+    }
+  } catch (const StoppedEarly& stop) {
+    streams_.say(RunResult::stopped_by(stop.signal).cause);
+    return kExitBySignal + stop.signal;
+  } catch (const Lobby::JobHasEnded& end) {
+    streams_.say(fmt::format("the job has ended with exit status {}, while this node waited.",
+                             end.exit_status));
+    return end.exit_status;
+  } catch (const PeerError& error) {
+    throw Error(error.what());  // No launcher above this one looks for a better cause.
+  }
+
+  Nodes meet(const Nodes::Offer& offer, int expected) {
+    const auto check = [this] { throw_if_stopped(); };
+    check();
+    if (!lobby_) {
+      Nodes nodes(node_, offer, options_.join_timeout, check);
+      node_.rank = nodes.index();
+      return nodes;
+    }
+    while (true) {
+      Nodes nodes(*lobby_, expected, offer, check);
+      expected = nodes.expected_next();
+      if (!nodes.have_all_offered()) continue;
+      node_.port = lobby_->port();
+      streams_.say(fmt::format("this is node {} of {}, and the world size is {}.", nodes.index(),
+                               nodes.count(), nodes.world_size()));
+      return nodes;
     }
   }
 
@@ -190,6 +221,7 @@ class Supervisor {
             {"COPPICE_LAUNCHER", text(getpid())},
             {"COPPICE_JOB_TOKEN", sha256(nodes.secret() + text(nodes.restart_count()))},
             {"COPPICE_PORT", ""},
+            {"COPPICE_MAX_NODES", lobby_ ? text(options_.max_nodes) : ""},
             {"COPPICE_INTERFACE", node_.interface},
             {"COPPICE_LOG_DIR", logs_.path()}};
   }
@@ -201,21 +233,23 @@ class Supervisor {
   StandardStreams streams_;
   Membership node_;  // This launcher's place among the launchers.
   Descriptor reservation_;
+  std::optional<Lobby> lobby_;  // If the job is elastic.
 };
 
 }  // namespace
 
 int supervise(const std::vector<std::string>& command, const LaunchOptions& options) {
   if (command.empty()) refuse_input("supervise: there is no program to run");
+  const int most_nodes = std::max(options.nodes, options.max_nodes);
   for (const auto& [count, what] :
-       {std::pair{options.ranks, " ranks"}, {options.nodes, " nodes"}}) {
+       {std::pair{options.ranks, " ranks"}, {options.nodes, " nodes"}, {most_nodes, " nodes"}}) {
     if (count < 1 || count > kMaxRanks) {
       refuse_fmt("a job has from 1 to {}{}, not {}", kMaxRanks, what, count);
     }
   }
-  if (options.node && (*options.node < 0 || *options.node >= options.nodes)) {
+  if (options.node && (*options.node < 0 || *options.node >= most_nodes)) {
     refuse_fmt("--node-rank {}: the nodes are counted from 0 to {}. Check --nnodes.", *options.node,
-               options.nodes - 1);
+               most_nodes - 1);
   }
   return Supervisor(command, options).run();
 }

@@ -24,6 +24,12 @@ struct LaunchOptions {
   std::string interface;                    // For traffic between machines. Empty: choose one.
   std::vector<std::string> shared_folders;  // See Membership::secret.
   std::chrono::seconds join_timeout{900};
+  // Above `nodes`, the job is elastic: it runs on any number from that to this.
+  int max_nodes = 0;
+  std::chrono::seconds last_call{3};  // How long it waits for more than `nodes`, when it begins.
+
+  bool is_elastic() const { return max_nodes > nodes; }
+  bool has_several_nodes() const { return nodes > 1 || is_elastic(); }
 };
 
 // What torchrun does. Runs `command`, a program and its arguments, as this machine's ranks of a
@@ -38,6 +44,9 @@ struct LaunchOptions {
 // second SIGINT kills them. After a failure the other ranks are ended within two seconds, or six
 // while the only failures are of ranks that lost a peer. The cause is printed, and all ranks start
 // again if restarts are left, unless the input was bad or a stop was asked for.
+//
+// An elastic job also starts all ranks again when a node comes, is lost or is asked to stop, which
+// uses up no restart. It cannot go on without node 0.
 //
 // No rank outlives this process, even if it is killed. The ranks' output passes through it, so a
 // closed terminal or a broken or unread pipe neither ends nor delays them.

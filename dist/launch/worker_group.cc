@@ -1,6 +1,7 @@
 #include "dist/launch/worker_group.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace coppice::dist {
 namespace {
@@ -13,6 +14,8 @@ constexpr auto kTimeToExplain = 800ms;
 // may well end first. Stopping it then would lose the cause.
 constexpr auto kTimeToFindCause = 5s;
 constexpr auto kTimeToEnd = 400ms;
+// When an elastic job has lost a node, rank 0 may still save its work.
+constexpr auto kTimeToSave = 30s;
 // Once one rank has stopped unasked, how long the others have to follow before they are asked.
 constexpr auto kTimeToFollow = 10s;
 // Once the signal itself has killed a rank, the others may wait for it in vain.
@@ -69,7 +72,8 @@ bool WorkerGroup::must_end_ranks() const {
 void WorkerGroup::end_ranks() {
   is_ending_ranks_ = true;  // The exits that this causes explain nothing.
   if (!must_stop_at_once_) send_to_all(SIGTERM);
-  const Clock::time_point deadline = Clock::now() + kTimeToEnd;
+  const bool may_save = nodes_.index() == 0 && !nodes_.change().empty();
+  const Clock::time_point deadline = Clock::now() + (may_save ? kTimeToSave : kTimeToEnd);
   while (is_running() && !must_stop_at_once_ && Clock::now() < deadline) watch();
   send_to_all(SIGKILL);
   processes_.clear();
@@ -91,6 +95,10 @@ void WorkerGroup::watch() {
   streams_.flush();
   nodes_.pump();
   if (stop_signal_ == 0 && nodes_.stop_signal() != 0) ask_to_stop(nodes_.stop_signal());
+  if (const std::string change = nodes_.change();
+      !change.empty() && !std::exchange(has_told_of_change_, true)) {
+    streams_.say(change + " The job regroups.");
+  }
   if (is_ending_ranks_) return;
 
   if (const RunResult own = own_result(); own.kind != before) nodes_.announce(own, false);
@@ -118,9 +126,9 @@ void WorkerGroup::take(const SignalQueue::Signal& signal) {
       streams_.say("the ranks are asked to stop. A second SIGINT (Ctrl-C) ends them at once.");
     }
   }
+  nodes_.announce_stop(signal.number);
   // A program may take SIGUSR1 for something else and go on, so a later signal is passed on too.
   if (signal.number == stop_signal_ && signal.number == SIGINT) return;
-  nodes_.announce_stop(signal.number);
   ask_to_stop(signal.number);
 }
 

@@ -21,7 +21,7 @@ class WorkerGroup {
   std::chrono::system_clock::time_point began() const { return began_; }
   // Of the ranks that ended before the launcher made them, in that order.
   const std::vector<RankExit>& exits() const { return exits_; }
-  // The first signal that asked the launcher to stop, or 0.
+  // The first signal that the ranks were asked to stop by, or 0.
   int stop_signal() const { return stop_signal_; }
 
  private:
@@ -46,6 +46,7 @@ class WorkerGroup {
   bool is_ending_ranks_ = false;
   int stop_signal_ = 0;
   bool must_stop_at_once_ = false;
+  bool has_told_of_change_ = false;
   std::optional<Clock::time_point> interrupted_at_;
   std::optional<Clock::time_point> failed_at_;
   std::optional<Clock::time_point> first_stopped_at_;  // When a rank first ended as asked.

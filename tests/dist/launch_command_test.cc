@@ -77,7 +77,8 @@ TEST_F(Launch, RefusesBadFlags) {
   for (const auto& [flags, message] : std::map<std::string, std::string>{
            {"--nproc-per-nodes 2 true", "Did you mean --nproc-per-node?"},
            {"--nproc-per-node 0 true", "'0' is not a whole number from 1 to 256"},
-           {"--nnodes 1:4 true", "keeps its size"},
+           {"--nnodes 4:2 true", "'2' is not a whole number from 4 to"},
+           {"--nnodes 1:2 --standalone true", "means one machine"},
            {"--nnodes 2 --node-rank 2 true", "counted from 0 to 1"},
            {"--nnodes 2 --interface nothing0 true", "--interface nothing0"},
            {"-r 3 true", "both shown and kept in --log-dir"},
@@ -102,10 +103,10 @@ TEST_F(Launch, TakesTorchrunsVariablesForFlagsThatAreNotGiven) {
     PET_NODE_RANK=0 $COPPICE launch sh rank.sh > first &
     PET_NODE_RANK=1 $COPPICE launch --nproc-per-node 1 sh rank.sh && wait $! && sort first
     PET_NODE_RANK=1 PET_NPROC_PER_NODE=1 $COPPICE launch --standalone sh rank.sh
-    PET_NNODES=1:2 $COPPICE launch true)");
+    PET_NNODES=1:2:3 $COPPICE launch true)");
   EXPECT_EQ(outcome.output,
             "2 of 3\n0 of 3\n1 of 3\n0 of 1\n"
-            "coppice: PET_NNODES 1:2: a job keeps its size. Give one number.\n");
+            "coppice: PET_NNODES 1:2:3: give N or MIN:MAX.\n");
 }
 
 TEST_F(Launch, AsksWhetherItsCopiesAreOneJob) {

@@ -54,6 +54,14 @@ coppice_test(
 )
 
 coppice_test(
+    name = "elastic_test",
+    deps = [
+        ":harness",
+        "//dist/rendezvous",
+    ],
+)
+
+coppice_test(
     name = "regrowth_test",
     deps = [
         ":harness",

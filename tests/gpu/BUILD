@@ -104,6 +104,7 @@ coppice_test(
     ],
     deps = [
         "//base",
+        "//dist/rendezvous",
         "//tensor",
         "//tensor/reference",
         "//tests/support:program",

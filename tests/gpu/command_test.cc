@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "base/text.h"
+#include "dist/rendezvous/socket.h"
 #include "tensor/reference/reference.h"
 #include "tensor/safetensors.h"
 #include "tests/support/program.h"
@@ -56,6 +57,24 @@ constexpr char kJob[] = "prune --levels 2 --epochs 1 --lr 0.05 --rewind-step 1 -
 
 std::string weights_of(const std::string& run, int level) {
   return fmt::format("{}/levels/0{}/model.safetensors", run, level);
+}
+
+TEST_F(GpuCommand, AnElasticJobSavesItsLastStepWhenANodeIsLost) {
+  const std::string job = "train --epochs 4 --threads 1 --shards 2 --log-every 1 --capture";
+  succeed(job + " --devices 0 --out whole");
+  const Descriptor port = dist::reserve_port(dist::Endpoint::parse(dist::kLoopback, 0), Ledger());
+  const Outcome outcome = shell(fmt::format(R"(
+    node="$COPPICE launch --nnodes 1:2 --rdzv-endpoint localhost:{0} --log-dir logs
+          --rdzv-conf last_call_timeout=600 --node-rank"
+    $node 1 $COPPICE {1} --devices 1 --out run > /dev/null 2>&1 & second=$!
+    $node 0 $COPPICE {1} --devices 0 --out run & first=$!
+    until grep -qs '"step":11,' run/metrics.jsonl; do kill -0 $first || break; sleep 0.01; done
+    kill -KILL $second; wait $first)",
+                                            dist::local_endpoint(port).port, job));
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  // The only one before it is from the end of the first epoch, at step 8.
+  EXPECT_THAT(outcome.output, HasSubstr("Resuming from run/checkpoint/000002"));
+  EXPECT_EQ(checksums("run"), checksums("whole"));
 }
 
 TEST_F(GpuCommand, CapturedFp32PruningOnTwoGpusGivesTheCpusWeights) {
