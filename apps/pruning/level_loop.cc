@@ -69,7 +69,7 @@ LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& e
   whole_rewind_point_ = dist::whole_tensors(rewind_point_, learner_.model(), rank.group);
 }
 
-int LevelLoop::run() {
+int LevelLoop::run() try {
   bool is_new = true;
   try {
     checkpointer_.load([&](const Checkpoint& checkpoint) {
@@ -94,13 +94,13 @@ int LevelLoop::run() {
     learner_.finish_trace();
     log_.stopped(state_.at, stop.signal);
     return stop.signal;
-  } catch (const Error&) {
-    close_quietly([&] { save_spare(); });
-    throw;
   }
   learner_.finish_trace();
   log_.summary(state_, learner_.steps(), learner_.replays());
   return 0;
+} catch (const Error&) {
+  close_quietly([&] { save_spare(); });
+  throw;
 }
 
 void LevelLoop::train_levels() {

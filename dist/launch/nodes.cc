@@ -185,7 +185,8 @@ bool Nodes::is_result_final() const { return std::ranges::all_of(nodes_, &Node::
 std::string Nodes::change() const {
   if (lobby_ == nullptr || is_stopping_) return "";
   const Kind kind = result().kind;
-  if (kind == Kind::kDone && is_result_final()) return "";
+  // A program that was stopped for a change may exit with 0, though it has not finished.
+  if (kind == Kind::kDone && is_result_final()) return change_;
   // Whatever else has gone wrong may be an effect of the loss. If not, it will happen again.
   for (const Node& node : nodes_) {
     const bool counts = kind != Kind::kBadInput || &node == &nodes_.front();

@@ -33,6 +33,7 @@ class Nodes {
 
   // Until then, ranks and restarts cannot be counted.
   bool have_all_offered() const;
+  bool is_elastic() const { return lobby_ != nullptr; }
   int index() const { return index_; }
   int count() const { return static_cast<int>(nodes_.size()); }
   const std::string& secret() const { return secret_; }

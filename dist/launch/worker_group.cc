@@ -72,7 +72,9 @@ bool WorkerGroup::must_end_ranks() const {
 void WorkerGroup::end_ranks() {
   is_ending_ranks_ = true;  // The exits that this causes explain nothing.
   if (!must_stop_at_once_) send_to_all(SIGTERM);
-  const bool may_save = nodes_.index() == 0 && !nodes_.change().empty();
+  const bool may_save =
+      nodes_.is_elastic() && nodes_.index() == 0 &&
+      (!nodes_.change().empty() || nodes_.result().kind == RunResult::Kind::kLostNode);
   const Clock::time_point deadline = Clock::now() + (may_save ? kTimeToSave : kTimeToEnd);
   while (is_running() && !must_stop_at_once_ && Clock::now() < deadline) watch();
   send_to_all(SIGKILL);

@@ -181,6 +181,19 @@ TEST_F(Elastic, OnlyFailuresUseUpRestarts) {
                                Not(HasSubstr("attempt 3"))));
 }
 
+TEST_F(Elastic, RestartsAProgramThatExitsWithZeroWhenItIsStopped) {
+  const std::string program =
+      "sh -c 'trap \"exit 0\" TERM; echo size $WORLD_SIZE; while [ $WORLD_SIZE = 1 ]; do sleep "
+      "0.1; done'";
+  add_node("--nnodes 1:2 --node-rank 0 --rdzv-conf last_call_timeout=1", program);
+  await_output(0, "size 1");
+  add_node("--nnodes 1:2 --node-rank 1", program);
+  for (const int node : {0, 1}) {
+    expect_exit(node, 0);
+    EXPECT_THAT(output(node), HasSubstr("size 2"));
+  }
+}
+
 TEST_F(Elastic, GoesOnWithoutAFrozenLauncherOnceTheRanksGiveUp) {
   const std::string program =
       "sh -c 'echo running; [ $WORLD_SIZE = 1 ] && exit; until [ -e go ]; do sleep 0.1; done; "
