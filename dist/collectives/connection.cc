@@ -35,20 +35,20 @@ void wait_for_collective(Runtime& runtime, const std::shared_ptr<Event>& done) {
 
 }  // namespace
 
-Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
+Connection::Connection(Runtime& runtime, const Membership& member, Connections connections,
                        const ProcessGroupOptions& options)
     : link_(runtime.link()),
       trace_(Trace::of(runtime)),
-      control_(rank, std::move(meshes.front()), options.timeout,
-               runtime.state<ObserverState>().observer) {
+      control_(member.rank, std::move(connections.meshes.front()), options.timeout,
+               runtime.state<ObserverState>().observer, std::move(connections.switchboard)) {
   HostTransport* wire = nullptr;
   if (!runtime.device().is_host()) {
     std::unique_ptr<GpuTransport> nccl = make_nccl_transport(runtime, control_);
     native_ = gpu_ = nccl.get();
     real_transport_ = std::move(nccl);
   } else {
-    ChosenTransport chosen =
-        make_host_transport(options.transport, runtime, control_, std::move(meshes.back()));
+    ChosenTransport chosen = make_host_transport(options.transport, runtime, control_,
+                                                 std::move(connections.meshes.back()));
     wire = chosen.transport.get();
     real_transport_ = std::move(chosen.transport);
     native_ = chosen.native;
@@ -65,6 +65,31 @@ Connection::Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
     if (kinds[peer] == kinds[0]) continue;
     fail_fmt("ProcessGroup: rank 0 uses {}, but rank {} uses {}", kinds[0], peer, kinds[peer]);
   }
+  if (gpu_ == nullptr && native_ == nullptr) find_machines(member, options);
+}
+
+// The machines are those that the launcher tells of, so the order of a sum follows from the command
+// and not from the transport. They must have equal runs of ranks.
+void Connection::find_machines(const Membership& member, const ProcessGroupOptions& options) {
+  const int local_size = member.local_size;
+  const bool fits = options.collectives == CollectivesKind::kNative && local_size > 1 &&
+                    local_size < member.size && member.size % local_size == 0 &&
+                    member.rank % local_size == member.local_rank;
+  const std::string own = fits ? std::to_string(local_size) : "";
+  if (std::ranges::count(control_.gather(own), own) < member.size || !fits) return;
+  const auto team_of = [&](int first, int stride, int count) {
+    std::vector<int> ranks(count);
+    for (int i = 0; i < count; ++i) ranks[i] = first + i * stride;
+    return Team(std::move(ranks), member.rank, member.size);
+  };
+  levels_.emplace(team_of(member.rank - member.local_rank, 1, local_size),
+                  team_of(member.local_rank, local_size, member.size / local_size));
+  if (options.transport == TransportKind::kAuto && !control_.has_mailbox()) {
+    levels_->shared_memory =
+        try_shared_memory_transport(control_, levels_->within, runtime().ledger());
+  }
+  levels_->local.emplace(levels_->shared_memory ? *levels_->shared_memory : *real_transport_,
+                         control_, runtime(), LinkSpeed{});
 }
 
 Connection::TeamPointer Connection::make_team(const std::vector<int>& world_ranks) {
@@ -89,30 +114,49 @@ void Connection::wait(const std::shared_ptr<Event>& done, int64_t number) {
 }
 
 void Connection::run(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
-                     const Enqueue& enqueue) {
+                     const Enqueue& enqueue, const Enqueue& prepare) {
   // MPI's own are bound to the communication stream. A replay could not wait for collectives that
   // were started outside it.
   if (gpu_ != nullptr || (native_ != nullptr && team == everyone()) || runtime().is_capturing()) {
     return start(team, label, std::move(tensors), enqueue).wait();
   }
-  run_on_caller([&](Stream& stream) { enqueue_collective(stream, team, label, enqueue); });
+  const auto on_caller = [&](Stream& stream) {
+    enqueue_collective(stream, team, label, enqueue, prepare);
+  };
+  run_on_caller(std::cref(on_caller));
 }
 
 // Between CPUs, the collectives are the Ring of ring.cc. It sends through InstrumentedTransport,
 // which passes each transfer on to transport/host_transport.cc.
 void Connection::enqueue_collective(Stream& stream, const TeamPointer& team,
-                                    const std::string& label, const Enqueue& enqueue) {
+                                    const std::string& label, const Enqueue& enqueue,
+                                    const Enqueue& prepare) {
+  TeamTransport transport(*transport_, *team);
+  Ring ring(stream, transport, team->place, team->size(), scratch_);
   const char* track = transport_->track_of(stream);
   const bool is_traced = trace_.is_on();
   if (is_traced) {
     trace_.begin(stream, {track, Activity::kCollective, label + team->name});
     trace_.begin(stream, {track, Activity::kAgreeing, "agree"});
   }
-  announce(stream, team, label);
+  if (prepare && !transport_->is_slowed()) {  // On the calling thread, with nothing under way.
+    control_.begin_collective(*team, label);
+    prepare({stream, transport, ring});
+    control_.compare(*team);
+  } else {
+    announce(stream, team, label);
+  }
   if (is_traced) trace_.end(stream, track);
-  TeamTransport transport(*transport_, *team);
-  Ring ring(stream, transport, team->place, team->size(), scratch_);
-  enqueue({stream, transport, native_ != nullptr && team == everyone() ? *native_ : ring});
+  if (team == everyone() && levels_) {
+    TeamTransport local(*levels_->local, levels_->within);
+    TeamTransport remote(*transport_, levels_->across);
+    Ring within(stream, local, levels_->within.place, levels_->within.size(), scratch_);
+    Ring across(stream, remote, levels_->across.place, levels_->across.size(), scratch_);
+    TwoLevelRing both(ring, within, across);
+    enqueue({stream, transport, both});
+  } else {
+    enqueue({stream, transport, team == everyone() && native_ != nullptr ? *native_ : ring});
+  }
   if (is_traced) trace_.end(stream, track);
 }
 

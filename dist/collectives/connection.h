@@ -32,7 +32,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static Connection& of(const ProcessGroup& group) { return *group.connection_.lock(); }
   static const TeamPointer& team_of(const ProcessGroup& group) { return group.team_; }
 
-  Connection(Runtime& runtime, int rank, std::vector<Mesh> meshes,
+  Connection(Runtime& runtime, const Membership& member, Connections connections,
              const ProcessGroupOptions& options);
 
   const TeamPointer& everyone() const { return control_.everyone(); }
@@ -43,9 +43,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Work start(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
              const Enqueue& enqueue);
   void wait(const std::shared_ptr<Event>& done, int64_t number);
-  // start() and wait() in one. On a CPU it uses the calling thread, which saves two wake-ups.
+  // start() and wait() in one. On a CPU it uses the calling thread, which saves two wake-ups, and
+  // there `prepare` may send ahead, so that data travels with the agreement.
   void run(const TeamPointer& team, const std::string& label, std::vector<Tensor> tensors,
-           const Enqueue& enqueue);
+           const Enqueue& enqueue, const Enqueue& prepare = {});
   std::vector<std::string> gather_text(const TeamPointer& team, const std::string& what,
                                        const std::string& text);
 
@@ -63,8 +64,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   using Task = std::function<void(Connection&)>;
 
+  // For the TwoLevelRing.
+  struct Levels {
+    Team within;                                         // This machine's ranks.
+    Team across;                                         // Those with this one's local rank.
+    std::unique_ptr<Transport> shared_memory = nullptr;  // If the job as a whole cannot have it.
+    std::optional<InstrumentedTransport> local = {};
+  };
+
+  void find_machines(const Membership& member, const ProcessGroupOptions& options);
   void enqueue_collective(Stream& stream, const TeamPointer& team, const std::string& label,
-                          const Enqueue& enqueue);
+                          const Enqueue& enqueue, const Enqueue& prepare = {});
   void announce(Stream& stream, const TeamPointer& team, const std::string& label);
   void submit(Stream& stream, const std::string& label, Task task);
   void follow_compute();
@@ -85,6 +95,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Collectives* native_ = nullptr;  // The transport, if its own collectives are used.
   std::optional<InstrumentedTransport> transport_;
   Tensor scratch_;  // For the rings.
+  std::optional<Levels> levels_;
   std::optional<Transfers> transfers_;
   bool has_started_transfers_ = false;  // Which may still be under way.
   // Between GPUs: the transfers that are held back, and the event of their end.

@@ -1,5 +1,7 @@
 #include "dist/collectives/instrumented_transport.h"
 
+#include <utility>
+
 #include "base/text.h"
 
 namespace coppice::dist {
@@ -30,10 +32,19 @@ void InstrumentedTransport::send_receive(Stream& stream, const View& outgoing, i
   if (is_traced) trace_.end(stream, track_of(stream));
 }
 
+// A slowed link only starts its clock: the bytes must not arrive early.
+void InstrumentedTransport::send_ahead(Stream& stream, const View& outgoing, int to) {
+  if (outgoing.count() == 0) return;
+  if (!link_.slows()) return real_.send_ahead(stream, outgoing, to);
+  stream.submit([this](Backend&) { sent_ahead_at_ = Clock::now(); });
+}
+
 void InstrumentedTransport::delay(Stream& stream, int64_t bytes) {
   if (!link_.slows()) return;
-  stream.submit(
-      [this, bytes](Backend&) { control_.sleep_until(Clock::now() + link_.time_for(bytes)); });
+  stream.submit([this, bytes](Backend&) {
+    const Clock::time_point sent = std::exchange(sent_ahead_at_, {}).value_or(Clock::now());
+    control_.sleep_until(sent + link_.time_for(bytes));
+  });
 }
 
 }  // namespace coppice::dist

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "dist/transport/control_channel.h"
 #include "dist/transport/options.h"
@@ -18,8 +19,10 @@ class InstrumentedTransport final : public Transport {
 
   void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                     int from) override;
+  void send_ahead(Stream& stream, const View& outgoing, int to) override;
   // Holds the stream up for as long as the link takes to deliver a message of this size.
   void delay(Stream& stream, int64_t bytes);
+  bool is_slowed() const { return link_.slows(); }
   const char* track_of(const Stream& stream) const {
     return &stream == compute_ ? Trace::kCompute : Trace::kCommunication;
   }
@@ -30,6 +33,7 @@ class InstrumentedTransport final : public Transport {
   const Stream* compute_;
   Trace trace_;
   LinkSpeed link_;
+  std::optional<Clock::time_point> sent_ahead_at_;  // On a slowed link.
 };
 
 // Lets a collective call the ranks of a team 0, 1, 2, and so on.

@@ -15,10 +15,18 @@ namespace {
 
 constexpr std::chrono::hours kLongestTimeout{24 * 365};
 
-// What the ranks must agree on. Elements pair up in memory order, so the layout is part of it.
+// What the ranks must agree on: "all_reduce of fp32 [2, 3]". Elements pair up in memory order, so
+// the layout is part of it. Formatting it would be a tenth of a small all-reduce.
 std::string describe(const char* op, const Tensor& tensor) {
-  return fmt::format("{} of {}{} {}", op, tensor.is_contiguous() ? "" : "channels-last ",
-                     tensor.dtype(), tensor.shape());
+  std::string text;
+  text.reserve(64);
+  text.append(op).append(tensor.is_contiguous() ? " of " : " of channels-last ");
+  text.append(to_string(tensor.dtype())).append(" [");
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    text.append(axis == 0 ? "" : ", ").append(std::to_string(tensor.shape()[axis]));
+  }
+  text += ']';
+  return text;
 }
 
 void require_contiguous(const char* op, const Tensor& tensor) {
@@ -67,39 +75,48 @@ Tensor communication_buffer(Runtime& runtime, const Shape& shape, DType dtype) {
 
 class AllReduce {
  public:
-  // Rounding to bf16 at every hop would lose more with every rank added.
   AllReduce(const ProcessGroup& group, const Tensor& tensor, ReduceOp op)
-      : group_(group),
-        op_(op),
-        values_(tensor.flat()),
-        sums_(values_.to(accumulator_of(values_.dtype()))) {
-    if (op != ReduceOp::kSum) scratch_ = Ring::make_scratch(group.runtime(), sums_.bytes());
+      : group_(group), op_(op), tensor_(tensor), sums_(tensor) {
+    // Rounding to bf16 at every hop would lose more with every rank added.
+    if (accumulator_of(tensor.dtype()) != tensor.dtype()) {
+      sums_ = buffers_.emplace_back(tensor.flat().to(accumulator_of(tensor.dtype())));
+    }
+    if (op == ReduceOp::kSum) return;
+    buffers_.push_back(Ring::make_scratch(group.runtime(), sums_.count() * size_of(sums_.dtype)));
   }
 
   const char* name() const {
     if (op_ == ReduceOp::kSum) return "all_reduce";
     return op_ == ReduceOp::kMax ? "all_reduce to the maximum" : "all_reduce to the minimum";
   }
-  std::vector<Tensor> tensors() const { return {values_, sums_, scratch_}; }
+  std::vector<Tensor> tensors() const {
+    std::vector<Tensor> all = buffers_;
+    all.push_back(tensor_);
+    return all;
+  }
+
+  void prepare(const CollectiveContext& context) const {
+    context.collectives.prepare_all_reduce(sums_);
+  }
 
   void operator()(const CollectiveContext& context) const {
     if (op_ == ReduceOp::kSum) {
       context.collectives.all_reduce(sums_);
     } else {  // Always by the ring, because NCCL's own would skip a NaN.
-      Ring(context.stream, context.transport, group_.rank(), group_.size(), scratch_,
+      Ring(context.stream, context.transport, group_.rank(), group_.size(), buffers_.back(),
            op_ == ReduceOp::kMax ? kernel::BinaryOp::kMaximum : kernel::BinaryOp::kMinimum)
           .all_reduce(sums_);
     }
-    if (sums_.dtype() == values_.dtype()) return;
-    context.stream.launch(kernel::Copy{.input = sums_, .output = values_});
+    if (sums_.dtype == tensor_.dtype()) return;
+    context.stream.launch(kernel::Copy{.input = sums_, .output = tensor_.flat()});
   }
 
  private:
   const ProcessGroup& group_;
   ReduceOp op_;
-  Tensor values_;
-  Tensor sums_;
-  Tensor scratch_;
+  const Tensor& tensor_;
+  View sums_;
+  std::vector<Tensor> buffers_;  // Any wider copy, and then any scratch.
 };
 
 void require_rows(const ProcessGroup& group, const char* op, const Tensor& tensor) {
@@ -159,8 +176,8 @@ ProcessGroup::ProcessGroup(Runtime& runtime, const Membership& membership, const
   const bool may_need_tcp = is_host && (resolved.transport == TransportKind::kTcp ||
                                         resolved.transport == TransportKind::kAuto);
   own_connection_ = std::make_shared<Connection>(
-      runtime, rank_, connect_ranks(membership, may_need_tcp, options.timeout, runtime.ledger()),
-      resolved);
+      runtime, membership,
+      connect_ranks(membership, may_need_tcp, options.timeout, runtime.ledger()), resolved);
   connection_ = own_connection_;
   team_ = own_connection_->everyone();
 }
@@ -216,7 +233,8 @@ void ProcessGroup::all_reduce(const Tensor& tensor, ReduceOp op) {
   tensor.mark_changed();
   if (world_size_ == 1) return;
   const AllReduce sum(*this, tensor, op);
-  Connection::of(*this).run(team_, describe(sum.name(), tensor), sum.tensors(), std::cref(sum));
+  Connection::of(*this).run(team_, describe(sum.name(), tensor), sum.tensors(), std::cref(sum),
+                            [&sum](const CollectiveContext& context) { sum.prepare(context); });
 }
 
 Work ProcessGroup::start_all_reduce(const Tensor& tensor, ReduceOp op) {

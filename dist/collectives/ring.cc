@@ -44,7 +44,8 @@ View part_of(const View& data, const Range& range) {
 //   all-gather         sum of chunk 0    sum of chunk 1    sum of chunk 2
 //                      sum of chunk 2    sum of chunk 0    sum of chunk 1
 //
-// A large chunk travels in segments, so that what is received needs little scratch memory.
+// A large chunk travels in segments, so that what is received needs little scratch memory, and
+// so that the next segment can be on its way while this one is summed.
 
 RingPlan plan_reduce_scatter(int64_t count, int rank, int world_size, int64_t segment) {
   const int64_t longest_chunk = chunk_of(count, world_size, 0).size();
@@ -96,7 +97,7 @@ Ring::Ring(Stream& stream, Transport& transport, int rank, int world_size, const
       op_(op) {}
 
 void Ring::all_reduce(const View& data) {
-  if (data.count() * size_of(data.dtype) <= kSmallBytes) {
+  if (is_small(data)) {
     const Range all{0, data.count()};
     return all_reduce_by_doubling(part_of(data, all),
                                   part_of({View(scratch_).data, data.dtype}, all));
@@ -105,13 +106,28 @@ void Ring::all_reduce(const View& data) {
   all_gather(data);
 }
 
+// The first send of recursive doubling, where all ranks begin with one.
+void Ring::prepare_all_reduce(const View& data) {
+  if (!is_small(data) || !std::has_single_bit(static_cast<unsigned>(world_size_))) return;
+  transport_.send_ahead(stream_, part_of(data, {0, data.count()}), rank_ ^ 1);
+}
+
+View Ring::own_chunk(const View& data) const {
+  return part_of(data, chunk_of(data.count(), world_size_, rank_));
+}
+
 void Ring::reduce_scatter(const View& data) {
   const View scratch{View(scratch_).data, data.dtype};
   const int64_t segment = scratch_.bytes() / size_of(data.dtype);
-  for (const RingStep& step : plan_reduce_scatter(data.count(), rank_, world_size_, segment)) {
+  const RingPlan plan = plan_reduce_scatter(data.count(), rank_, world_size_, segment);
+  for (size_t i = 0; i < plan.size(); ++i) {
+    const RingStep& step = plan[i];
     const View theirs = part_of(scratch, {0, step.receive.size()});
     const View ours = part_of(data, step.receive);
     pass_on(part_of(data, step.send), theirs);
+    if (i + 1 < plan.size() && plan[i + 1].send != step.receive) {  // It does not need this sum.
+      transport_.send_ahead(stream_, part_of(data, plan[i + 1].send), (rank_ + 1) % world_size_);
+    }
     stream_.launch(kernel::Binary{.op = op_, .a = ours, .b = theirs, .output = ours});
   }
 }
@@ -167,6 +183,14 @@ void Ring::pass_on(const View& outgoing, const View& incoming) {
 
 void Ring::copy_round(const View& data, const RingPlan& plan) {
   for (const RingStep& step : plan) pass_on(part_of(data, step.send), part_of(data, step.receive));
+}
+
+void TwoLevelRing::all_reduce(const View& data) {
+  // Doubling pairs the nearest ranks first anyway.
+  if (is_small(data)) return Ring::all_reduce(data);
+  within_.reduce_scatter(data);
+  across_.all_reduce(within_.own_chunk(data));
+  within_.all_gather(data);
 }
 
 }  // namespace coppice::dist

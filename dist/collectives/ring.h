@@ -34,7 +34,7 @@ RingPlan plan_all_gather(int64_t count, int rank, int world_size);
 RingPlan plan_broadcast(int64_t count, int rank, int world_size, int root, int64_t segment);
 
 // Queues those plans on a stream, for any transport and device.
-class Ring final : public Collectives {
+class Ring : public Collectives {
  public:
   // An all-reduce of at most this many bytes goes by recursive doubling instead.
   static constexpr int64_t kSmallBytes = 32 << 10;
@@ -47,10 +47,17 @@ class Ring final : public Collectives {
        kernel::BinaryOp op = kernel::BinaryOp::kAdd);
 
   void all_reduce(const View& data) override;
+  void prepare_all_reduce(const View& data) override;
   // These two take uneven chunks as well.
   void reduce_scatter(const View& data) override;
   void all_gather(const View& data) override;
   void broadcast(const View& data, int root) override;
+
+  static bool is_small(const View& data) {
+    return data.count() * size_of(data.dtype) <= kSmallBytes;
+  }
+  // The part of `data` whose sum reduce_scatter() leaves on this rank.
+  View own_chunk(const View& data) const;
 
  private:
   void all_reduce_by_doubling(const View& data, const View& inbox);
@@ -63,6 +70,21 @@ class Ring final : public Collectives {
   int world_size_;
   const Tensor& scratch_;
   kernel::BinaryOp op_;
+};
+
+// For H machines of L ranks each. Each machine reduce-scatters, so that its rank l holds the
+// machine's sum of chunk l. The H ranks that hold one chunk all-reduce it, and each machine
+// all-gathers. Only 2 (H - 1) rounds cross the network, where the plain ring has 2 (H L - 1).
+class TwoLevelRing final : public Ring {
+ public:
+  TwoLevelRing(const Ring& plain, Ring& within, Ring& across)
+      : Ring(plain), within_(within), across_(across) {}
+
+  void all_reduce(const View& data) override;
+
+ private:
+  Ring& within_;
+  Ring& across_;
 };
 
 }  // namespace coppice::dist

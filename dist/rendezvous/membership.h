@@ -12,8 +12,8 @@ class Descriptor;
 
 namespace coppice::dist {
 
-// Every rank keeps a connection or two to every other, so descriptors set the limit.
-inline constexpr int kMaxRanks = 256;
+// Rank 0 keeps a connection to every other rank, and shared memory has a pipe for every pair.
+inline constexpr int kMaxRanks = 1024;
 
 // What started a rank.
 enum class Launcher { kNone, kCoppice, kTorchrun, kVariables, kMpirun, kSlurm, kLsf, kMpiexec };

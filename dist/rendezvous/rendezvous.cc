@@ -1,8 +1,11 @@
 #include "dist/rendezvous/rendezvous.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <optional>
 #include <thread>
 
 #include "base/text.h"
@@ -29,14 +32,27 @@ std::span<std::byte> bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-class Rendezvous {
+// Rank 0 needs one for each rank, and the usual limit is 1,024.
+void allow_descriptors(const Membership& member) {
+  const rlim_t ranks = member.size;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  if (member.rank == 0 && limit.rlim_max < 2 * ranks + 64) {
+    refuse_fmt("rendezvous: rank 0 of {} needs {} descriptors. Raise `ulimit -Hn` from {}.", ranks,
+               2 * ranks + 64, limit.rlim_max);
+  }
+  limit.rlim_cur = std::min(limit.rlim_max, std::max(limit.rlim_cur, 3 * ranks + 1024));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class Rendezvous final : public Switchboard {
  public:
   // `role` is "rank" or "node".
   Rendezvous(const Membership& member, int mesh_count, std::chrono::milliseconds timeout,
-             const Ledger& ledger, const char* role, std::function<void()> check)
+             Ledger ledger, const char* role, std::function<void()> check)
       : member_(member),
         timeout_(timeout),
-        ledger_(ledger),
+        ledger_(std::move(ledger)),
         role_(role),
         check_(std::move(check)),
         own_{.rank = member.rank, .size = member.size, .mesh_count = mesh_count},
@@ -46,14 +62,49 @@ class Rendezvous {
     for (Mesh& mesh : meshes_) mesh.resize(member.size);
   }
 
-  std::vector<Mesh> run() {
+  std::vector<Mesh> run(bool connects_all) {
     resolve_master();
     std::shared_ptr<const Descriptor> master = listen_as_master();
+    member_.listener.reset();
     if (master) own_.rank = 0;
-    const Descriptor listener = master ? serve_as_master(std::move(master)) : join_master();
-    for (int peer = 0; peer < own_.rank; ++peer) connect(peer);
-    accept_higher_ranks(listener);
-    return std::move(meshes_);
+    listener_ = master ? serve_as_master(std::move(master)) : join_master();
+    acceptor_.emplace(acceptor_at(listener_));
+    const int mesh_count = connects_all ? own_.mesh_count : 1;
+    for (int peer = 0; peer < (connects_all ? own_.rank : std::min(own_.rank, 1)); ++peer) {
+      for (int mesh = 0; mesh < mesh_count; ++mesh) meshes_[mesh][peer] = connect(mesh, peer);
+    }
+    if (connects_all || own_.rank == 0) accept_higher_ranks(mesh_count);
+    std::vector<Mesh> meshes = std::exchange(meshes_, std::vector<Mesh>(own_.mesh_count));
+    for (Mesh& mesh : meshes_) mesh.resize(own_.size);
+    return meshes;
+  }
+
+  Descriptor call(int mesh, int peer, const std::function<void()>& check) override {
+    // The peer may be busy for as long as the group allows, which `check` knows.
+    deadline_ = Clock::time_point::max();
+    has_warned_ = is_answering_ = true;
+    check_ = check;
+    return connect(mesh, peer);
+  }
+
+  void watch(std::vector<pollfd>& sockets) const override { acceptor_->watch(sockets); }
+
+  void answer() override {
+    for (Caller& caller : acceptor_->collect()) {
+      const Hello& hello = caller.hello;
+      if (hello.rank > own_.rank && hello.rank < own_.size && hello.mesh >= 0 &&
+          hello.mesh < own_.mesh_count) {
+        meshes_[hello.mesh][hello.rank] = watched(std::move(caller.socket));
+      }
+    }
+  }
+
+  Descriptor take(int mesh, int peer) override { return std::move(meshes_[mesh][peer]); }
+
+  bool has_gone(int peer) const override {
+    int cause = 0;
+    connect_to(endpoints_[peer], Clock::now() + kCheckInterval, ledger_, &cause);
+    return cause == ECONNREFUSED;
   }
 
   // Known to all once they have met.
@@ -243,68 +294,62 @@ class Rendezvous {
     }
   }
 
-  void connect(int peer) {
-    for (own_.mesh = 0; own_.mesh < own_.mesh_count; ++own_.mesh) {
-      int cause = 0;
-      Descriptor socket =
-          connect_to(endpoints_[peer], Clock::now() + member_.link_timeout, ledger_, &cause);
-      if (!socket.is_open() && is_local_) lose(peer);
-      if (!socket.is_open()) {
-        fail_fmt(
-            "rendezvous: {} cannot reach {} at {} ({}). Unless it has ended, that address is on "
-            "the wrong network or behind a firewall: choose another with --interface.",
-            name(own_.rank), name(peer), endpoints_[peer], system_message(cause));
-      }
-      authenticate(peer, socket);
-      keep(own_.mesh, peer, std::move(socket));
+  Descriptor connect(int mesh, int peer) {
+    int cause = 0;
+    Descriptor socket =
+        connect_to(endpoints_[peer], Clock::now() + member_.link_timeout, ledger_, &cause);
+    if (!socket.is_open() && is_local_) lose(peer);
+    if (!socket.is_open()) {
+      fail_fmt(
+          "rendezvous: {} cannot reach {} at {} ({}). Unless it has ended, that address is on "
+          "the wrong network or behind a firewall: choose another with --interface.",
+          name(own_.rank), name(peer), endpoints_[peer], system_message(cause));
     }
+    own_.mesh = mesh;
+    authenticate(peer, socket);
+    return watched(std::move(socket));
   }
 
-  void accept_higher_ranks(const Descriptor& listener) {
-    Acceptor acceptor = acceptor_at(listener);
+  void accept_higher_ranks(int mesh_count) {
     // Everyone has come by now, so a long wait means that somebody cannot get through.
     if (!is_local_) {
       timeout_ = 2 * member_.link_timeout;
       deadline_ = Clock::now() + timeout_;
     }
-    for (const Mesh& mesh : meshes_) {
-      for (std::string missing; !(missing = missing_from(mesh)).empty();) {
+    for (int mesh = 0; mesh < mesh_count; ++mesh) {
+      for (std::string missing; !(missing = missing_from(meshes_[mesh])).empty(); answer()) {
         await_callers(
-            acceptor, meshes_[0], fmt::format("{} to call {}", missing, own_.listens_at),
+            *acceptor_, meshes_[0], fmt::format("{} to call {}", missing, own_.listens_at),
             is_local_ ? "" : " If that is on the wrong network, choose another with --interface.");
-        for (Caller& caller : acceptor.collect()) {
-          const Hello& hello = caller.hello;
-          if (hello.rank > own_.rank && hello.rank < own_.size && hello.mesh >= 0 &&
-              hello.mesh < own_.mesh_count) {
-            keep(hello.mesh, hello.rank, std::move(caller.socket));
-          }
-        }
       }
     }
   }
 
-  void keep(int mesh, int peer, Descriptor socket) {
+  Descriptor watched(Descriptor socket) const {
     if (!is_local_) watch_link(socket, member_.link_timeout);
-    meshes_[mesh][peer] = std::move(socket);
+    return socket;
   }
 
   // "rank 1, 2", of those above this one. Empty if all have come.
   std::string missing_from(const Mesh& mesh) const {
-    std::vector<std::string> missing;
+    constexpr int kMostNamed = 32;
+    std::vector<std::string> named;
+    int count = 0;
     for (int peer = own_.rank + 1; peer < own_.size; ++peer) {
-      if (!mesh[peer].is_open()) missing.push_back(std::to_string(peer));
+      if (!mesh[peer].is_open() && ++count <= kMostNamed) named.push_back(std::to_string(peer));
     }
-    return missing.empty() ? "" : fmt::format("{} {}", role_, join(missing, ", "));
+    if (count > kMostNamed) named.push_back(fmt::format("and {} more", count - kMostNamed));
+    return count == 0 ? "" : fmt::format("{} {}", role_, join(named, ", "));
   }
 
   void await_callers(const Acceptor& acceptor, const Mesh& present, const std::string& awaited,
                      const std::string& advice) {
-    std::vector<pollfd> watched;
-    for (const Descriptor& peer : present) watched.push_back({peer.get(), POLLRDHUP});
-    acceptor.watch(watched);
-    await(watched, awaited, advice + acceptor.stranger());
+    std::vector<pollfd> sockets;
+    for (const Descriptor& peer : present) sockets.push_back({peer.get(), POLLRDHUP});
+    acceptor.watch(sockets);
+    await(sockets, awaited, advice + acceptor.stranger());
     for (int peer = 0; peer < own_.size; ++peer) {
-      if (watched[peer].revents != 0) lose(peer);
+      if (sockets[peer].revents != 0) lose(peer);
     }
   }
 
@@ -321,8 +366,9 @@ class Rendezvous {
   void receive_all(int peer, const Descriptor& socket, std::span<std::byte> bytes,
                    const char* to_do) {
     while (!bytes.empty()) {
-      pollfd readable{socket.get(), POLLIN};
-      await({&readable, 1}, fmt::format("{} {}", name(peer), to_do), "");
+      std::vector<pollfd> sockets = {{socket.get(), POLLIN}};
+      if (is_answering_) watch(sockets);  // `check_` serves them.
+      await(sockets, fmt::format("{} {}", name(peer), to_do), "");
       const std::optional<size_t> count = receive_some(socket, bytes);
       if (!count) lose(peer);
       bytes = bytes.subspan(*count);
@@ -358,26 +404,29 @@ class Rendezvous {
     return rank == kAnyNode ? "a node" : fmt::format("{} {}", role_, rank);
   }
 
-  const Membership& member_;
+  Membership member_;
   std::chrono::milliseconds timeout_;
   const Clock::time_point began_ = Clock::now();
   Clock::time_point deadline_ = began_ + timeout_;
-  const Ledger& ledger_;
+  Ledger ledger_;
   const char* role_;
   std::function<void()> check_;
   Endpoint master_address_;
   bool is_local_ = false;  // The job's address leads to no other machine.
   bool has_warned_ = false;
+  bool is_answering_ = false;  // It has become the switchboard.
   Hello own_;
   Credentials credentials_;
   std::vector<Endpoint> endpoints_;
   std::vector<Mesh> meshes_;
+  Descriptor listener_;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace
 
-std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
-                             std::chrono::milliseconds timeout, const Ledger& ledger) {
+Connections rendezvous(const Membership& membership, int mesh_count,
+                       std::chrono::milliseconds timeout, const Ledger& ledger) {
   if (membership.port == 0) {
     fail_fmt(
         "rendezvous: the membership of rank {} is incomplete. Take it from "
@@ -392,14 +441,19 @@ std::vector<Mesh> rendezvous(const Membership& membership, int mesh_count,
             ? "`MASTER_ADDR=HOST mpiexec ...`."
             : "`mpirun -x MASTER_ADDR=HOST`, or build with --config=mpi.");
   }
-  return Rendezvous(membership, mesh_count, timeout, ledger, "rank", [] {}).run();
+  const bool connects_all = membership.size <= kMostRanksFullyConnected;
+  if (!connects_all) allow_descriptors(membership);
+  auto meeting =
+      std::make_unique<Rendezvous>(membership, mesh_count, timeout, ledger, "rank", [] {});
+  std::vector<Mesh> meshes = meeting->run(connects_all);
+  return {std::move(meshes), connects_all ? nullptr : std::move(meeting)};
 }
 
 NodeMesh rendezvous_nodes(const Membership& node, std::chrono::milliseconds timeout,
                           const std::function<void()>& check) {
   const Ledger ledger;  // A launcher has no runtime.
   Rendezvous nodes(node, 1, timeout, ledger, "node", check);
-  Mesh mesh = std::move(nodes.run().front());
+  Mesh mesh = std::move(nodes.run(true).front());
   return {std::move(mesh), nodes.secret()};
 }
 

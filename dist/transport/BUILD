@@ -18,6 +18,7 @@ coppice_library(
 coppice_library(
     name = "core",
     srcs = [
+        "control_agreement.cc",
         "control_channel.cc",
         "host_transport.cc",
         "options.cc",

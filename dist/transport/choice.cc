@@ -26,8 +26,8 @@ TransportKind resolve_transport(TransportKind wanted, const Membership& membersh
                      : "this program has no MPI. Build it with --config=mpi");
 }
 
-std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,
-                                std::chrono::milliseconds timeout, const Ledger& ledger) {
+Connections connect_ranks(Membership membership, bool may_need_tcp,
+                          std::chrono::milliseconds timeout, const Ledger& ledger) {
   if (membership.address.empty() && was_started_for_mpi(membership.launcher)) {
     membership.address = ask_mpi_for_address(membership);
   }
@@ -45,7 +45,7 @@ ChosenTransport make_host_transport(TransportKind kind, Runtime& runtime, Contro
     return {make_shared_memory_transport(control, runtime.ledger())};
   }
   if (kind == TransportKind::kAuto) {
-    if (auto shared = try_shared_memory_transport(control, runtime.ledger())) {
+    if (auto shared = try_shared_memory_transport(control, *control.everyone(), runtime.ledger())) {
       return {std::move(shared)};
     }
   }

@@ -18,8 +18,8 @@ namespace coppice::dist {
 TransportKind resolve_transport(TransportKind wanted, const Membership& membership);
 
 // The rendezvous. The first mesh is for the control channel, and any other for the transport.
-std::vector<Mesh> connect_ranks(Membership membership, bool may_need_tcp,
-                                std::chrono::milliseconds timeout, const Ledger& ledger);
+Connections connect_ranks(Membership membership, bool may_need_tcp,
+                          std::chrono::milliseconds timeout, const Ledger& ledger);
 
 struct ChosenTransport {
   std::unique_ptr<HostTransport> transport;

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <deque>
 #include <exception>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -46,7 +46,8 @@ struct Offer {
 // or a wrong sum into an error: ranks announce each collective before it moves any data, a closed
 // connection shows a dead rank, and a rank that gives up tells the others why.
 //
-// Ranks send heartbeats while they make progress, and a wait times out only when none has come.
+// Ranks send heartbeats while they make progress, and a wait times out only when none has come. In
+// a large job, where a rank is connected to only some, failures and heartbeats are passed on.
 //
 // After one failure, every call throws that failure again. One thread at a time may use it, but
 // any thread may call cancel().
@@ -58,7 +59,7 @@ class ControlChannel {
 
   // `observer`, if any, hears of collectives and waits, and triggers this rank's heartbeats.
   ControlChannel(int rank, Mesh mesh, std::chrono::milliseconds timeout,
-                 Observer* observer = nullptr);
+                 Observer* observer = nullptr, std::unique_ptr<Switchboard> switchboard = nullptr);
   ~ControlChannel();
 
   int rank() const { return rank_; }
@@ -71,20 +72,27 @@ class ControlChannel {
 
   // Returns once all the team has announced its next collective, and throws unless all are the
   // same.
-  void agree_on(Team& team, const std::string& collective);
+  void agree_on(Team& team, const std::string& collective) {
+    begin_collective(team, collective);
+    compare(team);
+  }
+  // Its two halves.
+  void begin_collective(Team& team, const std::string& collective);
+  void compare(const Team& team);
   // From now on ranks compare digests there, and send their texts only if those differ. All ranks
   // call this together. Null ends it.
   void use(Mailbox* mailbox) { mailbox_ = mailbox; }
+  bool has_mailbox() const { return mailbox_ != nullptr; }
   // Every rank's text, in the team's order.
   std::vector<std::string> gather(const Team& team, const std::string& text);
   std::vector<std::string> gather(const std::string& text) { return gather(*everyone_, text); }
 
   // For Transfers. The first two say what this rank is doing, anew or again.
-  void begin(std::string activity);
+  void begin(const std::string& activity);
   void return_to(const std::string& activity) { activity_ = activity; }
   void offer(int peer, const Offer& offer);
   // Oldest first. The caller removes those that it meets.
-  std::deque<Offer>& offers_from(int peer) { return peers_[peer].offers; }
+  std::list<Offer>& offers_from(int peer) { return peers_[peer].offers; }
   // As check(), after a sleep that any message ends, and so does the descriptor `alarm`.
   void await_message(int peer, Clock::time_point waiting_since, int alarm);
   void end_wait() { observer_.note_wait_over(); }
@@ -94,6 +102,8 @@ class ControlChannel {
   // For transports. Throws if the group has failed or was cancelled, or if `peer` has kept this
   // rank waiting since too long ago.
   void check(int peer, Clock::time_point waiting_since);
+  // In a large job: the TCP transport's connection to `peer`. Not open until both have asked.
+  Descriptor data_connection(int peer);
   // Whether to look again at once, and not sleep. A sleep costs tens of microseconds, but only the
   // thread that would otherwise compute has a core to spare.
   bool spin(Clock::time_point waiting_since) const;
@@ -123,6 +133,9 @@ class ControlChannel {
   void cancel() { is_cancelled_ = true; }
 
  private:
+  // How much later than another rank this one may hear the same message.
+  static constexpr std::chrono::seconds kLongestDelivery{2};
+
   enum class Kind : uint32_t { kText, kFailure, kOffer };
   struct Header {
     Kind kind;
@@ -132,12 +145,16 @@ class ControlChannel {
     Descriptor socket;
     std::string unsent;
     std::string unparsed;
-    std::deque<std::string> texts;
+    std::list<std::string> texts;
     size_t texts_due = 0;  // How many await_texts() waits for.
-    std::deque<Offer> offers;
+    std::list<Offer> offers;
     bool has_left = false;
   };
 
+  void note_beginning();
+  void reach(int peer);
+  Descriptor call(int mesh, int peer);
+  void adopt(int peer, Descriptor socket);
   void compare_with(std::span<const int> peers);
   std::vector<int> differing_digests(std::span<const int> peers);
   void require_no_offer(int peer);
@@ -155,12 +172,15 @@ class ControlChannel {
 
   int rank_;
   std::vector<Peer> peers_;
-  std::vector<int> others_;  // Every rank but this one.
+  std::vector<int> connected_;
+  std::unique_ptr<Switchboard> switchboard_;
   std::shared_ptr<Team> everyone_;
   Mailbox* mailbox_ = nullptr;
   std::thread::id computing_thread_ = std::this_thread::get_id();
   std::chrono::milliseconds timeout_;
   Clock::time_point next_link_check_;
+  Clock::time_point last_probe_;
+  Clock::time_point next_relay_;
   std::string activity_ = "start-up";  // For messages.
   std::string reported_failure_;       // The first that another rank sent.
   std::exception_ptr failure_;

@@ -21,6 +21,7 @@ class HostTransport : public Transport {
  public:
   void send_receive(Stream& stream, const View& outgoing, int to, const View& incoming,
                     int from) final;
+  void send_ahead(Stream& stream, const View& outgoing, int to) final;
 
   // Each moves what it can without waiting, and returns the count. `bytes` is not empty, and the
   // next call for that peer passes the rest of them.
@@ -42,6 +43,7 @@ class HostTransport : public Transport {
                 int from);
 
   ControlChannel& control_;
+  size_t sent_ahead_ = 0;  // Bytes of the next transfer.
 };
 
 // Sends host tensors over `mesh`, which carries nothing else. `control` must outlive the result.
@@ -52,8 +54,8 @@ std::unique_ptr<HostTransport> make_tcp_transport(ControlChannel& control, Mesh 
 std::unique_ptr<HostTransport> make_shared_memory_transport(ControlChannel& control,
                                                             const Ledger& ledger);
 
-// The same, but null on every rank if any of them cannot have the memory.
+// The same for a team of consecutive ranks, but null on all if any cannot have the memory.
 std::unique_ptr<HostTransport> try_shared_memory_transport(ControlChannel& control,
-                                                           const Ledger& ledger);
+                                                           const Team& team, const Ledger& ledger);
 
 }  // namespace coppice::dist

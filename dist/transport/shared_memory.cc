@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
@@ -35,8 +36,8 @@ class SharedSegment {
  public:
   static constexpr const char* kElsewhere = "rank 0 is on another machine or in another container";
 
-  // All ranks call this together.
-  SharedSegment(ControlChannel& control, size_t bytes, const Ledger& ledger);
+  // All the team calls this together.
+  SharedSegment(ControlChannel& control, const Team& team, size_t bytes, const Ledger& ledger);
   SharedSegment(const SharedSegment&) = delete;
   SharedSegment& operator=(const SharedSegment&) = delete;
   ~SharedSegment();
@@ -83,15 +84,16 @@ std::string path_in_proc(const Descriptor& file) {
   return fmt::format("/proc/{}/fd/{}", has_proc ? process : std::to_string(getpid()), file.get());
 }
 
-SharedSegment::SharedSegment(ControlChannel& control, size_t bytes, const Ledger& ledger)
+SharedSegment::SharedSegment(ControlChannel& control, const Team& team, size_t bytes,
+                             const Ledger& ledger)
     : rank_(control.rank()), bytes_(bytes) {
-  if (rank_ == 0) {
+  if (team.place == 0) {
     create(ledger);
-    control.gather(locator_of(path_in_proc(file_), file_));
+    control.gather(team, locator_of(path_in_proc(file_), file_));
   } else {
-    open(control.gather("").front(), ledger);
+    open(control.gather(team, "").front(), ledger);
   }
-  control.gather("");  // Rank 0 must stay until all have opened its file.
+  control.gather(team, "");  // The first rank must stay until all have opened its file.
   if (trouble_.empty()) map(ledger);
 }
 
@@ -141,6 +143,7 @@ void SharedSegment::note(const std::string& action, const std::string& cause) {
 }
 
 constexpr size_t kCacheLine = 64;
+constexpr size_t kPageBytes = 4096;
 constexpr size_t kPipeBytes = size_t{1} << 20;
 // Smaller than the pipe, so that the reader starts while the writer goes on.
 constexpr size_t kPieceBytes = size_t{256} << 10;
@@ -177,10 +180,10 @@ struct Pipe {
   size_t filled() const { return written - read; }
 
   alignas(kCacheLine) std::atomic<uint64_t> written;
-  alignas(kCacheLine) std::atomic<uint64_t> read;
   // The Mailbox: the writer's last two numbers, since it may be one ahead. Each ends in a byte of
-  // its count.
-  alignas(kCacheLine) std::array<std::atomic<uint64_t>, 2> slots;
+  // its count. They share a cache line with `written`, so one miss fetches both.
+  std::array<std::atomic<uint64_t>, 2> slots;
+  alignas(kCacheLine) std::atomic<uint64_t> read;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "a lock would not span processes");
@@ -192,47 +195,62 @@ std::string refusal(const std::string& trouble) {
       trouble);
 }
 
-// The segment holds the doorbells, then the pipes, then their buffers. A buffer takes no memory
-// until it is used, so a ring of N ranks pays for N of them.
+// The segment holds the doorbells, then the pipes, then their buffers. A buffer takes memory only
+// as far as it has been used, so a ring of N ranks pays for N of them.
 class SharedMemoryTransport final : public HostTransport, public Mailbox {
  public:
-  SharedMemoryTransport(ControlChannel& control, const Ledger& ledger)
+  SharedMemoryTransport(ControlChannel& control, const Team& team, const Ledger& ledger)
       : HostTransport(control),
         rank_(control.rank()),
-        world_size_(control.size()),
-        numbers_put_(world_size_),
-        pipes_offset_(world_size_ * sizeof(Doorbell)),
-        buffers_offset_(pipes_offset_ + world_size_ * world_size_ * sizeof(Pipe)),
-        segment_(control, buffers_offset_ + world_size_ * world_size_ * kPipeBytes, ledger) {
-    segment_.reserve(0, buffers_offset_);
-    segment_.reserve(buffer_offset(rank_, (rank_ + 1) % world_size_), kPipeBytes);  // The ring's.
+        first_(team.ranks.front()),
+        size_(team.size()),
+        outlets_(size_),
+        pipes_offset_(size_ * sizeof(Doorbell)),
+        buffers_offset_((pipes_offset_ + size_ * size_ * sizeof(Pipe) + kPageBytes - 1) /
+                        kPageBytes * kPageBytes),
+        segment_(control, team, buffers_offset_ + size_ * size_ * kPipeBytes, ledger) {
+    segment_.reserve(0, pipes_offset_);
+    segment_.reserve(pipes_offset_ + pair(rank_, first_) * sizeof(Pipe), size_ * sizeof(Pipe));
+    reserve(team.neighbour(1), kPipeBytes);  // The ring's.
   }
 
   ~SharedMemoryTransport() override { control().use(nullptr); }
 
-  // All ranks call this together, and get the same: empty if every one of them is ready.
-  std::string agree_on_trouble() {
-    for (const std::string& trouble : control().gather(segment_.trouble())) {
+  // All the team calls this together, and gets the same: empty if every one of them is ready.
+  std::string agree_on_trouble(const Team& team) {
+    for (const std::string& trouble : control().gather(team, segment_.trouble())) {
       if (!trouble.empty()) return trouble;
     }
-    control().use(this);
+    if (team.size() == control().size()) control().use(this);
     return "";
   }
 
  private:
+  // What only the writer of a pipe needs to know. Reading a count that the other end has changed
+  // costs a cache miss, so it is done only when the last one no longer leaves room.
+  struct Outlet {
+    uint64_t written = 0;
+    uint64_t known_read = 0;
+    size_t reserved = 0;
+    uint8_t numbers_put = 0;  // Modulo 256.
+  };
+
   size_t try_send(std::span<const std::byte> bytes, int to) override {
     if (control().has_left(to)) control().lose(to);
     Pipe& pipe = pipe_between(rank_, to);
-    if (pipe.written == 0) {
-      segment_.reserve(buffer_offset(rank_, to), kPipeBytes);
+    Outlet& outlet = outlet_to(to);
+    const size_t at = outlet.written % kPipeBytes;
+    const size_t wanted = std::min({bytes.size(), kPipeBytes - at, kPieceBytes});
+    const auto room = [&] { return kPipeBytes - (outlet.written - outlet.known_read); };
+    if (room() < wanted) outlet.known_read = pipe.read;
+    const size_t count = std::min(wanted, room());
+    if (count == 0) return 0;
+    if (at + count > outlet.reserved) {
+      reserve(to, std::bit_ceil(at + count));
       if (!segment_.trouble().empty()) control().give_up(refusal(segment_.trouble()));
     }
-    const size_t at = pipe.written % kPipeBytes;
-    const size_t count =
-        std::min({bytes.size(), kPipeBytes - pipe.filled(), kPipeBytes - at, kPieceBytes});
-    if (count == 0) return 0;
-    std::memcpy(segment_.data() + buffer_offset(rank_, to) + at, bytes.data(), count);
-    pipe.written += count;
+    std::memcpy(buffer(rank_, to) + at, bytes.data(), count);
+    pipe.written = outlet.written += count;
     doorbell(to).ring();
     return count;
   }
@@ -246,7 +264,7 @@ class SharedMemoryTransport final : public HostTransport, public Mailbox {
       if (control().has_left(from)) control().lose(from);
       return 0;
     }
-    std::memcpy(bytes.data(), segment_.data() + buffer_offset(from, rank_) + at, count);
+    std::memcpy(bytes.data(), buffer(from, rank_) + at, count);
     pipe.read += count;
     doorbell(from).ring();
     return count;
@@ -260,14 +278,15 @@ class SharedMemoryTransport final : public HostTransport, public Mailbox {
   }
 
   void put(int peer, uint64_t number) override {
-    const uint8_t count = ++numbers_put_[peer];
+    const uint8_t count = ++outlet_to(peer).numbers_put;
     pipe_between(rank_, peer).slots[count % 2] = number << 8 | count;
     doorbell(peer).ring();
   }
 
   std::optional<uint64_t> peek(int peer) override {
-    const uint64_t slot = pipe_between(peer, rank_).slots[numbers_put_[peer] % 2];
-    if (static_cast<uint8_t>(slot) != numbers_put_[peer]) return std::nullopt;
+    const uint8_t count = outlet_to(peer).numbers_put;
+    const uint64_t slot = pipe_between(peer, rank_).slots[count % 2];
+    if (static_cast<uint8_t>(slot) != count) return std::nullopt;
     return slot >> 8;
   }
 
@@ -275,17 +294,27 @@ class SharedMemoryTransport final : public HostTransport, public Mailbox {
     return doorbell(rank_).await([&] { return peek(peer).has_value(); });
   }
 
-  Doorbell& doorbell(int rank) const { return reinterpret_cast<Doorbell*>(segment_.data())[rank]; }
-  Pipe& pipe_between(int from, int to) const {
-    return reinterpret_cast<Pipe*>(segment_.data() + pipes_offset_)[from * world_size_ + to];
+  void reserve(int to, size_t bytes) {
+    segment_.reserve(buffers_offset_ + pair(rank_, to) * kPipeBytes, bytes);
+    outlet_to(to).reserved = bytes;
   }
-  size_t buffer_offset(int from, int to) const {
-    return buffers_offset_ + (from * world_size_ + to) * kPipeBytes;
+
+  size_t pair(int from, int to) const { return (from - first_) * size_ + (to - first_); }
+  Outlet& outlet_to(int peer) { return outlets_[peer - first_]; }
+  Doorbell& doorbell(int rank) const {
+    return reinterpret_cast<Doorbell*>(segment_.data())[rank - first_];
+  }
+  Pipe& pipe_between(int from, int to) const {
+    return reinterpret_cast<Pipe*>(segment_.data() + pipes_offset_)[pair(from, to)];
+  }
+  std::byte* buffer(int from, int to) const {
+    return segment_.data() + buffers_offset_ + pair(from, to) * kPipeBytes;
   }
 
   const int rank_;
-  const size_t world_size_;
-  std::vector<uint8_t> numbers_put_;  // For each peer, modulo 256.
+  const int first_;  // The lowest rank that shares the segment.
+  const size_t size_;
+  std::vector<Outlet> outlets_;
   const size_t pipes_offset_;
   const size_t buffers_offset_;
   SharedSegment segment_;
@@ -295,19 +324,20 @@ class SharedMemoryTransport final : public HostTransport, public Mailbox {
 
 std::unique_ptr<HostTransport> make_shared_memory_transport(ControlChannel& control,
                                                             const Ledger& ledger) {
-  auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
-  if (const std::string trouble = transport->agree_on_trouble(); !trouble.empty()) {
+  auto transport = std::make_unique<SharedMemoryTransport>(control, *control.everyone(), ledger);
+  if (const std::string trouble = transport->agree_on_trouble(*control.everyone());
+      !trouble.empty()) {
     fail(refusal(trouble));
   }
   return transport;
 }
 
 std::unique_ptr<HostTransport> try_shared_memory_transport(ControlChannel& control,
-                                                           const Ledger& ledger) {
-  auto transport = std::make_unique<SharedMemoryTransport>(control, ledger);
-  const std::string trouble = transport->agree_on_trouble();
+                                                           const Team& team, const Ledger& ledger) {
+  auto transport = std::make_unique<SharedMemoryTransport>(control, team, ledger);
+  const std::string trouble = transport->agree_on_trouble(team);
   if (trouble.empty()) return transport;
-  if (control.rank() == 0 && !trouble.ends_with(SharedSegment::kElsewhere)) {
+  if (team.place == 0 && !trouble.ends_with(SharedSegment::kElsewhere)) {
     std::fprintf(stderr, "coppice: using TCP in place of shared memory, because %s.\n",
                  trouble.c_str());
   }

@@ -13,12 +13,14 @@ class TcpTransport final : public HostTransport {
 
  private:
   size_t try_send(std::span<const std::byte> bytes, int to) override {
+    if (!is_connected_to(to)) return 0;
     const std::optional<size_t> count = send_some(mesh_[to], bytes);
     if (!count) control().lose(to);
     return *count;
   }
 
   size_t try_receive(std::span<std::byte> bytes, int from) override {
+    if (!is_connected_to(from)) return 0;
     const std::optional<size_t> count = receive_some(mesh_[from], bytes);
     if (!count) control().lose(from);
     return *count;
@@ -27,6 +29,11 @@ class TcpTransport final : public HostTransport {
   bool await(int to, int from) override {
     std::array watched = {pollfd{socket_to(to), POLLOUT}, pollfd{socket_to(from), POLLIN}};
     return wait_for_any(watched, Clock::now() + ControlChannel::kCheckInterval);
+  }
+
+  bool is_connected_to(int peer) {
+    if (!mesh_[peer].is_open()) mesh_[peer] = control().data_connection(peer);
+    return mesh_[peer].is_open();
   }
 
   // poll() passes over a negative descriptor.

@@ -81,7 +81,7 @@ void Transfers::advance(const std::function<const Pending*()>& awaited) {
 void Transfers::meet_offers() {
   for (Pending& transfer : pending_) {
     if (transfer.met_at) continue;
-    std::deque<Offer>& offers = control_.offers_from(transfer.peer);
+    std::list<Offer>& offers = control_.offers_from(transfer.peer);
     const auto theirs = std::ranges::find(offers, !transfer.is_send, &Offer::is_send);
     if (theirs == offers.end()) continue;
     if (theirs->text != transfer.text)
@@ -96,7 +96,7 @@ void Transfers::meet_offers() {
 
 // Throws if the other end of a transfer can never come.
 void Transfers::require_hope(const Pending& transfer) {
-  const std::deque<Offer>& offers = control_.offers_from(transfer.peer);
+  const std::list<Offer>& offers = control_.offers_from(transfer.peer);
   if (transfer.is_blocking && !offers.empty() && offers.back().is_blocking) {
     control_.disagree(transfer.text, transfer.peer, offers.back().text);
   }

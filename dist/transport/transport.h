@@ -40,6 +40,9 @@ class Collectives {
   virtual ~Collectives() = default;
 
   virtual void all_reduce(const View& data) = 0;
+  // May come just before all_reduce(), and before the ranks have agreed on it: it can send ahead,
+  // and does nothing else.
+  virtual void prepare_all_reduce(const View& /*data*/) {}
   // For these two, `data` is one equal chunk for each rank, in order of rank.
   // Leaves the sum in this rank's chunk, and may change the others.
   virtual void reduce_scatter(const View& data) = 0;

@@ -29,6 +29,7 @@ coppice_test(
         "collectives_test.cc",
         "failures_test.cc",
         "groups_test.cc",
+        "layouts_test.cc",
     ],
     deps = [
         ":group_cases",

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <latch>
+#include <utility>
 
 #include "dist/collectives/agreement.h"
 #include "dist/collectives/ring.h"
@@ -198,6 +199,43 @@ TEST(AllReduce, TheRingAddsInTheStatedOrderOverEitherTransport) {
       expect_sum(group, terms[group.rank()], expected);
     };
     run_ranks(4, body, {.transport = transport});
+  }
+}
+
+// Notes what the ring asks for, and whether a slice that was sent ahead is changed before it goes.
+struct Recorder : Transport {
+  void send_receive(Stream&, const View& outgoing, int, const View& incoming, int) override {
+    calls += 'T';
+    if (ahead.data != nullptr) {
+      EXPECT_EQ(outgoing.data, std::exchange(ahead, {}).data);
+      EXPECT_EQ(*outgoing.as<float>(), first_ahead);
+    }
+    std::fill_n(incoming.as<float>(), incoming.count(), 1);
+    last_summed = sums->to_vector<float>();
+  }
+  void send_ahead(Stream&, const View& outgoing, int) override {
+    calls += 'A';
+    ahead = outgoing;
+    first_ahead = *outgoing.as<float>();
+    EXPECT_TRUE(sums->to_vector<float>() == last_summed) << "the sum came first";
+  }
+
+  const Tensor* sums = nullptr;
+  std::string calls;
+  View ahead;
+  float first_ahead = 0;
+  std::vector<float> last_summed;
+};
+
+TEST(Ring, SendsTheNextSegmentBeforeItSumsUnlessThatNeedsTheSum) {
+  Runtime runtime(reference_device());
+  const Tensor scratch = Tensor::empty(runtime, {2});
+  for (const auto& [count, calls] : {std::pair{12, "TATATAT"}, std::pair{6, "TT"}}) {
+    const Tensor sums = Tensor::zeros(runtime, {count});
+    Recorder recorder;
+    recorder.sums = &sums;
+    Ring(runtime.stream(), recorder, 0, 3, scratch).reduce_scatter(sums);
+    EXPECT_EQ(recorder.calls, calls);
   }
 }
 

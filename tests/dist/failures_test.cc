@@ -189,7 +189,7 @@ TEST_P(Failures, ATransferEndsWhenItsPeerLeavesOrStallsOrItIsCancelled) {
       if (fault == kStalls && sends) continue;  // Each stall takes a second.
       std::latch ended(1);
       run_members(Membership::new_job(2), [&](Runtime& runtime, const Membership& member) {
-        std::vector<Mesh> meshes = rendezvous(member, 2, 1min, runtime.ledger());
+        std::vector<Mesh> meshes = rendezvous(member, 2, 1min, runtime.ledger()).meshes;
         ControlChannel control(member.rank, std::move(meshes[0]), fault == kStalls ? 1s : 60s);
         control.gather("");
         const std::unique_ptr<Transport> transport =

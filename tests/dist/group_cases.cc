@@ -18,7 +18,8 @@ void expect(const char* what, const Tensor& actual, const std::vector<float>& ex
 }
 
 void expect_all(const char* what, const Tensor& actual, double value) {
-  expect(what, actual, std::vector(actual.count(), static_cast<float>(value)));
+  if (allclose(actual, Tensor::full(actual.runtime(), {}, value), {.rtol = 0, .atol = 0})) return;
+  fail_fmt("{} is not {}: {}", what, value, to_string(actual));
 }
 
 }  // namespace

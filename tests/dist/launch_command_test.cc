@@ -76,7 +76,7 @@ TEST_F(Launch, KeepsItsTemporaryLogsOnlyAfterAFailure) {
 TEST_F(Launch, RefusesBadFlags) {
   for (const auto& [flags, message] : std::map<std::string, std::string>{
            {"--nproc-per-nodes 2 true", "Did you mean --nproc-per-node?"},
-           {"--nproc-per-node 0 true", "'0' is not a whole number from 1 to 256"},
+           {"--nproc-per-node 0 true", "'0' is not a whole number from 1 to 1024"},
            {"--nnodes 4:2 true", "'2' is not a whole number from 4 to"},
            {"--nnodes 1:2 --standalone true", "means one machine"},
            {"--nnodes 2 --node-rank 2 true", "counted from 0 to 1"},

@@ -200,7 +200,7 @@ TEST(Supervise, RefusesWhatItCannotRun) {
   const std::string missing = fresh_folder() + "/missing";
   EXPECT_THAT(input_error_of([&] { supervise({missing}, 2); }),
               HasSubstr(missing + ": cannot run: No such file"));
-  EXPECT_THAT(input_error_of([] { supervise({"true"}, 0); }), HasSubstr("1 to 256 ranks, not 0"));
+  EXPECT_THAT(input_error_of([] { supervise({"true"}, 0); }), HasSubstr("1 to 1024 ranks, not 0"));
   EXPECT_THAT(input_error_of([] { supervise({}, 2); }), HasSubstr("no program"));
 }
 
