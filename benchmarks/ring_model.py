@@ -105,7 +105,8 @@ def fit(samples: list[tuple[Traffic, float, float]]) -> Cost:
     pairs = [(0, 0), (0, 1), (1, 1), (0, 2), (1, 2)]
     mm, mb, bb, m, b = (sum(row[i] * row[j] for row in rows) for i, j in pairs)
     determinant = mm * bb - mb * mb
-    return Cost((m * bb - b * mb) / determinant, (b * mm - m * mb) / determinant)
+    alpha, beta = (m * bb - b * mb) / determinant, (b * mm - m * mb) / determinant
+    return Cost(alpha, beta) if alpha > 0 else Cost(0, b / bb)  # Noise may hide a small alpha.
 
 
 def run_ranks(command: list[str], layout: Layout) -> list[float]:
