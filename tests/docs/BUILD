@@ -37,6 +37,9 @@ coppice_test(
 SNIPPETS = [
     "augmentation_1.inc",
     "collectives_1.inc",
+    "collectives_2.inc",
+    "collectives_3.inc",
+    "collectives_4.inc",
     "fsdp_1.inc",
     "library_1.inc",
     "library_2.inc",
