@@ -28,6 +28,7 @@ void check_split(ProcessGroup& world) {
   Runtime& runtime = world.runtime();
   const int rank = world.rank();
   const int rows = world.size() / 2;
+  const int row_sum = rank + (rank ^ 1);
   ProcessGroup row = world.split(rank / 2);
   ProcessGroup column = world.split(rank % 2, -rank);  // From the bottom up.
   std::vector<float> column_ranks;
@@ -47,7 +48,7 @@ void check_split(ProcessGroup& world) {
     // The rows make different numbers of calls.
     for (int call = 0; call < rank / 2; ++call) row.barrier();
     work.wait();
-    expect_all("a row's sum", sum, rank / 2 * 4 + 1);
+    expect_all("a row's sum", sum, row_sum);
     column.all_reduce(sum);
     expect_all("the sum of the rows", sum, world.size() * (world.size() - 1) / 2.0);
   }
@@ -68,7 +69,7 @@ void check_split(ProcessGroup& world) {
   CapturedStep step(runtime, [&] { row.all_reduce(total); });
   step.replay();
   step.replay();
-  expect_all("a row's replayed sum", total, 2 * (rank / 2 * 4 + 1));
+  expect_all("a row's replayed sum", total, 2 * row_sum);
   row.close();
   world.barrier();
 }
