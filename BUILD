@@ -27,6 +27,7 @@ coppice_library(
         "//dist/diagnostics",
         "//dist/fsdp",
         "//dist/launch",
+        "//dist/methods",
         "//nn",
         "//nn/io",
         "//nn/prune",

@@ -1,9 +1,10 @@
 # The layers of dist/, which depend one way:
 #
 #   system <- rendezvous <- transport <- collectives <- parallelism <- ddp, fsdp
+#                                                                      ddp <- methods
 #                                        collectives <- diagnostics <- launch
 #
-# Each group is who may use a layer. Only apps and tests may use ddp, fsdp and launch.
+# Each group is who may use a layer. Only apps and tests may use methods, fsdp and launch.
 
 package_group(
     name = "above_diagnostics",
@@ -12,8 +13,14 @@ package_group(
 )
 
 package_group(
-    name = "above_parallelism",
+    name = "above_ddp",
     includes = ["//:apps_and_above"],
+    packages = ["//dist/methods"],
+)
+
+package_group(
+    name = "above_parallelism",
+    includes = [":above_ddp"],
     packages = [
         "//dist/ddp",
         "//dist/fsdp",

@@ -1,6 +1,6 @@
 load("//tools:defs.bzl", "coppice_library")
 
-package(default_visibility = ["//:apps_and_above"])
+package(default_visibility = ["//dist:above_ddp"])
 
 # Distributed data parallelism. Start at reducer.h.
 coppice_library(
@@ -8,6 +8,7 @@ coppice_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//autograd",
         "//dist/collectives",
         "//dist/parallelism",
         "//nn",

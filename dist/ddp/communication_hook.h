@@ -20,6 +20,8 @@ using FinishSum = std::function<void()>;
 //
 // With DataParallelOptions::live_only, a bucket with pruned weights holds only the live gradients,
 // perhaps none, and no gaps. Its layout then lasts until a mask changes.
+//
+// A hook that needs its parameters' shapes, or state that is saved, is a Compressor.
 using CommunicationHook =
     std::function<FinishSum(ProcessGroup& group, const Tensor& gradients, int bucket)>;
 

@@ -12,6 +12,7 @@
 #include "dist/parallelism/buffer_mean.h"
 #include "dist/parallelism/mask_digest.h"
 #include "nn/layers.h"
+#include "tensor/captured_step.h"
 
 namespace coppice::dist {
 namespace {
@@ -27,6 +28,9 @@ void check_options(const DataParallelOptions& options, int world_size) {
   if (options.bucket_bytes < 0) {
     refuse_fmt("DataParallel: a bucket cannot hold {} bytes", options.bucket_bytes);
   }
+  if (options.hook && options.compressor) {
+    refuse_input("DataParallel: a compressor is a hook too. Leave out either it or `hook`.");
+  }
   if (options.shards == 0) return;
   if (options.shards < world_size || options.shards > kMaxShards) {
     refuse_fmt("DataParallel: each rank needs a shard, so `shards` must be from {} to {}, not {}",
@@ -40,6 +44,7 @@ void check_options(const DataParallelOptions& options, int world_size) {
   };
   if (options.accumulate > 1) refuse("`accumulate`");
   if (options.hook) refuse("a communication hook");
+  if (options.compressor) refuse("a compressor");
   if (options.buffers == BufferSync::kNone) refuse("BufferSync::kNone");
 }
 
@@ -48,12 +53,13 @@ DataParallelOptions agreed_options(DataParallelOptions options, const nn::Module
                                    ProcessGroup& group) {
   check_options(options, group.size());
   if (options.bucket_bytes == 0) options.bucket_bytes = default_bucket_bytes(model);
+  if (options.compressor) options.live_only = true;
+  const char* hook = options.compressor ? "a compressor" : options.hook ? "a hook" : "no hook";
   require_same_on_all_ranks(group, "the bucket size", std::to_string(options.bucket_bytes));
   require_same_on_all_ranks(
       group, "DataParallel's options",
-      fmt::format("shards {}\naccumulate {}\nbuffers {}{}\nlive_only {:d}", options.shards,
-                  options.accumulate, static_cast<int>(options.buffers),
-                  options.hook ? "\na hook" : "\nno hook", options.live_only));
+      fmt::format("shards {}\naccumulate {}\nbuffers {}\n{}\nlive_only {:d}", options.shards,
+                  options.accumulate, static_cast<int>(options.buffers), hook, options.live_only));
   return options;
 }
 
@@ -66,7 +72,7 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group, const Options
   options_ = agreed_options(options, model, group);
   const bool is_alone = group.size() == 1;
   if (is_alone) options_.hook = nullptr;
-  if (options.live_only && !is_alone) masks_ = std::make_unique<MaskDigest>(model.parameters());
+  if (options_.live_only && !is_alone) masks_ = std::make_unique<MaskDigest>(model.parameters());
   std::vector<nn::Parameter> trained;
   for (const nn::Parameter& parameter : model.parameters()) {
     (parameter.requires_grad() ? trained : frozen_).push_back(parameter);
@@ -100,6 +106,11 @@ void DataParallel::backward_pass(const ShardLoss& input, const Pass& pass) {
     refuse_input(
         "DataParallel: SyncBatchNorm cannot keep the bits the same on any number of ranks. Leave "
         "out either it or `shards`.");
+  }
+  tie_capture_to_traffic();
+  if (is_local_) {
+    largest_share_ = 1;  // Every rank's model counts in sync_buffers().
+    return fill_buckets({input.loss, input.share * group_->size()}, /*overlaps=*/false);
   }
   largest_share_ = std::max(largest_share_.value_or(0), input.share);
   // Gradients kept from an earlier step are already sums, so only one rank may bring them in.
@@ -164,17 +175,52 @@ void DataParallel::set_gradients_aside(const Pass& pass) {
   }
 }
 
-// A collective if a mask has changed, and otherwise free.
+// A collective if a mask or the traffic has changed, and otherwise free.
 void DataParallel::repack_if_masks_changed() {
-  if (!masks_ || masks_->text() == packed_masks_) return;
-  group_->runtime().forbid_in_capture("is the first since a mask changed, and so reads the masks");
+  if (!masks_) return;
+  Compressor* compressor = traffic_ == Traffic::kCompressed ? options_.compressor.get() : nullptr;
+  std::string wanted = masks_->text() + (compressor != nullptr ? "compressed\n" : "");
+  if (wanted == packed_masks_) return;
+  group_->runtime().forbid_in_capture(
+      options_.compressor ? "is the first since a mask or the traffic changed"
+                          : "is the first since a mask changed, and so reads the masks");
   // With as many live weights in other places, the sums would be wrong and nothing would show it.
-  require_same_on_all_ranks(*group_, "the masks", masks_->text());
+  require_same_on_all_ranks(*group_, "the masks", wanted);
   for (Bucket& bucket : reducer_->buckets()) {
     bucket.reduction.reset();  // Its memory may serve the next.
-    bucket.reduction = make_live_only_reduction(bucket, options_, *group_);
+    bucket.reduction = make_live_only_reduction(bucket, options_, compressor, *group_);
   }
-  packed_masks_ = masks_->text();
+  packed_masks_ = std::move(wanted);
+}
+
+void DataParallel::set_traffic(Traffic traffic) {
+  require_idle("set_traffic");
+  group_->runtime().forbid_in_capture("changes what DataParallel sends");
+  if (traffic == Traffic::kNone && options_.shards > 0) {
+    refuse_input("DataParallel: local steps depend on the number of ranks. Leave out `shards`.");
+  }
+  if (std::exchange(traffic_, traffic) != traffic) ++*traffic_changes_;
+  is_local_ = traffic == Traffic::kNone;
+}
+
+void DataParallel::tie_capture_to_traffic() const {
+  if (!group_->runtime().is_capturing()) return;
+  CapturedStep::before_each_replay(
+      group_->runtime(), [changes = traffic_changes_, seen = *traffic_changes_] {
+        if (*changes == seen) return;
+        fail(
+            "CapturedStep::replay: set_traffic() has been called since the step was captured. Run "
+            "it eagerly once, and capture it again.");
+      });
+}
+
+NamedTensors DataParallel::resume_state() const {
+  NamedTensors state{{"bucket_order", bucket_order()}};
+  if (!options_.compressor) return state;
+  for (const auto& [name, tensor] : options_.compressor->state()) {
+    state["compressor/" + name] = tensor;
+  }
+  return state;
 }
 
 void DataParallel::forget_masks() {
@@ -198,6 +244,7 @@ void DataParallel::join(const std::function<void()>& empty_step) {
   require_idle("join");
   group_->runtime().forbid_in_capture("joins the other ranks");
   if (group_->size() == 1) return;
+  if (is_local_) fail("DataParallel::join: under Traffic::kNone, no rank waits for another's step");
   if (bucket_count() == 0) fail("DataParallel::join: the model has no parameters");
   has_joined_ = true;
   try {
@@ -238,6 +285,7 @@ void DataParallel::close() {
   frozen_.clear();
   reducer_.reset();
   options_.hook = nullptr;
+  options_.compressor.reset();
 }
 
 }  // namespace coppice::dist

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dist/ddp/communication_hook.h"
+#include "dist/ddp/compressor.h"
 #include "dist/parallelism/parallelism.h"
 
 namespace coppice::nn {
@@ -33,6 +34,17 @@ struct DataParallelOptions {
   // Sends no gradient of a pruned weight. A captured step is then for the masks that it was
   // recorded with, and refuses to replay under others.
   bool live_only = false;
+  // Instead of `hook`, and not with `shards`. It implies `live_only`.
+  std::shared_ptr<Compressor> compressor;
+};
+
+// What a step sends.
+enum class Traffic {
+  kCompressed,  // What the compressor makes of the gradients, if there is one. The default.
+  kExact,       // The gradients, and the compressor's state stays as it is.
+  // Neither gradients nor buffers, for local SGD. A rank's gradient is scaled by the number of
+  // ranks, so that their mean is the whole batch's.
+  kNone,
 };
 
 // DistributedDataParallel (DDP). Every rank holds the whole model and runs it on its own part of
@@ -57,6 +69,9 @@ class DataParallel final : public Parallelism {
   // own. Ranks may differ in how often they call it.
   void backward_no_sync(const Variable& loss, double share);
 
+  // All ranks call it between the same steps. A step must then be captured again.
+  void set_traffic(Traffic traffic);
+
   // Every rank calls it when it has run out of data, if ranks may differ in their number of steps.
   // It repeats `empty_step`, a whole step with no samples, until all ranks are here. So this rank
   // takes part in the others' collectives, and its weights and optimiser stay the same as theirs.
@@ -76,7 +91,8 @@ class DataParallel final : public Parallelism {
   bool needs_every_forward() const override;
   // Frees the lists that `live_only` made of the masks. The next step makes them again.
   void forget_masks() override;
-  NamedTensors resume_state() const override { return {{"bucket_order", bucket_order()}}; }
+  // "bucket_order", and under "compressor/" the compressor's state, of which each rank has its own.
+  NamedTensors resume_state() const override;
   // Removes the hooks and frees the gradients, which leaves a plain model.
   void close() override;
 
@@ -85,14 +101,17 @@ class DataParallel final : public Parallelism {
   void fill_buckets(const ShardLoss& input, bool overlaps);
   void set_gradients_aside(const Pass& pass);
   void repack_if_masks_changed();
+  void tie_capture_to_traffic() const;
 
   nn::Module& model_;
   std::vector<nn::BatchNorm*> norms_;
   Options options_;
   std::vector<nn::Parameter> frozen_;  // When it was made. They are in no bucket.
   std::unique_ptr<Reducer> reducer_;
-  std::unique_ptr<MaskDigest> masks_;     // Null without `live_only`.
-  std::string packed_masks_;              // The digest that the buckets' reductions were made for.
+  std::unique_ptr<MaskDigest> masks_;  // Null without `live_only`.
+  std::string packed_masks_;           // The digest that the buckets' reductions were made for.
+  Traffic traffic_ = Traffic::kCompressed;
+  std::shared_ptr<int64_t> traffic_changes_ = std::make_shared<int64_t>();  // Captures watch it.
   std::optional<double> largest_share_;   // Over all passes so far.
   std::optional<bool> others_have_data_;  // As of the last sum since joining.
 };

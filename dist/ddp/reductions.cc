@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "autograd/ops/ops.h"
 #include "dist/collectives/fixed_order_sum.h"
 #include "tensor/backend/backend.h"
 
@@ -133,6 +134,44 @@ class PackedReduction final : public Reduction {
   std::unique_ptr<Reduction> inner_;
 };
 
+// Lends some of a bucket's gradients to a compressor. It gets copies, since `rest` writes all of
+// the bucket when it finishes.
+class CompressedReduction final : public Reduction {
+ public:
+  // Each `values` is a view of the bucket.
+  CompressedReduction(Compressor& compressor, std::vector<Compressor::Gradient> taken,
+                      std::unique_ptr<Reduction> rest)
+      : compressor_(compressor), taken_(std::move(taken)), rest_(std::move(rest)) {}
+
+  void start(ProcessGroup& group) override {
+    const Autocast no_autocast(group.runtime(), DType::kFloat32);
+    lent_ = taken_;
+    for (Compressor::Gradient& gradient : lent_) gradient.values = live_copy(gradient);
+    finish_compressor_ = compressor_.start(group, lent_);
+    rest_->start(group);
+  }
+  void finish() override {
+    const Autocast no_autocast(taken_.front().values.runtime(), DType::kFloat32);
+    rest_->finish();
+    if (const FinishSum finish = std::exchange(finish_compressor_, nullptr)) finish();
+    for (size_t i = 0; i < taken_.size(); ++i) taken_[i].values.copy_from(live_copy(lent_[i]));
+    lent_.clear();
+  }
+
+ private:
+  // Backward may leave anything at a pruned place, and so may an estimate.
+  static Tensor live_copy(const Compressor::Gradient& gradient) {
+    if (gradient.live == gradient.values.count()) return gradient.values.clone();
+    return where(gradient.parameter.mask().flat(), gradient.values, 0).value();
+  }
+
+  Compressor& compressor_;
+  std::vector<Compressor::Gradient> taken_;
+  std::vector<Compressor::Gradient> lent_;
+  std::unique_ptr<Reduction> rest_;
+  FinishSum finish_compressor_;
+};
+
 }  // namespace
 
 std::unique_ptr<Reduction> make_reduction(const Bucket& bucket, const DataParallelOptions& options,
@@ -143,19 +182,26 @@ std::unique_ptr<Reduction> make_reduction(const Bucket& bucket, const DataParall
 
 std::unique_ptr<Reduction> make_live_only_reduction(const Bucket& bucket,
                                                     const DataParallelOptions& options,
+                                                    Compressor* compressor,
                                                     const ProcessGroup& group) {
   std::vector<uint8_t> travels(bucket.flat.count());
+  std::vector<Compressor::Gradient> taken;
   bool is_pruned = false;
   for (size_t i = 0; i < bucket.parameters.size(); ++i) {
     const nn::Parameter& parameter = bucket.parameters[i];
     const std::span<uint8_t> own(travels.data() + bucket.gradients[i].offset(),
                                  parameter.shape().count());
     std::ranges::fill(own, 1);
-    if (!parameter.mask().is_defined() || parameter.wants_dense_grad()) continue;
-    parameter.mask().flat().read_bytes(own.data(), std::ssize(own));
-    is_pruned = is_pruned || std::ranges::find(own, 0) != own.end();
+    if (parameter.wants_dense_grad()) continue;
+    const Tensor& mask = parameter.mask();
+    if (mask.is_defined()) mask.flat().read_bytes(own.data(), std::ssize(own));
+    const int64_t live = std::ranges::count(own, 1);
+    is_pruned = is_pruned || live < std::ssize(own);
+    if (compressor == nullptr || !compressor->takes(parameter, live)) continue;
+    taken.push_back({parameter, live, bucket.gradients[i]});
+    std::ranges::fill(own, 0);
   }
-  if (!is_pruned) return make_reduction(bucket, options, group);
+  if (!is_pruned && taken.empty()) return make_reduction(bucket, options, group);
   std::fill(travels.begin() + bucket.votes.offset(), travels.end(), 1);
 
   // One spare entry lets the loop do without a branch, which a mask would make unpredictable.
@@ -166,7 +212,9 @@ std::unique_ptr<Reduction> make_live_only_reduction(const Bucket& bucket,
     found += travels[place] == 1 ? 1 : 0;
   }
   places.pop_back();
-  return std::make_unique<PackedReduction>(bucket, places, options, group);
+  auto packed = std::make_unique<PackedReduction>(bucket, places, options, group);
+  if (taken.empty()) return packed;
+  return std::make_unique<CompressedReduction>(*compressor, std::move(taken), std::move(packed));
 }
 
 }  // namespace coppice::dist

@@ -117,7 +117,7 @@ void Parallelism::backward_shard(int64_t shard, const ShardLoss& input) {
   }
   const bool is_last = shard + 1 == own.end;
   run_pass(shard, input, is_last);
-  if (is_last || !buffers_) return;
+  if (is_last || !buffers_ || is_local_) return;
   buffers_->set_aside(shard, buffer_weight(shard, input.share));
   unsummed_share_ = 0;
 }
@@ -140,7 +140,9 @@ void Parallelism::run_pass(int64_t shard, const ShardLoss& input, bool is_last) 
     trace.begin(runtime.stream(), {"backward", Activity::kPhase, "backward"});
     backward_pass(input, pass);  // DDP's is in ddp/data_parallel.cc. It calls run_backward().
     trace.end(runtime.stream(), "backward");
-    if (is_last && buffers_) buffers_->average(*group_, shard, buffer_weight(shard, share));
+    if (is_last && buffers_ && !is_local_) {
+      buffers_->average(*group_, shard, buffer_weight(shard, share));
+    }
   } catch (...) {
     // In a capture, nothing was really sent.
     state_ = has_sent_ && !runtime.is_capturing() ? State::kFailed : State::kIdle;

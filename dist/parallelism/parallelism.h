@@ -114,6 +114,7 @@ class Parallelism {
   ProcessGroup::Link group_;
   bool has_sent_ = false;    // By this pass, so that an error leaves the rank out of step.
   bool has_joined_ = false;  // This rank has run out of data, and only answers the others.
+  bool is_local_ = false;    // Steps send nothing, so each rank keeps its own buffers.
 
  private:
   enum class State { kIdle, kInBackward, kFailed, kClosed };

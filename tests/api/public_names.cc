@@ -319,9 +319,12 @@ using coppice::dist::bf16_compression_hook;
 using coppice::dist::BufferSync;
 using coppice::dist::CollectivesKind;
 using coppice::dist::CommunicationHook;
+using coppice::dist::Compressor;
 using coppice::dist::convert_to_sync_batch_norm;
 using coppice::dist::DataParallel;
 using coppice::dist::DataParallelOptions;
+using coppice::dist::DiLoCo;
+using coppice::dist::DiLoCoOptions;
 using coppice::dist::exit_status_for;
 using coppice::dist::FinishSum;
 using coppice::dist::Fsdp;
@@ -334,6 +337,7 @@ using coppice::dist::Membership;
 using coppice::dist::Parallelism;
 using coppice::dist::PeerError;
 using coppice::dist::Postmortem;
+using coppice::dist::PowerSgd;
 using coppice::dist::ProcessGroup;
 using coppice::dist::ProcessGroupOptions;
 using coppice::dist::RankSummary;
@@ -343,12 +347,16 @@ using coppice::dist::save_whole;
 using coppice::dist::ShardLoss;
 using coppice::dist::sum_gradient;
 using coppice::dist::supervise;
+using coppice::dist::TopK;
 using coppice::dist::TraceSummary;
+using coppice::dist::Traffic;
 using coppice::dist::TransportKind;
+using coppice::dist::union_over_ranks;
 using coppice::dist::WatchdogOptions;
 using coppice::dist::whole_tensors;
 using coppice::dist::Work;
 using coppice::dist::WrapPolicy;
+using coppice::dist::Zero1;
 }  // namespace public_names
 
 #include "coppice/app.h"

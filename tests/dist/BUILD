@@ -211,3 +211,29 @@ coppice_test(
         "//nn/prune",
     ],
 )
+
+coppice_library(
+    name = "method_cases",
+    srcs = ["method_cases.cc"],
+    hdrs = ["method_cases.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//tests/gpu:__pkg__"],
+    deps = [
+        "//dist/methods",
+        "//tests/fixtures",
+        "//tests/support",
+    ],
+)
+
+coppice_test(
+    name = "methods_test",
+    srcs = [
+        "heads.h",
+        "methods_test.cc",
+    ],
+    deps = [
+        ":method_cases",
+        ":run_ranks",
+        "//tensor/cpu",
+    ],
+)
