@@ -27,6 +27,8 @@ void resolve_pruning(Options& options, const std::vector<Setting>& flagged,
                      const PruningHistory& history);
 // Fills in the settings of --regrow, or without it, clears them.
 void resolve_regrowth(Options& options);
+// The same for those of --compress and --local-steps.
+void resolve_exchange(Options& options);
 // --seeds and --controls, which resolve_pruning() checks too.
 void check_experiment(const Options& options);
 // N and M of --pattern, if it has them.

@@ -265,10 +265,10 @@ struct ExperimentOptions {
 
 enum class Precision { kFp32, kBf16 };
 constexpr const char* choices(Precision) { return "fp32|bf16"; }
-enum class Parallel { kDdp, kFsdp };
-constexpr const char* choices(Parallel) { return "ddp|fsdp"; }
-enum class Compress { kNone, kBf16 };
-constexpr const char* choices(Compress) { return "none|bf16"; }
+enum class Parallel { kDdp, kFsdp, kZero1 };
+constexpr const char* choices(Parallel) { return "ddp|fsdp|zero1"; }
+enum class Compress { kNone, kBf16, kPowerSgd, kTopK };
+constexpr const char* choices(Compress) { return "none|bf16|powersgd|topk"; }
 enum class Buffers { kMean, kBroadcast };
 constexpr const char* choices(Buffers) { return "mean|broadcast"; }
 enum class FsdpParameters { kAuto, kFp32, kBf16 };
@@ -277,12 +277,22 @@ constexpr const char* choices(FsdpParameters) { return "auto|fp32|bf16"; }
 // How the ranks share a step.
 struct ParallelOptions {
   bool uses_fsdp() const { return parallel == Parallel::kFsdp; }
+  // Whether a method with state of its own takes over from the exact sum, at `exact_until`.
+  bool approximates_sums() const {
+    return compress == Compress::kPowerSgd || compress == Compress::kTopK || local_steps;
+  }
 
   bool capture = false;
   std::optional<int64_t> shards;
   int64_t accumulate = 1;
   std::optional<double> bucket_mb;
   Compress compress = Compress::kNone;
+  std::optional<int64_t> powersgd_rank;  // Once resolved, these six are set only if they apply.
+  std::optional<double> topk_share;
+  std::optional<int64_t> local_steps;
+  std::optional<double> outer_lr;
+  std::optional<double> outer_momentum;
+  std::optional<double> exact_until;
   Buffers buffers = Buffers::kMean;
   bool sync_bn = false;
   bool checkpoint_activations = false;

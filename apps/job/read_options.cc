@@ -194,6 +194,7 @@ void resolve_machine(Options& options, const Options& given, bool continues) {
     check_for_any_size(options, given);
   }
   if (most_threads) options.threads = std::min(options.threads, most_threads);
+  resolve_exchange(options);
   check_sharding(options);
   if (options.batch_size_per_rank) {
     options.batch_size = *options.batch_size_per_rank * *options.ranks;

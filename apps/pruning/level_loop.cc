@@ -21,15 +21,15 @@ namespace {
 constexpr const char* kRewindPrefix = "rewind/";
 
 // A slice is cut from its whole tensor, as this job's ranks share it out.
-void restore(const Checkpoint& checkpoint, NamedTensors tensors, const nn::Module& model) {
-  for (const auto& [name, parameter] : nn::slices_in(tensors, model)) {
+void restore(const Checkpoint& checkpoint, NamedTensors tensors, const Learner& learner) {
+  for (const auto& [name, parameter] : nn::slices_in(tensors, learner.model())) {
     const Tensor slice = tensors.extract(name).mapped();
     const Tensor whole = Tensor::empty(slice.runtime(), parameter.shape(),
                                        {.dtype = slice.dtype(), .purpose = Purpose::kSnapshots});
     checkpoint.restore({{name, whole}});
     slice.copy_from(nn::held_part(parameter, whole));
   }
-  checkpoint.restore(tensors);
+  learner.restore(checkpoint, tensors);
 }
 
 // For when the model is neither the last level's nor the next's, and so must not be saved.
@@ -59,9 +59,10 @@ LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& e
       finite_check_(learner_.state()),
       trainer_(rank, task, learner_, state_, log_),
       schedule_(options_, options_.level_epochs() * trainer_.steps_per_epoch()),
-      // Where the ranks hold slices, a lost node takes some of the state with it.
+      // Where the ranks hold slices or errors of their own, a lost node takes some of the state
+      // with it.
       keeps_spare_(dist::read_max_nodes() && rank.group.size() > 1 &&
-                   options_.parallel == Parallel::kDdp) {
+                   options_.parallel == Parallel::kDdp && !options_.approximates_sums()) {
   if (schedule_.restart() != PruningSchedule::Restart::kRewind) return;
   for (const auto& [name, tensor] : learner_.state()) {
     rewind_point_[kRewindPrefix + name] = tensor.clone(Purpose::kSnapshots);
@@ -263,7 +264,7 @@ void LevelLoop::save_checkpoint() {
   state_.kept_channels = json_of(learner_.channels());
   LazyTensors tensors = dist::whole_tensors(checkpoint_tensors(), learner_.model(), rank_.group);
   tensors.insert(whole_rewind_point_.begin(), whole_rewind_point_.end());
-  checkpointer_.save(state_, tensors);
+  checkpointer_.save(state_, learner_.with_state_of_all_ranks(std::move(tensors)));
   spare_state_.reset();
 }
 
@@ -301,8 +302,8 @@ void LevelLoop::resume(const Checkpoint& checkpoint) {
   log_.resuming(checkpoint.path, stored);
   restore_rewind_point(checkpoint);
   learner_.cut_to(kept_channels_in(stored.kept_channels, checkpoint.path));
-  restore(checkpoint, with_masks_of(checkpoint, checkpoint_tensors(), learner_.model()),
-          learner_.model());
+  restore(checkpoint, with_masks_of(checkpoint, checkpoint_tensors(), learner_.model()), learner_);
+  learner_.exchange().restore(checkpoint, learner_.state());
   learner_.model().apply_masks();
   state_ = std::move(stored);
   writer_.complete(state_.levels);
@@ -341,7 +342,7 @@ void LevelLoop::branch() {
 void LevelLoop::restore_rewind_point(const Checkpoint& checkpoint) {
   if (rewind_point_.empty()) return;
   if (checkpoint.origin.rewind_step == *options_.rewind_step)
-    return restore(checkpoint, rewind_point_, learner_.model());
+    return restore(checkpoint, rewind_point_, learner_);
   // A run with no levels spends no memory on a rewind point. If it is given some later, the same
   // steps lead to the same bits again.
   rank_.console.print(

@@ -153,6 +153,7 @@ nn::ChannelScores Pruner::score_channels(int64_t level) {
 }
 
 void Pruner::prune_to(double sparsity, const Position& position) {
+  learner_.exchange().end_round();  // All ranks must score the same weights.
   nn::PruneOptions method = method_of(options_);
   method.rounds = method.rounds.value_or(1);
   prune(position, nn::Sparsity{sparsity}, method);

@@ -75,6 +75,7 @@ void Regrower::take(const Trainer::Step& step) {
 
 bool Regrower::regrow(const Trainer::Step& step) {
   const Position& at = state_.at;
+  learner_.exchange().end_round();  // All ranks must score the same weights.
   // Summing dense gradients frees the packed buckets that a capture uses, even if no mask changes.
   learner_.forget_masks();
   dist::note_phase(rank_.runtime, dist::Phase::kPruning);

@@ -44,7 +44,7 @@ bool can_change_epochs(const Options& before, int64_t level) {
   const bool changes_masks =
       (before.when == When::kGradual && before.sparsity > 0) || regrows_level_0(before);
   return ignores_the_end && level == 0 && !changes_masks && before.branch.empty() &&
-         !before.model_ema && before.cycles == 1;
+         !before.model_ema && before.cycles == 1 && !before.approximates_sums();
 }
 
 bool has_moved(const OptionSpec& option, const RunOrigin& origin, const Options& now) {
@@ -61,6 +61,7 @@ bool keeps_bits(const OptionSpec& option, const Options& before, const Options& 
   // FSDP has no --shards, and a large job must go on with the ranks that it can get.
   if (name == "ranks" && now.uses_fsdp()) return true;
   if (name == "ranks" || name == "bucket-mb") return has_shards;
+  if (name == "parallel") return !before.uses_fsdp() && !now.uses_fsdp();  // ZeRO-1 has DDP's bits.
   if (name == "devices") return !was_on_cpu && now.uses_gpus();
   const bool sums_alike = has_shards || is_summed_by_mpi(before) == is_summed_by_mpi(now);
   if (name == "transport") return !was_on_cpu || sums_alike;

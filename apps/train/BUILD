@@ -11,6 +11,7 @@ coppice_library(
         "//autograd",
         "//dist/ddp",
         "//dist/fsdp",
+        "//dist/methods",
         "//dist/parallelism",
         "//dist/transport",
         "//nn",

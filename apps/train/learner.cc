@@ -70,11 +70,21 @@ void Learner::adopt(std::unique_ptr<nn::Module> model) {
   model_ = std::move(model);
   frozen_ = frozen_parameters(rank_.options, *model_);
   for (const nn::Parameter& parameter : frozen_) parameter.set_requires_grad(false);
-  parallel_ = make_parallelism(rank_, *model_);
+  exchange_.emplace(rank_, *model_);
+  attach_parallelism();
   weights_ = nn::prunable_parameters(*model_);
-  rule_ = std::make_unique<UpdateRule>(rank_.options, *model_);
+  if (rank_.options.parallel == Parallel::kZero1) {
+    owners_ = zero_.emplace(*model_, rank_.group, owners_).owners();
+  }
+  rule_ = std::make_unique<UpdateRule>(rank_.options, *model_,
+                                       zero_ ? &zero_->own_parameters() : nullptr);
   nn::attach_masks(*model_);
   rank_.runtime.state<RandomState>().position(rank_.runtime);
+}
+
+void Learner::attach_parallelism() {
+  parallel_ = make_parallelism(rank_, *model_, exchange_->compressor());
+  exchange_->attach(*parallel_);
 }
 
 // The training step. A shard is a micro-batch, and a rank usually has one.
@@ -83,6 +93,7 @@ void Learner::adopt(std::unique_ptr<nn::Module> model) {
 // and the optimiser is nn::Sgd, in nn/optim/optimizer.cc. Nothing is clipped unless a flag asks.
 void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates) {
   rule_->optimizer().zero_grad();
+  if (zero_) zero_->zero_others_grad();
   hold_frozen_norms(rank_.options, *model_);
   const Tensor weight_shares = shares_of_loss_weight(batch);
   means_.restart();
@@ -106,7 +117,7 @@ void Learner::run_step(const data::Batch& batch, Metrics& metrics, bool updates)
   if (!updates) return;
   dist::note_phase(rank_.runtime, dist::Phase::kUpdate);
   rule_->clip_gradients();
-  rule_->optimizer().step();
+  zero_ ? zero_->step(rule_->optimizer()) : rule_->optimizer().step();
 }
 
 // A collective. Each shard's share of the batch's Task::loss_weight, if the task has one.
@@ -176,7 +187,7 @@ void Learner::skip_random_numbers(int64_t rows) const {
   random.position(rank_.runtime).select(0, 1).add_in_place(passed);
 }
 
-void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key) {
+void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key, bool is_exact) {
   // These two change at every step, so they are set in tensors, outside what may be captured.
   rule_->optimizer().set_learning_rate(learning_rate);
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
@@ -184,16 +195,20 @@ void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key
   // A capture holds what was prepared for its masks, such as the list of gradients that travel.
   const int64_t masks = sum_of_mask_versions(weights_);
   if (std::exchange(captured_masks_, masks) != masks) captures_.clear();
+  if (exchange_->set_exact(is_exact)) captures_.clear();
   trace_.begin_step();
+  exchange_->begin_step([this] { return state(); });
   const auto train_on = [&](const data::Batch& inputs) {
     run_step(inputs, metrics_, /*updates=*/true);
   };
   rank_.options.capture ? captures_.run(batch, train_on) : train_on(batch);
+  exchange_->end_step();
   trace_.end_step();
   means_.check();
 }
 
 Scores Learner::compute_gradients(const data::Batch& batch, RandomKey key) {
+  if (exchange_->set_exact(true)) captures_.clear();
   const NamedTensors statistics = copies_of(model_->buffers());
   rank_.runtime.state<RandomState>().seek(rank_.runtime, key, batch.first_place);
   Metrics metrics(rank_.runtime, task_);
@@ -218,7 +233,9 @@ void Learner::cut_to(const nn::KeptChannels& channels) {
   rule_.reset();
   weights_.clear();
   frozen_.clear();
+  zero_.reset();
   parallel_.reset();
+  exchange_.reset();
   model_.reset();
   adopt(make_blank_model(rank_.runtime, rank_.options, task_, channels));
   nn::load_weights(*model_, std::exchange(weights, {}), "the cut");
@@ -250,7 +267,7 @@ void Learner::set_frozen_gradients(bool are_wanted) {
   for (const nn::Parameter& parameter : frozen_) parameter.set_requires_grad(are_wanted);
   if (rank_.options.uses_fsdp()) return;
   parallel_.reset();  // DDP's buckets hold only what had a gradient when they were made.
-  parallel_ = make_parallelism(rank_, *model_);
+  attach_parallelism();
 }
 
 void Learner::learn_from_level_0() {
@@ -263,6 +280,30 @@ NamedTensors Learner::state() const {
   NamedTensors state = model_->state_dict();
   state.merge(rule_->state());
   return state;
+}
+
+NamedTensors Learner::resume_state() const {
+  NamedTensors state = parallel_->resume_state();
+  // Those differ by rank, and the Exchange stores them.
+  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("compressor/"); });
+  return state;
+}
+
+LazyTensors Learner::with_state_of_all_ranks(LazyTensors tensors) const {
+  if (zero_) tensors = dist::union_over_ranks(tensors, rank_.group);
+  tensors.merge(exchange_->stored_state(state()));
+  return tensors;
+}
+
+void Learner::restore(const Checkpoint& checkpoint, const NamedTensors& tensors) const {
+  if (!zero_) return checkpoint.restore(tensors);
+  // The ranks read a checkpoint together, so each reads the others' moments too.
+  for (const auto& [name, any] : dist::union_over_ranks(lazily(tensors), rank_.group)) {
+    const auto own = tensors.find(name);
+    checkpoint.restore(
+        {{name, own != tensors.end() ? own->second
+                                     : Tensor::empty(rank_.runtime, any.shape, {any.dtype})}});
+  }
 }
 
 }  // namespace coppice::app

@@ -7,12 +7,14 @@
 #include "apps/monitor/step_watch.h"
 #include "apps/run/rank.h"
 #include "apps/run/run_state.h"
+#include "apps/train/exchange.h"
 #include "apps/train/label_means.h"
 #include "apps/train/metrics.h"
 #include "apps/train/step_cache.h"
 #include "apps/train/teacher.h"
 #include "apps/train/update_rule.h"
 #include "apps/train/workload.h"
+#include "dist/methods/zero1.h"
 #include "dist/parallelism/parallelism.h"
 #include "tensor/types/random.h"
 
@@ -24,7 +26,8 @@ class Learner {
   Learner(const Rank& rank, std::unique_ptr<nn::Module> model, const Workload& task);
 
   // `key` and the batch's first place decide the random numbers: see RandomState::seek().
-  void step(const data::Batch& batch, double learning_rate, RandomKey key);
+  // A step that `is_exact` sums the gradients themselves, whatever the Exchange is.
+  void step(const data::Batch& batch, double learning_rate, RandomKey key, bool is_exact = false);
   // The same without the update: only the parameters' gradients change. They are dense, and the
   // batch's scores are returned instead of being kept.
   Scores compute_gradients(const data::Batch& batch, RandomKey key);
@@ -49,18 +52,25 @@ class Learner {
 
   nn::Module& model() const { return *model_; }
   const UpdateRule& rule() const { return *rule_; }
+  Exchange& exchange() { return *exchange_; }
   const nn::KeptChannels& channels() const { return channels_; }
   // Not copies, but the very tensors of the model and of the update rule: all that a step changes.
   // Between steps they are the same on every rank, whatever the number of ranks. Under FSDP, most
-  // are slices instead.
+  // are slices instead. Under ZeRO-1 a rank has only its own moments, and under --local-steps the
+  // ranks' values differ.
   NamedTensors state() const;
   // Those that a resumed run needs as well, before its first step. A rewind leaves them.
-  NamedTensors resume_state() const { return parallel_->resume_state(); }
+  NamedTensors resume_state() const;
+  // Collectives. The first adds what other ranks hold to this rank's tensors for a checkpoint, and
+  // the second is Checkpoint::restore() for ranks that may hold different ones.
+  LazyTensors with_state_of_all_ranks(LazyTensors tensors) const;
+  void restore(const Checkpoint& checkpoint, const NamedTensors& tensors) const;
   int64_t steps() const { return steps_; }
   int64_t replays() const { return captures_.replays(); }
 
  private:
   void adopt(std::unique_ptr<nn::Module> model);
+  void attach_parallelism();
   void run_step(const data::Batch& batch, Metrics& metrics, bool updates);
   Tensor shares_of_loss_weight(const data::Batch& batch) const;
   void count_later_shards(const data::Batch& batch);
@@ -76,7 +86,10 @@ class Learner {
   StepTrace trace_{rank_};
   // Destroyed from the bottom up: captured steps first, and the model last.
   std::unique_ptr<nn::Module> model_;
+  std::optional<Exchange> exchange_;
   std::unique_ptr<dist::Parallelism> parallel_;
+  std::optional<dist::Zero1> zero_;
+  dist::Zero1::Owners owners_;  // They outlast a cut, so that a rank's rewind point fits it.
   std::vector<nn::Parameter> weights_;  // Those with masks.
   std::vector<nn::Parameter> frozen_;   // By --freeze.
   std::unique_ptr<UpdateRule> rule_;

@@ -1,6 +1,7 @@
 #include "apps/train/sharding.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "dist/ddp/data_parallel.h"
@@ -65,7 +66,7 @@ void check_sharding(const Options& options) {
             "the batch would grow with the ranks", "Give --batch-size, and the data as --data");
   refuse_if(options.accumulate > 1, "--accumulate", "the shards would grow with the ranks",
             "Give more --shards instead");
-  refuse_if(options.compress != Compress::kNone, "--compress", "it rounds what each rank sends",
+  refuse_if(options.compress != Compress::kNone, "--compress", "it alters what each rank sends",
             kChoose);
   refuse_if(options.sync_bn, "--sync-bn",
             "the shards of one rank run in turn, and so cannot share statistics", kChoose);
@@ -92,11 +93,13 @@ std::unique_ptr<dist::Parallelism> shard_model(const Rank& rank, nn::Module& mod
   return std::make_unique<dist::Fsdp>(model, rank.group, settings);
 }
 
-std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model) {
+std::unique_ptr<dist::Parallelism> make_parallelism(const Rank& rank, nn::Module& model,
+                                                    std::shared_ptr<dist::Compressor> compressor) {
   std::unique_ptr<dist::Parallelism> parallel = shard_model(rank, model);
   if (!parallel) {
-    parallel = std::make_unique<dist::DataParallel>(model, rank.group,
-                                                    data_parallel_options(rank.options));
+    dist::DataParallelOptions options = data_parallel_options(rank.options);
+    options.compressor = std::move(compressor);
+    parallel = std::make_unique<dist::DataParallel>(model, rank.group, options);
   }
   // Shares follow from the batch's size, and the ranks prune together.
   parallel->skip_step_checks();

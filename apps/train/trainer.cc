@@ -9,6 +9,7 @@
 #include "apps/train/stop_signals.h"
 #include "apps/train/update_rule.h"
 #include "base/text.h"
+#include "nn/prune/allocation.h"
 
 namespace coppice::app {
 
@@ -64,12 +65,17 @@ void Trainer::start_epoch(const Position& at) {
 
 void Trainer::train_step(const data::Batch& batch, const Position& at, const Callbacks& callbacks) {
   const RandomKey key = RandomKey(options_.seed).with("dropout").with(at.level).with(at.epoch);
+  const int64_t level_steps = options_.level_epochs() * steps_per_epoch();
+  const bool is_exact = at.step < nn::share_of(level_steps, options_.exact_until.value_or(0));
   callbacks.take_step(
-      {.update = [&] { learner_.step(batch, rate_at(at.step), key); },
+      {.update = [&] { learner_.step(batch, rate_at(at.step), key, is_exact); },
        .compute_gradients = [&] { state_.unlogged += learner_.compute_gradients(batch, key); }});
   if (const auto decay = average_decay_at(options_, at.step, steps_per_epoch())) {
     learner_.rule().update_average(*decay);
   }
+  // Evaluation needs the same model on all ranks, and no level inherits another's errors.
+  if ((at.step + 1) % steps_per_epoch() == 0) learner_.exchange().end_round();
+  if (at.step + 1 == level_steps) learner_.exchange().reset();
 }
 
 double Trainer::rate_at(int64_t step) const {
@@ -80,7 +86,10 @@ void Trainer::repeat_first_steps(int64_t steps) {
   for (Position at;; ++at.epoch) {
     start_epoch(at);
     for (; const data::Batch* batch = train_loader_.next(); ++at.step) {
-      if (at.step == steps) return void(learner_.collect_scores());  // They have been counted once.
+      if (at.step == steps) {
+        learner_.collect_scores();  // They have been counted once.
+        return learner_.exchange().reset();
+      }
       train_step(*batch, at, {});
       stop_if_asked(rank_.group);
     }

@@ -76,10 +76,11 @@ Curve curve_of(Scheduler scheduler) {
 
 }  // namespace
 
-UpdateRule::UpdateRule(const TrainingOptions& options, const nn::Module& model)
+UpdateRule::UpdateRule(const TrainingOptions& options, const nn::Module& model,
+                       const std::vector<nn::Parameter>* own)
     : model_(model), largest_norm_(options.clip_grad_norm), frozen_(frozen_state(options, model)) {
   const std::vector<nn::Parameter> parameters = model.parameters();
-  std::vector<nn::Parameter> trained = parameters;
+  std::vector<nn::Parameter> trained = own != nullptr ? *own : parameters;
   std::erase_if(trained, [&](const nn::Parameter& each) { return frozen_.contains(each.name()); });
   optimizer_ = make_optimizer(options, trained);
   for (const nn::Parameter& parameter : trained) {

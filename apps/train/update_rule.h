@@ -14,7 +14,9 @@ namespace coppice::app {
 // and the moving average that follows the weights. The model must outlive it.
 class UpdateRule {
  public:
-  UpdateRule(const TrainingOptions& options, const nn::Module& model);
+  // Under ZeRO-1, the optimiser has only the `own` parameters.
+  UpdateRule(const TrainingOptions& options, const nn::Module& model,
+             const std::vector<nn::Parameter>* own = nullptr);
 
   nn::Optimizer& optimizer() const { return *optimizer_; }
   // For --clip-grad-norm, once the gradients are those of the whole batch.

@@ -203,6 +203,18 @@ coppice_test(
 )
 
 coppice_test(
+    name = "exchange_test",
+    data = [
+        "local_steps_v1.safetensors",
+        "powersgd_v1.safetensors",
+    ],
+    deps = [
+        "//apps/train",
+        "//tests/dist:run_ranks",
+    ],
+)
+
+coppice_test(
     name = "fsdp_command_test",
     data = ["//apps:coppice"],
     deps = [

@@ -69,3 +69,13 @@ coppice_test(
         "//tensor/reference",
     ],
 )
+
+coppice_test(
+    name = "methods_test",
+    timeout = "long",
+    deps = [
+        ":harness",
+        "//tensor",
+        "//tensor/reference",
+    ],
+)

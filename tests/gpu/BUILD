@@ -172,3 +172,19 @@ coppice_test(
         "//tests/dist:fsdp_cases",
     ],
 )
+
+coppice_test(
+    name = "methods_test",
+    srcs = [
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+        "methods_test.cc",
+    ],
+    data = [":coppice_on_stand_in"],
+    deps = [
+        ":stand_in_gpus",
+        "//dist/launch",
+        "//tests/dist:method_cases",
+        "//tests/support:program",
+    ],
+)
