@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <fstream>
+#include <optional>
 
 #include "apps/api/extensions.h"
 #include "apps/api/version.h"
@@ -34,6 +35,7 @@
 #include "nn/prune/masks.h"
 #include "nn/prune/prune.h"
 #include "tensor/allocator.h"
+#include "tensor/cuda/cuda_device.h"
 #include "tensor/types/random.h"
 
 namespace coppice::app {
@@ -113,6 +115,7 @@ struct Measurement {
   int64_t page_faults = 0;
   int64_t peak_resident_bytes = 0;
   int64_t reserved_bytes = 0;
+  std::optional<LaunchCounts> counts;  // Of the last step, on a GPU.
   // Of choosing the masks for --sparsity: the time, and how far the peak was above the memory
   // before.
   double mask_seconds = 0;
@@ -162,6 +165,7 @@ Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Workload&
   }
   const data::Batch batch = random_images(rank, spec);
   const auto timed_step = [&] {
+    const std::optional<LaunchCounts> before = launch_counts_of(runtime.device());
     const Stopwatch watch;
     if (options.forward_only) {
       run_forward(rank, learner.model(), batch);
@@ -169,7 +173,13 @@ Measurement measure(const Rank& rank, const nn::ModelSpec& spec, const Workload&
       learner.step(batch, *options.lr, RandomKey(options.seed).with(learner.steps()));
     }
     runtime.synchronize();
-    return watch.seconds();
+    const double seconds = watch.seconds();
+    if (const std::optional<LaunchCounts> after = launch_counts_of(runtime.device());
+        before && after) {
+      result.counts = {after->launches - before->launches,
+                       after->kernel_bytes - before->kernel_bytes};
+    }
+    return seconds;
   };
 
   for (int64_t step = 0; step < options.warmup; ++step) timed_step();
@@ -196,6 +206,10 @@ void report(const Rank& rank, const Measurement& result) {
     JsonObject object;
     for (const char* name : {"model", "ranks", "threads", "precision"}) {
       object.set(name, find_option(name)->get(options));
+    }
+    if (result.counts) {
+      object.set("launches", result.counts->launches)
+          .set("kernel_bytes", result.counts->kernel_bytes);
     }
     rank.console.print(
         object.set("image_size", *options.image_size)
@@ -231,6 +245,11 @@ void report(const Rank& rank, const Measurement& result) {
         fmt::format("{:.{}f}", rate, rate < 1 ? 3 : 1), milliseconds(seconds),
         milliseconds(fastest), milliseconds(slowest), readable_bytes(result.peak_resident_bytes),
         std::to_string(result.system_allocations)}}));
+  if (result.counts) {
+    rank.console.print(fmt::format("A step has {} launches, and our own kernels move {}.",
+                                   with_commas(result.counts->launches),
+                                   readable_bytes(result.counts->kernel_bytes)));
+  }
   if (work.remaining_weights < work.weights) {
     rank.console.print(
         fmt::format("{} of {} weights remain, and {:.3f} of the step's {:.3f} GFLOP.",

@@ -19,6 +19,7 @@ struct Border {
   std::vector<std::weak_ptr<CudaEvent>> recorded;  // One that has gone, nobody can wait for.
   std::vector<ReplayHook> replay_hooks;
   EventHandle fence;
+  LaunchCounts counts;  // Of what the graph holds.
 };
 
 // Part of its graph, so the ledger counts it among the caches too.
@@ -50,6 +51,8 @@ class GraphRecording final : public Recording, public Dependent {
     for (const StreamRole role : border_.side_streams) order(context()->stream(role), compute);
     for (const auto& event : border_.awaited) wait_for_event(compute, event->native());
     check(cudaGraphLaunch(executable_.get(), compute), "cudaGraphLaunch");
+    context()->counts().launches += border_.counts.launches;
+    context()->counts().kernel_bytes += border_.counts.kernel_bytes;
     for (const auto& recorded : border_.recorded) {
       if (const auto event = recorded.lock()) record_event(event->native(), compute);
     }
@@ -81,7 +84,8 @@ class GraphRecording final : public Recording, public Dependent {
 
 }  // namespace
 
-Capture::Capture(DeviceContext& context) : context_(context), join_(context.make_event()) {
+Capture::Capture(DeviceContext& context)
+    : context_(context), join_(context.make_event()), counts_before_(context.counts()) {
   // In the global mode, a CUDA call on any other thread could spoil the capture.
   check(cudaStreamBeginCapture(context.stream(StreamRole::kCompute),
                                cudaStreamCaptureModeThreadLocal),
@@ -94,6 +98,7 @@ Capture::~Capture() {
     Graph unwanted;
     end(unwanted);
   }
+  context_.counts() = counts_before_;  // Recording does no work.
   // Freeing waits, and a health check may then abort NCCL, which a graph it cannot reach would
   // hang.
   context_.free_deferred();
@@ -146,7 +151,9 @@ std::unique_ptr<Recording> Capture::finish() {
   Executable executable(native, context_.ledger().enter(Resource::kPlans));
   Border border{.side_streams = {side_streams_.begin(), side_streams_.end()},
                 .awaited = {awaited_.begin(), awaited_.end()},
-                .replay_hooks = std::move(replay_hooks_)};
+                .replay_hooks = std::move(replay_hooks_),
+                .counts = {context_.counts().launches - counts_before_.launches,
+                           context_.counts().kernel_bytes - counts_before_.kernel_bytes}};
   for (const auto& [event, edge] : edges_) border.recorded.push_back(event);
   if (!side_streams_.empty()) border.fence = make_fence(context_);
   return std::make_unique<GraphRecording>(context_, std::move(executable), std::move(border));

@@ -76,6 +76,7 @@ class Capture {
 
   DeviceContext& context_;
   EventHandle join_;
+  LaunchCounts counts_before_;
   std::set<StreamRole> side_streams_;
   std::map<std::shared_ptr<CudaEvent>, EventHandle> edges_;
   std::set<std::shared_ptr<CudaEvent>> awaited_;

@@ -111,6 +111,7 @@ class Convolution final : public kernel::ConvolutionKernels {
     const ConvAlgorithm& algorithm = plan.algorithms.front();
     const ConvMemory memory = stage(problem, operands, algorithm.workspace_bytes);
     if (!plan.convolution.run(algorithm, memory)) return false;
+    context_.count_launch();
     const int place = written_operand(problem.pass);
     const View& result = operands[place];
     void* written = std::array{memory.input, memory.weight, memory.output}[place];

@@ -77,6 +77,7 @@ class CudaStream final : public Stream {
       device_.waiter().wait_for(native());
     }
     check(cudaMemcpyAsync(to, from, bytes, direction, native()), "cudaMemcpyAsync");
+    context_.count_launch();
   }
 
   std::shared_ptr<CudaEvent> own(const std::shared_ptr<Event>& event) const {
@@ -200,6 +201,12 @@ void destroy_graphs_of(Device& device, const void* owner, const std::string& rea
 }
 
 }  // namespace cuda
+
+std::optional<LaunchCounts> launch_counts_of(Device& device) {
+  auto* gpu = dynamic_cast<cuda::CudaDevice*>(&device);
+  if (gpu == nullptr) return std::nullopt;
+  return gpu->context().counts();
+}
 
 DeviceFactory cuda_device(const CudaOptions& options) {
   return [options](const Ledger& ledger) -> std::unique_ptr<Device> {

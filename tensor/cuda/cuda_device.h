@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,17 @@ struct CudaOptions {
 // One kernel is less precise than on the CPU: with bf16 inputs, a convolution's weight gradient is
 // summed in fp32 but rounded to bf16 once, as under PyTorch's autocast.
 DeviceFactory cuda_device(const CudaOptions& options = {});
+
+// What has been put on a GPU's streams since it was opened, apart from NCCL's work.
+struct LaunchCounts {
+  // Our kernels, calls of cuDNN and cuBLAS, copies and fills. A replay counts all that it holds.
+  int64_t launches = 0;
+  // Of the operands that our own kernels read and write, once for each pass over them.
+  int64_t kernel_bytes = 0;
+};
+
+// Nothing, for a device that is not a GPU.
+std::optional<LaunchCounts> launch_counts_of(Device& device);
 
 struct CudaCard {
   // Whether matmul and convolution take bf16.

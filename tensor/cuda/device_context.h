@@ -94,6 +94,7 @@ class DeviceContext {
   IndexFault* index_fault_on_device() const { return index_fault_on_device_; }
   int op_number(const char* op);
   Waiter& waiter() { return waiter_; }
+  LaunchCounts& counts() { return counts_; }
 
   // CUDA's current device belongs to the thread, so every way into the back end calls this.
   void make_current() const;
@@ -135,6 +136,7 @@ class DeviceContext {
   std::vector<const char*> op_names_;
   std::array<StreamHandle, 3> streams_;
   Waiter waiter_;
+  LaunchCounts counts_;
   std::map<const std::byte*, int64_t> staging_bytes_;
   bool is_capturing_ = false;
   std::vector<std::pair<MemoryKind, void*>> freed_in_capture_;

@@ -49,9 +49,7 @@ class Matmul final : public kernel::MatmulKernels {
     device_.require_support("matmul", a.dtype);
     if (output.count() == 0) return;
     if (a.shape[2] == 0) {
-      return check(cudaMemsetAsync(output.data, 0, output.count() * size_of(output.dtype),
-                                   context_.stream()),
-                   "matmul");
+      return context_.zero("matmul", output.data, output.count() * size_of(output.dtype));
     }
     if (!handle_) open();
     const cublasStatus_t status =
@@ -60,6 +58,7 @@ class Matmul final : public kernel::MatmulKernels {
       fail_fmt("matmul: cuBLAS failed on {} {} x {}: {}", a.dtype, a.shape, b.shape,
                cublasGetStatusString(status));
     }
+    context_.count_launch();
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "tensor/cuda/device_context.h"
+#include "tensor/cuda/status.h"
 
 namespace coppice::cuda {
 namespace {
@@ -20,6 +21,24 @@ StreamContext::~StreamContext() {
 IndexFault* StreamContext::index_fault() const { return device_.index_fault_on_device(); }
 
 int StreamContext::op_number(const char* op) const { return device_.op_number(op); }
+
+void StreamContext::count_launch() const { ++device_.counts().launches; }
+
+void StreamContext::count_bytes_of(const View& view) const {
+  if (!view) return;
+  int64_t bytes = size_of(view.dtype);
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    const bool repeats = axis < view.strides.rank() && view.strides[axis] == 0;
+    bytes *= repeats ? std::min<int64_t>(view.shape[axis], 1) : view.shape[axis];
+  }
+  device_.counts().kernel_bytes += bytes;
+}
+
+void StreamContext::zero(const char* op, void* memory, int64_t bytes) const {
+  if (bytes == 0) return;
+  check(cudaMemsetAsync(memory, 0, bytes, stream_), op);
+  count_launch();
+}
 
 void* StreamContext::reserve(int64_t bytes) {
   if (blocks_.empty() || blocks_.back().bytes < bytes) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/ledger.h"
+#include "tensor/backend/view.h"
 
 namespace coppice::cuda {
 
@@ -35,6 +36,16 @@ class StreamContext {
   // What stands for the string literal `op` in an IndexFault.
   int op_number(const char* op) const;
 
+  // For LaunchCounts. What a view repeats by broadcasting counts once.
+  void count_launch() const;
+  template <class... Views>
+  void count_bytes(const Views&... views) const {
+    (count_bytes_of(views), ...);
+  }
+
+  // Sets adjacent bytes to 0.
+  void zero(const char* op, void* memory, int64_t bytes) const;
+
   // Scratch memory, aligned to 256 bytes, for the work that is queued before the next call. It
   // doubles as needed while a run warms up. A block that a graph has used stays until the device
   // closes, so all the blocks together take less than twice the largest.
@@ -51,6 +62,7 @@ class StreamContext {
     bool is_in_a_graph = false;
   };
 
+  void count_bytes_of(const View& view) const;
   void* reserve(int64_t bytes);
   void free_largest() noexcept;
 

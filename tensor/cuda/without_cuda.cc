@@ -16,4 +16,6 @@ namespace coppice {
   };
 }
 
+[[gnu::weak]] std::optional<LaunchCounts> launch_counts_of(Device&) { return std::nullopt; }
+
 }  // namespace coppice

@@ -45,6 +45,7 @@ Machine MachineFromEnvironment() {
   machine.cudnn_fault =
       ChoiceIn<CudnnFault>("CUDA_STAND_IN_CUDNN",
                            {"refuses-first", "refuses-all", "no-heuristics", "imprecise", "wrong"});
+  machine.skips_arithmetic = ChoiceIn<bool>("CUDA_STAND_IN_ARITHMETIC", {"skipped"});
   if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) machine.visible_devices = list;
   if (const char* schedule = std::getenv("CUDA_STAND_IN_SCHEDULE")) {
     if (schedule == std::string("run-ahead")) {

@@ -45,6 +45,9 @@ struct Machine {
   std::optional<int64_t> nccl_fails_after;
   NcclHang nccl_hang = NcclHang::kNone;
   CudnnFault cudnn_fault = CudnnFault::kNone;
+  // Kernels, products and convolutions are checked and counted, but not run, and memory starts as
+  // zeros. So a step of any size takes little time or memory, and its results mean nothing.
+  bool skips_arithmetic = false;
 };
 
 // The machine that a process starts with. README.md lists the variables.

@@ -158,6 +158,7 @@ void QueueGemm(cublasHandle_t blas, Gemm gemm, const void* alpha, const void* be
                "with no workspace (cublasSetStream drops it), cuBLAS allocates during capture");
   }
   work.step = [gemm, workspace = handle.workspace, bytes = handle.workspace_bytes] {
+    if (TheProcess().machine.skips_arithmetic) return true;
     Scribble(workspace, bytes);
     gemm.c.type == CUDA_R_64F ? Compute<double>(gemm) : Compute<float>(gemm);
     return true;

@@ -173,6 +173,7 @@ void Queue(const Descriptors& descriptors, const Buffers& buffers, int number, c
     Fail(CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM, "no engine can be launched");
   }
   const auto run = [=, blend = Blend::From(alpha, beta, convolution.type)] {
+    if (TheProcess().machine.skips_arithmetic) return true;
     Scribble(buffers.workspace, algorithm.workspace);
     const uint64_t noise = algorithm.deterministic ? 0 : Scramble(++TheProcess().noise);
     Convolve(convolution, buffers.x, buffers.w, buffers.y, blend, noise);

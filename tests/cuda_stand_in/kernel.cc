@@ -70,6 +70,7 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t* config, const BoundKernel& ke
       Refuse(cudaErrorNotSupported, "dynamic shared memory and attributes are not modelled");
     }
     const auto run = [kernel, grid = config->gridDim, block = config->blockDim] {
+      if (TheProcess().machine.skips_arithmetic) return true;
       const std::string fault = TheProcess().grid_runner.Run(kernel, grid, block);
       if (!fault.empty()) {
         RecordViolation(Text("the kernel launched at ", kernel.site, ": ", fault));

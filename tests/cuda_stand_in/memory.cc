@@ -71,14 +71,16 @@ void* Memory::Allocate(size_t bytes, int device, bool pinned) {
   if (mprotect(pages, mapped, PROT_READ | PROT_WRITE) != 0) {
     Fail(cudaErrorMemoryAllocation, "the host is out of memory");
   }
-  std::memset(pages, kPoison, mapped);
+  // The block ends as near to the unmapped page as its alignment allows.
+  char* data = pages + mapped - RoundUp(bytes, kAlignment);
+  char* poisoned = data + (TheProcess().machine.skips_arithmetic ? bytes : 0);
+  std::memset(pages, kPoison, data - pages);
+  std::memset(poisoned, kPoison, pages + mapped - poisoned);
   if (!pinned && protection_key_ >= 0) {
     pkey_mprotect(pages, mapped, PROT_READ | PROT_WRITE, protection_key_);
   } else if (!pinned) {
     mprotect(pages, mapped, PROT_NONE);
   }
-  // The block ends as near to the unmapped page as its alignment allows.
-  char* data = pages + mapped - RoundUp(bytes, kAlignment);
   blocks_[data] = {data, bytes, device, pinned};
   return data;
 }

@@ -168,6 +168,7 @@ class DirectConvolution final : public kernel::ConvolutionKernels {
   template <class T, class Result>
   void start(void (*pass)(Layer, const T*, const T*, Result*), const Layer& layer, const View& a,
              const View& b, const View& result) {
+    context_.count_bytes(a, b, result);
     launch(context_, "conv2d", blocks_for(result.count()), pass, layer, a.as<T>(), b.as<T>(),
            result.as<Result>());
   }

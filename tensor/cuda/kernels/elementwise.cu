@@ -94,6 +94,7 @@ template <bool kTuned, class Output, class... Inputs, class Function, class... V
 void map(StreamContext& context, const char* op, const Function& function, const View& output,
          const Views&... inputs) {
   if (output.count() == 0) return;
+  context.count_bytes(output, inputs...);
   LoopNest nest({&output, &inputs...});
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     int64_t done = 0;  // Along the innermost loop.
@@ -302,6 +303,7 @@ class Elementwise final : public kernel::ElementwiseKernels {
   }
 
   void run(const kernel::Dropout& call) override {
+    context_.count_bytes(call.input, call.output);
     constexpr int64_t kElementsPerThread = 4;  // Each thread has a key to derive.
     const int64_t count = call.input.count();
     visit_floating(call.input.dtype, [&]<class T>(T) {
@@ -313,12 +315,14 @@ class Elementwise final : public kernel::ElementwiseKernels {
   }
 
   void run(const kernel::RandomNormal& call) override {
+    context_.count_bytes(call.output);
     const int64_t count = call.output.count();
     launch(context_, "randn", blocks_for(count), normal_kernel, call.output.as<float>(), count,
            call.output.shape[1], call.position.as<int64_t>(), call.layer_key);
   }
 
   void run(const kernel::ColumnAffine& call) override {
+    context_.count_bytes(call.input, call.other, call.output);
     const Shape& shape = call.input.shape;
     visit_floating(call.input.dtype, [&]<class T>(T) {
       using W = Wide<T>;

@@ -94,6 +94,7 @@ class Indexing final : public kernel::IndexingKernels {
   explicit Indexing(StreamContext& context) : context_(context) {}
 
   void run(const kernel::Gather& call) override {
+    context_.count_bytes(call.index, call.output, call.output);  // It reads what it writes.
     const Indices indices(context_, call.op, call.index, call.input.shape[1]);
     visit_size(call.input.dtype, [&]<class T>(T) {
       launch(context_, call.op, blocks_for(call.index.count()), gather_kernel<T>, indices,
@@ -102,6 +103,7 @@ class Indexing final : public kernel::IndexingKernels {
   }
 
   void run(const kernel::ScatterAdd& call) override {
+    context_.count_bytes(call.index, call.input, call.input, call.input);  // Twice for the output.
     if (call.index.count() == 0) return;
     const Indices indices(context_, call.op, call.index, call.output.shape[1]);
     visit_floating(call.input.dtype, [&]<class T>(T) {
@@ -112,6 +114,7 @@ class Indexing final : public kernel::IndexingKernels {
   }
 
   void run(const kernel::Scatter& call) override {
+    context_.count_bytes(call.index, call.input, call.input);  // It writes what it reads.
     if (call.index.count() == 0) return;
     const Indices indices(context_, call.op, call.index, call.output.shape[1]);
     visit_size(call.input.dtype, [&]<class T>(T) {
@@ -121,6 +124,7 @@ class Indexing final : public kernel::IndexingKernels {
   }
 
   void run(const kernel::Resample& call) override {
+    context_.count_bytes(call.input, call.output);
     const Shape& shape = call.output.shape;
     const int64_t columns = shape[0] * shape[2];
     visit_floating(call.input.dtype, [&]<class T>(T) {

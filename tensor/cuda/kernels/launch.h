@@ -34,6 +34,7 @@ void launch(const StreamContext& context, const char* op, int64_t blocks,
   config.blockDim = dim3(kBlockSize);
   config.stream = context.stream();
   check(cudaLaunchKernelEx(&config, kernel, arguments...), op);
+  context.count_launch();
 }
 
 // For kernels in which each group of `kGroup` threads takes an item at a time:

@@ -99,6 +99,7 @@ class LayerNorm final : public kernel::LayerNormKernels {
   explicit LayerNorm(StreamContext& context) : context_(context) {}
 
   void run(const kernel::LayerNorm& call) override {
+    context_.count_bytes(call.input, call.output);
     visit_floating(call.input.dtype, [&]<class T>(T) {
       const Rows<T> rows(call.input, call.statistics);
       launch(context_, "layer_norm", blocks_for<kWarpSize>(rows.count), layer_norm_kernel<T>, rows,
@@ -108,6 +109,7 @@ class LayerNorm final : public kernel::LayerNormKernels {
   }
 
   void run(const kernel::LayerNormBackward& call) override {
+    context_.count_bytes(call.input, call.grad_output, call.grad_input);
     visit_floating(call.input.dtype, [&]<class T>(T) {
       const Rows<T> rows(call.input, call.statistics);
       launch(context_, kBackward, blocks_for<kWarpSize>(rows.count), grad_input_kernel<T>, rows,
@@ -128,6 +130,7 @@ class LayerNorm final : public kernel::LayerNormKernels {
       sum<T>(context_, grad, 1, 0, n, Output{call.grad_weight.data});
       return sum<T>(context_, grad, 1, 0, n, Output{call.grad_bias.data});
     }
+    context_.count_bytes(call.input, call.grad_output);
     const ColumnGrid grid = column_grid<T>(1, rows.count, n);
     Wide<T>* products = context_.workspace<Wide<T>>(2 * n * grid.chunks);
     Wide<T>* sums = products + n * grid.chunks;

@@ -241,6 +241,7 @@ class Normalization final : public kernel::NormalizationKernels {
   explicit Normalization(StreamContext& context) : context_(context) {}
 
   void run(const kernel::ChannelMoments& call) override {
+    context_.count_bytes(call.input);
     if (call.input.count() == 0) return zero({&call.mean, &call.variance});
     visit_floating(call.input.dtype, [&]<class T>(T) {
       const ColumnGrid grid = grid_for<T>(call.input);
@@ -269,6 +270,7 @@ class Normalization final : public kernel::NormalizationKernels {
   }
 
   void run(const kernel::Normalize& call) override {
+    context_.count_bytes(call.input, call.residual, call.output);
     if (call.input.count() == 0) return;
     visit_floating(call.input.dtype, [&]<class T>(T) {
       using W = Wide<T>;
@@ -286,6 +288,7 @@ class Normalization final : public kernel::NormalizationKernels {
   }
 
   void run(const kernel::NormalizeBackwardSums& call) override {
+    context_.count_bytes(call.input, call.output, call.grad_output, call.other_grad, call.grad);
     if (call.input.count() == 0) return zero({&call.grad_weight, &call.grad_bias});
     visit_floating(call.input.dtype, [&]<class T>(T) {
       using W = Wide<T>;
@@ -312,6 +315,7 @@ class Normalization final : public kernel::NormalizationKernels {
   }
 
   void run(const kernel::NormalizeBackwardInput& call) override {
+    context_.count_bytes(call.input, call.grad, call.grad_input);
     if (call.input.count() == 0) return;
     visit_floating(call.input.dtype, [&]<class T>(T) {
       using W = Wide<T>;
@@ -337,8 +341,7 @@ class Normalization final : public kernel::NormalizationKernels {
 
   void zero(std::initializer_list<const View*> views) {
     for (const View* view : views) {
-      const int64_t bytes = view->count() * size_of(view->dtype);
-      if (bytes > 0) check(cudaMemsetAsync(view->data, 0, bytes, context_.stream()), kOp);
+      context_.zero(kOp, view->data, view->count() * size_of(view->dtype));
     }
   }
 

@@ -248,6 +248,7 @@ class Optimizer final : public kernel::OptimizerKernels {
     constexpr int64_t kWarps = kBlockSize / kWarpSize;
     int64_t count = 0;
     for (const kernel::MaskedGradient& gradient : call.gradients) {
+      context_.count_bytes(gradient.grad, gradient.mask);
       count += kWarps * divide_up(gradient.grad.count(), kBlockElements);
     }
     double* const warp_sums = context_.workspace<double>(larger(count, 1));
@@ -268,6 +269,11 @@ class Optimizer final : public kernel::OptimizerKernels {
   template <template <class> class Method, class... Settings>
   void step(const char* op, const std::vector<kernel::ParameterUpdate>& updates,
             Settings... settings) {
+    for (const kernel::ParameterUpdate& update : updates) {
+      context_.count_bytes(update.grad, update.mask, update.weight, update.first_moment,
+                           update.second_moment);
+      context_.count_bytes(update.weight, update.first_moment, update.second_moment);
+    }
     const auto run_table = [&]<class T>(const Table<T>& table, int64_t blocks) {
       launch(context_, op, blocks, step_kernel<T, Method<T>>, table, Method<T>{settings...});
     };

@@ -182,6 +182,7 @@ class Pooling final : public kernel::PoolingKernels {
   explicit Pooling(StreamContext& context) : context_(context) {}
 
   void run(const kernel::MaxPool& call) override {
+    context_.count_bytes(call.input, call.output, call.winner);
     const auto start = [&]<class T, int kWidth>(const Pool& pool) {
       const int64_t packs = call.output.count() / kWidth;
       launch(context_, "max_pool2d", blocks_for(packs), max_pool_kernel<T, kWidth>, pool, packs,
@@ -191,6 +192,7 @@ class Pooling final : public kernel::PoolingKernels {
   }
 
   void run(const kernel::MaxPoolBackward& call) override {
+    context_.count_bytes(call.grad_output, call.winner, call.grad_input);
     const auto start = [&]<class T, int kWidth>(const Pool& pool) {
       const int64_t packs = call.grad_input.count() / kWidth;
       launch(context_, "max_pool2d backward", blocks_for(packs),
@@ -201,6 +203,7 @@ class Pooling final : public kernel::PoolingKernels {
   }
 
   void run(const kernel::AveragePool& call) override {
+    context_.count_bytes(call.input, call.output);
     const auto start = [&]<class T, int kWidth>(const Pool& pool) {
       const int64_t packs = call.output.count() / kWidth;
       launch(context_, "avg_pool2d", blocks_for(packs), average_pool_kernel<T, kWidth, false>, pool,
@@ -210,6 +213,7 @@ class Pooling final : public kernel::PoolingKernels {
   }
 
   void run(const kernel::AveragePoolBackward& call) override {
+    context_.count_bytes(call.grad_output, call.grad_input);
     const auto start = [&]<class T, int kWidth>(const Pool& pool) {
       const int64_t packs = call.grad_input.count() / kWidth;
       launch(context_, "avg_pool2d backward", blocks_for(packs),

@@ -191,6 +191,7 @@ class Reduction final : public kernel::ReductionKernels {
   explicit Reduction(StreamContext& context) : context_(context) {}
 
   void run(const kernel::Sum& call) override {
+    context_.count_bytes(call.input, call.output);
     const Shape& shape = call.input.shape;
     visit_numeric(call.input.dtype, [&]<class T>(T) {
       sum<T>(context_, call.input.as<T>(), shape[0], shape[1], shape[2],
@@ -200,6 +201,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::CenteredSums& call) override {
+    context_.count_bytes(call.input, call.factor);
     const Shape& shape = call.input.shape;
     const int64_t count = call.sums.count();
     if (count == 0) return;
@@ -221,6 +223,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::CumulativeSum& call) override {
+    context_.count_bytes(call.input, call.output);
     const Shape& shape = call.input.shape;
     const int64_t lanes = shape[0] * shape[2];
     visit_numeric(call.input.dtype, [&]<class T>(T) {
@@ -230,6 +233,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::Sort& call) override {
+    context_.count_bytes(call.input, call.index);
     if (call.index.count() == 0) return;
     const int64_t count = call.input.count();
     const int64_t n = call.input.shape[1];
@@ -247,6 +251,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::FindExtreme& call) override {
+    context_.count_bytes(call.input, call.index);
     const int64_t searches = call.index.count();
     if (searches == 0) return;
     const int64_t n = call.input.shape[1];
@@ -263,6 +268,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::Softmax& call) override {
+    context_.count_bytes(call.input, call.output);
     if (call.input.count() == 0) return;
     const Shape& shape = call.input.shape;
     visit_floating(call.input.dtype, [&]<class T>(T) {
@@ -272,6 +278,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::SoftmaxBackward& call) override {
+    context_.count_bytes(call.grad_output, call.output, call.grad_input);
     if (call.output.count() == 0) return;
     const Shape& shape = call.output.shape;
     visit_floating(call.output.dtype, [&]<class T>(T) {
@@ -282,6 +289,7 @@ class Reduction final : public kernel::ReductionKernels {
   }
 
   void run(const kernel::LabelRank& call) override {
+    context_.count_bytes(call.scores);
     const Shape& shape = call.scores.shape;
     visit_floating(call.scores.dtype, [&]<class T>(T) {
       launch(context_, "label_rank", blocks_for<kWarpSize>(shape[0]), label_rank_kernel<T>,
