@@ -73,7 +73,7 @@ class Convolution final : public kernel::ConvolutionKernels {
     bool has_run = false;
     int64_t last_use = 0;
   };
-  enum class Notice { kNamed, kRefusal, kDirect };
+  enum class Notice { kSearch, kNamed, kRefusal, kDirect };
 
   // False if it is left to the direct kernel.
   bool convolve(ConvPass pass, const kernel::ConvGeometry& geometry, const Operands& operands) {
@@ -208,6 +208,12 @@ class Convolution final : public kernel::ConvolutionKernels {
       const ConvMemory memory = stage(problem, operands, bytes);
       device_.waiter().wait_for_all();  // cuDNN's own wait has no bound.
       if (auto timed = convolution.time(memory); !timed.empty()) ranked = std::move(timed);
+    }
+    if (!convolution.search_failure().empty() && !ranked.empty()) {
+      warn(Notice::kSearch, problem,
+           fmt::format(
+               "cuDNN could not rank its algorithms ({}), so {} is tried, which may be slow.",
+               convolution.search_failure(), ranked.front()));
     }
     const std::optional<int> named = settings_.algorithms[static_cast<int>(problem.pass)];
     if (named && (ranked.empty() || ranked.front().number != *named)) {

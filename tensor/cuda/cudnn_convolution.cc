@@ -129,7 +129,10 @@ std::vector<ConvAlgorithm> CudnnConvolution::search(const Search& call) {
   set_math(math_);
   std::array<Result, kMostResults> results{};
   int count = 0;
-  if (!accepts(call(&count, results.data()))) return {};
+  if (!accepts(call(&count, results.data()))) {
+    search_failure_ = refusal_;
+    return {};
+  }
   std::vector<ConvAlgorithm> found;
   for (int i = 0; i < count; ++i) {
     const Result& result = results[i];

@@ -83,6 +83,8 @@ class CudnnConvolution {
   [[nodiscard]] bool run(const ConvAlgorithm& algorithm, const ConvMemory& memory);
   // cuDNN's words for the last call that it turned down.
   const std::string& refusal() const { return refusal_; }
+  // Its words if it failed to suggest or time algorithms, or else "".
+  const std::string& search_failure() const { return search_failure_; }
 
  private:
   using TensorDescriptor = Handle<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
@@ -102,6 +104,7 @@ class CudnnConvolution {
   bool takes_ranked_math_;
   std::optional<int> named_algorithm_;
   std::string refusal_;
+  std::string search_failure_;
   TensorDescriptor input_;
   TensorDescriptor output_;
   Handle<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight_;

@@ -83,12 +83,13 @@ TEST_F(GpuConvolution, ARefusedAlgorithmGivesWayToTheNext) {
   EXPECT_EQ(std::ranges::count(trials.messages, '\n'), 1);
 }
 
-TEST_F(GpuConvolution, FailedHeuristicsLeaveTheGeneralAlgorithm) {
+TEST_F(GpuConvolution, FailedHeuristicsLeaveTheGeneralAlgorithmAndSaySoOnce) {
   const ScopedMachine machine({.cudnn_fault = CudnnFault::kNoHeuristics});
   for (const bool is_timed : {false, true}) {
     const Trials trials = try_convolutions({.time_algorithms = is_timed});
     expect_right(trials);
-    EXPECT_THAT(trials.messages, IsEmpty());
+    EXPECT_THAT(trials.messages, AllOf(HasSubstr("could not rank"), Not(HasSubstr("direct"))));
+    EXPECT_EQ(std::ranges::count(trials.messages, '\n'), 1);
   }
 }
 
