@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "autograd/checkpoint.h"
 #include "autograd/ops/sync_batch_norm.h"
 #include "base/text.h"
 
@@ -107,21 +106,12 @@ Variable BatchNorm::normalize(const Variable& input, const NormFusion& fusion) {
     fail_fmt("{}: the input must be {}, not {}", takes_images_ ? "BatchNorm2d" : "BatchNorm1d",
              takes_images_ ? "[N, C, H, W]" : "[N, C] or [N, C, L]", input.shape());
   }
-  if (is_synchronous()) {
-    return sync_batch_norm(
-        input, weight_, bias_,
-        {running_mean_.value(), running_variance_.value(), batches_tracked_.value()},
-        {true, options_.momentum, options_.epsilon, fusion},
-        {peers_, "SyncBatchNorm " + path().substr(0, path().size() - 1)});
-  }
-  Variable output =
-      batch_norm(input, weight_, bias_, running_mean_.value(), running_variance_.value(),
-                 {is_training(), options_.momentum, options_.epsilon, fusion});
-  if (is_training() && !is_recomputing(input.runtime()) &&
-      input.shape().count() / input.size(1) >= 2) {
-    batches_tracked_.value().add_in_place(Tensor::full(input.runtime(), {}, 1, {DType::kInt64}));
-  }
-  return output;
+  const RunningStatistics running{running_mean_.value(), running_variance_.value(),
+                                  batches_tracked_.value()};
+  const BatchNormOptions options{is_training(), options_.momentum, options_.epsilon, fusion};
+  if (!is_synchronous()) return batch_norm(input, weight_, bias_, running, options);
+  return sync_batch_norm(input, weight_, bias_, running, options,
+                         {peers_, "SyncBatchNorm " + path().substr(0, path().size() - 1)});
 }
 
 GroupNorm::GroupNorm(int64_t groups, int64_t channels, double epsilon)

@@ -1,10 +1,12 @@
 #include "nn/module.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "autograd/checkpoint.h"
 #include "autograd/generator.h"
 #include "autograd/layer_scope.h"
+#include "autograd/rounded_weights.h"
 #include "autograd/tracer.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -124,6 +126,18 @@ Variable Module::as_layer(const std::function<Variable()>& run) const {
   if (!generator_) return run();  // It has no name until it is initialised.
   Runtime& runtime = generator_->state().runtime();
   if (Tracer* tracer = runtime.state<AutogradModes>().tracer) declare_state(*tracer);
+  std::optional<RoundedWeights> rounded;
+  if (RoundedWeights::are_wanted(runtime)) {
+    std::vector<Tensor> weights;
+    visit("", [&](const std::string&, const Module& module) {
+      if (!module.generator_) return;  // It was added after initialize().
+      for (const auto& [name, parameter] : module.parameters_) {
+        if (parameter.is_prunable() && !parameter.is_sharded())
+          weights.push_back(parameter.value());
+      }
+    });
+    rounded.emplace(runtime, weights);
+  }
   return LayerScope(runtime, layer_name_).run(run);
 }
 

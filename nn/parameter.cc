@@ -16,8 +16,7 @@ namespace {
 constexpr Layout kLayout = Layout::kChannelsLast;
 
 void copy_live(const Tensor& mask, const Tensor& from, const Tensor& to) {
-  const Tensor zero = Tensor::zeros(from.runtime(), {}, {from.dtype()}).expand(from.shape());
-  from.runtime().launch(kernel::Select{.condition = mask, .a = from, .b = zero, .output = to});
+  from.runtime().launch(kernel::Select{.condition = mask, .a = from, .output = to});
 }
 
 }  // namespace

@@ -136,7 +136,8 @@ void Tensor::copy_from(const Tensor& source) const {
 
 void Tensor::add_in_place(const Tensor& source) const {
   if (dtype_ < DType::kInt64) fail_fmt("add_in_place: cannot add to a {} tensor", dtype_);
-  const Tensor addend = operand_for("add_in_place", source.to(dtype_));
+  const bool widens = dtype_ == DType::kFloat32 && source.dtype_ == DType::kBFloat16;
+  const Tensor addend = operand_for("add_in_place", widens ? source : source.to(dtype_));
   begin_change("add_in_place");
   runtime().launch(
       kernel::Binary{.op = kernel::BinaryOp::kAdd, .a = *this, .b = addend, .output = *this});

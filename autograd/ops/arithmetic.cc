@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "autograd/ops/internal.h"
 #include "base/text.h"
 #include "tensor/backend/backend.h"
@@ -12,7 +14,7 @@ using kernel::BinaryOp;
 using kernel::CompareOp;
 using kernel::UnaryOp;
 
-// The operands in their common dtype and their own shapes, and the result.
+// The operands in the dtypes that the kernel took and their own shapes, and the result.
 struct Computed {
   Tensor a;
   Tensor b;
@@ -24,8 +26,14 @@ Computed compute(const char* op, BinaryOp kind, const Operand& a, const Operand&
   const DType promoted = internal::promoted_dtype(a, b);
   const DType dtype = kind == BinaryOp::kDivide ? internal::at_least_floating(promoted)
                                                 : internal::at_least_int64(promoted);
-  const Tensor left = internal::tensor_of(a, runtime, dtype);
-  const Tensor right = internal::tensor_of(b, runtime, dtype);
+  const auto tensor_of = [&](const Operand& operand) {
+    // The kernel widens an addend as it reads.
+    const bool stays = kind == BinaryOp::kAdd && dtype == DType::kFloat32 && !operand.is_number &&
+                       operand.dtype == DType::kBFloat16;
+    return internal::tensor_of(operand, runtime, stays ? operand.dtype : dtype);
+  };
+  const Tensor left = tensor_of(a);
+  const Tensor right = tensor_of(b);
   const Shape shape = broadcast_shapes(op, left.shape(), right.shape());
   const Tensor result = internal::empty_result(shape, dtype, {&left, &right});
   runtime.launch(kernel::Binary{
@@ -50,6 +58,8 @@ Variable record_binary(const char* op, const Operand& a, const Operand& b, const
 bool is_floating_and_number(const Operand& a, const Operand& b) {
   return !a.is_number && is_floating(a.dtype) && b.is_number;
 }
+
+bool is_zero(const Operand& x) { return x.is_number && x.number == 0 && !std::signbit(x.number); }
 
 Variable extreme(const char* op, BinaryOp kind, const Operand& a, const Operand& b) {
   const auto [left, right, result] = compute(op, kind, a, b);
@@ -197,14 +207,19 @@ Variable where(const Variable& condition, const Operand& a, const Operand& b) {
   Runtime& runtime = internal::common_runtime("where", {&condition, &a.variable, &b.variable});
   const DType dtype = internal::promoted_dtype(a, b);
   const Tensor& choice = condition.value();
-  const Tensor left = internal::tensor_of(a, runtime, dtype);
-  const Tensor right = internal::tensor_of(b, runtime, dtype);
+  // The kernel needs no tensor for one 0, so that one is not filled.
+  const bool omits_a = is_zero(a);
+  const bool omits_b = is_zero(b) && !omits_a;
+  const Tensor left =
+      omits_a ? Tensor::empty(runtime, {}, {dtype}) : internal::tensor_of(a, runtime, dtype);
+  const Tensor right =
+      omits_b ? Tensor::empty(runtime, {}, {dtype}) : internal::tensor_of(b, runtime, dtype);
   const Shape shape = broadcast_shapes("where", choice.shape(),
                                        broadcast_shapes("where", left.shape(), right.shape()));
   const Tensor result = internal::empty_result(shape, dtype, {&left, &right, &choice});
   runtime.launch(kernel::Select{.condition = choice.expand(shape),
-                                .a = left.expand(shape),
-                                .b = right.expand(shape),
+                                .a = omits_a ? Tensor() : left.expand(shape),
+                                .b = omits_b ? Tensor() : right.expand(shape),
                                 .output = result});
 
   const std::array shapes = {left.shape(), right.shape()};

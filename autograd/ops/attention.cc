@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -8,9 +9,6 @@
 
 namespace coppice {
 namespace {
-
-// How many scores may exist at once, unless a single sample has more: enough to fill a GPU.
-constexpr int64_t kMostScores = int64_t{1} << 22;
 
 // Values or their gradients: [N, heads, tokens, depth], with any strides.
 struct Heads {
@@ -31,21 +29,38 @@ Tensor as_rows(const Tensor& matrices) {
   return matrices.reshape({matrices.size(0) * matrices.size(1), matrices.size(2)});
 }
 
+void scale_into(const Tensor& output, const Tensor& input, double scale) {
+  input.runtime().launch(kernel::Unary{
+      .op = kernel::UnaryOp::kScale, .alpha = scale, .input = input, .output = output});
+}
+
+// A scaled copy of heads with no gaps, and with `padding` more tokens, which are 0.
+Tensor packed_heads(const Tensor& heads, double scale = 1, int64_t padding = 0) {
+  Shape shape = heads.shape();
+  shape[2] += padding;
+  Tensor copy = Tensor::empty(heads.runtime(), shape, {heads.dtype()});
+  scale_into(copy.slice(2, 0, heads.size(2)), heads, scale);
+  if (padding > 0) copy.slice(2, heads.size(2), shape[2]).fill(0);
+  return copy;
+}
+
 // Some samples, each of whose heads is one matrix of a stack.
 class Samples {
  public:
   Samples(int64_t begin, int64_t end) : begin_(begin), end_(end) {}
 
-  Tensor take(const Tensor& all, double scale = 1) const {
-    const Tensor part = all.slice(0, begin_, end_);
-    const Tensor stack = Tensor::empty(all.runtime(), part.shape(), {all.dtype()});
-    scale_into(stack, part, scale);
-    return stack.reshape({part.size(0) * part.size(1), part.size(2), part.size(3)});
+  // Their part of packed heads.
+  Tensor of(const Tensor& all) const {
+    return all.slice(0, begin_, end_)
+        .reshape({(end_ - begin_) * all.size(1), all.size(2), all.size(3)});
   }
-
+  // A copy of their part of any heads.
+  Tensor take(const Tensor& all) const {
+    return Samples(0, end_ - begin_).of(packed_heads(all.slice(0, begin_, end_)));
+  }
+  // Drops any padding.
   void put(const Tensor& all, const Tensor& stack, double scale = 1) const {
-    const Tensor part = all.slice(0, begin_, end_);
-    scale_into(part, stack.reshape(part.shape()), scale);
+    scale_into(all.slice(0, begin_, end_), by_head(stack).slice(2, 0, all.size(2)), scale);
   }
 
   // Their part of a tensor that broadcasts to [N, heads, queries, keys].
@@ -59,19 +74,17 @@ class Samples {
   }
 
  private:
-  static void scale_into(const Tensor& output, const Tensor& input, double scale) {
-    input.runtime().launch(kernel::Unary{
-        .op = kernel::UnaryOp::kScale, .alpha = scale, .input = input, .output = output});
-  }
-
   int64_t begin_;
   int64_t end_;
 };
 
 std::vector<Samples> in_turns(const Heads& heads) {
+  // How many scores may exist at once, unless a single sample has more. A GPU's hold all of
+  // ViT-B/16's at a batch of 256.
+  const int64_t most_scores = int64_t{1} << (heads.key.runtime().device().is_host() ? 22 : 27);
   const int64_t count = heads.query.size(0);
   const int64_t scores = heads.query.size(1) * heads.query.size(2) * heads.key.size(2);
-  const int64_t step = std::max<int64_t>(kMostScores / std::max<int64_t>(scores, 1), 1);
+  const int64_t step = std::max<int64_t>(most_scores / std::max<int64_t>(scores, 1), 1);
   std::vector<Samples> turns;
   for (int64_t next = 0; next < count; next += step) {
     turns.emplace_back(next, std::min(next + step, count));
@@ -82,6 +95,25 @@ std::vector<Samples> in_turns(const Heads& heads) {
 double scale_of(const Heads& heads) {
   return 1 / std::sqrt(static_cast<double>(heads.query.size(3)));
 }
+
+// The operands as the products take them, which is also how backward gets them: the query is
+// scaled.
+struct Operands {
+  static Operands of(const Heads& heads) {
+    // Tensor cores want each row of scores to start on 16 bytes.
+    const int64_t keys = heads.key.size(2);
+    const int64_t padding = heads.key.runtime().device().is_host() ? 0 : (8 - keys % 8) % 8;
+    return {{packed_heads(heads.query, scale_of(heads)), packed_heads(heads.key, 1, padding),
+             packed_heads(heads.value, 1, padding)},
+            keys};
+  }
+  Heads unpadded() const {
+    return {heads.query, heads.key.slice(2, 0, keys), heads.value.slice(2, 0, keys)};
+  }
+
+  Heads heads;
+  int64_t keys;  // Without the padding.
+};
 
 Shape shape_of_scores(const Heads& heads) {
   return {heads.query.size(0), heads.query.size(1), heads.query.size(2), heads.key.size(2)};
@@ -131,58 +163,69 @@ struct Masking {
   Tensor sees_a_key;  // 1 or 0, for each query.
 };
 
-Tensor weights_of(const Samples& some, const Tensor& scaled_query, const Tensor& key,
-                  const Masking& masking) {
-  const Tensor scores = multiply(scaled_query, transposed(key), accumulator_of(key.dtype()));
-  if (masking.bias.is_defined()) some.by_head(scores).add_in_place(some.part_of(masking.bias));
-  Tensor weights = scores.empty_like(scores.dtype());
-  key.runtime().launch(
-      kernel::Softmax{.logarithm = false, .input = as_rows(scores), .output = as_rows(weights)});
+// The padding's are 0.
+Tensor weights_of(const Samples& some, const Operands& operands, const Masking& masking,
+                  DType dtype) {
+  const Tensor key = some.of(operands.heads.key);
+  const Tensor scores =
+      multiply(some.of(operands.heads.query), transposed(key), accumulator_of(key.dtype()));
+  if (masking.bias.is_defined()) {
+    some.by_head(scores).slice(3, 0, operands.keys).add_in_place(some.part_of(masking.bias));
+  }
+  Tensor weights = scores.empty_like(dtype);
+  key.runtime().launch(kernel::Softmax{.logarithm = false,
+                                       .input = as_rows(scores),
+                                       .output = as_rows(weights),
+                                       .padding = key.size(1) - operands.keys});
   if (!masking.sees_a_key.is_defined()) return weights;
-  const Variable seen = some.by_head(weights) * some.part_of(masking.sees_a_key);
+  const Variable seen = some.by_head(weights) * some.part_of(masking.sees_a_key).to(dtype);
   return seen.value().contiguous().reshape(weights.shape());
 }
 
-void attend(const Heads& heads, const AttentionOptions& options, const Tensor& output) {
+// Returns what backward needs: the mask, and the operands.
+std::vector<Tensor> attend(const Heads& heads, const AttentionOptions& options,
+                           const Tensor& output) {
   const DType dtype = output.dtype();
   const Masking masking(heads, options.mask.value(), options.is_causal);
-  for (const Samples& some : in_turns(heads)) {
-    const Tensor weights =
-        weights_of(some, some.take(heads.query, scale_of(heads)), some.take(heads.key), masking);
-    some.put(output, multiply(weights.to(dtype), some.take(heads.value), dtype));
+  const Operands operands = Operands::of(heads);
+  const auto& [query, key, value] = operands.heads;
+  for (const Samples& some : in_turns(operands.heads)) {
+    some.put(output, multiply(weights_of(some, operands, masking, dtype), some.of(value), dtype));
   }
+  return {options.mask.value(), query, key, value};
 }
 
-// The mask is the op's first input, and the first tensor that it saved.
-void attend_backward(Backward& pass, bool is_causal, const Heads& heads, const Tensor& grad_output,
+// The mask is the op's first input.
+void attend_backward(Backward& pass, bool is_causal, const Tensor& grad_output,
                      const Heads& grads) {
   const DType dtype = grad_output.dtype();
+  const DType wide = accumulator_of(dtype);
   const Tensor& mask = pass.saved(0);
-  const Masking masking(heads, mask, is_causal);
+  const Operands operands{{pass.saved(1), pass.saved(2), pass.saved(3)}, grads.key.size(2)};
+  const auto& [query, key, value] = operands.heads;
+  const Masking masking(operands.unpadded(), mask, is_causal);
   const Tensor grad_mask =
-      pass.needs(0) ? Tensor::zeros(mask.runtime(), mask.shape(), {accumulator_of(dtype)})
-                    : Tensor();
+      pass.needs(0) ? Tensor::zeros(mask.runtime(), mask.shape(), {wide}) : Tensor();
   pass.set(0, grad_mask);
-  for (const Samples& some : in_turns(heads)) {
-    const Tensor query = some.take(heads.query, scale_of(heads));
-    const Tensor key = some.take(heads.key);
+  for (const Samples& some : in_turns(operands.heads)) {
     const Tensor grad = some.take(grad_output);
-    const Tensor weights = weights_of(some, query, key, masking);
+    const Tensor weights = weights_of(some, operands, masking, wide);
     some.put(grads.value, multiply(transposed(weights.to(dtype)), grad, dtype));
 
-    const Tensor grad_weights = multiply(grad, transposed(some.take(heads.value)), weights.dtype());
-    Tensor grad_scores = weights.empty_like(weights.dtype());
+    const Tensor grad_weights = multiply(grad, transposed(some.of(value)), wide);
+    Tensor grad_scores = weights.empty_like(pass.needs(0) ? wide : dtype);
     grad.runtime().launch(kernel::SoftmaxBackward{.logarithm = false,
                                                   .grad_output = as_rows(grad_weights),
                                                   .output = as_rows(weights),
                                                   .grad_input = as_rows(grad_scores)});
     if (pass.needs(0)) {
       const Tensor part = some.part_of(with_four_axes(grad_mask));
-      part.add_in_place(internal::sum_to_shape(some.by_head(grad_scores), part.shape()));
+      part.add_in_place(internal::sum_to_shape(some.by_head(grad_scores).slice(3, 0, operands.keys),
+                                               part.shape()));
     }
     grad_scores = grad_scores.to(dtype);
-    some.put(grads.query, multiply(grad_scores, key, dtype), scale_of(heads));
-    some.put(grads.key, multiply(transposed(grad_scores), query, dtype));
+    some.put(grads.query, multiply(grad_scores, some.of(key), dtype), scale_of(grads));
+    some.put(grads.key, multiply(transposed(grad_scores), some.of(query), dtype));
   }
 }
 
@@ -199,7 +242,9 @@ Heads unpack(const Tensor& packed, int64_t heads) {
           split_heads(packed, heads, 2, 3)};
 }
 
-Tensor room_for(const Tensor& tensor) { return tensor.empty_like(tensor.dtype()); }
+Tensor room_for(const Backward& pass, const Shape& shape) {
+  return Tensor::empty(pass.grad().runtime(), shape, {pass.grad().dtype()});
+}
 
 }  // namespace
 
@@ -222,17 +267,17 @@ Variable attention(const Variable& query, const Variable& key, const Variable& v
   const Heads heads{query.value().to(dtype), key.value().to(dtype), value.value().to(dtype)};
   const Tensor output = Tensor::empty(runtime, {q[0], q[1], q[2], value.size(3)}, {dtype});
   check_mask("attention", mask, heads);
-  attend(heads, options, output);
-  auto backward = [is_causal = options.is_causal](Backward& pass) {
-    const Heads saved{pass.saved(1), pass.saved(2), pass.saved(3)};
-    const Heads grads{room_for(saved.query), room_for(saved.key), room_for(saved.value)};
-    attend_backward(pass, is_causal, saved, pass.grad(), grads);
+  const std::vector<Tensor> saved = attend(heads, options, output);
+  auto backward = [is_causal = options.is_causal,
+                   shapes = std::array{q, key.shape(), value.shape()}](Backward& pass) {
+    const Heads grads{room_for(pass, shapes[0]), room_for(pass, shapes[1]),
+                      room_for(pass, shapes[2])};
+    attend_backward(pass, is_causal, pass.grad(), grads);
     pass.set(1, grads.query);
     pass.set(2, grads.key);
     pass.set(3, grads.value);
   };
-  return traced.result(record_op("attention", output, {mask, query, key, value},
-                                 {mask.value(), heads.query, heads.key, heads.value}, backward),
+  return traced.result(record_op("attention", output, {mask, query, key, value}, saved, backward),
                        {{"is_causal", options.is_causal}});
 }
 
@@ -251,16 +296,15 @@ Variable self_attention(const Variable& packed, int64_t heads, const AttentionOp
   const Tensor output =
       Tensor::empty(input.runtime(), {input.size(0), input.size(1), input.size(2) / 3}, {dtype});
   check_mask("self_attention", mask, unpack(input, heads));
-  attend(unpack(input, heads), options, split_heads(output, heads));
-  auto backward = [heads, is_causal = options.is_causal](Backward& pass) {
-    const Tensor grad_input = room_for(pass.saved(1));
-    attend_backward(pass, is_causal, unpack(pass.saved(1), heads), split_heads(pass.grad(), heads),
-                    unpack(grad_input, heads));
+  const std::vector<Tensor> saved =
+      attend(unpack(input, heads), options, split_heads(output, heads));
+  auto backward = [heads, is_causal = options.is_causal, shape = input.shape()](Backward& pass) {
+    const Tensor grad_input = room_for(pass, shape);
+    attend_backward(pass, is_causal, split_heads(pass.grad(), heads), unpack(grad_input, heads));
     pass.set(1, grad_input);
   };
-  return traced.result(
-      record_op("self_attention", output, {mask, packed}, {mask.value(), input}, backward),
-      {{"heads", heads}, {"is_causal", options.is_causal}});
+  return traced.result(record_op("self_attention", output, {mask, packed}, saved, backward),
+                       {{"heads", heads}, {"is_causal", options.is_causal}});
 }
 
 }  // namespace coppice

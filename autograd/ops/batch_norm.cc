@@ -24,7 +24,8 @@ enum Saved {
   kSavedMean,
   kSavedVariance,
   kSavedOutput,
-  kSavedRows
+  kSavedRows,
+  kSavedGates
 };
 
 // What the forward pass settles for backward.
@@ -74,15 +75,17 @@ void check_operands(const Variable& x, const Variable& weight, const Variable& b
 }
 
 // `operands` are in DeferredNorm's order.
-Tensor normalized(std::vector<Tensor> operands, const Settings& settings) {
+Tensor normalized(std::vector<Tensor> operands, const Settings& settings,
+                  const Tensor& gates = {}) {
   using Norm = internal::DeferredNorm<kernel::Normalize>;
   Tensor& input = operands[Norm::kInput];
   Tensor& residual = operands[Norm::kOther];
   input = packed(input, settings.lanes);
   if (residual.is_defined()) residual = packed(residual.to(input.dtype()), settings.lanes);
-  return deinterleave(
-      Norm::apply({.statistics = {.epsilon = settings.epsilon}, .activation = settings.activation},
-                  std::move(operands)));
+  return deinterleave(Norm::apply({.statistics = {.epsilon = settings.epsilon},
+                                   .activation = settings.activation,
+                                   .gates = gates},
+                                  std::move(operands)));
 }
 
 // What sync_batch_norm() adds: sums over the peers. The count of rows stays on the device.
@@ -142,6 +145,18 @@ bool is_worth_recomputing(const Tensor& output) {
          output.size(1) >= kLeastChannels && output.count() >= kLeastElements;
 }
 
+// Room for a bit for each of ReLU's slopes, which a GPU's backward reads in place of the result.
+// Undefined where the kernels take none.
+Tensor room_for_gates(const Tensor& input, Activation activation) {
+  Runtime& runtime = input.runtime();
+  const int64_t channels = input.size(1);
+  if (runtime.device().is_host() || !runtime.state<AutogradModes>().records ||
+      activation != Activation::kRelu || input.dtype() != DType::kBFloat16 || channels % 8 != 0) {
+    return {};
+  }
+  return Tensor::empty(runtime, {input.count() / channels, channels / 8}, {DType::kUInt8});
+}
+
 // The result's gradient. Where two ops used the result, the kernel adds their two as it reads.
 struct Incoming {
   Incoming(const Tensor& whole, int64_t lanes) {
@@ -157,7 +172,7 @@ struct Incoming {
   Tensor other;
 };
 
-// `output` is given where the activation's slope cannot be had from the input.
+// `output` is given where the activation's slope cannot be had from the input or from gates.
 void batch_norm_backward(Backward& pass, const Tensor& output, const Settings& settings) {
   const auto& [epsilon, activation, lanes, share, sync] = settings;
   const Incoming incoming(pass.grad(), lanes);
@@ -168,8 +183,13 @@ void batch_norm_backward(Backward& pass, const Tensor& output, const Settings& s
   const Tensor& variance = pass.saved(kSavedVariance);
   const Tensor grad_weight = weight.empty_like(weight.dtype());
   const Tensor grad_bias = weight.empty_like(weight.dtype());
+  const Tensor& gates = pass.saved(kSavedGates);
+  // A GPU would rather take the slope twice than write a tensor that only the next kernel reads.
+  const bool activates_twice = !input.runtime().device().is_host() && !result.is_defined() &&
+                               !gates.is_defined() && !incoming.other.is_defined();
   // The gradient before the activation, which is the residual's too.
-  const bool is_new = activation != Activation::kNone || incoming.other.is_defined();
+  const bool is_new =
+      (activation != Activation::kNone && !activates_twice) || incoming.other.is_defined();
   const Tensor grad = is_new && !incoming.is_ours ? empty_norm_result(input) : incoming.grad;
   input.runtime().launch(kernel::NormalizeBackwardSums{.statistics = {mean, variance, epsilon},
                                                        .weight = weight,
@@ -181,7 +201,8 @@ void batch_norm_backward(Backward& pass, const Tensor& output, const Settings& s
                                                        .other_grad = to_rows(incoming.other),
                                                        .grad = is_new ? to_rows(grad) : Tensor(),
                                                        .grad_weight = grad_weight,
-                                                       .grad_bias = grad_bias});
+                                                       .grad_bias = grad_bias,
+                                                       .gates = gates});
   pass.set(kWeight, grad_weight);
   pass.set(kBias, grad_bias);
   if (!pass.needs(kX) && !pass.needs(kResidual)) return;
@@ -190,16 +211,21 @@ void batch_norm_backward(Backward& pass, const Tensor& output, const Settings& s
       sync.peers ? pool_gradient_sums(grad_weight, grad_bias, pass.saved(kSavedRows), sync)
                  : Tensor();
   const bool overwrites = (is_new || incoming.is_ours) && !pass.needs(kResidual);
+  kernel::NormalizeBackwardInput call{.statistics = {.epsilon = epsilon}, .share = share};
+  if (activates_twice) {
+    call.activation = activation;
+    call.bias = pass.saved(kSavedBias);
+  }
   pass.set(kX,
            deinterleave(internal::DeferredNorm<kernel::NormalizeBackwardInput>::apply(
-               {.statistics = {.epsilon = epsilon}, .share = share},
+               call,
                {input, grad, mean, variance, weight, sync.peers ? pooled.select(0, 0) : grad_weight,
                 sync.peers ? pooled.select(0, 1) : grad_bias},
                overwrites ? grad : Tensor())));
   pass.set(kResidual, deinterleave(grad));
 }
 
-// With no peers in `sync`, it is the plain op, which leaves `running.batches` to its caller.
+// With no peers in `sync`, it is the plain op, for which `running.batches` is optional.
 Variable normalize(const Variable& x, const Variable& weight, const Variable& bias,
                    const RunningStatistics& running, const BatchNormOptions& options,
                    const NormSync& sync) {
@@ -221,14 +247,21 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
 
   Tensor mean = running_mean;
   Tensor variance = running_variance;
+  const bool updates = options.training && running_mean.is_defined() && !is_recomputing(runtime);
   if (options.training) {
     mean = Tensor::empty(runtime, weight.shape(), {wide});
     variance = mean.empty_like(wide);
+    kernel::RunningMoments own;
+    if (updates && !sync.peers && rows >= 2) {
+      running_mean.mark_changed();
+      running_variance.mark_changed();
+      if (running.batches.is_defined()) running.batches.mark_changed();
+      own = {options.momentum, running_mean, running_variance, running.batches};
+    }
     const Tensor values = packed(input, lanes);
-    runtime.launch(
-        kernel::ChannelMoments{.input = to_rows(values), .mean = mean, .variance = variance});
+    runtime.launch(kernel::ChannelMoments{
+        .input = to_rows(values), .mean = mean, .variance = variance, .running = own});
   }
-  const bool updates = options.training && running_mean.is_defined() && !is_recomputing(runtime);
   double share = options.training && rows > 0 ? 1 / static_cast<double>(rows) : 0;
   Tensor pooled_rows;
   if (sync.peers) {
@@ -238,27 +271,20 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
     variance = pooled.variance;
     pooled_rows = pooled.rows;
     share = 1;  // Backward divides the sums themselves, since only the device knows by what.
-  } else if (updates && rows >= 2) {
-    running_mean.mark_changed();
-    running_variance.mark_changed();
-    runtime.launch(kernel::UpdateRunningMoments{.momentum = options.momentum,
-                                                .rows = rows,
-                                                .mean = mean,
-                                                .variance = variance,
-                                                .running_mean = running_mean,
-                                                .running_variance = running_variance});
   }
 
   const Tensor scale = weight.value().to(wide).contiguous();
   const Tensor shift = bias.value().to(wide).contiguous();
   const Settings settings{options.epsilon, activation_of(options.fusion), lanes, share, sync};
   const std::vector<Tensor> operands = {input, residual.value(), mean, variance, scale, shift};
-  const Tensor output = normalized(operands, settings);
+  const Tensor gates =
+      residual.is_defined() ? room_for_gates(input, settings.activation) : Tensor();
+  const Tensor output = normalized(operands, settings, gates);
 
-  // Past a residual, only the result shows the activation's slope. With no activation, recomputing
-  // it would keep the residual for nothing.
+  // Past a residual, only gates or the result show the activation's slope. With no activation,
+  // recomputing it would keep the residual for nothing.
   const bool is_activated = settings.activation != Activation::kNone;
-  const bool needs_output = is_activated && residual.is_defined();
+  const bool needs_output = is_activated && residual.is_defined() && !gates.is_defined();
   const std::vector<Variable> inputs = {x, weight, bias, residual};
   const auto again = [settings](const std::vector<Tensor>& kept) {
     return normalized(kept, settings);
@@ -270,7 +296,7 @@ Variable normalize(const Variable& x, const Variable& weight, const Variable& bi
   const Variable result = record_op(
       "batch_norm", output, inputs,
       {input, scale, shift, mean, variance, needs_output && !recompute ? output : Tensor(),
-       pooled_rows},
+       pooled_rows, gates},
       [settings, needs_output, recompute](Backward& pass) {
         batch_norm_backward(
             pass, needs_output && recompute ? recompute->result() : pass.saved(kSavedOutput),
@@ -311,6 +337,11 @@ Variable batch_norm(const Variable& x, const Variable& weight, const Variable& b
                     const Tensor& running_mean, const Tensor& running_variance,
                     const BatchNormOptions& options) {
   return normalize_and_activate(x, weight, bias, {running_mean, running_variance}, options, {});
+}
+
+Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                    const RunningStatistics& running, const BatchNormOptions& options) {
+  return normalize_and_activate(x, weight, bias, running, options, {});
 }
 
 Variable sync_batch_norm(const Variable& x, const Variable& weight, const Variable& bias,

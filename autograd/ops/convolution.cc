@@ -1,5 +1,6 @@
 #include "autograd/ops/deferred_norm.h"
 #include "autograd/ops/internal.h"
+#include "autograd/rounded_weights.h"
 #include "base/text.h"
 #include "tensor/backend/backend.h"
 #include "tensor/backend/host_device.h"
@@ -88,6 +89,11 @@ Tensor channels_last_as(const Tensor& tensor, DType dtype) {
   return copy;
 }
 
+// A GPU gives it in `dtype`, and backward then widens many in one launch.
+TensorOptions weight_gradient_options(Runtime& runtime, DType dtype) {
+  return {runtime.device().is_host() ? accumulator_of(dtype) : dtype, kLayout};
+}
+
 using internal::packed;
 
 // How many images to interleave. That pays if the layers around do it too, so it is left to the
@@ -120,7 +126,7 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
   const Shape shape = output_shape(x.shape(), weight.shape(), geometry);
   const DType dtype = internal::product_dtype("conv2d", x, weight);
   const Tensor input = channels_last_as(x.value(), dtype);
-  const Tensor filters = channels_last_as(weight.value(), dtype);
+  const Tensor filters = channels_last_as(RoundedWeights::find(weight.value(), dtype), dtype);
   const Tensor mask = internal::mask_of(weight);
   const int64_t lanes = lanes_for(input, mask, bias, shape, geometry);
   const Tensor target = empty_images(runtime, shape, dtype, lanes);
@@ -135,16 +141,17 @@ Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias,
                    buffer = internal::GradientBuffer(weight)](Backward& pass) {
     Runtime& device = pass.grad().runtime();
     // The gradients of pruned weights are a job for the dense kernels.
-    const int64_t used_lanes = pass.needs(1) && !buffer.mask().is_defined() ? 1 : lanes;
+    const Tensor grad_mask = buffer.mask();
+    const int64_t used_lanes = pass.needs(1) && !grad_mask.is_defined() ? 1 : lanes;
     const Tensor grad = packed(pass.grad(), used_lanes);
     if (pass.needs(2)) pass.set(2, bias_gradient(grad));
     if (!pass.needs(0) && !pass.needs(1)) return;
     const Tensor grad_weight =
-        pass.needs(1) ? buffer.take(device, {accumulator_of(dtype), kLayout}) : Tensor();
+        pass.needs(1) ? buffer.take(device, weight_gradient_options(device, dtype)) : Tensor();
     const Tensor grad_input =
         pass.needs(0) ? empty_images(device, input_shape, dtype, used_lanes) : Tensor();
     const auto pass_of = [&](const View& source, const View& dy) -> kernel::NormsAndConv::Pass {
-      const kernel::ConvBackwardWeight for_weight{geometry, dy, source, grad_weight, buffer.mask()};
+      const kernel::ConvBackwardWeight for_weight{geometry, dy, source, grad_weight, grad_mask};
       const kernel::ConvBackwardInput for_input{geometry, dy, pass.saved(0), grad_input, mask};
       if (!pass.needs(0)) return for_weight;
       if (!pass.needs(1)) return for_input;
@@ -173,7 +180,7 @@ Variable conv_transpose2d(const Variable& x, const Variable& weight, const Varia
   const Shape shape = transposed_shape(x.shape(), weight.shape(), geometry, options.output_padding);
   const DType dtype = internal::product_dtype("conv_transpose2d", x, weight);
   const Tensor input = channels_last_as(x.value(), dtype);
-  const Tensor filters = channels_last_as(weight.value(), dtype);
+  const Tensor filters = channels_last_as(RoundedWeights::find(weight.value(), dtype), dtype);
   const Tensor output = Tensor::empty(runtime, shape, {dtype, kLayout});
   const Tensor mask = internal::mask_of(weight);
   runtime.launch(kernel::ConvBackwardInput{geometry, input, filters, output, mask});
@@ -189,7 +196,7 @@ Variable conv_transpose2d(const Variable& x, const Variable& weight, const Varia
       pass.set(0, grad_input);
     }
     if (pass.needs(1)) {
-      const Tensor grad_weight = buffer.take(device, {accumulator_of(dtype), kLayout});
+      const Tensor grad_weight = buffer.take(device, weight_gradient_options(device, dtype));
       device.launch(
           kernel::ConvBackwardWeight{geometry, pass.saved(1), grad, grad_weight, buffer.mask()});
       pass.set(1, grad_weight);

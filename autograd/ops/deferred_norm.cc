@@ -52,7 +52,8 @@ kernel::Normalize DeferredNorm<kernel::Normalize>::call(const Tensor& result) co
           .input = to_rows(operand(kInput)),
           .residual = to_rows(operand(kOther)),
           .activation = settings_.activation,
-          .output = to_rows(result)};
+          .output = to_rows(result),
+          .gates = settings_.gates};
 }
 
 template <>
@@ -65,7 +66,9 @@ kernel::NormalizeBackwardInput DeferredNorm<kernel::NormalizeBackwardInput>::cal
           .grad_bias = operand(kSecondExtra),
           .input = to_rows(operand(kInput)),
           .grad = to_rows(operand(kOther)),
-          .grad_input = to_rows(result)};
+          .grad_input = to_rows(result),
+          .activation = settings_.activation,
+          .bias = settings_.bias};
 }
 
 template <class Kernel>

@@ -30,7 +30,7 @@ class DeferredNorm final : public Deferred {
   enum Operand { kInput, kOther, kMean, kVariance, kWeight, kFirstExtra, kSecondExtra };
 
   // The result, which is deferred where a convolution could apply it. Otherwise it is computed now,
-  // in `room` if that is given.
+  // in `room` if that is given. Only a GPU, which defers nothing, has other views in `settings`.
   static Tensor apply(const Kernel& settings, std::vector<Tensor> operands,
                       const Tensor& room = {});
 

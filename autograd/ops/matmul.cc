@@ -1,4 +1,5 @@
 #include "autograd/ops/internal.h"
+#include "autograd/rounded_weights.h"
 #include "base/text.h"
 #include "tensor/backend/backend.h"
 
@@ -113,15 +114,25 @@ Variable product_of_any_rank(const Variable& a, const Variable& b, DType dtype) 
   return matrix_product(a, b, dtype);
 }
 
+// x W' + bias. A GPU adds the bias to the rounded product, which spares it a trip through fp32.
+Tensor affine(const Tensor& input, const Tensor& matrix, const Tensor& mask, const Tensor& bias) {
+  const DType dtype = input.dtype();
+  const bool is_wide = bias.is_defined() && input.runtime().device().is_host();
+  Tensor sums = multiply(input, transposed(matrix), is_wide ? accumulator_of(dtype) : dtype,
+                         {.b_mask = mask.is_defined() ? transposed(mask) : Tensor()});
+  if (!bias.is_defined()) return sums;
+  const Tensor addend = bias.to(accumulator_of(dtype)).expand(sums.shape());
+  Tensor output = sums.dtype() == dtype ? sums : sums.empty_like(dtype);
+  input.runtime().launch(
+      kernel::Binary{.op = kernel::BinaryOp::kAdd, .a = sums, .b = addend, .output = output});
+  return output;
+}
+
 Variable linear_of_rows(const Variable& x, const Variable& weight, const Variable& bias) {
   const DType dtype = internal::product_dtype("linear", x, weight);
   const Tensor input = x.value().to(dtype);
-  const Tensor matrix = weight.value().to(dtype);
+  const Tensor matrix = RoundedWeights::find(weight.value(), dtype).to(dtype);
   const Tensor mask = internal::mask_of(weight);
-  const Tensor sums =
-      multiply(input, transposed(matrix), bias.is_defined() ? accumulator_of(dtype) : dtype,
-               {.b_mask = mask.is_defined() ? transposed(mask) : Tensor()});
-  if (bias.is_defined()) sums.add_in_place(bias.value());
 
   const std::array dtypes = {gradient_dtype(x, dtype), gradient_dtype(weight, dtype)};
   auto backward = [dtypes, mask, buffer = internal::GradientBuffer(weight)](Backward& pass) {
@@ -134,7 +145,7 @@ Variable linear_of_rows(const Variable& x, const Variable& weight, const Variabl
     }
     if (pass.needs(2)) pass.set(2, internal::sum_to_shape(grad, {grad.size(1)}));
   };
-  return record_op("linear", sums.to(dtype), {x, weight, bias},
+  return record_op("linear", affine(input, matrix, mask, bias.value()), {x, weight, bias},
                    {saved_for(x, matrix), saved_for(weight, input)}, backward);
 }
 

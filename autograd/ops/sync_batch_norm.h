@@ -29,6 +29,10 @@ struct RunningStatistics {
   Tensor batches;  // int64: how often the other two have been updated.
 };
 
+// batch_norm(), which also counts its updates in `running.batches`.
+Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                    const RunningStatistics& running, const BatchNormOptions& options);
+
 // batch_norm() in training, on the statistics of all peers' rows together. A peer may have none,
 // but must still run both forward and backward, each of which takes one collective. Nothing is read
 // back from the device. The gradients of `weight` and `bias` are this peer's part of their sums.

@@ -59,21 +59,17 @@ void Normalizer::write(const ImageView& image, float* output) const {
 Tensor Normalizer::convert(const Tensor& bytes) const {
   Runtime& runtime = bytes.runtime();
   const int64_t count = std::ssize(channels_);
-  const Tensor images = bytes.empty_like(DType::kFloat32, Purpose::kBatches);
-  images.copy_from(bytes);
-  const auto apply = [&](kernel::BinaryOp op, const Tensor& operand) {
-    runtime.launch(kernel::Binary{
-        .op = op, .a = images, .b = operand.expand(images.shape()), .output = images});
-  };
+  Tensor images = bytes.empty_like(DType::kFloat32, Purpose::kBatches);
   // Filled, since an upload would wait for the device.
   const auto by_channel = [&](float Channel::* value) {
     Tensor values = Tensor::empty(runtime, {count, 1, 1});
     for (int64_t i = 0; i < count; ++i) values.select(0, i).fill(channels_[i].*value);
-    return values;
+    return values.expand(images.shape());
   };
-  apply(kernel::BinaryOp::kDivide, Tensor::full(runtime, {}, 255));
-  apply(kernel::BinaryOp::kSubtract, by_channel(&Channel::mean));
-  apply(kernel::BinaryOp::kDivide, by_channel(&Channel::deviation));
+  const Tensor mean = by_channel(&Channel::mean);
+  const Tensor deviation = by_channel(&Channel::deviation);
+  runtime.launch(kernel::StandardizePixels{
+      .input = bytes, .mean = mean, .deviation = deviation, .output = images});
   return images;
 }
 

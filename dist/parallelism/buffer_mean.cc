@@ -1,12 +1,20 @@
 #include "dist/parallelism/buffer_mean.h"
 
 #include "autograd/ops/ops.h"
+#include "tensor/copies.h"
 
 namespace coppice::dist {
 namespace {
 
 Tensor room_for(Runtime& runtime, int64_t count, DType dtype) {
   return Tensor::empty(runtime, {count}, {.dtype = dtype, .purpose = Purpose::kCommunication});
+}
+
+void copy_each(const std::vector<Tensor>& from, const std::vector<Tensor>& to) {
+  std::vector<TensorCopy> copies;
+  copies.reserve(from.size());
+  for (size_t i = 0; i < from.size(); ++i) copies.push_back({from[i], to[i]});
+  copy_all(copies);
 }
 
 }  // namespace
@@ -26,13 +34,9 @@ BufferMean::Bundle::Bundle(const nn::Module& model, DType dtype, Runtime& runtim
   }
 }
 
-void BufferMean::Bundle::gather() const {
-  for (size_t i = 0; i < members_.size(); ++i) places_[i].copy_from(members_[i]);
-}
+void BufferMean::Bundle::gather() const { copy_each(members_, places_); }
 
-void BufferMean::Bundle::scatter() const {
-  for (size_t i = 0; i < members_.size(); ++i) members_[i].copy_from(places_[i]);
-}
+void BufferMean::Bundle::scatter() const { copy_each(places_, members_); }
 
 BufferMean::BufferMean(const nn::Module& model, int64_t shards, const ProcessGroup& group)
     : statistics_(model, DType::kFloat64, group.runtime()),

@@ -48,7 +48,8 @@ struct ConvBackwardInput {
   View mask;
 };
 
-// `grad_weight` has the accumulator's dtype, and is overwritten: with zeros when N = 0.
+// `grad_weight` has the accumulator's dtype, and is overwritten: with zeros when N = 0. A GPU
+// rounds it to the input's dtype anyway, and so takes that dtype too.
 struct ConvBackwardWeight {
   using Family = ConvolutionKernels;
   ConvGeometry geometry;
@@ -66,7 +67,8 @@ struct ConvBackward {
 };
 
 // A pass, after the norms whose results are its operands. A back end may apply them as it reads,
-// and leave those results unwritten. They are fp32, and `input` has no residual or hardswish.
+// and leave those results unwritten. They are fp32, `input` has no residual or hardswish, and
+// `grad_output` no activation.
 struct NormsAndConv {
   using Pass = std::variant<ConvForward, ConvBackwardInput, ConvBackwardWeight, ConvBackward>;
   std::optional<Normalize> input;

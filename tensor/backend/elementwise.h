@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "tensor/backend/view.h"
 
@@ -16,6 +17,12 @@ struct Copy {
   using Family = ElementwiseKernels;
   View input;
   View output;
+};
+
+// Copies that may share one launch, and so run in any order. No output overlaps another view.
+struct CopyMany {
+  using Family = ElementwiseKernels;
+  std::vector<Copy> copies;
 };
 
 // Any dtype.
@@ -74,7 +81,7 @@ struct UnaryBackward {
 // kMaximum and kMinimum pass a NaN on.
 enum class BinaryOp { kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum };
 
-// One dtype: floating, or int64 for any op but kDivide.
+// One dtype: floating, or int64 for any op but kDivide. kAdd also takes any mix of bf16 and fp32.
 struct Binary {
   using Family = ElementwiseKernels;
   BinaryOp op;
@@ -94,7 +101,8 @@ struct Compare {
   View output;
 };
 
-// output = condition ? a : b. `condition` is bool; the others have any one dtype.
+// output = condition ? a : b. `condition` is bool; the others have any one dtype. Either `a` or `b`
+// may be left out, and is then 0.
 struct Select {
   using Family = ElementwiseKernels;
   View condition;
@@ -137,10 +145,23 @@ struct ColumnAffine {
   View output;
 };
 
+// output = (input / 255 - mean) / deviation, rounded to fp32 after each operation. `input` is
+// uint8, and the rest are fp32.
+struct StandardizePixels {
+  using Family = ElementwiseKernels;
+  View input;
+  View mean;
+  View deviation;
+  View output;
+};
+
 class ElementwiseKernels {
  public:
   virtual ~ElementwiseKernels() = default;
   virtual void run(const Copy& call) = 0;
+  virtual void run(const CopyMany& call) {
+    for (const Copy& copy : call.copies) run(copy);
+  }
   virtual void run(const Fill& call) = 0;
   virtual void run(const Unary& call) = 0;
   virtual void run(const UnaryBackward& call) = 0;
@@ -150,6 +171,7 @@ class ElementwiseKernels {
   virtual void run(const Dropout& call) = 0;
   virtual void run(const RandomNormal& call) = 0;
   virtual void run(const ColumnAffine& call) = 0;
+  virtual void run(const StandardizePixels& call) = 0;
 };
 
 }  // namespace coppice::kernel

@@ -37,4 +37,11 @@ LoopNest::LoopNest(std::initializer_list<const View*> views) {
   }
 }
 
+View or_zeros(const View& operand, const View& like, int64_t& zero) {
+  if (operand) return operand;
+  View zeros{&zero, like.dtype, like.shape, like.shape};
+  for (int axis = 0; axis < like.shape.rank(); ++axis) zeros.strides[axis] = 0;
+  return zeros;
+}
+
 }  // namespace coppice

@@ -18,4 +18,7 @@ struct LoopNest {
   std::array<Strides, kMaxViews> strides;
 };
 
+// `operand`, or if it was left out, `zero` broadcast to the shape and dtype of `like`.
+View or_zeros(const View& operand, const View& like, int64_t& zero);
+
 }  // namespace coppice

@@ -15,24 +15,22 @@ namespace coppice::kernel {
 
 class NormalizationKernels;
 
+// running += momentum * (new - running), where the new variance is made unbiased.
+struct RunningMoments {
+  double momentum = 0;
+  View mean;
+  View variance;
+  View batches;  // Optional: one int64, which rises by 1.
+};
+
 // The mean and the biased variance, accurate even when the mean dwarfs the deviation. Both are 0
-// when there are no rows.
+// when there are no rows. `running` is optional, and needs at least two rows.
 struct ChannelMoments {
   using Family = NormalizationKernels;
   View input;
   View mean;
   View variance;
-};
-
-// running += momentum * (new - running), where the new variance is made unbiased for `rows` >= 2.
-struct UpdateRunningMoments {
-  using Family = NormalizationKernels;
-  double momentum;
-  int64_t rows;
-  View mean;
-  View variance;
-  View running_mean;
-  View running_variance;
+  RunningMoments running;
 };
 
 struct ChannelStatistics {
@@ -44,6 +42,9 @@ struct ChannelStatistics {
 enum class Activation { kNone, kRelu, kRelu6, kHardswish };
 
 // output = activation(x_hat * weight + bias), with `residual` added before it if given.
+//
+// `gates` is optional, for ReLU after a residual on bf16 channels that are a multiple of 8. It is
+// uint8 [rows, channels / 8], and bit i of a byte is the slope at the byte's i-th element.
 struct Normalize {
   using Family = NormalizationKernels;
   ChannelStatistics statistics;
@@ -53,14 +54,16 @@ struct Normalize {
   View residual;
   Activation activation = Activation::kNone;
   View output;
+  View gates;
 };
 
 // g = (grad_output + other_grad) * the activation's slope, which it writes to `grad`. Then
 // grad_weight = sum(g * x_hat) and grad_bias = sum(g), over rows.
 //
-// The slope is taken at `output`, which serves for ReLU and ReLU6, or without one, at
-// x_hat * weight + bias. `other_grad` is optional too. With neither it nor an activation, `grad` is
-// left out; otherwise it may be the very same array as `grad_output`.
+// The slope is read from `gates`, or taken at `output`, which serves for ReLU and ReLU6, or without
+// either, at x_hat * weight + bias. `other_grad` and `grad` are optional too. With no other
+// gradient and no activation, `grad` is left out; otherwise it may be the very same array as
+// `grad_output`.
 struct NormalizeBackwardSums {
   using Family = NormalizationKernels;
   ChannelStatistics statistics;
@@ -74,11 +77,15 @@ struct NormalizeBackwardSums {
   View grad;
   View grad_weight;
   View grad_bias;
+  View gates;
 };
 
 // grad_input = weight / sqrt(variance + epsilon) * (grad - share * (grad_bias + x_hat *
 // grad_weight)). `share` is 1 / rows when the statistics came from the batch, and 0 when they are
 // constants. `grad_input` may be the very same array as `grad`.
+//
+// With an activation, `grad` is first multiplied by its slope at x_hat * weight + bias. Then
+// NormalizeBackwardSums need not have written g.
 struct NormalizeBackwardInput {
   using Family = NormalizationKernels;
   ChannelStatistics statistics;
@@ -89,13 +96,14 @@ struct NormalizeBackwardInput {
   View input;
   View grad;
   View grad_input;
+  Activation activation = Activation::kNone;
+  View bias;
 };
 
 class NormalizationKernels {
  public:
   virtual ~NormalizationKernels() = default;
   virtual void run(const ChannelMoments& call) = 0;
-  virtual void run(const UpdateRunningMoments& call) = 0;
   virtual void run(const Normalize& call) = 0;
   virtual void run(const NormalizeBackwardSums& call) = 0;
   virtual void run(const NormalizeBackwardInput& call) = 0;

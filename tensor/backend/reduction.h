@@ -56,12 +56,14 @@ struct FindExtreme {
   View index;
 };
 
-// Over each row of floating [rows, n] views of one dtype.
+// Over each row of floating [rows, n] views of one dtype, except that the result may be bf16 where
+// the rest are fp32.
 struct Softmax {
   using Family = ReductionKernels;
   bool logarithm;
   View input;
   View output;
+  int64_t padding = 0;  // The last so many of a row take no part, and give 0. Less than n.
 };
 
 struct SoftmaxBackward {

@@ -143,7 +143,7 @@ kernel::ConvBackwardInput input_call(Trial& trial, const Problem& conv, const Pr
 kernel::ConvBackwardWeight weight_call(Trial& trial, const Problem& conv, const Pruning& pruning,
                                        const View& grad_output, bool rounds_to_input_dtype) {
   Spec grad_weight = conv.weight;
-  grad_weight.dtype = trial.accumulator();
+  grad_weight.dtype = rounds_to_input_dtype && trial.flag(0) ? trial.dtype() : trial.accumulator();
   Tolerance tolerance = sum_of_terms();
   if (rounds_to_input_dtype) tolerance.rounded_to = trial.dtype();
   return {conv.geometry, grad_output, trial.input(conv.input),

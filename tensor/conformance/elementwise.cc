@@ -106,6 +106,24 @@ void copy(Trial& trial) {
   trial.launch(kernel::Copy{input, trial.output(views.output(target), exactly())});
 }
 
+// More than one launch holds, and some that must go alone.
+void copy_many(Trial& trial) {
+  kernel::CopyMany call;
+  const int64_t copies = trial.is_large() ? 3 : trial.flag(2) && trial.flag(3) ? 400 : 5;
+  for (int64_t i = 0; i < copies; ++i) {
+    const DType target =
+        is_floating(trial.dtype()) ? floating()[trial.between(0, 2)] : trial.dtype();
+    const Shape shape{trial.is_empty()   ? i % 2
+                      : trial.is_large() ? trial.between(4000, 13000)
+                                         : trial.awkward_size()};
+    const Spec source{
+        .shape = shape, .strides = Strides{trial.one_in(12) ? 2 : 1}, .huge_integers = true};
+    call.copies.push_back({trial.input(source, trial.with_specials(trial.ordinary())),
+                           trial.output({shape, target}, exactly())});
+  }
+  trial.launch(std::move(call));
+}
+
 void fill(Trial& trial) {
   const double value = trial.with_specials(trial.ordinary(), 3)(0);
   trial.note("with {}", value);
@@ -165,6 +183,15 @@ void binary(Trial& trial) {
   trial.launch(kernel::Binary{op, a, b, output});
 }
 
+// The bits of the round say which views are bf16.
+void mixed_sum(Trial& trial) {
+  const auto dtype = [&](int bit) { return trial.flag(bit) ? DType::kBFloat16 : DType::kFloat32; };
+  Views views(trial);
+  trial.launch(kernel::Binary{BinaryOp::kAdd, trial.input(views.input(dtype(0))),
+                              trial.input(views.input(dtype(1))),
+                              trial.output(views.output(dtype(2)), within_roundings(2))});
+}
+
 void compare(Trial& trial) {
   trial.note("{}", kCompareNames[trial.variant()]);
   Views views(trial);
@@ -182,7 +209,7 @@ void select(Trial& trial) {
   const Operand& condition = trial.input(views.input(DType::kBool));
   const Draw draw = trial.with_specials(trial.ordinary());
   auto [a, output] = views.input_and_output(draw, exactly(), /*huge_integers=*/true);
-  View b = trial.input(views.input(), draw);
+  View b = trial.variant() == 0 ? trial.input(views.input(), draw) : View{};
   if (trial.flag(3)) std::swap(a, b);
   trial.launch(kernel::Select{condition, a, b, output});
 }
@@ -227,20 +254,30 @@ void column_affine(Trial& trial) {
   trial.launch(call);
 }
 
+void standardize_pixels(Trial& trial) {
+  Views views(trial);
+  trial.launch(kernel::StandardizePixels{
+      trial.input(views.input(DType::kUInt8)), trial.input(views.input(), trial.uniform(0, 1)),
+      trial.input(views.input(), trial.uniform(0.1, 1)), trial.output(views.output(), exactly())});
+}
+
 }  // namespace
 
 std::vector<Case> elementwise_cases() {
   return {
       {"Copy", any_dtype(), copy, static_cast<int>(any_dtype().size()), 3},
+      {"CopyMany", any_dtype(), copy_many, 1, 1},
       {"Fill", any_dtype(), fill},
       {"Unary", floating(), unary, kUnaryNames.size(), 3},
       {"UnaryBackward", floating(), unary_backward, kUnaryNames.size()},
       {"Binary", floating_or_int64(), binary, kBinaryNames.size(), 3},
+      {"MixedSum", {DType::kFloat32}, mixed_sum},
       {"Compare", floating_or_int64(), compare, kCompareNames.size()},
-      {"Select", any_dtype(), select},
+      {"Select", any_dtype(), select, 2},
       {"Dropout", floating(), dropout},
       {"RandomNormal", {DType::kFloat32}, random_normal},
       {"ColumnAffine", floating(), column_affine},
+      {"StandardizePixels", {DType::kFloat32}, standardize_pixels},
   };
 }
 

@@ -22,6 +22,11 @@ Shape draw_shape(Trial& trial, int64_t lanes) {
   return lanes == 1 ? shape : Shape{(shape[0] + lanes - 1) / lanes, shape[1], lanes};
 }
 
+Shape draw_gated_shape(Trial& trial) {
+  const Shape shape = draw_shape(trial);
+  return {shape[0], (shape[1] + 7) / 8 * 8};
+}
+
 // In some trials the mean dwarfs the deviation, as far as the dtype can still show both.
 double draw_centre(Trial& trial) {
   if (!trial.one_in(3)) return 0.5;
@@ -31,9 +36,9 @@ double draw_centre(Trial& trial) {
 
 // An input, with statistics that are about its own.
 struct Batch {
-  Batch(Trial& trial, int64_t lane_count)
+  Batch(Trial& trial, int64_t lane_count, bool gated = false)
       : lanes(lane_count),
-        shape(draw_shape(trial, lanes)),
+        shape(gated ? draw_gated_shape(trial) : draw_shape(trial, lanes)),
         per_channel{{shape[1]}, trial.accumulator()},
         epsilon(trial.any_of({1e-5, 0.1})),
         centre(draw_centre(trial)),
@@ -48,6 +53,8 @@ struct Batch {
   double x_hat_terms(int64_t index) const {
     return (std::abs(input[index]) + std::abs(mean[channel(index)])) / deviation(index);
   }
+
+  Spec gates() const { return {{shape[0], shape[1] / 8}, DType::kUInt8}; }
 
   int64_t lanes;
   Shape shape;
@@ -78,35 +85,46 @@ void channel_moments(Trial& trial, int64_t lanes) {
   const Operand& variance = trial.output(per_channel, {[=](const Element& element) {
                                            return roundings * (element.size + 1) + 8 * centre;
                                          }});
-  trial.launch(kernel::ChannelMoments{input, mean, variance});
+  kernel::ChannelMoments call{input, mean, variance};
+  if (trial.variant() == 1 && shape[0] * lanes >= 2) {
+    const double momentum = trial.any_of({0.1, 0.5, 1.0});
+    trial.note("momentum {}", momentum);
+    // The new value brings its own error, which making it unbiased at most doubles.
+    const auto running = [&](const Draw& draw, double error) -> View {
+      Operand& old = trial.input(per_channel, draw);
+      old.tolerance = Tolerance{[=, &old](const Element& element) {
+        return kRoundings * (std::abs(old[element.index]) + 2 * element.size) + momentum * error;
+      }};
+      return old;
+    };
+    call.running = {momentum, running(trial.ordinary(), roundings * (centre + 3)),
+                    running(trial.uniform(0, 2), 2 * (5 * roundings + 8 * centre))};
+    if (trial.flag(0)) {
+      Operand& batches = trial.input({.shape = {}, .dtype = DType::kInt64, .huge_integers = true});
+      batches.tolerance = exactly();
+      call.running.batches = batches;
+    }
+  }
+  trial.launch(call);
 }
 
-void update_running_moments(Trial& trial) {
-  const Spec per_channel{{trial.is_empty() ? 0 : draw_shape(trial)[1]}};
-  const auto rows = trial.in_turn<int64_t>({1, 2, 3, 100000});
-  const double momentum = trial.any_of({0.1, 0.5, 1.0});
-  trial.note("rows {} momentum {}", rows, momentum);
-  const Operand& mean = trial.input(per_channel);
-  const Operand& variance = trial.input(per_channel, trial.uniform(0, 2));
-  const auto running = [&](const Operand& fresh, const Draw& draw) -> View {
-    Operand& old = trial.input(per_channel, draw);
-    old.tolerance = Tolerance{[&old, &fresh](const Element& element) {
-      return kRoundings * (std::abs(old[element.index]) + 2 * std::abs(fresh[element.index]));
-    }};
-    return old;
-  };
-  trial.launch(kernel::UpdateRunningMoments{momentum, rows, mean, variance,
-                                            running(mean, trial.ordinary()),
-                                            running(variance, trial.uniform(0, 2))});
-}
-
-void normalize(Trial& trial, int64_t lanes) {
-  const Batch batch(trial, lanes);
+void normalize(Trial& trial, int64_t lanes, bool gated) {
+  const Batch batch(trial, lanes, gated);
   const Operand& weight = trial.input(batch.per_channel);
   const Operand& bias = trial.input(batch.per_channel);
-  const kernel::Activation activation = draw_activation(trial);
+  const kernel::Activation activation = gated ? kernel::Activation::kRelu : draw_activation(trial);
+  // Near ReLU's bend, a rounding would decide a gate.
+  const Draw clear_of_0 = [&](int64_t i) {
+    const int64_t channel = batch.channel(i);
+    const double x_hat = (batch.input[i] - batch.mean[channel]) / batch.deviation(i);
+    const double value = trial.noise();
+    return value + (std::abs(x_hat * weight[channel] + bias[channel] + value) < 0.1 ? 1 : 0);
+  };
   const Operand* residual = nullptr;
-  if (trial.flag(1)) residual = &trial.input({batch.shape}, trial.with_specials(trial.ordinary()));
+  if (gated || trial.flag(1)) {
+    residual =
+        &trial.input({batch.shape}, trial.with_specials(gated ? clear_of_0 : trial.ordinary()));
+  }
   const auto slack = [=, &weight, &bias](const Element& element) {
     const int64_t channel = batch.channel(element.index);
     return kRoundings * (batch.x_hat_terms(element.index) * std::abs(weight[channel]) +
@@ -114,16 +132,19 @@ void normalize(Trial& trial, int64_t lanes) {
   };
   trial.launch(kernel::Normalize{batch.statistics(), weight, bias, batch.input,
                                  residual != nullptr ? *residual : View{}, activation,
-                                 trial.output({batch.shape}, {slack})});
+                                 trial.output({batch.shape}, {slack}),
+                                 gated ? trial.output(batch.gates(), exactly()) : View{}});
 }
 
-void backward_sums(Trial& trial, int64_t lanes) {
-  const Batch batch(trial, lanes);
+void backward_sums(Trial& trial, int64_t lanes, bool has_gates) {
+  const Batch batch(trial, lanes, has_gates);
   const Operand& weight = trial.input(batch.per_channel);
   const Operand& bias = trial.input(batch.per_channel);
-  const kernel::Activation activation = draw_activation(trial);
+  const kernel::Activation activation =
+      has_gates ? kernel::Activation::kRelu : draw_activation(trial);
+  const View gates = has_gates ? trial.input(batch.gates()) : View{};
   View output;
-  if (activation != kernel::Activation::kHardswish && trial.flag(0)) {
+  if (!has_gates && activation != kernel::Activation::kHardswish && trial.flag(0)) {
     output = trial.input({batch.shape}, trial.with_specials(trial.uniform(-4, 8)));
   }
   Operand& grad = trial.input({batch.shape});
@@ -143,7 +164,8 @@ void backward_sums(Trial& trial, int64_t lanes) {
                         }});
   };
   View gated;
-  if (activation != kernel::Activation::kNone || other != nullptr) {
+  const bool keeps_grad = trial.variant() < 2;
+  if (keeps_grad && (activation != kernel::Activation::kNone || other != nullptr)) {
     // Only hardswish's slope passes the errors of x_hat on.
     const Tolerance tolerance{[=, &weight, &bias](const Element& element) {
       const int64_t i = element.index;
@@ -157,7 +179,7 @@ void backward_sums(Trial& trial, int64_t lanes) {
   }
   trial.launch(kernel::NormalizeBackwardSums{
       batch.statistics(), weight, bias, batch.input, activation, output, grad,
-      other != nullptr ? *other : View{}, gated, sum_of(weight_terms), sum_of(bias_terms)});
+      other != nullptr ? *other : View{}, gated, sum_of(weight_terms), sum_of(bias_terms), gates});
 }
 
 void backward_input(Trial& trial, int64_t lanes) {
@@ -169,29 +191,38 @@ void backward_input(Trial& trial, int64_t lanes) {
   const Operand& grad_weight = trial.input(batch.per_channel, trial.uniform(-rows, rows));
   const Operand& grad_bias = trial.input(batch.per_channel, trial.uniform(-rows, rows));
   Operand& grad = trial.input({batch.shape});
+  const kernel::Activation activation =
+      trial.variant() == 1 ? draw_activation(trial) : kernel::Activation::kNone;
+  const Operand* bias = trial.variant() == 1 ? &trial.input(batch.per_channel) : nullptr;
   const auto slack = [=, &weight, &grad_weight, &grad_bias, &grad](const Element& element) {
     const int64_t i = element.index;
     const int64_t channel = batch.channel(i);
     const double through_statistics =
         std::abs(grad_bias[channel]) + batch.x_hat_terms(i) * std::abs(grad_weight[channel]);
+    // Only hardswish's slope passes the errors of x_hat on.
+    const double through_slope =
+        activation != kernel::Activation::kHardswish
+            ? 0
+            : batch.x_hat_terms(i) * std::abs(weight[channel]) + std::abs((*bias)[channel]);
     return 2 * kRoundings * std::abs(weight[channel]) / batch.deviation(i) *
-           (std::abs(grad[i]) + share * through_statistics);
+           (std::abs(grad[i]) * (1 + through_slope) + share * through_statistics);
   };
   const bool is_in_place = trial.flag(3);
   if (is_in_place) grad.tolerance = {slack};
   const Operand& grad_input = is_in_place ? grad : trial.output({batch.shape}, {slack});
   trial.launch(kernel::NormalizeBackwardInput{batch.statistics(), share, weight, grad_weight,
-                                              grad_bias, batch.input, grad, grad_input});
+                                              grad_bias, batch.input, grad, grad_input, activation,
+                                              bias != nullptr ? *bias : View{}});
 }
 
 std::vector<Case> cases_with(int64_t lanes, const std::vector<DType>& dtypes) {
-  const auto case_of = [&](const std::string& name, void (*run)(Trial&, int64_t), int variants) {
+  const auto case_of = [&](const std::string& name, auto run, int variants, auto... more) {
     return Case{lanes == 1 ? name : name + "Interleaved", dtypes,
-                [=](Trial& trial) { run(trial, lanes); }, variants, 3};
+                [=](Trial& trial) { run(trial, lanes, more...); }, variants, 3};
   };
-  return {case_of("ChannelMoments", channel_moments, 2), case_of("Normalize", normalize, 1),
-          case_of("NormalizeBackwardSums", backward_sums, 2),
-          case_of("NormalizeBackwardInput", backward_input, 1)};
+  return {case_of("ChannelMoments", channel_moments, 2), case_of("Normalize", normalize, 1, false),
+          case_of("NormalizeBackwardSums", backward_sums, 3, false),
+          case_of("NormalizeBackwardInput", backward_input, 2)};
 }
 
 // [rows, n]
@@ -276,7 +307,11 @@ void layer_norm_backward(Trial& trial) {
 
 std::vector<Case> normalization_cases() {
   std::vector<Case> cases = cases_with(1, floating());
-  cases.push_back({"UpdateRunningMoments", accumulators(), update_running_moments, 1, 0});
+  cases.push_back(
+      {"NormalizeWithGates", {DType::kBFloat16}, [](Trial& trial) { normalize(trial, 1, true); }});
+  cases.push_back({"NormalizeBackwardSumsWithGates", {DType::kBFloat16}, [](Trial& trial) {
+                     backward_sums(trial, 1, true);
+                   }});
   return cases;
 }
 

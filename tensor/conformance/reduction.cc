@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -89,6 +90,11 @@ void find_extreme(Trial& trial) {
   trial.launch(kernel::FindExtreme{largest, input, index});
 }
 
+DType result_dtype(Trial& trial) {
+  const bool narrows = trial.dtype() == DType::kFloat32 && trial.flag(1) && trial.flag(2);
+  return narrows ? DType::kBFloat16 : trial.dtype();
+}
+
 void softmax(Trial& trial) {
   const Shape shape = rows(trial);
   const bool logarithm = trial.variant() == 1;
@@ -96,20 +102,23 @@ void softmax(Trial& trial) {
   // Far from 0, exp() overflows or underflows unless the row's largest is taken off first.
   const double centre = trial.in_turn({0.0, 200.0, -200.0});
   const bool masked = trial.flag(2);
+  const int64_t padding = trial.flag(3) ? std::clamp<int64_t>(shape[1] - 1, 0, 3) : 0;
   const Operand& input = trial.input({shape}, [&](int64_t index) {
-    const bool is_last = (index + 1) % shape[1] == 0;
-    if (masked && !is_last && trial.one_in(3)) return -std::numeric_limits<double>::infinity();
+    const int64_t to_end = shape[1] - 1 - index % shape[1];
+    if (to_end < padding) return std::nan("");
+    if (masked && to_end > padding && trial.one_in(3))
+      return -std::numeric_limits<double>::infinity();
     return centre + 4 * trial.noise();
   });
   const double of_sum = same_sign_sum_roundings(shape[1]);
   const Operand& output =
-      trial.output({shape}, {[=](const Element& element) {
+      trial.output({shape, result_dtype(trial)}, {[=](const Element& element) {
                      if (logarithm) return of_sum + 4 * element.size;
                      // exp() makes its argument's absolute error relative.
                      if (element.size == 0) return 0.0;
                      return element.size * (of_sum - 4 * std::log(element.size));
                    }});
-  trial.launch(kernel::Softmax{logarithm, input, output});
+  trial.launch(kernel::Softmax{logarithm, input, output, padding});
 }
 
 void softmax_backward(Trial& trial) {
@@ -132,7 +141,8 @@ void softmax_backward(Trial& trial) {
     const double row = row_magnitudes[element.index / n];
     return kMixedSumRoundings * (logarithm ? g + std::exp(y) * row : y * (g + row));
   };
-  trial.launch(kernel::SoftmaxBackward{logarithm, grad, output, trial.output({shape}, {slack})});
+  trial.launch(kernel::SoftmaxBackward{logarithm, grad, output,
+                                       trial.output({shape, result_dtype(trial)}, {slack})});
 }
 
 void label_rank(Trial& trial) {

@@ -15,6 +15,8 @@ class NormalizationKernels;
 class OptimizerKernels;
 class PoolingKernels;
 class ReductionKernels;
+struct Copy;
+struct CopyMany;
 
 }  // namespace coppice::kernel
 
@@ -37,6 +39,10 @@ std::unique_ptr<kernel::NormalizationKernels> make_normalization(StreamContext& 
 std::unique_ptr<kernel::OptimizerKernels> make_optimizer(StreamContext& context);
 std::unique_ptr<kernel::PoolingKernels> make_pooling(StreamContext& context);
 std::unique_ptr<kernel::ReductionKernels> make_reduction(StreamContext& context);
+
+// Copies of adjacent int64 or floating elements share a launch. This one leaves the others undone.
+bool can_share_launch(const kernel::Copy& copy);
+void launch_shared_copies(StreamContext& context, const kernel::CopyMany& call);
 
 // `log` is a count, and then `capacity` pairs. This adds `mark` and the device's time in
 // nanoseconds.

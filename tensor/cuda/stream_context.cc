@@ -16,6 +16,7 @@ constexpr uint64_t kSmallestBlock = uint64_t{2} << 20;
 
 StreamContext::~StreamContext() {
   while (!blocks_.empty()) free_largest();
+  if (counters_.memory != nullptr) device_.free(MemoryKind::kDevice, counters_.memory);
 }
 
 IndexFault* StreamContext::index_fault() const { return device_.index_fault_on_device(); }
@@ -40,20 +41,32 @@ void StreamContext::zero(const char* op, void* memory, int64_t bytes) const {
   count_launch();
 }
 
+unsigned* StreamContext::counters() {
+  if (counters_.memory == nullptr) counters_ = allocate(kCounters * sizeof(unsigned));
+  if (!are_counters_zero_) {
+    zero("counters", counters_.memory, counters_.bytes);
+    are_counters_zero_ = !device_.is_capturing();  // A capture does no work.
+  }
+  return static_cast<unsigned*>(counters_.memory);
+}
+
+StreamContext::Block StreamContext::allocate(int64_t bytes) {
+  void* memory = device_.allocate(MemoryKind::kDevice, bytes);
+  if (memory == nullptr) {
+    fail_fmt(
+        "out of memory on {}: a workspace of {} was needed, and the limit is {}. Held now: {}. "
+        "Use a smaller batch, or bf16.",
+        device_.name(), readable_bytes(bytes), readable_bytes(device_.card().memory_bytes),
+        device_.ledger().balance());
+  }
+  return {memory, bytes, device_.ledger().enter(Resource::kReservedBytes, bytes)};
+}
+
 void* StreamContext::reserve(int64_t bytes) {
   if (blocks_.empty() || blocks_.back().bytes < bytes) {
     if (!blocks_.empty() && !blocks_.back().is_in_a_graph) free_largest();
-    const auto size =
-        static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, kSmallestBlock)));
-    void* memory = device_.allocate(MemoryKind::kDevice, size);
-    if (memory == nullptr) {
-      fail_fmt(
-          "out of memory on {}: a workspace of {} was needed, and the limit is {}. Held now: {}. "
-          "Use a smaller batch, or bf16.",
-          device_.name(), readable_bytes(size), readable_bytes(device_.card().memory_bytes),
-          device_.ledger().balance());
-    }
-    blocks_.push_back({memory, size, device_.ledger().enter(Resource::kReservedBytes, size)});
+    blocks_.push_back(
+        allocate(static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, kSmallestBlock)))));
   }
   if (device_.is_capturing()) blocks_.back().is_in_a_graph = true;
   return blocks_.back().memory;

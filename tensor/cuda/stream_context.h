@@ -54,6 +54,10 @@ class StreamContext {
     return static_cast<T*>(reserve(count * static_cast<int64_t>(sizeof(T))));
   }
 
+  // kCounters words of device memory that are 0 when a kernel starts. It must leave them so.
+  static constexpr int64_t kCounters = 1024;
+  unsigned* counters();
+
  private:
   struct Block {
     void* memory;
@@ -63,12 +67,15 @@ class StreamContext {
   };
 
   void count_bytes_of(const View& view) const;
+  Block allocate(int64_t bytes);
   void* reserve(int64_t bytes);
   void free_largest() noexcept;
 
   DeviceContext& device_;
   cudaStream_t stream_;
   std::vector<Block> blocks_;  // The last is the largest.
+  Block counters_{};
+  bool are_counters_zero_ = false;
 };
 
 }  // namespace coppice::cuda

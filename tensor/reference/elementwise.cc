@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <vector>
 
+#include "tensor/backend/loop_nest.h"
 #include "tensor/backend/scalar_math.h"
 #include "tensor/reference/elements.h"
 #include "tensor/reference/families.h"
@@ -141,15 +143,14 @@ class Elementwise final : public kernel::ElementwiseKernels {
 
   void run(const kernel::Select& call) override {
     const std::vector<int64_t> condition = read<int64_t>(call.condition);
-    const std::vector<int64_t> a = offsets_of(call.a);
-    const std::vector<int64_t> b = offsets_of(call.b);
+    int64_t zero = 0;
+    const std::array choices = {or_zeros(call.b, call.output, zero),
+                                or_zeros(call.a, call.output, zero)};
+    const std::array offsets = {offsets_of(choices[0]), offsets_of(choices[1])};
     const std::vector<int64_t> output = offsets_of(call.output);
     for (size_t i = 0; i < output.size(); ++i) {
-      if (condition[i] != 0) {
-        copy_element(call.a, a[i], call.output, output[i]);
-      } else {
-        copy_element(call.b, b[i], call.output, output[i]);
-      }
+      const int choice = condition[i] != 0 ? 1 : 0;
+      copy_element(choices[choice], offsets[choice][i], call.output, output[i]);
     }
   }
 
@@ -192,6 +193,17 @@ class Elementwise final : public kernel::ElementwiseKernels {
       for (size_t i = 0; i < values.size(); ++i) values[i] += other[i] * scale[i];
     }
     write(dense(call.output), std::move(values));
+  }
+
+  void run(const kernel::StandardizePixels& call) override {
+    const auto rounded = [](double value) -> double { return static_cast<float>(value); };
+    const std::vector<double> mean = read<double>(call.mean);
+    const std::vector<double> deviation = read<double>(call.deviation);
+    std::vector<double> values = read<double>(call.input);
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = rounded(rounded(rounded(values[i] / 255) - mean[i]) / deviation[i]);
+    }
+    write(call.output, std::move(values));
   }
 };
 

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <vector>
 
+#include "tensor/reference/elements.h"
 #include "tensor/reference/families.h"
 #include "tensor/reference/table.h"
 
@@ -51,6 +53,22 @@ Table through_activation(kernel::Activation activation, const Table& grad, const
   }
 }
 
+// Notes where ReLU has a slope at `x`.
+void store_gates(const View& gates, const Table& x) {
+  std::vector<int64_t> bytes(gates.count());
+  for (int64_t i = 0; i < x.size(); ++i) bytes[i / 8] |= (x.data()[i] <= 0 ? 0 : 1) << i % 8;
+  write(dense(gates), std::move(bytes));
+}
+
+// 1 or 0 for each element, at which ReLU has that slope.
+Table load_gates(const View& gates) {
+  const std::vector<int64_t> bytes = read<int64_t>(dense(gates));
+  Table x(gates.shape[0], 8 * gates.shape[1]);
+  for (int64_t i = 0; i < x.size(); ++i)
+    x.data()[i] = static_cast<double>(bytes[i / 8] >> i % 8 & 1);
+  return x;
+}
+
 class Normalization final : public kernel::NormalizationKernels {
   void run(const kernel::ChannelMoments& call) override {
     Table values = load_pixels(call.input);
@@ -59,22 +77,22 @@ class Normalization final : public kernel::NormalizationKernels {
     values.rowwise() -= mean;
     store(call.mean, mean);
     store(call.variance, column_sums(values.square()) / rows);
-  }
 
-  void run(const kernel::UpdateRunningMoments& call) override {
-    const auto move_towards = [&](const View& running, const Row& target) {
-      store(running, (1 - call.momentum) * load_row(running) + call.momentum * target);
+    const kernel::RunningMoments& running = call.running;
+    if (!running.mean) return;
+    const auto move_towards = [&](const View& old, const Row& target) {
+      store(old, (1 - running.momentum) * load_row(old) + running.momentum * target);
     };
-    const auto rows = static_cast<double>(call.rows);
-    move_towards(call.running_mean, load_row(call.mean));
-    move_towards(call.running_variance,
-                 load_row(call.variance) * (rows >= 2 ? rows / (rows - 1) : 1));
+    move_towards(running.mean, load_row(call.mean));
+    move_towards(running.variance, load_row(call.variance) * (rows / (rows - 1)));
+    if (running.batches) ++*running.batches.as<int64_t>();
   }
 
   void run(const kernel::Normalize& call) override {
     Table output =
         scaled_and_shifted(x_hat_of(call.input, call.statistics), call.weight, call.bias);
     if (call.residual) output += load_pixels(call.residual);
+    if (call.gates) store_gates(call.gates, output);
     store_pixels(call.output, activated(call.activation, output));
   }
 
@@ -82,9 +100,10 @@ class Normalization final : public kernel::NormalizationKernels {
     const Table x_hat = x_hat_of(call.input, call.statistics);
     Table g = load_pixels(call.grad_output);
     if (call.other_grad) g += load_pixels(call.other_grad);
-    g = through_activation(
-        call.activation, g,
-        call.output ? load_pixels(call.output) : scaled_and_shifted(x_hat, call.weight, call.bias));
+    const Table at = call.gates    ? load_gates(call.gates)
+                     : call.output ? load_pixels(call.output)
+                                   : scaled_and_shifted(x_hat, call.weight, call.bias);
+    g = through_activation(call.activation, g, at);
     store(call.grad_weight, column_sums(g * x_hat));
     store(call.grad_bias, column_sums(g));
     if (call.grad) store_pixels(call.grad, std::move(g));
@@ -92,9 +111,14 @@ class Normalization final : public kernel::NormalizationKernels {
 
   void run(const kernel::NormalizeBackwardInput& call) override {
     Table through_statistics = x_hat_of(call.input, call.statistics);
+    Table g = load_pixels(call.grad);
+    if (call.activation != kernel::Activation::kNone) {
+      g = through_activation(call.activation, g,
+                             scaled_and_shifted(through_statistics, call.weight, call.bias));
+    }
     through_statistics.rowwise() *= load_row(call.grad_weight);
     through_statistics.rowwise() += load_row(call.grad_bias);
-    Table grad_input = load_pixels(call.grad) - call.share * through_statistics;
+    Table grad_input = g - call.share * through_statistics;
     grad_input.rowwise() *= load_row(call.weight);
     grad_input.rowwise() /= deviation_of(call.statistics);
     store_pixels(call.grad_input, std::move(grad_input));

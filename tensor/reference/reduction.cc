@@ -135,10 +135,13 @@ class Reduction final : public kernel::ReductionKernels {
   void run(const kernel::Softmax& call) override {
     if (call.input.count() == 0) return;
     Table table = load(call.input);
+    const int64_t n = table.cols() - call.padding;
     for (int64_t row = 0; row < table.rows(); ++row) {
-      const Row shifted = table.row(row) - table.row(row).maxCoeff();
+      const Row values = table.row(row).head(n);
+      const Row shifted = values - values.maxCoeff();
       const Row powers = exp_of(shifted);
-      table.row(row) =
+      table.row(row).setZero();
+      table.row(row).head(n) =
           call.logarithm ? Row(shifted - std::log(powers.sum())) : Row(powers / powers.sum());
     }
     store(call.output, std::move(table));

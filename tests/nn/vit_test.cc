@@ -147,8 +147,10 @@ TEST(Attention, KeepsNoScoresAndTakesSamplesInTurns) {
   const Variable packed = Variable::leaf(random_tensor(runtime, {5, 1024, 6}, 0));
   const Tensor seed = random_tensor(runtime, {5, 1024, 2}, 1);
   const int64_t before = runtime.ledger().balance()[Purpose::kActivations];
-  const Variable output = self_attention(packed, 1);
-  EXPECT_EQ(runtime.ledger().balance()[Purpose::kActivations] - before, output.value().bytes());
+  // As in a model, only attention holds its input.
+  const Variable output = self_attention(packed * 1, 1);
+  EXPECT_EQ(runtime.ledger().balance()[Purpose::kActivations] - before,
+            packed.value().bytes() + output.value().bytes());
   output.backward(seed);
 
   const Variable same = Variable::leaf(packed.value());

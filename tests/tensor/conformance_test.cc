@@ -43,13 +43,12 @@ DeviceFactory faulty_device(const Fault& fault) {
   const auto make_backend = [fault](StreamRole) {
     return Backend(
         {faulty<Copy, Fill, Unary, UnaryBackward, Binary, Compare, Select, Dropout, RandomNormal,
-                ColumnAffine>(fault),
+                ColumnAffine, StandardizePixels>(fault),
          faulty<Sum, CenteredSums, CumulativeSum, Sort, FindExtreme, Softmax, SoftmaxBackward,
                 LabelRank>(fault),
          faulty<Gather, ScatterAdd, Scatter, Resample>(fault), faulty<Matmul>(fault),
          faulty<ConvForward, ConvBackwardInput, ConvBackwardWeight>(fault),
-         faulty<ChannelMoments, UpdateRunningMoments, Normalize, NormalizeBackwardSums,
-                NormalizeBackwardInput>(fault),
+         faulty<ChannelMoments, Normalize, NormalizeBackwardSums, NormalizeBackwardInput>(fault),
          faulty<LayerNorm, LayerNormBackward>(fault),
          faulty<MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward>(fault),
          faulty<SgdStep, AdamStep, AdadeltaStep, RmspropStep, BlendStep, GradientSquares>(fault)});
@@ -94,7 +93,7 @@ TEST(Conformance, TheReferencePassesOnEveryKernelAndLeavesNothingBehind) {
   EXPECT_THAT(failures_in(results), IsEmpty());
   std::set<std::string> kernels;
   for (const ConformanceResult& result : results) kernels.insert(result.kernel);
-  EXPECT_EQ(kernels.size(), 45);
+  EXPECT_EQ(kernels.size(), 49);
   EXPECT_TRUE(runtime.ledger().balance().without_caches().is_zero());
 }
 
@@ -132,8 +131,9 @@ TEST(Conformance, CatchesAWritePastTheEnd) {
   EXPECT_THAT(failures_with<Softmax>(only("Softmax"),
                                      [](const Softmax& call, Backend& reference) {
                                        reference.run(call);
-                                       if (call.output)
-                                         call.output.as<float>()[call.output.count()] = 0;
+                                       const int64_t end =
+                                           call.output.count() * size_of(call.output.dtype);
+                                       if (call.output) call.output.as<char>()[end] = 0;
                                      }),
               HasSubstr("around operand 1"));
 }
@@ -201,6 +201,7 @@ TEST(Conformance, CatchesIgnoredDilation) {
 TEST(Conformance, AllowsBf16WeightGradientsOnlyWhenAsked) {
   const auto rounding = [](const ConvBackwardWeight& call, Backend& reference) {
     reference.run(call);
+    if (call.grad_weight.dtype == DType::kBFloat16) return;
     float* values = call.grad_weight.as<float>();
     for (int64_t i = call.grad_weight.count(); i-- > 0;) values[i] = BFloat16(values[i]);
   };

@@ -237,10 +237,9 @@ TEST_F(Reference, BatchNormWithResidualAndRelu) {
   const Tensor weight = of({2}, {2, -0.5});
   const Tensor mean = blank({2});
   const Tensor variance = blank({2});
-  runtime.launch(ChannelMoments{input, mean, variance});
   const Tensor running_mean = of({2}, {1, 2});
   const Tensor running_variance = of({2}, {3, 4});
-  runtime.launch(UpdateRunningMoments{0.1, 4, mean, variance, running_mean, running_variance});
+  runtime.launch(ChannelMoments{input, mean, variance, {0.1, running_mean, running_variance}});
   EXPECT_TRUE(holds(running_mean, {0.75, 1.95}));
   EXPECT_TRUE(holds(running_variance, {3.933333333, 4.833333333}));
 

@@ -144,10 +144,13 @@ class Elementwise final : public Family<kernel::ElementwiseKernels> {
   }
 
   void run(const kernel::Select& call) override {
-    for_each_run(context_, {&call.output, &call.condition, &call.a, &call.b}, [&](const Run& run) {
+    int64_t zero = 0;
+    const View a = or_zeros(call.a, call.output, zero);
+    const View b = or_zeros(call.b, call.output, zero);
+    for_each_run(context_, {&call.output, &call.condition, &a, &b}, [&](const Run& run) {
       visit_dtype(call.output.dtype, [&]<class T>(T) {
         for (int64_t i = 0; i < run.n; ++i) {
-          const std::array choices = {call.b.as<T>()[run.at(3, i)], call.a.as<T>()[run.at(2, i)]};
+          const std::array choices = {b.as<T>()[run.at(3, i)], a.as<T>()[run.at(2, i)]};
           // An index rather than a branch: pruning masks are unpredictable.
           call.output.as<T>()[run.at(0, i)] = choices[call.condition.as<bool>()[run.at(1, i)]];
         }
@@ -209,6 +212,18 @@ class Elementwise final : public Family<kernel::ElementwiseKernels> {
       }
       output.commit(run.offset, run.n);
     });
+  }
+
+  void run(const kernel::StandardizePixels& call) override {
+    for_each_run(context_, {&call.output, &call.input, &call.mean, &call.deviation},
+                 [&](const Run& run) {
+                   for (int64_t i = 0; i < run.n; ++i) {
+                     const auto pixel = static_cast<float>(call.input.as<uint8_t>()[run.at(1, i)]);
+                     call.output.as<float>()[run.at(0, i)] =
+                         (pixel / 255 - call.mean.as<float>()[run.at(2, i)]) /
+                         call.deviation.as<float>()[run.at(3, i)];
+                   }
+                 });
   }
 
  private:

@@ -14,6 +14,22 @@ NormCoefficients from_phase(const NormCoefficients& k, int64_t phase) {
   return {k.mean + phase, k.scale + phase, k.shift + phase, k.slope + phase};
 }
 
+void update_running(const kernel::ChannelMoments& call, double rows) {
+  const kernel::RunningMoments& running = call.running;
+  const auto blend = [&](float& old, double value) {
+    old = static_cast<float>(old + running.momentum * (value - old));
+  };
+  for (int64_t channel = 0; channel < call.mean.shape[0]; ++channel) {
+    blend(running.mean.as<float>()[channel], call.mean.as<float>()[channel]);
+    blend(running.variance.as<float>()[channel],
+          call.variance.as<float>()[channel] * (rows / (rows - 1)));
+  }
+  if (running.batches) ++*running.batches.as<int64_t>();
+}
+
+bool is_activated(const auto& call) { return call.activation != kernel::Activation::kNone; }
+
+// Only a GPU's steps use gates, or leave g unwritten, so here the reference serves for those.
 class Normalization final : public Family<kernel::NormalizationKernels> {
  public:
   using Family::Family;
@@ -48,23 +64,11 @@ class Normalization final : public Family<kernel::NormalizationKernels> {
           call.variance.as<float>()[channel] =
               static_cast<float>(std::max(squares / count - offset * offset, 0.0));
         });
-  }
-
-  void run(const kernel::UpdateRunningMoments& call) override {
-    if (call.mean.dtype != DType::kFloat32) return context_.reference.run(call);
-    const double unbias = static_cast<double>(call.rows) / static_cast<double>(call.rows - 1);
-    const auto blend = [&](float& running, double value) {
-      running = static_cast<float>(running + call.momentum * (value - running));
-    };
-    for (int64_t channel = 0; channel < call.mean.shape[0]; ++channel) {
-      blend(call.running_mean.as<float>()[channel], call.mean.as<float>()[channel]);
-      blend(call.running_variance.as<float>()[channel],
-            call.variance.as<float>()[channel] * (call.rows >= 2 ? unbias : 1));
-    }
+    if (call.running.mean) update_running(call, static_cast<double>(rows * lanes));
   }
 
   void run(const kernel::Normalize& call) override {
-    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    if (!is_tuned(call.input.dtype) || call.gates) return context_.reference.run(call);
     const ColumnWalk walk = walk_of(call.input);
     const NormCoefficients k = spread(walk, coefficients_of(call, per_channel_));
     walk.for_each([&](const Run& run) {
@@ -79,7 +83,9 @@ class Normalization final : public Family<kernel::NormalizationKernels> {
   }
 
   void run(const kernel::NormalizeBackwardSums& call) override {
-    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    const bool drops_grad = !call.grad && (call.other_grad || is_activated(call));
+    if (!is_tuned(call.input.dtype) || call.gates || drops_grad)
+      return context_.reference.run(call);
     const ColumnWalk walk = walk_of(call.input);
     const kernel::Normalize forward{call.statistics, call.weight, call.bias};
     const NormCoefficients k = spread(walk, coefficients_of(forward, per_channel_));
@@ -105,7 +111,7 @@ class Normalization final : public Family<kernel::NormalizationKernels> {
   }
 
   void run(const kernel::NormalizeBackwardInput& call) override {
-    if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
+    if (!is_tuned(call.input.dtype) || is_activated(call)) return context_.reference.run(call);
     const ColumnWalk walk = walk_of(call.input);
     const NormCoefficients k = spread(walk, coefficients_of(call, per_channel_));
     walk.for_each([&](const Run& run) {

@@ -118,8 +118,11 @@ class Reduction final : public Family<kernel::ReductionKernels> {
   void run(const kernel::Softmax& call) override {
     if (!is_tuned(call.input.dtype)) return context_.reference.run(call);
     const auto forward = call.logarithm ? log_softmax : loops_.softmax;
+    const int64_t n = call.input.shape[1] - call.padding;
     for_each_softmax_row(call.input, call.logarithm, [&](const FloatRows& floats, int64_t row) {
-      forward(floats.read(call.input, row), floats.target(call.output, row), call.input.shape[1]);
+      float* result = floats.target(call.output, row);
+      forward(floats.read(call.input, row), result, n);
+      std::fill_n(result + n, call.padding, 0.0F);
       floats.commit(call.output, row);
     });
   }

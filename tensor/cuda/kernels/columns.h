@@ -39,6 +39,41 @@ ColumnGrid column_grid(int64_t matrices, int64_t rows, int64_t columns) {
   return {matrices, rows, columns, lanes, tiles, divide_up(rows, chunk_rows), chunk_rows};
 }
 
+// The chunks' sums are added within the launch, along a tree. Of the blocks below one of its nodes,
+// the one that finishes last does the adding, always in the same order.
+inline constexpr int kFanIn = 32;
+
+// Room for kCount sums at each column and node of that tree.
+template <class Sum, int kCount>
+struct PartialSums {
+  static_assert(kEnoughBlocks <= kFanIn * kFanIn && kEnoughBlocks <= StreamContext::kCounters);
+
+  PartialSums(StreamContext& context, const ColumnGrid& grid) {
+    if (grid.chunks == 1) return;
+    const int64_t nodes = grid.chunks + divide_up(grid.chunks, kFanIn);
+    sums = context.workspace<Sum>(grid.matrices * nodes * kCount * grid.columns);
+    arrivals = context.counters();
+  }
+
+  Sum* sums = nullptr;
+  unsigned* arrivals = nullptr;
+};
+
+// Whether this block is the last of `blocks` to get here. If so, it sees all that the others have
+// written, and the counter is 0 again. The whole block calls it.
+__device__ inline bool arrives_last(unsigned* counter, int64_t blocks) {
+  __shared__ bool is_last;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicAdd(counter, 1U) + 1 == blocks;
+    if (is_last) *counter = 0;
+    __threadfence();
+  }
+  __syncthreads();
+  return is_last;
+}
+
 // One thread's share. The functions that say so hold a barrier: the whole block must call them.
 template <class T>
 class ColumnWorker {
@@ -96,27 +131,62 @@ class ColumnWorker {
     for (int i = 0; i < kWidth; ++i) mine[i] = tile[i][lane_];
   }
 
-  // Adds up the block's sums for each column, and calls store(index, total) once for each, with an
-  // index into [matrices, columns, chunks]. A barrier.
-  template <class Sum, class Store>
-  __device__ void add_up(const Sum (&mine)[kWidth], const Store& store) const {
+  // Adds up all threads' sums for each column. One thread of the launch then calls
+  // finish(index, totals), with an index into [matrices, columns]. A barrier.
+  template <class Sum, int kCount, class Finish>
+  __device__ void add_up(const Sum (&mine)[kCount][kWidth], PartialSums<Sum, kCount> partials,
+                         const Finish& finish) const {
+    const int64_t column = tile_start_ + threadIdx.x;
+    const bool has_column =
+        static_cast<int>(threadIdx.x) < grid_.lanes * kWidth && column < grid_.columns;
+    Sum totals[kCount];
+    COPPICE_UNROLL
+    for (int k = 0; k < kCount; ++k) totals[k] = block_sum(mine[k], has_column);
+
+    const int64_t tile = matrix_ * grid_.tiles + tile_start_ / (grid_.lanes * kWidth);
+    const int64_t pitch = kCount * grid_.columns;
+    for (int64_t node = chunk_, nodes = grid_.chunks; nodes > 1;) {
+      const int64_t parent = node / kFanIn;
+      const int64_t parents = divide_up(nodes, kFanIn);
+      const int64_t children = smaller(kFanIn, nodes - parent * kFanIn);
+      const int64_t first = (matrix_ * nodes + parent * kFanIn) * pitch + column;
+      COPPICE_UNROLL
+      for (int k = 0; k < kCount; ++k) {
+        if (has_column)
+          partials.sums[first + node % kFanIn * pitch + k * grid_.columns] = totals[k];
+        totals[k] = 0;
+      }
+      if (!arrives_last(partials.arrivals + tile * parents + parent, children)) return;
+      for (int64_t child = 0; has_column && child < children; ++child) {
+        COPPICE_UNROLL
+        for (int k = 0; k < kCount; ++k)
+          totals[k] += partials.sums[first + child * pitch + k * grid_.columns];
+      }
+      partials.sums += grid_.matrices * nodes * pitch;
+      partials.arrivals += grid_.matrices * grid_.tiles * parents;
+      node = parent;
+      nodes = parents;
+    }
+    if (has_column) finish(matrix_ * grid_.columns + column, totals);
+  }
+
+ private:
+  // Thread i gets the block's sum for the tile's i-th column. A barrier.
+  template <class Sum>
+  __device__ Sum block_sum(const Sum (&mine)[kWidth], bool has_column) const {
     __shared__ Sum tile[kWidth][kBlockSize + 1];  // The odd length spreads it over the banks.
     const int place = static_cast<int>(threadIdx.x);
     COPPICE_UNROLL
     for (int i = 0; i < kWidth; ++i) tile[i][place] = mine[i];
     __syncthreads();
-    const int64_t column = tile_start_ + place;
-    if (place < grid_.lanes * kWidth && column < grid_.columns) {
-      Sum total = 0;
-      for (int thread = place / kWidth; thread < kBlockSize; thread += grid_.lanes) {
-        total += tile[place % kWidth][thread];
-      }
-      store((matrix_ * grid_.columns + column) * grid_.chunks + chunk_, total);
+    Sum total = 0;
+    for (int thread = place / kWidth; has_column && thread < kBlockSize; thread += grid_.lanes) {
+      total += tile[place % kWidth][thread];
     }
     __syncthreads();  // The next call may reuse the tile.
+    return total;
   }
 
- private:
   __device__ int sweep() const { return kBlockSize / grid_.lanes; }
   __device__ int64_t first_row() const {
     return chunk_ * grid_.chunk_rows + static_cast<int>(threadIdx.x) / grid_.lanes;

@@ -117,9 +117,9 @@ COPPICE_KERNEL backward_input_kernel(Layer layer, const T* grad_output, const T*
   }
 }
 
-template <class T>
+template <class T, class Result>
 COPPICE_KERNEL backward_weight_kernel(Layer layer, const T* grad_output, const T* input,
-                                      Wide<T>* grad_weight) {
+                                      Result* grad_weight) {
   for (int64_t item = first_item(); item < layer.weight.count; item += item_step()) {
     const Place at = layer.weight.locate(item);
     const int64_t c = layer.first_channel(at.n) + at.c;
@@ -135,7 +135,7 @@ COPPICE_KERNEL backward_weight_kernel(Layer layer, const T* grad_output, const T
         }
       }
     }
-    grad_weight[item] = convert<Wide<T>>(sum);
+    grad_weight[item] = convert<Result>(sum);
   }
 }
 
@@ -159,8 +159,9 @@ class DirectConvolution final : public kernel::ConvolutionKernels {
   }
   void run(const kernel::ConvBackwardWeight& call) override {
     const Layer layer(call.geometry, call.input, call.grad_weight, call.grad_output);
-    visit_floating(call.input.dtype, [&]<class T>(T) {
-      start(backward_weight_kernel<T>, layer, call.grad_output, call.input, call.grad_weight);
+    visit_narrowing(call.grad_weight, call.input, [&]<class Result, class T>(Result, T) {
+      start(backward_weight_kernel<T, Result>, layer, call.grad_output, call.input,
+            call.grad_weight);
     });
   }
 

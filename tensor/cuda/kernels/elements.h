@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <type_traits>
 
+#include "tensor/backend/view.h"
 #include "tensor/types/dtype.h"
 #include "tensor/types/scalar_function.h"
 
@@ -52,6 +53,13 @@ void visit_floating(DType dtype, const Visitor& visitor) {
   if (dtype == DType::kBFloat16) return visitor(BFloat16{});
   if (dtype == DType::kFloat32) return visitor(float{});
   visitor(double{});
+}
+
+// With the types of a floating operand and of its result: the same, or fp32 and bf16.
+template <class Visitor>
+void visit_narrowing(const View& operand, const View& result, const Visitor& visitor) {
+  if (operand.dtype != result.dtype) return visitor(float{}, BFloat16{});
+  visit_floating(operand.dtype, [&](auto value) { visitor(value, value); });
 }
 
 template <class Visitor>

@@ -182,6 +182,14 @@ struct BinaryFunction {
   BinaryOp op;
 };
 
+template <class Result>
+struct MixedSum {
+  template <class A, class B>
+  __device__ Result operator()(A a, B b) const {
+    return convert<Result>(widen(a) + widen(b));
+  }
+};
+
 template <class T>
 struct Comparison {
   __device__ bool operator()(T a, T b) const { return scalar::compare(op, widen(a), widen(b)); }
@@ -191,6 +199,20 @@ struct Comparison {
 template <class T>
 struct Selection {
   __device__ T operator()(uint8_t condition, T a, T b) const { return condition != 0 ? a : b; }
+};
+
+template <class T>
+struct SelectionOrZero {
+  __device__ T operator()(uint8_t condition, T x) const {
+    return (condition != 0) == keeps_where ? x : T{};
+  }
+  bool keeps_where;
+};
+
+struct Standardization {
+  __device__ float operator()(uint8_t pixel, float mean, float deviation) const {
+    return (static_cast<float>(pixel) / 255 - mean) / deviation;
+  }
 };
 
 // Philox, not memory, sets the pace here.
@@ -254,6 +276,13 @@ class Elementwise final : public kernel::ElementwiseKernels {
     });
   }
 
+  void run(const kernel::CopyMany& call) override {
+    for (const kernel::Copy& copy : call.copies) {
+      can_share_launch(copy) ? context_.count_bytes(copy.input, copy.output) : run(copy);
+    }
+    launch_shared_copies(context_, call);
+  }
+
   void run(const kernel::Fill& call) override {
     unsigned char bits[sizeof(double)] = {};
     visit_dtype(call.output.dtype, [&]<class T>(T) {
@@ -282,6 +311,7 @@ class Elementwise final : public kernel::ElementwiseKernels {
   }
 
   void run(const kernel::Binary& call) override {
+    if (call.a.dtype != call.b.dtype || call.a.dtype != call.output.dtype) return add_mixed(call);
     visit_numeric(call.a.dtype, [&]<class T>(T) {
       map<kIsTuned<T>, T, T, T>(context_, "binary", BinaryFunction<T>{call.op}, call.output, call.a,
                                 call.b);
@@ -296,9 +326,14 @@ class Elementwise final : public kernel::ElementwiseKernels {
   }
 
   void run(const kernel::Select& call) override {
-    visit_size(call.a.dtype, [&]<class T>(T) {
-      map<sizeof(T) == 2 || sizeof(T) == 4, T, uint8_t, T, T>(
-          context_, "select", Selection<T>{}, call.output, call.condition, call.a, call.b);
+    visit_size(call.output.dtype, [&]<class T>(T) {
+      constexpr bool kTuned = sizeof(T) == 2 || sizeof(T) == 4;
+      if (call.a && call.b) {
+        return map<kTuned, T, uint8_t, T, T>(context_, "select", Selection<T>{}, call.output,
+                                             call.condition, call.a, call.b);
+      }
+      map<kTuned, T, uint8_t, T>(context_, "select", SelectionOrZero<T>{!call.b}, call.output,
+                                 call.condition, call.b ? call.b : call.a);
     });
   }
 
@@ -334,7 +369,25 @@ class Elementwise final : public kernel::ElementwiseKernels {
     });
   }
 
+  void run(const kernel::StandardizePixels& call) override {
+    map<false, float, uint8_t, float, float>(context_, "standardize", Standardization{},
+                                             call.output, call.input, call.mean, call.deviation);
+  }
+
  private:
+  void add_mixed(const kernel::Binary& call) {
+    const bool swaps = call.a.dtype == DType::kBFloat16;  // Then two kernels fewer will do.
+    const View& a = swaps ? call.b : call.a;
+    const View& b = swaps ? call.a : call.b;
+    const auto add = [&]<class A, class B, class Result>(A, B, Result) {
+      map<true, Result, A, B>(context_, "add", MixedSum<Result>{}, call.output, a, b);
+    };
+    if (a.dtype == DType::kBFloat16) return add(BFloat16{}, BFloat16{}, float{});
+    if (b.dtype == DType::kFloat32) return add(float{}, float{}, BFloat16{});
+    if (call.output.dtype == DType::kFloat32) return add(float{}, BFloat16{}, float{});
+    add(float{}, BFloat16{}, BFloat16{});
+  }
+
   StreamContext& context_;
 };
 

@@ -1,7 +1,7 @@
 #include "tensor/backend/normalization.h"
 #include "tensor/backend/scalar_math.h"
 #include "tensor/cuda/families.h"
-#include "tensor/cuda/kernels/sum.h"
+#include "tensor/cuda/kernels/columns.h"
 
 namespace coppice::cuda {
 namespace {
@@ -23,28 +23,72 @@ struct Rows {
   Wide<T>* inverse_deviation;
 };
 
-// The whole warp calls it.
-template <class Term>
-__device__ auto row_mean(int64_t n, const Term& term) {
-  decltype(term(0)) total = 0;
-  for (int64_t i = lane(); i < n; i += kWarpSize) total += term(i);
-  return warp_sum(total) / static_cast<decltype(total)>(n);
-}
+// A warp takes a row, which stays in cache between its passes. Each thread takes every 32nd pack.
+template <class T, bool kWhole>
+struct RowWalk {
+  using W = Wide<T>;
+  using Values = Pack<W, kPackWidth<T>>;
 
-// In the next two, a warp takes a row, which stays in cache between its passes.
-template <class T>
+  // The pack at `at` of a row of T or of W.
+  template <class Stored>
+  __device__ Values load(const Stored* row, int64_t at) const {
+    Values values;
+    COPPICE_UNROLL
+    for (int part = 0; part < kPackWidth<T>; part += kPackWidth<Stored>) {
+      const Pack<Stored> pack = load_some<kWhole>(row + at + part, n - at - part);
+      COPPICE_UNROLL
+      for (int i = 0; i < kPackWidth<Stored>; ++i) values[part + i] = widen(pack[i]);
+    }
+    return values;
+  }
+
+  // In these two, terms_at(at) gives a function of the place in that pack. The whole warp calls it.
+  template <class TermsAt>
+  __device__ W mean(const TermsAt& terms_at) const {
+    W total = 0;
+    for (int64_t at = lane() * kPackWidth<T>; at < n; at += kWarpSize * kPackWidth<T>) {
+      const auto term = terms_at(at);
+      COPPICE_UNROLL
+      for (int i = 0; i < kPackWidth<T>; ++i) total += kWhole || at + i < n ? term(i) : 0;
+    }
+    return warp_sum(total) / static_cast<W>(n);
+  }
+
+  template <class TermsAt>
+  __device__ void store(T* row, const TermsAt& terms_at) const {
+    for (int64_t at = lane() * kPackWidth<T>; at < n; at += kWarpSize * kPackWidth<T>) {
+      const auto term = terms_at(at);
+      Pack<T> result;
+      COPPICE_UNROLL
+      for (int i = 0; i < kPackWidth<T>; ++i) result[i] = convert<T>(term(i));
+      store_some<kWhole>(row + at, n - at, result);
+    }
+  }
+
+  int64_t n;
+};
+
+template <class T, bool kWhole>
 COPPICE_KERNEL layer_norm_kernel(Rows<T> rows, Wide<T> epsilon, const Wide<T>* __restrict__ weight,
                                  const Wide<T>* __restrict__ bias, T* __restrict__ output) {
-  const int64_t n = rows.n;
+  const RowWalk<T, kWhole> walk{rows.n};
   for (int64_t row = first_item<kWarpSize>(); row < rows.count; row += item_step<kWarpSize>()) {
-    const T* x = rows.values + row * n;
-    const Wide<T> mean = row_mean(n, [&](int64_t i) { return widen(x[i]); });
-    const auto centred = [&](int64_t i) { return widen(x[i]) - mean; };
-    const Wide<T> variance = row_mean(n, [&](int64_t i) { return centred(i) * centred(i); });
+    const T* values = rows.values + row * rows.n;
+    const Wide<T> mean = walk.mean([&](int64_t at) {
+      const auto x = walk.load(values, at);
+      return [=](int i) { return x[i]; };
+    });
+    const Wide<T> variance = walk.mean([&](int64_t at) {
+      const auto x = walk.load(values, at);
+      return [=](int i) { return (x[i] - mean) * (x[i] - mean); };
+    });
     const Wide<T> scale = 1 / scalar::sqrt_of(variance + epsilon);
-    for (int64_t i = lane(); i < n; i += kWarpSize) {
-      output[row * n + i] = convert<T>(centred(i) * scale * weight[i] + bias[i]);
-    }
+    walk.store(output + row * rows.n, [&](int64_t at) {
+      const auto x = walk.load(values, at);
+      const auto w = walk.load(weight, at);
+      const auto b = walk.load(bias, at);
+      return [=](int i) { return (x[i] - mean) * scale * w[i] + b[i]; };
+    });
     if (lane() == 0) {
       rows.mean[row] = mean;
       rows.inverse_deviation[row] = scale;
@@ -52,30 +96,38 @@ COPPICE_KERNEL layer_norm_kernel(Rows<T> rows, Wide<T> epsilon, const Wide<T>* _
   }
 }
 
-template <class T>
+template <class T, bool kWhole>
 COPPICE_KERNEL grad_input_kernel(Rows<T> rows, const Wide<T>* __restrict__ weight,
                                  const T* __restrict__ grad_output, T* __restrict__ grad_input) {
-  const int64_t n = rows.n;
+  using W = Wide<T>;
+  const RowWalk<T, kWhole> walk{rows.n};
   for (int64_t row = first_item<kWarpSize>(); row < rows.count; row += item_step<kWarpSize>()) {
-    const Wide<T> mean = rows.mean[row];
-    const Wide<T> scale = rows.inverse_deviation[row];
-    const auto x_hat = [&](int64_t i) { return (widen(rows.values[row * n + i]) - mean) * scale; };
-    const auto g = [&](int64_t i) { return widen(grad_output[row * n + i]) * weight[i]; };
-    const Wide<T> shift = row_mean(n, g);
-    const Wide<T> slope = row_mean(n, [&](int64_t i) { return g(i) * x_hat(i); });
-    for (int64_t i = lane(); i < n; i += kWarpSize) {
-      grad_input[row * n + i] = convert<T>(scale * (g(i) - shift - x_hat(i) * slope));
-    }
+    const W mean = rows.mean[row];
+    const W scale = rows.inverse_deviation[row];
+    // The terms of formula(g, x_hat).
+    const auto terms_of = [&](auto formula) {
+      return [&, formula](int64_t at) {
+        const auto x = walk.load(rows.values + row * rows.n, at);
+        const auto dy = walk.load(grad_output + row * rows.n, at);
+        const auto w = walk.load(weight, at);
+        return [x, dy, w, mean, scale, formula](int i) {
+          return formula(dy[i] * w[i], (x[i] - mean) * scale);
+        };
+      };
+    };
+    const W shift = walk.mean(terms_of([](W g, W) { return g; }));
+    const W slope = walk.mean(terms_of([](W g, W x_hat) { return g * x_hat; }));
+    walk.store(grad_input + row * rows.n,
+               terms_of([=](W g, W x_hat) { return scale * (g - shift - x_hat * slope); }));
   }
 }
 
-// Both outputs are [columns, chunks].
 template <class T, bool kWhole>
 COPPICE_KERNEL grad_sums_kernel(Rows<T> rows, const T* __restrict__ grad_output, ColumnGrid grid,
-                                SumOutput<Wide<T>> grad_weight, SumOutput<Wide<T>> grad_bias) {
+                                PartialSums<Wide<T>, 2> partials, Wide<T>* grad_weight,
+                                Wide<T>* grad_bias) {
   const ColumnWorker<T> worker(grid);
-  Wide<T> products[kPackWidth<T>] = {};
-  Wide<T> sums[kPackWidth<T>] = {};
+  Wide<T> sums[2][kPackWidth<T>] = {};
   const auto load = [&](int64_t at) {
     return load_some<kWhole>(grad_output + at, worker.columns_left());
   };
@@ -86,12 +138,14 @@ COPPICE_KERNEL grad_sums_kernel(Rows<T> rows, const T* __restrict__ grad_output,
     const Wide<T> scale = rows.inverse_deviation[row];
     COPPICE_UNROLL
     for (int i = 0; i < kPackWidth<T>; ++i) {
-      products[i] += widen(grad[i]) * ((widen(x[i]) - mean) * scale);
-      sums[i] += widen(grad[i]);
+      sums[0][i] += widen(grad[i]) * ((widen(x[i]) - mean) * scale);
+      sums[1][i] += widen(grad[i]);
     }
   });
-  worker.add_up(products, grad_weight);
-  worker.add_up(sums, grad_bias);
+  worker.add_up(sums, partials, [&](int64_t column, const Wide<T>* totals) {
+    grad_weight[column] = totals[0];
+    grad_bias[column] = totals[1];
+  });
 }
 
 class LayerNorm final : public kernel::LayerNormKernels {
@@ -102,46 +156,40 @@ class LayerNorm final : public kernel::LayerNormKernels {
     context_.count_bytes(call.input, call.output);
     visit_floating(call.input.dtype, [&]<class T>(T) {
       const Rows<T> rows(call.input, call.statistics);
-      launch(context_, "layer_norm", blocks_for<kWarpSize>(rows.count), layer_norm_kernel<T>, rows,
-             static_cast<Wide<T>>(call.epsilon), call.weight.as<Wide<T>>(), call.bias.as<Wide<T>>(),
-             call.output.as<T>());
+      const auto start = [&]<class Whole>(Whole) {
+        launch(context_, "layer_norm", blocks_for<kWarpSize>(rows.count),
+               layer_norm_kernel<T, Whole::value>, rows, static_cast<Wide<T>>(call.epsilon),
+               call.weight.as<Wide<T>>(), call.bias.as<Wide<T>>(), call.output.as<T>());
+      };
+      visit_packing<T>(rows.n, {rows.values, call.weight.data, call.bias.data, call.output.data},
+                       start);
     });
   }
 
   void run(const kernel::LayerNormBackward& call) override {
-    context_.count_bytes(call.input, call.grad_output, call.grad_input);
+    constexpr const char* kOp = "layer_norm backward";
+    context_.count_bytes(call.input, call.grad_output, call.grad_input, call.input,
+                         call.grad_output);
     visit_floating(call.input.dtype, [&]<class T>(T) {
+      using W = Wide<T>;
       const Rows<T> rows(call.input, call.statistics);
-      launch(context_, kBackward, blocks_for<kWarpSize>(rows.count), grad_input_kernel<T>, rows,
-             call.weight.as<Wide<T>>(), call.grad_output.as<T>(), call.grad_input.as<T>());
-      sum_grads(rows, call);
+      if (rows.count == 0) {
+        context_.zero(kOp, call.grad_weight.data, rows.n * sizeof(W));
+        return context_.zero(kOp, call.grad_bias.data, rows.n * sizeof(W));
+      }
+      const ColumnGrid grid = column_grid<T>(1, rows.count, rows.n);
+      const T* grad = call.grad_output.as<T>();
+      const auto start = [&]<class Whole>(Whole) {
+        launch(context_, kOp, blocks_for<kWarpSize>(rows.count), grad_input_kernel<T, Whole::value>,
+               rows, call.weight.as<W>(), grad, call.grad_input.as<T>());
+        launch(context_, kOp, grid.blocks(), grad_sums_kernel<T, Whole::value>, rows, grad, grid,
+               PartialSums<W, 2>(context_, grid), call.grad_weight.as<W>(), call.grad_bias.as<W>());
+      };
+      visit_packing<T>(rows.n, {rows.values, grad, call.weight.data, call.grad_input.data}, start);
     });
   }
 
  private:
-  static constexpr const char* kBackward = "layer_norm backward";
-
-  template <class T>
-  void sum_grads(const Rows<T>& rows, const kernel::LayerNormBackward& call) {
-    using Output = SumOutput<Wide<T>>;
-    const int64_t n = rows.n;
-    const T* grad = call.grad_output.as<T>();
-    if (rows.count == 0) {
-      sum<T>(context_, grad, 1, 0, n, Output{call.grad_weight.data});
-      return sum<T>(context_, grad, 1, 0, n, Output{call.grad_bias.data});
-    }
-    context_.count_bytes(call.input, call.grad_output);
-    const ColumnGrid grid = column_grid<T>(1, rows.count, n);
-    Wide<T>* products = context_.workspace<Wide<T>>(2 * n * grid.chunks);
-    Wide<T>* sums = products + n * grid.chunks;
-    visit_packing<T>(n, {rows.values, grad}, [&]<class Whole>(Whole) {
-      launch(context_, kBackward, grid.blocks(), grad_sums_kernel<T, Whole::value>, rows, grad,
-             grid, Output{products}, Output{sums});
-    });
-    sum_rows(context_, products, n, grid.chunks, grid.chunks, Output{call.grad_weight.data});
-    sum_rows(context_, sums, n, grid.chunks, grid.chunks, Output{call.grad_bias.data});
-  }
-
   StreamContext& context_;
 };
 

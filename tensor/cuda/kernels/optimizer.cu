@@ -7,13 +7,11 @@
 #include "tensor/cuda/kernels/elements.h"
 #include "tensor/cuda/kernels/launch.h"
 #include "tensor/cuda/kernels/sum.h"
+#include "tensor/cuda/kernels/table.h"
 
-// One launch updates every parameter. The list of them travels as a kernel argument, so it needs no
-// upload, and a graph keeps its own copy.
+// One launch updates every parameter.
 namespace coppice::cuda {
 namespace {
-
-constexpr int64_t kBlockElements = 4096;
 
 template <class T>
 struct Slot {
@@ -25,29 +23,6 @@ struct Slot {
   const int64_t* steps;
   int64_t count;
   double weight_decay;
-};
-
-template <class T>
-struct Table {
-  static constexpr int kCapacity = 480;  // ResNet-152 has 467 parameters.
-
-  // The slot that `block` works on.
-  __device__ int find(int block) const {
-    int low = 0;
-    for (int high = size; high - low > 1;) {
-      const int middle = (low + high) / 2;
-      if (first_block[middle] <= block) {
-        low = middle;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
-  }
-
-  Slot<T> slots[kCapacity];
-  int first_block[kCapacity];
-  int size;
 };
 
 template <class T>
@@ -129,13 +104,11 @@ __device__ void update(const typename Method::Rule& rule, const Slot<T>& slot, i
 }
 
 template <class T, class Method>
-COPPICE_KERNEL step_kernel(const __grid_constant__ Table<T> table, Method method) {
+COPPICE_KERNEL step_kernel(const __grid_constant__ Table<Slot<T>> table, Method method) {
   static_assert(sizeof table + sizeof method <= 32764, "CUDA's limit on a kernel's arguments");
   using Rule = typename Method::Rule;
   constexpr int kWidth = kPackWidth<T>;
-  const int block = static_cast<int>(blockIdx.x);
-  const int number = table.find(block);
-  const Slot<T> slot = table.slots[number];
+  const auto [slot, start, end] = table.share();
 
   // Adam's rule takes two powers in fp64, so one thread makes it for the block.
   __shared__ T rule_memory[(sizeof(Rule) + sizeof(T) - 1) / sizeof(T)];
@@ -144,8 +117,6 @@ COPPICE_KERNEL step_kernel(const __grid_constant__ Table<T> table, Method method
   const void* made = rule_memory;
   const Rule rule = *static_cast<const Rule*>(made);
 
-  const int64_t start = (block - table.first_block[number]) * kBlockElements;
-  const int64_t end = smaller(start + kBlockElements, slot.count);
   const bool has_packs = is_aligned(slot.weight) && is_aligned(slot.grad) &&
                          is_aligned(slot.first_moment) && is_aligned(slot.second_moment) &&
                          is_aligned(slot.mask, kWidth);
@@ -160,12 +131,8 @@ COPPICE_KERNEL step_kernel(const __grid_constant__ Table<T> table, Method method
 
 // Each warp writes the sum of its part of the block's elements.
 template <class T>
-COPPICE_KERNEL squares_kernel(const __grid_constant__ Table<T> table, double* warp_sums) {
-  const int block = static_cast<int>(blockIdx.x);
-  const int number = table.find(block);
-  const Slot<T> slot = table.slots[number];
-  const int64_t start = (block - table.first_block[number]) * kBlockElements;
-  const int64_t end = smaller(start + kBlockElements, slot.count);
+COPPICE_KERNEL squares_kernel(const __grid_constant__ Table<Slot<T>> table, double* warp_sums) {
+  const auto [slot, start, end] = table.share();
   double sum = 0;
   for (int64_t at = start + threadIdx.x; at < end; at += kBlockSize) {
     const double grad = slot.mask && slot.mask[at] == 0 ? 0 : slot.grad[at];
@@ -176,7 +143,7 @@ COPPICE_KERNEL squares_kernel(const __grid_constant__ Table<T> table, double* wa
 }
 
 template <class T>
-Slot<T> slot_of(const kernel::ParameterUpdate& update) {
+Slot<T> update_slot(const kernel::ParameterUpdate& update) {
   return {update.weight.as<T>(),
           update.grad.as<T>(),
           update.first_moment.as<T>(),
@@ -188,32 +155,12 @@ Slot<T> slot_of(const kernel::ParameterUpdate& update) {
 }
 
 template <class T>
-Slot<T> slot_of(const kernel::MaskedGradient& gradient) {
+Slot<T> gradient_slot(const kernel::MaskedGradient& gradient) {
   Slot<T> slot{};
   slot.grad = gradient.grad.as<T>();
   slot.mask = gradient.mask.as<uint8_t>();
   slot.count = gradient.grad.dtype == dtype_of<T>() ? gradient.grad.count() : 0;
   return slot;
-}
-
-// Calls use(table, blocks) for as few tables as hold the entries of type T.
-template <class T, class Entry, class Use>
-void for_each_table(const char* op, const std::vector<Entry>& entries, const Use& use) {
-  Table<T> table{};
-  int64_t blocks = 0;
-  for (const Entry& entry : entries) {
-    const Slot<T> slot = slot_of<T>(entry);
-    if (slot.count == 0) continue;
-    if (table.size == Table<T>::kCapacity) {
-      use(table, blocks);
-      table.size = 0;
-      blocks = 0;
-    }
-    table.first_block[table.size] = to_int(blocks, op);
-    table.slots[table.size++] = slot;
-    blocks += divide_up(slot.count, kBlockElements);
-  }
-  use(table, blocks);
 }
 
 class Optimizer final : public kernel::OptimizerKernels {
@@ -251,18 +198,16 @@ class Optimizer final : public kernel::OptimizerKernels {
       context_.count_bytes(gradient.grad, gradient.mask);
       count += kWarps * divide_up(gradient.grad.count(), kBlockElements);
     }
-    double* const warp_sums = context_.workspace<double>(larger(count, 1));
+    if (count == 0) return context_.zero(kOp, call.sum.data, sizeof(double));
+    double* const warp_sums = context_.workspace<double>(count + partials_of_rows(1, count));
     double* next = warp_sums;
-    const auto add_squares = [&]<class T>(const Table<T>& table, int64_t blocks) {
+    const auto add_squares = [&]<class T>(const Table<Slot<T>>& table, int64_t blocks) {
       launch(context_, kOp, blocks, squares_kernel<T>, table, next);
       next += kWarps * blocks;
     };
-    for_each_table<float>(kOp, call.gradients, add_squares);
-    for_each_table<double>(kOp, call.gradients, add_squares);
-    // One warp adds them up, since a sum in chunks would want the workspace too.
-    const SumOutput<double> total{call.sum.data};
-    if (count == 0) return sum<double>(context_, warp_sums, 1, 0, 1, total);
-    sum_rows<double>(context_, warp_sums, 1, count, count, total);
+    for_each_table(kOp, call.gradients, gradient_slot<float>, add_squares);
+    for_each_table(kOp, call.gradients, gradient_slot<double>, add_squares);
+    sum_long_rows<double>(context_, warp_sums, 1, count, warp_sums + count, {call.sum.data});
   }
 
  private:
@@ -274,11 +219,11 @@ class Optimizer final : public kernel::OptimizerKernels {
                            update.second_moment);
       context_.count_bytes(update.weight, update.first_moment, update.second_moment);
     }
-    const auto run_table = [&]<class T>(const Table<T>& table, int64_t blocks) {
+    const auto run_table = [&]<class T>(const Table<Slot<T>>& table, int64_t blocks) {
       launch(context_, op, blocks, step_kernel<T, Method<T>>, table, Method<T>{settings...});
     };
-    for_each_table<float>(op, updates, run_table);
-    for_each_table<double>(op, updates, run_table);
+    for_each_table(op, updates, update_slot<float>, run_table);
+    for_each_table(op, updates, update_slot<double>, run_table);
   }
 
   StreamContext& context_;

@@ -6,17 +6,15 @@
 namespace coppice::cuda {
 namespace {
 
-// `sums` and `products` are [matrices, columns, chunks].
 template <class T>
 COPPICE_KERNEL centered_sums_kernel(ColumnGrid grid, const T* __restrict__ input,
                                     const Wide<T>* __restrict__ center,
-                                    const T* __restrict__ factor, SumOutput<Wide<T>> sums,
-                                    SumOutput<Wide<T>> products) {
+                                    const T* __restrict__ factor, PartialSums<Wide<T>, 2> partials,
+                                    Wide<T>* sums, Wide<T>* products) {
   const ColumnWorker<T> worker(grid);
   const int64_t matrix = worker.first_offset() / (grid.rows * grid.columns);
   const int64_t first_center = matrix * grid.columns + worker.first_column();
-  Wide<T> own_sums[kPackWidth<T>] = {};
-  Wide<T> own_products[kPackWidth<T>] = {};
+  Wide<T> own[2][kPackWidth<T>] = {};
   const auto load = [&](int64_t at) { return load_some<false>(input + at, worker.columns_left()); };
   worker.template for_each_row<1>(load, [&](int64_t at, const Pack<T>& pack) {
     COPPICE_UNROLL
@@ -24,12 +22,14 @@ COPPICE_KERNEL centered_sums_kernel(ColumnGrid grid, const T* __restrict__ input
       if (i >= worker.columns_left()) continue;
       const Wide<T> difference = widen(pack[i]) - center[first_center + i];
       const Wide<T> term = factor ? widen(factor[at + i]) : difference;
-      own_sums[i] += term;
-      own_products[i] += term * difference;
+      own[0][i] += term;
+      own[1][i] += term * difference;
     }
   });
-  worker.add_up(own_sums, sums);
-  worker.add_up(own_products, products);
+  worker.add_up(own, partials, [&](int64_t at, const Wide<T>* totals) {
+    sums[at] = totals[0];
+    products[at] = totals[1];
+  });
 }
 
 // A thread for each lane.
@@ -127,11 +127,11 @@ COPPICE_KERNEL extreme_kernel(ExtremeSearch search, const T* input, int64_t* fou
 }
 
 // In the next three, a warp takes a row, which stays in cache between its passes.
-template <class T>
-COPPICE_KERNEL softmax_kernel(bool logarithm, int64_t rows, int64_t n, const T* __restrict__ input,
-                              T* __restrict__ output) {
+template <class T, class Result>
+COPPICE_KERNEL softmax_kernel(bool logarithm, int64_t rows, int64_t n, int64_t pitch,
+                              const T* __restrict__ input, Result* __restrict__ output) {
   for (int64_t row = first_item<kWarpSize>(); row < rows; row += item_step<kWarpSize>()) {
-    const T* x = input + row * n;
+    const T* x = input + row * pitch;
     constexpr auto kMaximum = kernel::BinaryOp::kMaximum;
     Wide<T> top = widen(x[0]);
     for (int64_t i = lane(); i < n; i += kWarpSize)
@@ -145,16 +145,18 @@ COPPICE_KERNEL softmax_kernel(bool logarithm, int64_t rows, int64_t n, const T* 
     const Wide<T> log_total = scalar::log_of(total);
     for (int64_t i = lane(); i < n; i += kWarpSize) {
       const Wide<T> shifted = widen(x[i]) - top;
-      output[row * n + i] =
-          convert<T>(logarithm ? shifted - log_total : scalar::exp_of(shifted) / total);
+      output[row * pitch + i] =
+          convert<Result>(logarithm ? shifted - log_total : scalar::exp_of(shifted) / total);
     }
+    for (int64_t i = n + lane(); i < pitch; i += kWarpSize) output[row * pitch + i] = Result{};
   }
 }
 
-template <class T>
+template <class T, class Result>
 COPPICE_KERNEL softmax_backward_kernel(bool logarithm, int64_t rows, int64_t n,
                                        const T* __restrict__ grad_output,
-                                       const T* __restrict__ output, T* __restrict__ grad_input) {
+                                       const T* __restrict__ output,
+                                       Result* __restrict__ grad_input) {
   for (int64_t row = first_item<kWarpSize>(); row < rows; row += item_step<kWarpSize>()) {
     const int64_t end = (row + 1) * n;
     Wide<T> total = 0;
@@ -165,7 +167,7 @@ COPPICE_KERNEL softmax_backward_kernel(bool logarithm, int64_t rows, int64_t n,
     for (int64_t i = row * n + lane(); i < end; i += kWarpSize) {
       const Wide<T> g = widen(grad_output[i]);
       const Wide<T> y = widen(output[i]);
-      grad_input[i] = convert<T>(logarithm ? g - scalar::exp_of(y) * total : y * (g - total));
+      grad_input[i] = convert<Result>(logarithm ? g - scalar::exp_of(y) * total : y * (g - total));
     }
   }
 }
@@ -212,13 +214,9 @@ class Reduction final : public kernel::ReductionKernels {
         return sum<W>(context_, nullptr, count, 0, 1, {call.products.data});
       }
       const ColumnGrid grid = column_grid<T>(shape[0], shape[1], shape[2]);
-      W* sums = context_.workspace<W>(2 * count * grid.chunks);
-      W* products = sums + count * grid.chunks;
       launch(context_, "centered sums", grid.blocks(), centered_sums_kernel<T>, grid,
-             call.input.as<T>(), call.center.as<W>(), call.factor.as<T>(), SumOutput<W>{sums},
-             SumOutput<W>{products});
-      sum_rows<W>(context_, sums, count, grid.chunks, grid.chunks, {call.sums.data});
-      sum_rows<W>(context_, products, count, grid.chunks, grid.chunks, {call.products.data});
+             call.input.as<T>(), call.center.as<W>(), call.factor.as<T>(),
+             PartialSums<W, 2>(context_, grid), call.sums.as<W>(), call.products.as<W>());
     });
   }
 
@@ -271,9 +269,10 @@ class Reduction final : public kernel::ReductionKernels {
     context_.count_bytes(call.input, call.output);
     if (call.input.count() == 0) return;
     const Shape& shape = call.input.shape;
-    visit_floating(call.input.dtype, [&]<class T>(T) {
-      launch(context_, "softmax", blocks_for<kWarpSize>(shape[0]), softmax_kernel<T>,
-             call.logarithm, shape[0], shape[1], call.input.as<T>(), call.output.as<T>());
+    visit_narrowing(call.input, call.output, [&]<class T, class Result>(T, Result) {
+      launch(context_, "softmax", blocks_for<kWarpSize>(shape[0]), softmax_kernel<T, Result>,
+             call.logarithm, shape[0], shape[1] - call.padding, shape[1], call.input.as<T>(),
+             call.output.as<Result>());
     });
   }
 
@@ -281,10 +280,10 @@ class Reduction final : public kernel::ReductionKernels {
     context_.count_bytes(call.grad_output, call.output, call.grad_input);
     if (call.output.count() == 0) return;
     const Shape& shape = call.output.shape;
-    visit_floating(call.output.dtype, [&]<class T>(T) {
+    visit_narrowing(call.output, call.grad_input, [&]<class T, class Result>(T, Result) {
       launch(context_, "softmax backward", blocks_for<kWarpSize>(shape[0]),
-             softmax_backward_kernel<T>, call.logarithm, shape[0], shape[1],
-             call.grad_output.as<T>(), call.output.as<T>(), call.grad_input.as<T>());
+             softmax_backward_kernel<T, Result>, call.logarithm, shape[0], shape[1],
+             call.grad_output.as<T>(), call.output.as<T>(), call.grad_input.as<Result>());
     });
   }
 

@@ -3,7 +3,7 @@
 #include "tensor/cuda/kernels/columns.h"
 
 // The kernels of kernel::Sum, over the middle axis of [outer, n, inner]. A long sum is cut into
-// chunks by its shape, and a second launch adds up the partial sums.
+// chunks by its shape. For rows, a second launch adds up the partial sums.
 namespace coppice::cuda {
 
 // Where sums of type W go.
@@ -57,20 +57,19 @@ COPPICE_KERNEL row_sums_kernel(const T* __restrict__ input, int64_t rows, int64_
   }
 }
 
-// The output is [matrices, columns, chunks].
 template <class T, bool kWhole>
 COPPICE_KERNEL column_sums_kernel(const T* __restrict__ input, ColumnGrid grid,
-                                  SumOutput<Wide<T>> output) {
+                                  PartialSums<Wide<T>, 1> partials, SumOutput<Wide<T>> output) {
   const ColumnWorker<T> worker(grid);
-  Wide<T> sums[kPackWidth<T>] = {};
+  Wide<T> sums[1][kPackWidth<T>] = {};
   const auto load = [&](int64_t at) {
     return load_some<kWhole>(input + at, worker.columns_left());
   };
   worker.template for_each_row<kWhole ? 4 : 1>(load, [&](int64_t, const Pack<T>& pack) {
     COPPICE_UNROLL
-    for (int i = 0; i < kPackWidth<T>; ++i) sums[i] += widen(pack[i]);
+    for (int i = 0; i < kPackWidth<T>; ++i) sums[0][i] += widen(pack[i]);
   });
-  worker.add_up(sums, output);
+  worker.add_up(sums, partials, [&](int64_t at, const Wide<T>* totals) { output(at, totals[0]); });
 }
 
 // How many of a row's `n` elements one warp takes, so that few long rows still fill the card.
@@ -90,6 +89,21 @@ void sum_rows(StreamContext& context, const T* input, int64_t rows, int64_t n, i
   });
 }
 
+// How much room sum_long_rows() needs.
+inline int64_t partials_of_rows(int64_t rows, int64_t n) {
+  return rows * divide_up(n, chunk_length_for(rows, n));
+}
+
+template <class T>
+void sum_long_rows(StreamContext& context, const T* input, int64_t rows, int64_t n,
+                   Wide<T>* partials, const SumOutput<Wide<T>>& output) {
+  const int64_t chunk_length = chunk_length_for(rows, n);
+  const int64_t chunks = divide_up(n, chunk_length);
+  sum_rows(context, input, rows, n, chunk_length,
+           chunks > 1 ? SumOutput<Wide<T>>{partials} : output);
+  if (chunks > 1) sum_rows(context, partials, rows, chunks, chunks, output);
+}
+
 template <class T>
 void sum(StreamContext& context, const T* input, int64_t outer, int64_t n, int64_t inner,
          const SumOutput<Wide<T>>& output) {
@@ -99,20 +113,16 @@ void sum(StreamContext& context, const T* input, int64_t outer, int64_t n, int64
     return launch(context, "sum", blocks_for(sums), short_sums_kernel<T>, input, sums, n, inner,
                   output);
   }
-  const ColumnGrid grid = column_grid<T>(outer, n, inner);
-  const int64_t chunk_length = chunk_length_for(outer, n);
-  const int64_t chunks = inner == 1 ? divide_up(n, chunk_length) : grid.chunks;
-  Wide<T>* partials = chunks > 1 ? context.workspace<Wide<T>>(sums * chunks) : nullptr;
-  const SumOutput<Wide<T>> first_output = chunks > 1 ? SumOutput<Wide<T>>{partials} : output;
   if (inner == 1) {
-    sum_rows(context, input, outer, n, chunk_length, first_output);
-  } else {
-    visit_packing<T>(inner, {input}, [&]<class Whole>(Whole) {
-      launch(context, "sum", grid.blocks(), column_sums_kernel<T, Whole::value>, input, grid,
-             first_output);
-    });
+    const int64_t room = partials_of_rows(outer, n);
+    return sum_long_rows(context, input, outer, n,
+                         room > outer ? context.workspace<Wide<T>>(room) : nullptr, output);
   }
-  if (chunks > 1) sum_rows(context, partials, sums, chunks, chunks, output);
+  const ColumnGrid grid = column_grid<T>(outer, n, inner);
+  visit_packing<T>(inner, {input}, [&]<class Whole>(Whole) {
+    launch(context, "sum", grid.blocks(), column_sums_kernel<T, Whole::value>, input, grid,
+           PartialSums<Wide<T>, 1>(context, grid), output);
+  });
 }
 
 }  // namespace coppice::cuda
