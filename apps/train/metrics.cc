@@ -7,6 +7,7 @@
 #include "autograd/ops/ops.h"
 #include "base/text.h"
 #include "dist/diagnostics/flight_recorder.h"
+#include "tensor/copies.h"
 
 namespace coppice::app {
 namespace {
@@ -71,11 +72,14 @@ void Metrics::add(const StepOutput& output, int64_t samples) {
   if (samples == 0) return;  // A mean of nothing may be NaN.
   const Tensor batch = Tensor::empty(sums_.runtime(), {sums_.size(1)}, {DType::kFloat64});
   batch.select(0, 0).fill(static_cast<double>(samples));
-  batch.select(0, 1).copy_from(sum_over_samples(output.loss, samples, task_, "loss").value());
+  std::vector<TensorCopy> totals = {
+      {sum_over_samples(output.loss, samples, task_, "loss").value(), batch.select(0, 1)}};
   for (int64_t i = 0; i < std::ssize(output.metrics); ++i) {
-    batch.select(0, 2 + i).copy_from(
-        sum_over_samples(output.metrics[i], samples, task_, task_.metrics[i].name).value());
+    totals.push_back(
+        {sum_over_samples(output.metrics[i], samples, task_, task_.metrics[i].name).value(),
+         batch.select(0, 2 + i)});
   }
+  copy_all(totals);
   const Variable coarse = rounded(batch, 0x1p28);
   sums_.select(0, 0).add_in_place(coarse.value());
   sums_.select(0, 1).add_in_place(rounded(batch - coarse, 0.5).value());
