@@ -1,6 +1,7 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstring>
 #include <iterator>
@@ -151,10 +152,14 @@ class Loader::Pipeline {
   const Batch* next() {
     if (!was_started_) fail("Loader::next: no epoch has begun. Call start() first.");
     release_batch();
+    waited_ = {};
     if (next_step_ == end_step_) return nullptr;
     try {
       request_ahead();
-      assemble_batch(next_step_, filler_.wait(slot_of(next_step_)));
+      const auto began = std::chrono::steady_clock::now();
+      const auto rows = filler_.wait(slot_of(next_step_));
+      waited_ = std::chrono::steady_clock::now() - began;
+      assemble_batch(next_step_, rows);
       deliver_batch();
     } catch (...) {
       end_epoch();
@@ -165,6 +170,7 @@ class Loader::Pipeline {
   }
 
   int64_t skipped_count() const { return skipped_count_; }
+  double waited_seconds() const { return waited_.count(); }
 
   void wait_for_uploads() {
     for (BatchSlot& slot : slots_) slot.claim_host_memory();
@@ -242,6 +248,7 @@ class Loader::Pipeline {
   int64_t next_request_ = 0;
   int64_t end_step_ = 0;
   int64_t skipped_count_ = 0;
+  std::chrono::duration<double> waited_{};
 };
 
 Loader::Loader(Runtime& runtime, std::shared_ptr<const Dataset> dataset, const Batching& batching,
@@ -268,6 +275,8 @@ void Loader::start(const EpochPlan& plan) { pipeline().start(plan); }
 const Batch* Loader::next() { return pipeline().next(); }
 
 int64_t Loader::skipped_count() const { return pipeline_ ? pipeline_->skipped_count() : 0; }
+
+double Loader::waited_seconds() const { return pipeline_ ? pipeline_->waited_seconds() : 0; }
 
 void Loader::close() {
   const std::unique_ptr<Pipeline> closing = std::move(pipeline_);

@@ -59,6 +59,10 @@ class Loader {
   // How many samples this rank's batches have passed over since start().
   int64_t skipped_count() const;
 
+  // How long the last next() waited for its samples. Its wait for the device is left out, so on a
+  // GPU this tells whether the workers keep up.
+  double waited_seconds() const;
+
   // Stops the workers and frees the buffers. May be called twice.
   void close();
 
