@@ -148,7 +148,7 @@ std::vector<OptionSpec> declare_options() {
     {"bad-images", "", field<&Options::bad_images>, kLoads | kPack | kPredict, kKeepsBits | kImages,
      "Stop at an image that cannot be read, or name it, count it and go on"},
     {"workers", "N", field<&Options::workers>, kLoads | kPredict, kKeepsBits | kPerMachine,
-     "Loader threads of each rank (default: --threads, up to 16, if there is a crop size, else 1)", 0, 1024},
+     "Loader threads of each rank (default: --threads, up to 16 with a crop size, else 1; on a GPU, up to 32 and 8)", 0, 1024},
     {"prefetch", "N", field<&Options::prefetch>, kLoads, kKeepsBits | kPerMachine,
      "Batches that the loader fills ahead", 1, 1024},
   });

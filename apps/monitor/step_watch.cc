@@ -24,13 +24,30 @@ const data::Batch* StepWatch::next_batch(ProgressMeter& meter, data::Loader& loa
   dist::note_place(rank_.runtime, {at.level, at.epoch, at.step, dist::Phase::kLoading});
   const Stopwatch wait;
   const data::Batch* batch = loader.next();
-  meter.add_wait(wait.seconds());
+  // A GPU's loader also holds the host back while the device is behind, which is no lack of data.
+  const bool is_host = rank_.runtime.device().is_host();
+  const double seconds = wait.seconds();
+  const double for_data = is_host ? seconds : loader.waited_seconds();
+  meter.add_wait(for_data);
+  if (!is_host) watch_feeding(batch, for_data);
   if (recorder == nullptr || batch == nullptr) return batch;
   batch_came_at_ = Clock::now();
-  stretch_.data += wait.seconds();
+  stretch_.data += for_data;
+  stretch_.compute += seconds - for_data;
   waited_before_ = rank_.runtime.state<dist::ObserverState>().time_waited;
   dist::note_phase(rank_.runtime, dist::Phase::kStep);
   return batch;
+}
+
+// An epoch's first batch is left out: nothing could have been loaded ahead.
+void StepWatch::watch_feeding(const data::Batch* batch, double waited) {
+  if (batch == nullptr) return since_last_batch_.reset();
+  const std::optional<Stopwatch> step = std::exchange(since_last_batch_, Stopwatch());
+  if (!step) return;
+  if (const auto warning =
+          starvation_.add(step->seconds(), waited, rank_.options.workers.value_or(0))) {
+    rank_.console.print("warning: " + *warning);
+  }
 }
 
 void StepWatch::end_step(dist::FlightRecorder& recorder, int64_t steps_done) {

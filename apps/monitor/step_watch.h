@@ -14,7 +14,7 @@
 namespace coppice::app {
 
 // Follows the training loop for the post-mortem: notes where it is, times its steps, and warns when
-// they slow down or memory grows. Without a Postmortem it does nothing.
+// they slow down or memory grows. Without a Postmortem it only warns of a GPU that waits for data.
 class StepWatch {
  public:
   explicit StepWatch(const Rank& rank) : rank_(rank) {}
@@ -25,6 +25,7 @@ class StepWatch {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void watch_feeding(const data::Batch* batch, double waited);
   void end_step(dist::FlightRecorder& recorder, int64_t steps_done);
   void end_stretch(dist::FlightRecorder& recorder);
   void sample_memory(dist::FlightRecorder& recorder);
@@ -32,6 +33,8 @@ class StepWatch {
   const Rank& rank_;
   SlowdownDetector slowdown_;
   GrowthDetector growth_;
+  StarvationDetector starvation_;
+  std::optional<Stopwatch> since_last_batch_;  // Within an epoch.
   int64_t steps_ = 0;
 
   std::optional<Clock::time_point> batch_came_at_;  // Of the step under way.

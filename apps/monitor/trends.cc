@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/text.h"
 
@@ -89,6 +90,22 @@ std::optional<std::string> SlowdownDetector::add(const dist::StepTime& mean, dou
   const dist::StepTime now = median_of({recent_.begin(), recent_.end()});
   warned_at_ = now.total();
   return fmt::format("steps have slowed from {} to {}. {}", before, now, advice_on(before, now));
+}
+
+std::optional<std::string> StarvationDetector::add(double seconds, double waited, int64_t workers) {
+  constexpr double kStretchSeconds = 20;
+  constexpr double kNotableShare = 0.2;
+  seconds_ += seconds;
+  waited_ += waited;
+  if (has_warned_ || seconds_ < kStretchSeconds) return std::nullopt;
+  const double share = std::exchange(waited_, 0) / std::exchange(seconds_, 0);
+  if (share < kNotableShare) return std::nullopt;
+  has_warned_ = true;
+  return fmt::format(
+      "the loader cannot feed the GPU: with --workers {}, steps spend {:.0f}% of their time "
+      "waiting for data. "
+      "Give each rank more cores and workers, or use 'pack' to make the data cheaper to read.",
+      workers, 100 * share);
 }
 
 std::optional<std::string> GrowthDetector::add(const dist::MemorySample& sample, int64_t limit) {

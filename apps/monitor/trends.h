@@ -28,6 +28,18 @@ class SlowdownDetector {
   double warned_at_ = 0;  // Seconds in a step.
 };
 
+// Notices when a GPU spends much of its time waiting for the loader's workers.
+class StarvationDetector {
+ public:
+  // Takes a step's seconds, and how many of them it waited for samples. Warns only once.
+  std::optional<std::string> add(double seconds, double waited, int64_t workers);
+
+ private:
+  double seconds_ = 0;
+  double waited_ = 0;
+  bool has_warned_ = false;
+};
+
 // Notices memory that grows step after step. Warming up, or a new level, makes it jump once; a leak
 // makes it rise in every stretch of steps. A slow leak shows only over long stretches, so there are
 // several lengths.

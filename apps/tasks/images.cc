@@ -69,7 +69,6 @@ data::ClassList wanted_classes(const Options& options, ModelCard card,
   return {card.source, std::move(ordered), /*is_verbatim=*/true};
 }
 
-constexpr int64_t kMostDefaultWorkers = 16;
 constexpr int64_t kCropPadding = 4;
 
 struct Sizes {
@@ -214,7 +213,9 @@ void resolve_image_options(Options& options, const data::ImageSplits& splits,
                               : (is_cifar(splits) ? Augment::kCropFlip : Augment::kNone);
   }
   if (!options.workers) {
-    options.workers = resizes ? std::min(options.threads.value_or(1), kMostDefaultWorkers) : 1;
+    // A GPU takes images far faster, and leaves all of the rank's cores to the loader.
+    const int64_t most = options.uses_gpus() ? (resizes ? 32 : 8) : (resizes ? 16 : 1);
+    options.workers = std::min(options.threads.value_or(1), most);
   }
 }
 

@@ -59,5 +59,20 @@ TEST(Growth, WarmingUpAndJumpsAreNoLeak) {
   EXPECT_THAT(leaks(200'000, jumps), IsEmpty());
 }
 
+TEST(Starvation, IsReportedOnceItLastsAndOnlyOnce) {
+  StarvationDetector detector;
+  std::vector<std::string> warnings;
+  const auto run = [&](int steps, double waited) {
+    for (int step = 0; step < steps; ++step) {
+      if (auto warning = detector.add(0.25, waited, 8)) warnings.push_back(*warning);
+    }
+  };
+  run(4, 0.25);  // A moment's stall, and then a loader that keeps up.
+  run(796, 0.01);
+  EXPECT_THAT(warnings, IsEmpty());
+  run(800, 0.1);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("with --workers 8, steps spend 40% of their time")));
+}
+
 }  // namespace
 }  // namespace coppice::app
