@@ -82,6 +82,22 @@ coppice_test(
 )
 
 coppice_test(
+    name = "launches_test",
+    srcs = [
+        "gpu_ranks.cc",
+        "gpu_ranks.h",
+        "launches_test.cc",
+    ],
+    deps = [
+        ":stand_in_gpus",
+        "//apps/tasks",
+        "//dist/launch",
+        "//tensor/reference",
+        "//tests/tensor/cuda:on_stand_in",
+    ],
+)
+
+coppice_test(
     name = "real_card_test",
     srcs = [
         "convolution_test.cc",
