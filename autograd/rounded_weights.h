@@ -7,9 +7,9 @@
 
 namespace coppice {
 
-//  Under Autocast, each convolution and matrix product rounds its weight to bf16, and on a GPU the
-//  launch costs more than the work. While this lives, they find these weights rounded already, all
-//  by one launch.
+// Under Autocast, each convolution and matrix product rounds its weight to bf16, and on a GPU the
+// launch costs more than the work. While this lives, they find these weights rounded already, all
+// by one launch.
 class RoundedWeights {
  public:
   // Whether that pays now, and no other is alive.
