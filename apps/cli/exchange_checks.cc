@@ -32,9 +32,10 @@ void resolve_exchange(Options& options) {
   const bool is_local = options.local_steps.has_value();
   if (is_local) check_local_steps(options);
   settle<int64_t>(options.powersgd_rank, options.compress == Compress::kPowerSgd, 4);
-  settle(options.topk_share, options.compress == Compress::kTopK, 0.01);
-  settle(options.outer_lr, is_local, 0.7);
-  settle(options.outer_momentum, is_local, 0.9);
+  settle(options.topk_share, options.compress == Compress::kTopK, 0.1);
+  // DiLoCo's values are for Adam. On top of SGD's usual rate and momentum, they overshoot.
+  settle(options.outer_lr, is_local, options.uses_adam() ? 0.7 : 1);
+  settle(options.outer_momentum, is_local, options.uses_adam() ? 0.9 : 0);
   settle(options.exact_until, options.approximates_sums(), 0.02);
 }
 

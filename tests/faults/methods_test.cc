@@ -84,11 +84,12 @@ TEST_F(Methods, BeginAfterTheirShareOfTheSteps) {
   }
 }
 
-// The last step's four images leave one of the five ranks none.
+// Under SGD, the outer step's defaults average. The last step's four images leave one of the five
+// ranks none.
 TEST_F(Methods, AveragingAfterEveryLocalStepAndSendingEverythingArePlainDdp) {
   const std::string job = "train --optimizer sgd --momentum 0 --weight-decay 0 --ranks 5 ";
   succeed(job + "--out plain");
-  succeed(job + "--local-steps 1 --outer-lr 1 --outer-momentum 0 --out local");
+  succeed(job + "--local-steps 1 --out local");
   succeed(job + "--compress topk --topk-share 1 --out topk");
   expect_close("local", "plain");
   expect_close("topk", "plain");

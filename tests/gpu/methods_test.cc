@@ -24,8 +24,9 @@ class GpuMethodCommand : public ProgramTest {
 
 TEST_F(GpuMethodCommand, CapturedLevelsFollowTheCpus) {
   int number = 0;
-  for (const char* method : {"--compress powersgd --powersgd-rank 1 --parallel zero1",
-                             "--compress topk --topk-share 0.2", "--local-steps 3"}) {
+  for (const char* method :
+       {"--compress powersgd --powersgd-rank 1 --parallel zero1",
+        "--compress topk --topk-share 0.2", "--local-steps 3 --outer-momentum 0.5"}) {
     const std::string job = fmt::format(
         "prune --levels 1 --epochs 1 --lr 0.05 --rewind-step 3 --threads 1 --exact-until 0.25 {} "
         "--out {}",
