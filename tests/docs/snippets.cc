@@ -20,6 +20,10 @@ void collate(Runtime& runtime, int64_t tree_count, Tree (*read_tree)(int64_t, Ra
 #include "tests/docs/augmentation_1.inc"
 }
 
+void compress(nn::Module& model, dist::ProcessGroup& group, const Variable& loss, int64_t step) {
+#include "tests/docs/compression_1.inc"
+}
+
 void shard(Runtime& runtime, dist::ProcessGroup& group, const std::string& path,
            const Tensor& images, const Tensor& labels) {
 #include "tests/docs/fsdp_1.inc"
