@@ -13,6 +13,7 @@
 
 #include "apps/train/devices.h"
 #include "base/text.h"
+#include "dist/rendezvous/membership.h"
 #include "dist/system/limits.h"
 #include "dist/transport/mpi_transport.h"
 #include "dist/transport/nccl_transport.h"
@@ -100,6 +101,12 @@ Facts machine_facts(const Options& options) {
                  {"shared_memory", shared_memory()},
                  {"system", fmt::format("{} {}", system.sysname, system.release)}};
   if (options.uses_gpus()) add_gpus(facts);
+  // Across machines, an all-reduce goes within each first.
+  const auto member = dist::Membership::from_environment();
+  const bool follows_layout = member && !member->is_on_one_machine() && !options.shards &&
+                              options.collectives == Collectives::kNative;
+  facts.emplace_back("ranks_summed_first",
+                     follows_layout ? std::to_string(member->local_size) : "all");
   return facts;
 }
 

@@ -78,9 +78,9 @@ void require_same_test_images(const std::string& run_folder, const Workload& tas
 }
 
 std::string warning_of_other_machine(const std::string& run_folder, const Options& options) {
-  const std::set<std::string> deciding_bits = {"processor", "instruction_set", "compiler",
-                                               "onednn",    "cublas",          "cudnn",
-                                               "nccl",      "cuda_variables"};
+  const std::set<std::string> deciding_bits = {
+      "processor", "instruction_set", "compiler",          "onednn", "cublas", "cudnn",
+      "nccl",      "cuda_variables",  "ranks_summed_first"};
   const auto recorded = manifest_texts(run_folder);
   std::vector<std::string> changes;
   const auto compare = [&](const char* section, const Facts& facts) {

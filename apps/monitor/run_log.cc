@@ -11,6 +11,7 @@
 #include "apps/run/tables.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "dist/rendezvous/rendezvous.h"
 #include "tensor/safetensors.h"
 
 namespace coppice::app {
@@ -107,7 +108,11 @@ void RunLog::list_levels(const std::vector<LevelResult>& levels) const {
 
 void RunLog::ledger(int64_t level, const Balance& baseline, const Balance& now) const {
   if (!rank_.is_leader()) return;
-  const bool is_level = now.without_caches() == baseline.without_caches();
+  Balance expected = baseline.without_caches();
+  if (rank_.group.size() > dist::kMostRanksFullyConnected) {  // Its pairs connect as they need to.
+    expected.counts[static_cast<int>(Resource::kDescriptors)] = now[Resource::kDescriptors];
+  }
+  const bool is_level = now.without_caches() == expected;
   folder().add_metrics(JsonObject()
                            .set("kind", "ledger")
                            .set("level", level)

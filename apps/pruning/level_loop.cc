@@ -59,8 +59,7 @@ LevelLoop::LevelLoop(const Rank& rank, const Workload& task, const Extensions& e
       finite_check_(learner_.state()),
       trainer_(rank, task, learner_, state_, log_),
       schedule_(options_, options_.level_epochs() * trainer_.steps_per_epoch()),
-      // Where the ranks hold slices or errors of their own, a lost node takes some of the state
-      // with it.
+      // Where the ranks hold slices, errors or local models, a lost node takes some with it.
       keeps_spare_(dist::read_max_nodes() && rank.group.size() > 1 &&
                    options_.parallel == Parallel::kDdp && !options_.approximates_sums()) {
   if (schedule_.restart() != PruningSchedule::Restart::kRewind) return;
@@ -237,8 +236,11 @@ void LevelLoop::log_pruning() {
 }
 
 void LevelLoop::save_rewind_point() const {
-  for (const auto& [name, tensor] : learner_.state())
-    rewind_point_.at(kRewindPrefix + name).copy_from(tensor);
+  for (const auto& [name, tensor] : learner_.state()) {
+    const Tensor& saved = rewind_point_.at(kRewindPrefix + name);
+    saved.copy_from(tensor);
+    if (options_.local_steps) rank_.group.broadcast(saved);  // Within a round, the ranks differ.
+  }
 }
 
 // In place, so that captured steps stay valid. The masks are not rewound.

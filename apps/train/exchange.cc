@@ -56,12 +56,8 @@ bool Exchange::set_exact(bool is_exact) {
   return true;
 }
 
-void Exchange::begin_step(const std::function<NamedTensors()>& replica) {
+void Exchange::begin_step() {
   if (is_exact_) return;
-  // The rewind point may lie within a round, where the ranks differ. Rank 0's is the one saved.
-  if (outer_ && !has_begun_ && rank_.options.keeps_rewind_point()) {
-    for (const auto& [name, tensor] : replica()) rank_.group.broadcast(tensor);
-  }
   has_begun_ = true;
   if (outer_ && round_steps_ == 0) outer_->begin_round();
 }

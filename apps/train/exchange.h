@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -27,7 +26,7 @@ class Exchange {
   bool set_exact(bool is_exact);
 
   // Around each step that is not exact.
-  void begin_step(const std::function<NamedTensors()>& replica);
+  void begin_step();
   void end_step();
   // Takes the outer step, if there have been local ones since the last.
   void end_round();

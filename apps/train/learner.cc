@@ -197,7 +197,7 @@ void Learner::step(const data::Batch& batch, double learning_rate, RandomKey key
   if (std::exchange(captured_masks_, masks) != masks) captures_.clear();
   if (exchange_->set_exact(is_exact)) captures_.clear();
   trace_.begin_step();
-  exchange_->begin_step([this] { return state(); });
+  exchange_->begin_step();
   const auto train_on = [&](const data::Batch& inputs) {
     run_step(inputs, metrics_, /*updates=*/true);
   };

@@ -92,7 +92,15 @@ std::vector<int> ControlChannel::differing_digests(std::span<const int> peers) {
       const auto absent = std::ranges::find_if(peers, [&](int other) { return has_left(other); });
       if (absent == peers.end() || switchboard_) last_all_present = Clock::now();
       for (const int other : peers) {
-        if (mailbox_->peek(other)) continue;
+        const std::optional<uint64_t> digest = mailbox_->peek(other);
+        // The awaited rank may be held up in another group by one that disagrees with this one.
+        if (digest && *digest != own && Clock::now() - began > kLongestDelivery) {
+          post({&other, 1}, Kind::kText, activity_);
+          peers_[other].texts_due = 1;
+          await_texts({&other, 1});
+          disagree(activity_, other, take_text(other));
+        }
+        if (digest) continue;
         require_no_offer(other);
         if (has_left(other)) lose(other);
       }

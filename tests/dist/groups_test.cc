@@ -51,6 +51,18 @@ TEST_P(Groups, NameAMismatchByWorldRanksEvenToOutsiders) {
   });
 }
 
+TEST_P(Groups, NameAMismatchThatHoldsUpAnotherGroup) {
+  run(4, [](ProcessGroup& world) {
+    const auto call = [&] {
+      ProcessGroup row = world.split(world.rank() / 2);
+      ProcessGroup column = world.split(world.rank() % 2);
+      (world.rank() == 0 ? world : row).barrier();
+      column.barrier();
+    };
+    EXPECT_THAT(error_of(call), HasSubstr("the ranks disagree: rank 0 began collective 3"));
+  });
+}
+
 TEST_P(Groups, TellOneCallInTwoGroupsApart) {
   run(3, [](ProcessGroup& world) {
     const auto call = [&] {
