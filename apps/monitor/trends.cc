@@ -101,11 +101,11 @@ std::optional<std::string> StarvationDetector::add(double seconds, double waited
   const double share = std::exchange(waited_, 0) / std::exchange(seconds_, 0);
   if (share < kNotableShare) return std::nullopt;
   has_warned_ = true;
+  // The share is the host's. The GPU may have been at work for most of it.
   return fmt::format(
-      "the loader cannot feed the GPU: with --workers {}, steps spend {:.0f}% of their time "
-      "waiting for data. "
-      "Give each rank more cores and workers, or use 'pack' to make the data cheaper to read.",
-      workers, 100 * share);
+      "the loader cannot keep up with the GPU: with --workers {}, it sets the pace. Give each rank "
+      "more cores and workers, or use 'pack' to make the data cheaper to read.",
+      workers);
 }
 
 std::optional<std::string> GrowthDetector::add(const dist::MemorySample& sample, int64_t limit) {

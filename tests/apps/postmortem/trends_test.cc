@@ -71,7 +71,7 @@ TEST(Starvation, IsReportedOnceItLastsAndOnlyOnce) {
   run(796, 0.01);
   EXPECT_THAT(warnings, IsEmpty());
   run(800, 0.1);
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("with --workers 8, steps spend 40% of their time")));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("with --workers 8, it sets the pace")));
 }
 
 }  // namespace
