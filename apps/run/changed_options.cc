@@ -141,11 +141,14 @@ std::vector<std::string> check_changed_options(const RunOrigin& origin, const Po
   if (refused.empty()) return accepted;
   const bool needs_shards =
       before.ranks != now.ranks && !keeps_bits(*find_option("ranks"), before, now);
+  const std::string or_branch = fmt::format(
+      ", or go on from a finished level in a new folder, as in: prune --branch {}/levels/00",
+      now.out);
   refuse_fmt(
-      "{0}: cannot resume with other options, which would change the result: {1}. Leave them out, "
-      "or go on from a finished level in a new folder, as in: prune --branch {0}/levels/00.{2}",
-      now.out, join(refused, ", "),
-      needs_shards ? " Only a run begun with --shards can change its ranks." : "");
+      "{}: cannot resume with other options, which would change the result: {}. Leave them "
+      "out{}.{}",
+      now.out, join(refused, ", "), RunFolder(now.out).last_saved_level() >= 0 ? or_branch : "",
+      needs_shards ? " Only a run begun with --shards keeps its bits on other ranks." : "");
 }
 
 bool adds_epochs(const RunOrigin& origin, const Options& now) {

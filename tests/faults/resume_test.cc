@@ -144,6 +144,11 @@ TEST_F(Resume, ChangedOptionsAreNamedAndThoseThatChangeTheBitsAreRefused) {
   EXPECT_EQ(results("run"), results("whole"));
 }
 
+TEST_F(Resume, SuggestsNoBranchBeforeALevelIsFinished) {
+  stop_at(5, "prune --out run");
+  EXPECT_THAT(refusal("prune --resume run --seed 2"), HasSubstr("Leave them out."));
+}
+
 TEST_F(Resume, TheRunIsNamedByItsFolderOrByAFileInIt) {
   // A requeued job repeats its command line, so these start a run the first time.
   succeed("train --ranks 1 --resume --out run");
