@@ -34,7 +34,7 @@ std::string checkpoint_of(const Options& options) {
   on_ranks(3, options,
            [&](int rank, Exchange& exchange, const NamedTensors& replica, const Tensor& own) {
              exchange.set_exact(false);
-             exchange.begin_step([&] { return replica; });
+             exchange.begin_step();
              own.fill(1 << rank);
              StringSink file;
              write_checkpoint(&file, {}, {}, exchange.stored_state(replica));

@@ -29,7 +29,8 @@ TEST(Torchvision, ItsResNet50CommandLineMeansTheShippedRecipe) {
       "--cutmix-alpha 1.0 --train-crop-size 176 --model-ema --val-resize-size 232 --ra-sampler "
       "--ra-reps 4 --data-path imagenet --amp --val-crop-size 224 -j8 --ranks 8 --device cpu");
   EXPECT_EQ(theirs.batch_size, 1024);
-  EXPECT_EQ(recipe_text(theirs), recipe_text(options_of("--recipe imagenet-resnet50 --ranks 8")));
+  EXPECT_EQ(recipe_text(theirs),
+            recipe_text(options_of("--recipe imagenet-resnet50 --ranks 8 --workers 8")));
 }
 
 // Each is held against what it means in train.py on eight ranks, in Coppice's own flags.

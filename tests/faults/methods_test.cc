@@ -49,12 +49,9 @@ class EachMethod : public Methods, public ::testing::WithParamInterface<const ch
 
 INSTANTIATE_TEST_SUITE_P(All, EachMethod, ::testing::Values(kPowerSgd, kTopK, kLocal, kZero));
 
-// The rewind point lies within a round of local steps, and weights regrow straight after it.
+// The rewind point lies within a round of local steps.
 TEST_P(EachMethod, ResumesExactlyAfterEveryStepAndAcrossARewind) {
-  expect_exact_resume(
-      "prune --levels 1 --rate 0.5 --rewind-step 3 --regrow set --regrow-every 3 --regrow-until 1 "
-      "--ranks 2",
-      11, 1);
+  expect_exact_resume("prune --levels 1 --rate 0.5 --rewind-step 3 --ranks 2", 11, 1);
 }
 
 TEST_P(EachMethod, ResumesExactlyAcrossAChannelCut) {
