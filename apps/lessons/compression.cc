@@ -41,10 +41,7 @@ struct Learner {
 void work(dist::ProcessGroup& group) {
   Runtime& runtime = group.runtime();
   const Tensor truth = lesson::noise(runtime, {kWidth, kWidth}, 0);
-  const auto average = [&](const Tensor& tensor) {
-    group.all_reduce(tensor);
-    tensor.copy_from((Variable(tensor) / kRanks).value());
-  };
+  const auto average = lesson::average_over(group);
   std::vector<Learner> learners = {{runtime, Sends::kEverything},
                                    {runtime, Sends::kRankOne},
                                    {runtime, Sends::kRankOneWithFeedback}};

@@ -230,10 +230,7 @@ void check_compression(Group& group, Tensor answer(const Tensor&, PowerMemory&, 
   PowerMemory memory{noise(runtime, {5, 1}, -1), Tensor::zeros(runtime, shape)};
   Variable q = memory.q.clone();
   Variable unsent = Tensor::zeros(runtime, shape);  // The mean over the ranks.
-  const auto average = [&](const Tensor& tensor) {
-    group.all_reduce(tensor);
-    tensor.copy_from((Variable(tensor) / group.size()).value());
-  };
+  const auto average = average_over(group);
   for (int step = 0; step < 3; ++step) {
     const auto gradient_of = [&](int rank) { return noise(runtime, shape, 10 * step + rank); };
     int64_t numbers = 0;

@@ -84,6 +84,14 @@ struct PowerMemory {
   Tensor error;
 };
 
+// Replaces a tensor by its mean over the ranks.
+inline Average average_over(dist::ProcessGroup& group) {
+  return [&group](const Tensor& tensor) {
+    group.all_reduce(tensor);
+    tensor.copy_from((Variable(tensor) / group.size()).value());
+  };
+}
+
 inline int run(const std::function<void()>& body) try {
   body();
   return 0;

@@ -38,10 +38,7 @@ void work(dist::ProcessGroup& group) {
   Learner averaged(runtime);
   Learner weighted(runtime);
   const auto leave = [](const Tensor&) {};
-  const auto average = [&](const Tensor& gradient) {
-    group.all_reduce(gradient);
-    gradient.copy_from((Variable(gradient) / kRanks).value());
-  };
+  const auto average = lesson::average_over(group);
 
   for (int step = 1; step <= kSteps; ++step) {
     const Tensor batch = lesson::noise(runtime, {kBatchSize, kWidth}, step);
