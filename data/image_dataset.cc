@@ -1,6 +1,7 @@
 #include "data/image_dataset.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -19,6 +20,16 @@ constexpr size_t kMostBytesKept = 32 << 20;
 // A byte cannot hold what normalises to zero, so the device is told where to erase.
 constexpr const char* kErased = "erased";
 constexpr int64_t kRegionNumbers = 4;
+constexpr const char* kShift = "shift";
+
+// The first row and column, and 1 to mirror.
+using Shift = std::array<int64_t, 3>;
+
+Shift draw_shift(const PixelOptions& options, Random& random) {
+  const int64_t padding = options.crop_padding;
+  return {random.below(2 * padding + 1) - padding, random.below(2 * padding + 1) - padding,
+          options.flip ? random.below(2) : 0};
+}
 
 ImageShape shape_after(const PixelOptions& options, ImageShape stored) {
   if (options.framing == Framing::kWhole) {
@@ -42,12 +53,11 @@ ImageView ImagePipeline::run(const ImageSource& source, int64_t index, const Pix
                              Random& random) {
   if (decoding_.file.capacity() + decoding_.pixels.capacity() > kMostBytesKept) *this = {};
   const int64_t padding = options.crop_padding;
-  const int64_t top = random.below(2 * padding + 1) - padding;
-  const int64_t left = random.below(2 * padding + 1) - padding;
-  const bool mirrored = options.flip && random.below(2) == 1;
+  const Shift drawn = draw_shift(options, random);
+  const bool mirrored = drawn[2] == 1;
   const auto shifted = [&](const ImageView& image) {
     const Picture result = picture_in(shifted_, {image.height, image.width}, image.channels);
-    shift(image, top, left, result);
+    shift(image, drawn[0], drawn[1], result);
     return result;
   };
 
@@ -150,17 +160,31 @@ std::vector<Field> ImageDataset::fields() const {
                                    ? Field{"label", DType::kFloat32, {options_.classes}}
                                    : Field{"label", DType::kInt64}};
   if (options_.sends_bytes) fields.push_back({kErased, DType::kInt64, {kRegionNumbers}});
+  if (leaves_shifts()) fields.push_back({kShift, DType::kInt64, {std::tuple_size_v<Shift>}});
   return fields;
 }
 
 void ImageDataset::get(int64_t index, Random& random, Sample& sample) const {
-  auto& pipeline = sample.workspace<ImagePipeline>();
   try {
-    write_image(pipeline.run(*source_, index, options_.pixels, random), random, sample);
+    write_image(read_image(index, random, sample), random, sample);
   } catch (const BadImage& error) {
     throw BadImage(error.what() + options_.advice);
   }
   write_label(source_->label(index), sample);
+}
+
+bool ImageDataset::leaves_shifts() const {
+  return options_.sends_bytes && options_.shifts_on_device &&
+         options_.pixels.framing == Framing::kWhole &&
+         options_.pixels.auto_augment.policy == AugmentPolicy::kNone;
+}
+
+ImageView ImageDataset::read_image(int64_t index, Random& random, Sample& sample) const {
+  if (!leaves_shifts()) {
+    return sample.workspace<ImagePipeline>().run(*source_, index, options_.pixels, random);
+  }
+  std::ranges::copy(draw_shift(options_.pixels, random), sample.values<int64_t>(kShift).begin());
+  return source_->read(index, whole_image, sample.workspace<ImageScratch>());
 }
 
 void ImageDataset::write_image(const ImageView& image, Random& random, Sample& sample) const {
@@ -198,12 +222,9 @@ void ImageDataset::write_label(int64_t label, Sample& sample) const {
 void ImageDataset::finish(Batch& batch, const FilledRows& rows) const {
   Tensor& images = batch.tensors.at("image");
   if (options_.sends_bytes) {
-    images = normalizer_.convert(images);
-    for (int64_t row = 0; row < batch.size; ++row) {
-      const std::span<const int64_t> at = rows.values<int64_t>(kErased, row);
-      const Region erased{at[0], at[1], at[2], at[3]};
-      if (erased.height * erased.width > 0) region_of(images.select(0, row), erased).fill(0);
-    }
+    images = normalizer_.convert(images, options_.is_bf16 ? DType::kBFloat16 : DType::kFloat32,
+                                 batch.tensors[kShift], batch.tensors.at(kErased));
+    batch.tensors.erase(kShift);
     batch.tensors.erase(kErased);
   }
   if (!options_.mix.is_on()) return;

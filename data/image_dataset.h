@@ -70,10 +70,15 @@ struct ImageOptions {
   bool sends_bytes = false;
   int64_t limit = 0;   // Keeps at most the first `limit` images; 0 keeps all.
   std::string advice;  // Added to the message of a BadImage.
+  // These two go with `sends_bytes`. The device also shifts and flips, unless the images are
+  // resized or auto-augmented. No value changes.
+  bool shifts_on_device = false;
+  bool is_bf16 = false;  // "image" is rounded to bf16. Not for mixing.
 };
 
-// Image classification. A batch has "image" (fp32, [N, C, H, W], channels-last) and "label" (int64,
-// [N]). With mixing, "label" is each class's probability instead (fp32, [N, classes]).
+// Image classification. A batch has "image" (fp32 by default, [N, C, H, W], channels-last) and
+// "label" (int64, [N]). With mixing, "label" is each class's probability instead (fp32, [N,
+// classes]).
 class ImageDataset final : public Dataset {
  public:
   // Throws InputError if the options do not suit the images.
@@ -88,6 +93,8 @@ class ImageDataset final : public Dataset {
   void finish(Batch& batch, const FilledRows& rows) const override;
 
  private:
+  bool leaves_shifts() const;
+  ImageView read_image(int64_t index, Random& random, Sample& sample) const;
   void write_image(const ImageView& image, Random& random, Sample& sample) const;
   void write_label(int64_t label, Sample& sample) const;
 

@@ -15,6 +15,7 @@
 #include "autograd/ops/ops.h"
 #include "base/text.h"
 #include "data/formats/arrange.h"
+#include "data/formats/subset.h"
 #include "data/formats/test_copies.h"
 #include "data/image_dataset.h"
 #include "tensor/cpu/cpu_device.h"
@@ -84,6 +85,21 @@ std::string augmentation_text(const TransformOptions& options) {
   if (options.ra_sampler) steps.emplace_back("repeats");
   if (steps.size() > 1) std::erase(steps, "none");
   return join(steps, " + ");
+}
+
+std::shared_ptr<data::ImageDataset> training_set(const Options& options,
+                                                 const data::ImageSplits& splits,
+                                                 const Extensions& extensions) {
+  data::ImageOptions images = training_images(options, splits);
+  // Our models begin by rounding their input, so this changes no bit. A teacher's may be rescaled.
+  images.is_bf16 = options.precision == Precision::kBf16 && extensions.models.empty() &&
+                   !options.distills() && !images.mix.is_on();
+  // A GPU takes small images faster than several cores can decode them. CIFAR has 147 MiB.
+  constexpr int64_t kMostKeptBytes = 256 << 20;
+  const bool keeps = options.uses_gpus() && images.pixels.framing == data::Framing::kWhole &&
+                     splits.train->size() * splits.shape.count() <= kMostKeptBytes;
+  return std::make_shared<data::ImageDataset>(
+      keeps ? data::keep_images(splits.train) : splits.train, images);
 }
 
 }  // namespace
@@ -210,8 +226,7 @@ Classification::Classification(Options& options, const Extensions& extensions) {
     splits.train = parts.train;
     held_out = std::make_shared<data::ImageDataset>(parts.test, evaluation_images(options));
   }
-  const auto train_images =
-      std::make_shared<data::ImageDataset>(splits.train, training_images(options, splits));
+  const auto train_images = training_set(options, splits, extensions);
   const auto test_images =
       std::make_shared<data::ImageDataset>(splits.test, evaluation_images(options));
   const data::ImageShape shape = train_images->shape();

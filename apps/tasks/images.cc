@@ -256,6 +256,7 @@ data::ImageOptions training_images(const Options& options, const data::ImageSpli
   images.erase_probability = options.random_erase;
   images.mix = {options.mixup_alpha, options.cutmix_alpha};
   images.classes = splits.classes;
+  images.shifts_on_device = true;
   return images;
 }
 

@@ -1,6 +1,7 @@
 #include "data/formats/subset.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -46,7 +47,35 @@ class Subset final : public ImageSource {
   std::vector<int64_t> new_labels_;
 };
 
+class Kept final : public ImageSource {
+ public:
+  explicit Kept(SharedImages source) : source_(std::move(source)), images_(source_->size()) {}
+
+  int64_t size() const override { return source_->size(); }
+  ImageShape shape() const override { return source_->shape(); }
+  int64_t label(int64_t index) const override { return source_->label(index); }
+  std::string name(int64_t index) const override { return source_->name(index); }
+  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>&) const override {
+    std::vector<uint8_t>& image = images_.at(index);
+    std::unique_lock lock(mutex_);
+    if (!image.empty()) return image;
+    lock.unlock();
+    ImageScratch scratch;
+    std::vector<uint8_t> read = copy_of_pixels(source_->read(index, whole_image, scratch));
+    lock.lock();
+    if (image.empty()) image = std::move(read);  // Another worker may be using its own copy.
+    return image;
+  }
+
+ private:
+  SharedImages source_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::vector<uint8_t>> images_;
+};
+
 }  // namespace
+
+SharedImages keep_images(SharedImages source) { return std::make_shared<Kept>(std::move(source)); }
 
 SharedImages select_images(SharedImages source, std::vector<int64_t> indices,
                            std::vector<int64_t> new_labels) {

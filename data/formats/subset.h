@@ -21,6 +21,9 @@ bool is_sorted_by_class(const ImageSource& source);
 // class, it takes them at even steps instead.
 SharedImages limit_images(SharedImages source, int64_t limit);
 
+// Reads each image once, when it is first asked for, and keeps its pixels. They have one size.
+SharedImages keep_images(SharedImages source);
+
 // Up to `count` indices below `size`, at even steps.
 std::vector<int64_t> evenly_spaced(int64_t count, int64_t size);
 

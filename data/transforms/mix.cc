@@ -49,6 +49,12 @@ void blend_rows(const Tensor& rows, double own_share) {
   rows.add_in_place(others);
 }
 
+// A view of a region of each image.
+Tensor region_of(const Tensor& images, const Region& region) {
+  return images.slice(-2, region.top, region.top + region.height)
+      .slice(-1, region.left, region.left + region.width);
+}
+
 }  // namespace
 
 Mix cutmix_at(ImageSize image, int64_t centre_y, int64_t centre_x, double own_share) {
@@ -83,11 +89,6 @@ void mix_rows(const Tensor& images, const Tensor& targets, const Mix& mix) {
   const Tensor spare = region_of(images.empty_like(images.dtype(), Purpose::kBatches), *mix.patch);
   roll_into(patches, spare);
   patches.copy_from(spare);
-}
-
-Tensor region_of(const Tensor& images, const Region& region) {
-  return images.slice(-2, region.top, region.top + region.height)
-      .slice(-1, region.left, region.left + region.width);
 }
 
 }  // namespace coppice::data

@@ -31,7 +31,4 @@ Mix draw_mix(const MixOptions& options, ImageSize image, Random& random);
 // Queues the change of fp32 `images` [N, C, H, W] and probabilities `targets` [N, classes].
 void mix_rows(const Tensor& images, const Tensor& targets, const Mix& mix);
 
-// A view of a region of each image in [..., H, W].
-Tensor region_of(const Tensor& images, const Region& region);
-
 }  // namespace coppice::data

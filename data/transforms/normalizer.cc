@@ -56,20 +56,21 @@ void Normalizer::write(const ImageView& image, float* output) const {
   }
 }
 
-Tensor Normalizer::convert(const Tensor& bytes) const {
+Tensor Normalizer::convert(const Tensor& bytes, DType dtype, const Tensor& shifts,
+                           const Tensor& erased) const {
   Runtime& runtime = bytes.runtime();
   const int64_t count = std::ssize(channels_);
-  Tensor images = bytes.empty_like(DType::kFloat32, Purpose::kBatches);
+  Tensor images =
+      Tensor::empty(runtime, bytes.shape(), {dtype, Layout::kChannelsLast, Purpose::kBatches});
   // Filled, since an upload would wait for the device.
   const auto by_channel = [&](float Channel::* value) {
-    Tensor values = Tensor::empty(runtime, {count, 1, 1});
+    Tensor values = Tensor::empty(runtime, {count});
     for (int64_t i = 0; i < count; ++i) values.select(0, i).fill(channels_[i].*value);
-    return values.expand(images.shape());
+    return values;
   };
   const Tensor mean = by_channel(&Channel::mean);
   const Tensor deviation = by_channel(&Channel::deviation);
-  runtime.launch(kernel::StandardizePixels{
-      .input = bytes, .mean = mean, .deviation = deviation, .output = images});
+  runtime.launch(kernel::StandardizePixels{bytes, shifts, erased, mean, deviation, images});
   return images;
 }
 

@@ -18,8 +18,10 @@ class Normalizer {
 
   // Writes the image in its own order, with no gaps.
   void write(const ImageView& image, float* output) const;
-  // Queues the work for a batch [N, C, H, W] of bytes, and does not wait for the device.
-  Tensor convert(const Tensor& bytes) const;
+  // Queues the work for a channels-last batch of bytes, and does not wait for the device. `shifts`
+  // and `erased` are kernel::StandardizePixels's.
+  Tensor convert(const Tensor& bytes, DType dtype = DType::kFloat32, const Tensor& shifts = {},
+                 const Tensor& erased = {}) const;
 
  private:
   struct Channel {

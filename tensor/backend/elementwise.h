@@ -145,14 +145,18 @@ struct ColumnAffine {
   View output;
 };
 
-// output = (input / 255 - mean) / deviation, rounded to fp32 after each operation. `input` is
-// uint8, and the rest are fp32.
+// Shifts and mirrors images, gives (pixel / 255 - mean) / deviation, rounded to fp32 after each
+// operation, and sets a rectangle of each to 0. Images are channels-last, and no view has gaps.
 struct StandardizePixels {
   using Family = ElementwiseKernels;
-  View input;
-  View mean;
-  View deviation;
-  View output;
+  View input;  // uint8 [N, C, H, W]
+  // Optional, int64 [N, 3]: the row and column that become the first, and whether to mirror the
+  // result. What comes from outside the input is black.
+  View shifts;
+  View erased;     // Optional, int64 [N, 4]: top, left, height and width.
+  View mean;       // fp32 [C]
+  View deviation;  // The same.
+  View output;     // fp32 or bf16
 };
 
 class ElementwiseKernels {

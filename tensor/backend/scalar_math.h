@@ -269,4 +269,50 @@ inline __attribute__((always_inline)) void visit_op(kernel::BinaryOp op, const V
   }
 }
 
+// A kernel::StandardizePixels, whose pixels are counted through the whole batch.
+template <class T>
+struct PixelStandardizer {
+  explicit PixelStandardizer(const kernel::StandardizePixels& call)
+      : input(call.input.as<uint8_t>()),
+        shifts(call.shifts.as<int64_t>()),
+        erased(call.erased.as<int64_t>()),
+        mean(call.mean.as<float>()),
+        deviation(call.deviation.as<float>()),
+        output(call.output.as<T>()),
+        channels(call.output.shape[1]),
+        height(call.output.shape[2]),
+        width(call.output.shape[3]),
+        pixels(call.output.shape[0] * height * width) {}
+
+  COPPICE_SCALAR void write(int64_t pixel) const {
+    const int64_t image = pixel / (height * width);
+    int64_t y = pixel / width % height;
+    int64_t x = pixel % width;
+    bool is_erased = false;
+    if (erased != nullptr) {
+      const int64_t* box = erased + 4 * image;
+      is_erased = y >= box[0] && y < box[0] + box[2] && x >= box[1] && x < box[1] + box[3];
+    }
+    if (shifts != nullptr) {
+      const int64_t* shift = shifts + 3 * image;
+      y += shift[0];
+      x = shift[1] + (shift[2] != 0 ? width - 1 - x : x);
+    }
+    const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+    const int64_t from = ((image * height + y) * width + x) * channels;
+    for (int64_t c = 0; c < channels; ++c) {
+      const float value = is_inside ? static_cast<float>(input[from + c]) : 0;
+      output[pixel * channels + c] = T(is_erased ? 0 : (value / 255 - mean[c]) / deviation[c]);
+    }
+  }
+
+  const uint8_t* input;
+  const int64_t* shifts;
+  const int64_t* erased;
+  const float* mean;
+  const float* deviation;
+  T* output;
+  int64_t channels, height, width, pixels;
+};
+
 }  // namespace coppice::scalar

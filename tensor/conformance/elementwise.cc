@@ -255,10 +255,21 @@ void column_affine(Trial& trial) {
 }
 
 void standardize_pixels(Trial& trial) {
-  Views views(trial);
-  trial.launch(kernel::StandardizePixels{
-      trial.input(views.input(DType::kUInt8)), trial.input(views.input(), trial.uniform(0, 1)),
-      trial.input(views.input(), trial.uniform(0.1, 1)), trial.output(views.output(), exactly())});
+  Shape shape = {trial.between(1, 5), trial.between(1, 4), trial.between(1, 9),
+                 trial.awkward_size()};
+  if (trial.is_large()) shape = {37, 3, 33, 31};
+  if (trial.is_empty()) shape[0] = 0;
+  const Spec per_channel{{shape[1]}, DType::kFloat32};
+  kernel::StandardizePixels call{
+      .input = trial.input(image(shape, DType::kUInt8), trial.uniform(0, 255.9)),
+      .mean = trial.input(per_channel, trial.uniform(0, 1)),
+      .deviation = trial.input(per_channel, trial.uniform(0.1, 1)),
+      .output = trial.output(image(shape), exactly())};
+  if (!trial.flag(0))
+    call.shifts = trial.input({{shape[0], 3}, DType::kInt64}, trial.uniform(-3, 3));
+  if (!trial.flag(1))
+    call.erased = trial.input({{shape[0], 4}, DType::kInt64}, trial.uniform(0, 5));
+  trial.launch(call);
 }
 
 }  // namespace
@@ -277,7 +288,7 @@ std::vector<Case> elementwise_cases() {
       {"Dropout", floating(), dropout},
       {"RandomNormal", {DType::kFloat32}, random_normal},
       {"ColumnAffine", floating(), column_affine},
-      {"StandardizePixels", {DType::kFloat32}, standardize_pixels},
+      {"StandardizePixels", {DType::kFloat32, DType::kBFloat16}, standardize_pixels},
   };
 }
 

@@ -199,9 +199,31 @@ class Elementwise final : public kernel::ElementwiseKernels {
     const auto rounded = [](double value) -> double { return static_cast<float>(value); };
     const std::vector<double> mean = read<double>(call.mean);
     const std::vector<double> deviation = read<double>(call.deviation);
-    std::vector<double> values = read<double>(call.input);
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = rounded(rounded(rounded(values[i] / 255) - mean[i]) / deviation[i]);
+    const std::vector<double> input = read<double>(call.input);
+    const int64_t images = call.input.shape[0];
+    const int64_t channels = call.input.shape[1];
+    const int64_t height = call.input.shape[2];
+    const int64_t width = call.input.shape[3];
+    const auto shifts = call.shifts ? read<int64_t>(call.shifts) : std::vector<int64_t>(3 * images);
+    const auto erased = call.erased ? read<int64_t>(call.erased) : std::vector<int64_t>(4 * images);
+    const auto is_within = [](int64_t i, int64_t size) { return i >= 0 && i < size; };
+    std::vector<double> values;
+    for (int64_t plane = 0; plane < images * channels; ++plane) {
+      const int64_t* shift = &shifts[plane / channels * 3];
+      const int64_t* box = &erased[plane / channels * 4];
+      const int64_t c = plane % channels;
+      for (int64_t y = 0; y < height; ++y) {
+        for (int64_t x = 0; x < width; ++x) {
+          const int64_t from_y = y + shift[0];
+          const int64_t from_x = (shift[2] != 0 ? width - 1 - x : x) + shift[1];
+          const double pixel = is_within(from_y, height) && is_within(from_x, width)
+                                   ? input[(plane * height + from_y) * width + from_x]
+                                   : 0;
+          const bool is_erased = is_within(y - box[0], box[2]) && is_within(x - box[1], box[3]);
+          values.push_back(
+              is_erased ? 0 : rounded(rounded(rounded(pixel / 255) - mean[c]) / deviation[c]));
+        }
+      }
     }
     write(call.output, std::move(values));
   }

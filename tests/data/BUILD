@@ -47,6 +47,7 @@ coppice_test(
         ":copies",
         ":lazy_device",
         "//data",
+        "//data/formats",
         "//tensor/reference",
     ],
 )

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "data/formats/subset.h"
 #include "data/loader.h"
 #include "tensor/reference/reference.h"
 #include "tests/data/copies.h"
@@ -176,6 +177,57 @@ TEST(ImageDataset, TheWholeRecipeHasTheSameBitsWhoeverDoesTheWork) {
     rows.erase(rows.begin(), rows.find(12));
     EXPECT_EQ((RecipeEpoch{.epoch = epoch, .first_step = 1}.load()), rows);
   }
+}
+
+// Images that differ, of which the third is damaged.
+class Ramps : public Copies {
+ public:
+  Ramps() : Copies(9, {3, 6, 5}, ramp(90), {2}) {}
+
+  std::span<const uint8_t> pixels(int64_t index, std::vector<uint8_t>& scratch) const override {
+    Copies::pixels(index, scratch);
+    ++reads;
+    for (uint8_t& value : scratch) value += index;
+    return scratch;
+  }
+
+  mutable int reads = 0;
+};
+
+TEST(ImageDataset, KeptImagesAreReadOnceAndTheDeviceShiftsThemToTheSameBits) {
+  const auto load = [](bool on_device, bool is_bf16, OnBadSample on_bad) {
+    Runtime runtime(lazy_device);
+    const auto source = std::make_shared<Ramps>();
+    const auto dataset =
+        std::make_shared<ImageDataset>(on_device ? keep_images(source) : source,
+                                       ImageOptions{.pixels = {.crop_padding = 2, .flip = true},
+                                                    .mean = {0.4, 0.5, 0.6},
+                                                    .std = {0.3},
+                                                    .erase_probability = 0.5,
+                                                    .sends_bytes = on_device,
+                                                    .shifts_on_device = true,
+                                                    .is_bf16 = is_bf16});
+    Image values;
+    for (int64_t epoch = 0; epoch < 3; ++epoch) {
+      Loader loader(runtime, dataset, {4}, {0, 1, on_bad});
+      loader.start({.shuffle = true, .epoch = epoch});
+      while (const Batch* batch = loader.next()) {
+        const Tensor& images = batch->tensors.at("image");
+        EXPECT_EQ(images.dtype() == DType::kBFloat16, on_device && is_bf16);
+        std::ranges::copy((is_bf16 ? images.to(DType::kBFloat16) : images).to_vector<float>(),
+                          std::back_inserter(values));
+      }
+    }
+    EXPECT_EQ(source->reads == 8, on_device);
+    return values;
+  };
+  for (const OnBadSample on_bad : {OnBadSample::kReplace, OnBadSample::kDrop}) {
+    for (const bool is_bf16 : {false, true}) {
+      EXPECT_EQ(load(true, is_bf16, on_bad), load(false, is_bf16, on_bad));
+    }
+  }
+  EXPECT_THAT(error_of([&] { load(true, false, OnBadSample::kFail); }),
+              ::testing::HasSubstr("2.jpg: is damaged."));
 }
 
 TEST(ImageDataset, MixesEachLabelWithTheOneBeforeItInItsShard) {

@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "tensor/backend/loop_nest.h"
+#include "tensor/backend/scalar_math.h"
 #include "tensor/cpu/kernels/column_walk.h"
 #include "tensor/cpu/kernels/families.h"
 #include "tensor/cpu/kernels/floats.h"
@@ -215,15 +216,13 @@ class Elementwise final : public Family<kernel::ElementwiseKernels> {
   }
 
   void run(const kernel::StandardizePixels& call) override {
-    for_each_run(context_, {&call.output, &call.input, &call.mean, &call.deviation},
-                 [&](const Run& run) {
-                   for (int64_t i = 0; i < run.n; ++i) {
-                     const auto pixel = static_cast<float>(call.input.as<uint8_t>()[run.at(1, i)]);
-                     call.output.as<float>()[run.at(0, i)] =
-                         (pixel / 255 - call.mean.as<float>()[run.at(2, i)]) /
-                         call.deviation.as<float>()[run.at(3, i)];
-                   }
-                 });
+    const auto write = [&](const auto& batch) {
+      context_.for_each_range(batch.pixels, kTileElements, [&](int64_t begin, int64_t end) {
+        for (int64_t pixel = begin; pixel < end; ++pixel) batch.write(pixel);
+      });
+    };
+    if (call.output.dtype == DType::kFloat32) return write(scalar::PixelStandardizer<float>(call));
+    write(scalar::PixelStandardizer<BFloat16>(call));
   }
 
  private:

@@ -209,11 +209,10 @@ struct SelectionOrZero {
   bool keeps_where;
 };
 
-struct Standardization {
-  __device__ float operator()(uint8_t pixel, float mean, float deviation) const {
-    return (static_cast<float>(pixel) / 255 - mean) / deviation;
-  }
-};
+template <class T>
+COPPICE_KERNEL pixels_kernel(scalar::PixelStandardizer<T> batch) {
+  for (int64_t item = first_item(); item < batch.pixels; item += item_step()) batch.write(item);
+}
 
 // Philox, not memory, sets the pace here.
 template <class T>
@@ -370,8 +369,12 @@ class Elementwise final : public kernel::ElementwiseKernels {
   }
 
   void run(const kernel::StandardizePixels& call) override {
-    map<false, float, uint8_t, float, float>(context_, "standardize", Standardization{},
-                                             call.output, call.input, call.mean, call.deviation);
+    context_.count_bytes(call.input, call.output);
+    const auto start = [&]<class T>(const scalar::PixelStandardizer<T>& batch) {
+      launch(context_, "standardize", blocks_for(batch.pixels), pixels_kernel<T>, batch);
+    };
+    if (call.output.dtype == DType::kFloat32) return start(scalar::PixelStandardizer<float>(call));
+    start(scalar::PixelStandardizer<BFloat16>(call));
   }
 
  private:
