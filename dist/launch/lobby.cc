@@ -29,24 +29,22 @@ struct Seat {
 };
 
 // A new connection's buffer has room for it. If the other end has gone, a read will tell.
-template <class Message>
-void send_whole(const Descriptor& socket, const Message& message) {
-  send_some(socket, std::as_bytes(std::span(&message, 1)));
+void send_seat(const Descriptor& socket, const Seat& seat) {
+  send_some(socket, std::as_bytes(std::span(&seat, 1)));
 }
 
-// Nothing if the other end has gone, or is cut off.
-template <class Message>
-std::optional<Message> receive_whole(const Descriptor& socket, const std::function<void()>& check) {
-  Message message{};
-  for (std::span<std::byte> rest = std::as_writable_bytes(std::span(&message, 1)); !rest.empty();) {
+// False if the other end has gone, or is cut off.
+bool receive_whole(const Descriptor& socket, std::span<std::byte> bytes,
+                   const std::function<void()>& check) {
+  while (!bytes.empty()) {
     check();
     pollfd readable{socket.get(), POLLIN};
     wait_for_any({&readable, 1}, Clock::now() + kCheckInterval);
-    const std::optional<size_t> count = receive_some(socket, rest);
-    if (!count || !link_trouble(socket).empty()) return std::nullopt;
-    rest = rest.subspan(*count);
+    const std::optional<size_t> count = receive_some(socket, bytes);
+    if (!count || !link_trouble(socket).empty()) return false;
+    bytes = bytes.subspan(*count);
   }
-  return message;
+  return true;
 }
 
 // With no limit, since a spare node may wait for as long as the job runs.
@@ -54,12 +52,14 @@ std::optional<Seat> await_seat(const Descriptor& socket, const std::function<voi
                                StandardStreams& streams) {
   const Clock::time_point began = Clock::now();
   bool has_warned = false;
-  return receive_whole<Seat>(socket, [&] {
+  Seat seat;
+  const bool has_come = receive_whole(socket, std::as_writable_bytes(std::span(&seat, 1)), [&] {
     check();
     if (Clock::now() - began <= kTimeToWarn || std::exchange(has_warned, true)) return;
     streams.say(
         "this node waits: the job has too few nodes yet, or it is full and this is a spare.");
   });
+  return has_come ? std::optional(seat) : std::nullopt;
 }
 
 }  // namespace
@@ -96,8 +96,14 @@ Lobby::Meeting Lobby::meet(int expected, const std::function<void()>& check) {
       continue;
     }
     watch_link(socket, node_.link_timeout);
-    const std::optional<std::string> secret = introduce(socket, check_time);
-    refusals = secret ? 0 : refusals + 1;
+    // Afresh each time, since a first node that has come back has drawn another secret.
+    Credentials credentials{node_.secret, node_.job_name};
+    const auto receive = [&](std::span<std::byte> bytes) {
+      return receive_whole(socket, bytes, check_time);
+    };
+    const bool is_trusted =
+        introduce(socket, node_, credentials, {}, receive) == Introduction::kTrusted;
+    refusals = is_trusted ? 0 : refusals + 1;
     if (refusals == kMostRefusals) {
       refuse_fmt(
           "what listens at {} is not this job's first node. Give all nodes the same --nnodes and "
@@ -105,63 +111,32 @@ Lobby::Meeting Lobby::meet(int expected, const std::function<void()>& check) {
           "another port.",
           *address);
     }
-    if (!secret) continue;
+    if (!is_trusted) continue;
     may_be_first_ = false;
     if (const std::optional<Seat> seat = await_seat(socket, check, streams_)) {
       if (seat->index == 0) throw JobHasEnded{seat->exit_status};
       Mesh mesh(seat->count);
       mesh[0] = std::move(socket);
       port_ = seat->port;
-      return {seat->index, std::move(mesh), *secret};
+      return {seat->index, std::move(mesh), credentials.secret};
     }
     began = Clock::now();
   }
   return gather(expected, check);
 }
 
-bool Lobby::is_local() const {
-  return node_.address == "localhost" || node_.address.starts_with("127.");
-}
-
 // Makes this node the first, if the job's address is its own.
 bool Lobby::open_at(const Endpoint& address) {
-  const bool is_here = is_own_address(address.address);
-  if (!is_here && node_.rank != 0) return false;
-  // As in rendezvous(): the address may be forwarded, or be a loopback one only on this machine.
-  const bool is_exact = is_local() || (is_here && !is_loopback(address.address));
-  const Endpoint at{is_exact ? address.address : 0, address.port};
-  listener_ = node_.rank == 0 ? listen_at(at, ledger_) : try_listen_at(at, ledger_);
+  listener_ = listen_for_job(node_, address, ledger_);
   if (!listener_.is_open()) return false;
-  Acceptor::Options options{.expected = max_nodes(), .is_on_one_machine = is_local()};
+  Acceptor::Options options{.expected = max_nodes(), .is_on_one_machine = meets_on_loopback(node_)};
   if (node_.secret.empty()) {
     node_.secret = random_secret();
-    options.secret_folders = secret_folders(node_, is_local());
+    options.secret_folders = secret_folders(node_);
   }
   options.credentials = {node_.secret, node_.job_name};
   acceptor_.emplace(listener_, std::move(options), ledger_);
   return true;
-}
-
-// The caller's half of the handshake. Returns the job's secret, if both ends have proved it.
-std::optional<std::string> Lobby::introduce(const Descriptor& socket,
-                                            const std::function<void()>& check) const {
-  const std::optional<Challenge> challenge = receive_whole<Challenge>(socket, check);
-  if (!challenge || challenge->protocol != kProtocol) return std::nullopt;
-  if (is_local() && is_another_users(socket)) return std::nullopt;
-  // Each time, since a first node that has come back has drawn another.
-  const std::optional<std::string> secret =
-      node_.secret.empty()
-          ? SecretFile::read(challenge->secret_file, secret_folders(node_, is_local()))
-          : node_.secret;
-  if (!secret) return std::nullopt;
-  const Credentials credentials{*secret, node_.job_name};
-  Hello hello{.nonce = random_nonce()};
-  hello.proof = credentials.prove(Side::kCaller, *challenge, hello);
-  send_whole(socket, hello);
-  const std::optional<Proof> proof = receive_whole<Proof>(socket, check);
-  if (!proof || !credentials.verify(*proof, Side::kListener, *challenge, hello))
-    return std::nullopt;
-  return secret;
 }
 
 Lobby::Meeting Lobby::gather(int expected, const std::function<void()>& check) {
@@ -201,7 +176,7 @@ Lobby::Meeting Lobby::gather(int expected, const std::function<void()>& check) {
   for (int index = 1; index < count; ++index) {
     mesh[index] = std::move(waiting_.front());
     waiting_.pop_front();
-    send_whole(mesh[index], Seat{index, count, port_});
+    send_seat(mesh[index], Seat{index, count, port_});
   }
   return {0, std::move(mesh), node_.secret};
 }
@@ -223,7 +198,7 @@ void Lobby::pump() {
 }
 
 void Lobby::dismiss(int exit_status) {
-  for (const Descriptor& socket : waiting_) send_whole(socket, Seat{.exit_status = exit_status});
+  for (const Descriptor& socket : waiting_) send_seat(socket, Seat{.exit_status = exit_status});
   waiting_.clear();
 }
 

@@ -50,10 +50,7 @@ class Lobby {
   void dismiss(int exit_status);
 
  private:
-  bool is_local() const;
   bool open_at(const Endpoint& address);
-  std::optional<std::string> introduce(const Descriptor& socket,
-                                       const std::function<void()>& check) const;
   Meeting gather(int expected, const std::function<void()>& check);
 
   Membership node_;

@@ -105,11 +105,11 @@ bool Credentials::verify(const Proof& proof, Side side, const Challenge& challen
   return CRYPTO_memcmp(proof.data(), prove(side, challenge, hello).data(), proof.size()) == 0;
 }
 
-std::vector<std::string> secret_folders(const Membership& member, bool is_on_one_machine) {
+std::vector<std::string> secret_folders(const Membership& member) {
   std::vector<std::string> folders = member.shared_folders;
   std::error_code ignored;
   folders.insert(folders.end(), {fs::current_path(ignored), variable("HOME")});
-  if (is_on_one_machine) folders.emplace_back("/tmp");
+  if (meets_on_loopback(member)) folders.emplace_back("/tmp");
   std::erase(folders, "");
   return folders;
 }
@@ -190,6 +190,41 @@ std::optional<uid_t> peer_user(const Descriptor& socket) {
 
 bool is_another_users(const Descriptor& socket) {
   return peer_user(socket).value_or(geteuid()) != geteuid();
+}
+
+Introduction introduce(const Descriptor& socket, const Membership& member, Credentials& credentials,
+                       Hello hello, const std::function<bool(std::span<std::byte>)>& receive) {
+  using enum Introduction;
+  Challenge challenge;
+  if (!receive(std::as_writable_bytes(std::span(&challenge, 1)))) return kHungUp;
+  if (meets_on_loopback(member) && is_another_users(socket)) return kAnotherUser;
+  if (challenge.protocol != kProtocol) return kAnotherProgram;
+  if (credentials.secret.empty()) {
+    if (challenge.secret_file == Nonce()) return kSecretWasGiven;
+    const auto secret = SecretFile::read(challenge.secret_file, secret_folders(member));
+    if (!secret) return kNoSecretFile;
+    credentials.secret = *secret;
+  }
+  hello.nonce = random_nonce();
+  hello.proof = credentials.prove(Side::kCaller, challenge, hello);
+  // A new connection's buffer has room for it. If the other end has gone, the read will tell.
+  send_some(socket, std::as_bytes(std::span(&hello, 1)));
+  Proof proof{};
+  if (!receive(std::as_writable_bytes(std::span(proof)))) return kHungUp;
+  return credentials.verify(proof, Side::kListener, challenge, hello) ? kTrusted : kWrongSecret;
+}
+
+bool meets_on_loopback(const Membership& member) {
+  return member.address == "localhost" || member.address.starts_with("127.");
+}
+
+Descriptor listen_for_job(const Membership& member, const Endpoint& address, const Ledger& ledger) {
+  const bool is_here = is_own_address(address.address);
+  if (!is_here && member.rank != 0) return {};
+  // An address that is not among this machine's may still be forwarded to it.
+  const bool is_exact = meets_on_loopback(member) || (is_here && !is_loopback(address.address));
+  const Endpoint at{is_exact ? address.address : 0, address.port};
+  return member.rank == 0 ? listen_at(at, ledger) : try_listen_at(at, ledger);
 }
 
 void Acceptor::watch(std::vector<pollfd>& sockets) const {

@@ -5,8 +5,10 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -70,7 +72,7 @@ struct Credentials {
 // folder, so rank 0 can hand them one in a file that nobody else may read.
 
 // The folders that a job's ranks may have in common. Nobody knows which they do, so all are used.
-std::vector<std::string> secret_folders(const Membership& member, bool is_on_one_machine);
+std::vector<std::string> secret_folders(const Membership& member);
 
 // Holds a secret while this lives, with a copy in each folder that can keep it private. For a
 // folder that does not exist yet, the nearest one above it serves.
@@ -98,6 +100,30 @@ std::optional<uid_t> peer_user(const Descriptor& socket);
 
 // Whether the kernel says that it is not this process's user.
 bool is_another_users(const Descriptor& socket);
+
+// How the caller's half of a handshake has ended.
+enum class Introduction {
+  kTrusted,
+  kHungUp,
+  kAnotherUser,
+  kAnotherProgram,
+  kSecretWasGiven,  // To the listener, and not to the caller.
+  kNoSecretFile,
+  kWrongSecret
+};
+
+// The caller's half, on a new connection. With no secret in `credentials`, it takes the listener's
+// file. `receive` fills its bytes, or returns false if the other end has gone.
+Introduction introduce(const Descriptor& socket, const Membership& member, Credentials& credentials,
+                       Hello hello, const std::function<bool(std::span<std::byte>)>& receive);
+
+// Whether the job's address leads to no other machine. It goes by the name, since a machine's own
+// often stands for 127.0.1.1 there, and for its real address elsewhere.
+bool meets_on_loopback(const Membership& member);
+
+// Listens at the job's address. Rank 0 must; for any other, the result is not open unless the
+// address is this machine's, and free.
+Descriptor listen_for_job(const Membership& member, const Endpoint& address, const Ledger& ledger);
 
 // A connection that has proved that it belongs to the job.
 struct Caller {

@@ -125,19 +125,12 @@ class Rendezvous final : public Switchboard {
       std::this_thread::sleep_for(kCheckInterval);
     }
     master_address_ = *found;
-    // A machine's own name often stands for 127.0.1.1 there, and for its real address elsewhere.
-    is_local_ = member_.address == "localhost" || member_.address.starts_with("127.");
   }
 
   // The socket at the job's address, if this is rank 0.
   std::shared_ptr<const Descriptor> listen_as_master() const {
     if (own_.rank > 0 || member_.listener) return member_.listener;
-    const bool is_here = is_own_address(master_address_.address);
-    if (own_.rank == kAnyNode && !is_here) return nullptr;
-    // An address that is not among this machine's may still be forwarded to it.
-    const bool is_exact = is_local_ || (is_here && !is_loopback(master_address_.address));
-    const Endpoint at{is_exact ? master_address_.address : 0, master_address_.port};
-    Descriptor master = own_.rank == 0 ? listen_at(at, ledger_) : try_listen_at(at, ledger_);
+    Descriptor master = listen_for_job(member_, master_address_, ledger_);
     return master.is_open() ? std::make_shared<Descriptor>(std::move(master)) : nullptr;
   }
 
@@ -171,7 +164,7 @@ class Rendezvous final : public Switchboard {
     std::vector<std::string> folders;
     if (credentials_.secret.empty()) {
       credentials_.secret = random_secret();
-      folders = secret_folders(member_, is_local_);
+      folders = secret_folders(member_);
     }
     Acceptor acceptor = acceptor_at(master, std::move(folders));
     std::string refused;
@@ -231,7 +224,6 @@ class Rendezvous final : public Switchboard {
     return listener;
   }
 
-  // The caller's half of the handshake.
   void authenticate(int peer, const Descriptor& socket) {
     const auto refuse_listener = [&](const char* why) {
       refuse_fmt(
@@ -239,34 +231,31 @@ class Rendezvous final : public Switchboard {
           "with --master-port for `coppice launch`, or COPPICE_PORT under any other launcher.",
           remote_endpoint(socket), name(peer), why);
     };
-    Challenge challenge;
-    receive_all(peer, socket, bytes_of(challenge), "to answer");
-    if (is_local_ && is_another_users(socket)) refuse_listener("it is another user's");
-    if (challenge.protocol != kProtocol) refuse_listener("it is another program or version");
-    if (credentials_.secret.empty()) credentials_.secret = fetch_secret(challenge);
-
-    own_.nonce = random_nonce();
-    own_.proof = credentials_.prove(Side::kCaller, challenge, own_);
-    send_all(peer, socket, bytes_of(own_));
-    Proof proof{};
-    receive_all(peer, socket, bytes_of(proof), "to answer");
-    if (!credentials_.verify(proof, Side::kListener, challenge, own_)) {
-      refuse_listener("it does not know the job's secret");
+    const auto refuse_secret = [&](const std::string& why) {
+      refuse_fmt(
+          "rendezvous at {}: {} cannot learn the job's secret. {} {} COPPICE_JOB_TOKEN to the same "
+          "secret on all machines.",
+          master_address_, name(own_.rank), name(0), why);
+    };
+    const auto receive = [&](std::span<std::byte> bytes) {
+      receive_all(peer, socket, bytes, "to answer");
+      return true;
+    };
+    using enum Introduction;
+    switch (introduce(socket, member_, credentials_, own_, receive)) {
+      case kTrusted: return;
+      case kHungUp: lose(peer);
+      case kAnotherUser: return refuse_listener("it is another user's");
+      case kAnotherProgram: return refuse_listener("it is another program or version");
+      case kWrongSecret: return refuse_listener("it does not know the job's secret");
+      case kSecretWasGiven:
+        return refuse_secret("was given one of its own, or belongs to another job. Set");
+      case kNoSecretFile:
+        return refuse_secret(
+            fmt::format("has left no private file of this user's in {}. Unless it belongs to "
+                        "another job, start in a folder that all machines share, or set",
+                        join(secret_folders(member_), " or ")));
     }
-  }
-
-  std::string fetch_secret(const Challenge& challenge) const {
-    const std::vector<std::string> folders = secret_folders(member_, is_local_);
-    if (const auto secret = SecretFile::read(challenge.secret_file, folders)) return *secret;
-    refuse_fmt(
-        "rendezvous at {}: {} cannot learn the job's secret. {}{} COPPICE_JOB_TOKEN to the same "
-        "secret on all machines.",
-        master_address_, name(own_.rank), name(0),
-        challenge.secret_file == Nonce()
-            ? " was given one of its own, or belongs to another job. Set"
-            : fmt::format(" has left no private file of this user's in {}. Unless it belongs to "
-                          "another job, start in a folder that all machines share, or set",
-                          join(folders, " or ")));
   }
 
   Descriptor connect_to_master() {
@@ -412,7 +401,7 @@ class Rendezvous final : public Switchboard {
   const char* role_;
   std::function<void()> check_;
   Endpoint master_address_;
-  bool is_local_ = false;  // The job's address leads to no other machine.
+  const bool is_local_ = meets_on_loopback(member_);
   bool has_warned_ = false;
   bool is_answering_ = false;  // It has become the switchboard.
   Hello own_;
