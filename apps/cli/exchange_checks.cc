@@ -22,7 +22,8 @@ void check_local_steps(const Options& options) {
   refuse_if(options.compress != Compress::kNone, "--compress", "no gradients travel");
   refuse_if(options.sync_bn, "--sync-bn", "the ranks' models differ between outer steps");
   refuse_if(options.model_ema, "--model-ema", "each rank would average a different model");
-  refuse_if(options.buffers != Buffers::kMean, "--buffers", "an outer step takes their mean");
+  refuse_if(options.buffers != Buffers::kMean, fmt::format("--buffers {}", options.buffers),
+            "an outer step takes their mean");
 }
 
 }  // namespace

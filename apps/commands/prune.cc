@@ -161,6 +161,8 @@ int prune_command(const Invocation& invocation, Options options) {
     check_against_task(options, *task, extensions);
     const Options recorded = with_absolute_paths(options, extensions);
     claim.emplace(recorded, *task, extensions);
+    // Nodes may have regrouped, which counts as a restart, before anything began.
+    if (!claim->folder().has_recipe()) require_shards_for_all_nodes(options);
     report_changes(*claim, options);
     JsonObject manifest = manifest_of(recorded, *task);
     add_earlier_builds(claim->folder().path(), manifest);

@@ -165,23 +165,13 @@ void settle_inherited_between(Options& options) {
 
 // Now, and not days later, when a node comes or goes.
 void check_for_any_size(const Options& options, const Options& given) {
-  const std::optional<int> max_nodes = dist::read_max_nodes();
-  if (!max_nodes) return;
+  if (!dist::read_max_nodes()) return;
   if (given.ranks) refuse_input("--ranks: an elastic job's size changes. Leave the flag out.");
   if (options.batch_size_per_rank) {
     refuse_input(
         "--batch-size-per-rank: the batch would change with the nodes. Give --batch-size.");
   }
-  // If the nodes to come are like this one, which is too weak a reason to end a job under way.
-  const int64_t most_ranks =
-      *options.ranks + (*max_nodes - dist::number_variable("GROUP_WORLD_SIZE", 1, *max_nodes)) *
-                           int64_t{dist::Membership::from_environment().value().local_size};
-  if (options.shards && *options.shards < most_ranks && !is_restart()) {
-    refuse_fmt(
-        "--shards {}: {} nodes may have {} ranks, and each needs a shard. Give more --shards, or a "
-        "lower maximum in --nnodes.",
-        *options.shards, *max_nodes, most_ranks);
-  }
+  if (!is_restart()) require_shards_for_all_nodes(options);
 }
 
 void resolve_machine(Options& options, const Options& given, bool continues) {
@@ -315,6 +305,19 @@ Options read_options(Command command, const CommandLine& line, const Extensions&
   require_plain_batch_size(line.typed, flagged, options.ranks.value_or(1));
   refuse_idle_flags(options, flagged);
   return options;
+}
+
+void require_shards_for_all_nodes(const Options& options) {
+  const std::optional<int> max_nodes = dist::read_max_nodes();
+  if (!max_nodes || !options.shards) return;
+  const int64_t most_ranks =
+      *options.ranks + (*max_nodes - dist::number_variable("GROUP_WORLD_SIZE", 1, *max_nodes)) *
+                           int64_t{dist::Membership::from_environment().value().local_size};
+  if (*options.shards >= most_ranks) return;
+  refuse_fmt(
+      "--shards {}: {} nodes may have {} ranks, and each needs a shard. Give more --shards, or a "
+      "lower maximum in --nnodes.",
+      *options.shards, *max_nodes, most_ranks);
 }
 
 Options with_absolute_paths(Options options, const Extensions& extensions) {

@@ -17,6 +17,10 @@ Options default_options(Command command, const Extensions& extensions);
 // read_shared_options().
 Options read_options(Command command, const CommandLine& line, const Extensions& extensions);
 
+// For an elastic job that has not begun. It takes the nodes to come to be like this one, which is
+// too weak a reason to end a job under way.
+void require_shards_for_all_nodes(const Options& options);
+
 // So that a recipe repeats its run from any folder.
 Options with_absolute_paths(Options options, const Extensions& extensions);
 

@@ -104,6 +104,30 @@ TEST_F(Elastic, WithoutShardsKeepsTheBatchAndSaysThatTheBitsDiffer) {
                     HasSubstr("batch 8 (4 a rank)"), Not(HasSubstr("no effect on the bits"))));
 }
 
+TEST_F(Elastic, Zero1KeepsItsBitsWithoutALostNodesPartOfTheOptimiser) {
+  add_nodes(3, "--nnodes 2:3", kSharded + std::string(" --parallel zero1"));
+  kill(nodes_[held_node()].pid(), SIGKILL);
+  expect_exit(0, 0);
+  EXPECT_THAT(output(0), HasSubstr("the world size is 2."));
+  expect_undisturbed_results();
+}
+
+class ElasticMethod : public Elastic, public ::testing::WithParamInterface<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(All, ElasticMethod,
+                         ::testing::Values("--compress powersgd", "--compress topk",
+                                           "--local-steps 3"));
+
+// The hold comes after the first epoch's checkpoint, which has three ranks' state.
+TEST_P(ElasticMethod, GoesOnFromTheStateOfMoreRanks) {
+  add_nodes(3, "--nnodes 2:3",
+            fmt::format("prune --model wide --workers 0 --out run {}", GetParam()), "HOLD_TRAIN=9");
+  kill(nodes_[held_node()].pid(), SIGKILL);
+  expect_exit(0, 0);
+  EXPECT_THAT(output(0), AllOf(HasSubstr("Resuming from"), HasSubstr("from 3 to 2. The batch")));
+  EXPECT_THAT(succeed("status run"), HasSubstr("Finished"));
+}
+
 TEST_F(Elastic, ANodeThatIsAskedToStopLeavesAndTheRestGoOn) {
   add_nodes(3, "--nnodes 2:3", kSharded);
   const int leaving = held_node();
@@ -221,6 +245,13 @@ TEST_F(Elastic, RefusesAtOnceWhatWouldFailAtAnotherSize) {
     expect_exit(first + 1, 2);
     EXPECT_THAT(output(first), HasSubstr(message));
   }
+}
+
+TEST_F(Elastic, ChecksTheShardsEvenIfTheNodesRegroupBeforeTheRunBegins) {
+  add_node("--nnodes 1:3 --node-rank 0 --rdzv-conf last_call_timeout=1",
+           "env TORCHELASTIC_RESTART_COUNT=1 $COPPICE prune --shards 2 --out run");
+  expect_exit(0, 2);
+  EXPECT_THAT(output(0), HasSubstr("3 nodes may have 3 ranks, and each needs a shard"));
 }
 
 TEST_F(Elastic, TurnsAwayANodeOfAnotherJob) {

@@ -116,7 +116,7 @@ TEST_F(Methods, RefuseWhatCannotGiveARightAnswer) {
       {"--local-steps 2 --compress bf16", "cannot go with --compress"},
       {"--local-steps 2 --sync-bn", "cannot go with --sync-bn"},
       {"--local-steps 2 --model-ema", "cannot go with --model-ema"},
-      {"--local-steps 2 --buffers broadcast", "cannot go with --buffers"},
+      {"--local-steps 2 --buffers broadcast", "cannot go with --buffers broadcast"},
       {"--powersgd-rank 2 --compress topk", "Add --compress powersgd"},
       {"--topk-share 0.1", "Add --compress topk"},
       {"--outer-lr 1", "Add --local-steps"},

@@ -37,6 +37,13 @@ TEST_F(Resume, OnAnotherProcessorGoesOnWithAWarning) {
   EXPECT_THAT(succeed("prune --resume run --levels 2"), HasSubstr("processor was Abacus"));
 }
 
+TEST_F(Resume, OnAnotherLayoutOfMachinesGoesOnWithAWarning) {
+  succeed("prune --levels 0 --out run");
+  shell(R"(sed -i 's/"ranks_summed_first": "all"/"ranks_summed_first": "2"/' run/manifest.json)");
+  EXPECT_THAT(succeed("prune --resume run --levels 1"),
+              HasSubstr("ranks_summed_first was 2, and is all"));
+}
+
 TEST_F(Resume, UnderAnotherBuildWarnsAndRemembersIt) {
   succeed("prune --levels 0 --out run");
   shell(R"(sed -i 's/"build": "[^"]*"/"build": "0ld"/' run/manifest.json)");
