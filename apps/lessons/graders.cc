@@ -21,6 +21,15 @@ Variable total(const Group& group, const std::function<Variable(int)>& term_of) 
   return all;
 }
 
+// The most that any rank sends during `work`.
+int64_t bytes_sent(Group& group, const std::function<void()>& work) {
+  dist::JobTrace trace(group);
+  trace.begin_step();
+  work();
+  trace.end_step();
+  return std::ranges::max(trace.finish("").ranks, {}, &dist::RankSummary::bytes_sent).bytes_sent;
+}
+
 }  // namespace
 
 void check_ring(Group& group, void answer(int, const Tensor&, const PassOn&)) {
@@ -222,6 +231,12 @@ void check_zero(Group& group, void answer(Group&, const Tensor&, const Tensor&, 
     if (!matches(weights, expected))
       fail("the weights are not one process's. Each rank needs the rows that the others updated.");
   }
+  const int64_t sent = bytes_sent(
+      group, [&] { answer(group, weights, expected, [](const Tensor&, const Tensor&) {}); });
+  if (const int64_t enough = (group.size() - 1) * own_squares.bytes() * 2; sent > enough) {
+    fail("a rank sent ", sent, " bytes, where the ring's all-reduce sends ", enough,
+         ". It needs only its own row of the sum.");
+  }
 }
 
 void check_compression(Group& group, Tensor answer(const Tensor&, PowerMemory&, const Average&)) {
@@ -257,7 +272,10 @@ void check_compression(Group& group, Tensor answer(const Tensor&, PowerMemory&, 
     }
     const Tensor mean_error = memory.error.clone();
     average(mean_error);
-    if (!matches(mean_error, unsent)) fail("what was not sent is lost. Keep it in memory.error.");
+    if (!matches(mean_error, unsent))
+      fail(
+          "what was not sent is lost. memory.error should be the gradient plus the last error, "
+          "less the result.");
   }
 }
 
@@ -287,7 +305,13 @@ void check_tensor(Group& group, Variable answer(Group&, const Variable&, const V
   }
   for (int i = 1; i < 4; ++i) {
     if (matches(own[i].grad(), part(i, whole[i].grad()))) continue;
-    fail("the gradient of ", std::array{"x", "up", "down", "bias"}[i], " is wrong");
+    fail("the gradient of ", std::array{"x", "up", "down", "bias"}[i],
+         " is wrong. A rank can find all of it alone, so it must be neither summed nor divided.");
+  }
+  const int64_t sent =
+      bytes_sent(group, [&] { sum(answer(group, own[0], own[1], own[2], own[3])).backward(); });
+  if (sent > (group.size() - 1) * (own[0].value().bytes() + y.value().bytes())) {
+    fail("a rank sent ", sent, " bytes. Only the result and the gradient of x need to travel.");
   }
 }
 

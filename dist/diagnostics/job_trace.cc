@@ -165,6 +165,7 @@ TraceSummary JobTrace::finish(const std::string& path) {
   const int64_t origin = std::ranges::min(from_each_rank<int64_t>(group, {first + offset}));
 
   TraceSummary summary = gather_summary(group, summarize(spans));
+  if (path.empty()) return summary;
   // Parallelism marks each backward pass on a track of its own, which a trainer's phases repeat.
   if (std::ranges::any_of(spans, [](const Span& span) { return span.label.track == "phase"; })) {
     std::erase_if(spans, [](const Span& span) { return span.label.track == "backward"; });

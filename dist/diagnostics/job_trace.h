@@ -22,7 +22,8 @@ class JobTrace {
   void begin_step();
   void end_step();
 
-  // A collective. Ends the recording, and has rank 0 write the file, on its own clock.
+  // A collective. Ends the recording, and has rank 0 write the file, on its own clock. If the
+  // path is empty on all ranks, there is only the summary.
   TraceSummary finish(const std::string& path);
 
  private:

@@ -176,6 +176,12 @@ TEST(Course, Zero) {
                [](Group& group, const Tensor& w, const Tensor& g, const Update& update) {
                  update(own_part(group, w), group.reduce_scatter(g));
                });
+  expect_fault(check_zero, "only its own row of the sum",
+               [](Group& group, const Tensor& w, const Tensor& g, const Update& update) {
+                 group.all_reduce(g);
+                 update(own_part(group, w), own_part(group, g));
+                 w.copy_from(group.all_gather(w.select(0, group.rank())));
+               });
 }
 
 TEST(Course, Compression) {
@@ -213,6 +219,10 @@ TEST(Course, Tensor) {
   });
   expect_fault(check_tensor, "gradient of bias", [](Group& group, V x, V up, V down, V bias) {
     return split_mlp(group, x, up, down, dist::sum_gradient(group, bias));
+  });
+  expect_fault(check_tensor, "need to travel", [](Group& group, V x, V up, V down, V bias) {
+    const Variable hidden = relu(matmul(x, dist::all_gather(group, up, 1)));
+    return matmul(hidden, dist::all_gather(group, down, 0)) + bias;
   });
 }
 
