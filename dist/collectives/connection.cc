@@ -94,7 +94,13 @@ void Connection::find_machines(const Membership& member, const ProcessGroupOptio
 
 Connection::TeamPointer Connection::make_team(const std::vector<int>& world_ranks) {
   if (!scratch_.is_defined()) scratch_ = Ring::make_scratch(runtime());
-  return std::make_shared<Team>(world_ranks, control_.rank(), control_.size());
+  auto team = std::make_shared<Team>(world_ranks, control_.rank(), control_.size());
+  // Groups of the same ranks need names of their own, or their calls would be taken for each other.
+  if (const int copy = teams_made_[team->name]++; copy > 0) {
+    team->name =
+        fmt::format(" of copy {}{}", copy, team->name.empty() ? " of the job" : team->name);
+  }
+  return team;
 }
 
 // Queues a collective on the communication stream, behind the compute stream's work so far.

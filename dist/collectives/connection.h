@@ -96,6 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<InstrumentedTransport> transport_;
   Tensor scratch_;  // For the rings.
   std::optional<Levels> levels_;
+  std::map<std::string, int> teams_made_ = {{"", 1}};  // By name. The first is the job's.
   std::optional<Transfers> transfers_;
   bool has_started_transfers_ = false;  // Which may still be under way.
   // Between GPUs: the transfers that are held back, and the event of their end.

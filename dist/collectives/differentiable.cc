@@ -2,6 +2,7 @@
 
 #include "autograd/record_op.h"
 #include "base/text.h"
+#include "dist/collectives/custom_collective.h"
 
 namespace coppice::dist {
 namespace {
@@ -9,6 +10,11 @@ namespace {
 int axis_of(const char* op, const Variable& x, int axis) {
   if (!x.is_defined()) fail_fmt("{}: the variable is undefined", op);
   return resolve_axis(op, x.shape(), axis);
+}
+
+// The collectives below compare only shapes, which different axes may leave equal.
+void agree_on(ProcessGroup& group, const std::string& call) {
+  start_collective(group, call, {}, [](const CollectiveContext&) {}).wait();
 }
 
 // [..., ranks * n, ...] as [ranks, ..., n, ...].
@@ -62,6 +68,7 @@ Variable sum_gradient(ProcessGroup& group, const Variable& x) {
 
 Variable all_gather(ProcessGroup& group, const Variable& x, int axis) {
   axis = axis_of("all_gather", x, axis);
+  agree_on(group, fmt::format("all_gather along axis {}", axis));
   const int64_t length = x.shape()[axis];
   return record_op("all_gather", join_rows(group.all_gather(x.value()), axis), {x}, {},
                    [axis, length, first = length * group.rank()](Backward& pass) {
@@ -72,6 +79,7 @@ Variable all_gather(ProcessGroup& group, const Variable& x, int axis) {
 Variable reduce_scatter(ProcessGroup& group, const Variable& x, int axis) {
   axis = axis_of("reduce_scatter", x, axis);
   const Tensor rows = split_into_rows("reduce_scatter", x.value(), axis, group.size());
+  agree_on(group, fmt::format("reduce_scatter along axis {}", axis));
   return record_op("reduce_scatter", group.reduce_scatter(rows), {x}, {},
                    [axis, link = ProcessGroup::Link(group)](Backward& pass) {
                      pass.set(0, join_rows(link->all_gather(pass.grad()), axis));
@@ -81,6 +89,7 @@ Variable reduce_scatter(ProcessGroup& group, const Variable& x, int axis) {
 Variable all_to_all(ProcessGroup& group, const Variable& x, int split_axis, int join_axis) {
   const int split = axis_of("all_to_all", x, split_axis);
   const int joined = axis_of("all_to_all", x, join_axis);
+  agree_on(group, fmt::format("all_to_all from axis {} to axis {}", split, joined));
   return record_op("all_to_all", exchanged(group, x.value(), split, joined), {x}, {},
                    [split, joined, link = ProcessGroup::Link(group)](Backward& pass) {
                      pass.set(0, exchanged(*link, pass.grad(), joined, split));

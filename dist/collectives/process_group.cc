@@ -38,7 +38,7 @@ void require_contiguous(const char* op, const Tensor& tensor) {
 
 void require_summable(const char* op, const Tensor& tensor) {
   if (tensor.dtype() < DType::kInt64) {
-    fail_fmt("{}: cannot sum {} {}. Convert it to int64.", op, tensor.dtype(), tensor.shape());
+    fail_fmt("{}: cannot reduce {} {}. Convert it to int64.", op, tensor.dtype(), tensor.shape());
   }
 }
 
@@ -133,8 +133,8 @@ Transfer transfer_of(const ProcessGroup& group, const Tensor& tensor, int from, 
   if (!is_send) tensor.mark_changed();
   const std::vector<int>& ranks = group.world_ranks();
   return {ranks[is_send ? to : from], is_send, tensor.flat(),
-          fmt::format("{} from rank {} to rank {}", describe("the transfer", tensor), ranks[from],
-                      ranks[to])};
+          fmt::format("{} from rank {} to rank {}{}", describe("the transfer", tensor), ranks[from],
+                      ranks[to], Connection::team_of(group)->name)};
 }
 
 }  // namespace

@@ -125,8 +125,8 @@ void ControlChannel::throw_if_overdue(int peer, Clock::time_point waiting_since)
   if (now - std::max(waiting_since, last_progress_) <= timeout_) return;
   observer_.note_giving_up(peer);
   fail_group<Error>(
-      fmt::format("rank {} waited {} for rank {} in {}. That rank is stuck or stopped; if it is "
-                  "only slow, raise the timeout.",
+      fmt::format("rank {} waited {} for rank {} in {}. That rank is stuck, stopped or waiting "
+                  "in another call; if it is only slow, raise the timeout.",
                   rank_, in_seconds(timeout_), peer, activity_));
 }
 

@@ -315,7 +315,7 @@ TEST(ProcessGroup, NamesBadArguments) {
   EXPECT_THAT(error_of([&] { group.all_reduce(matrix.transpose(0, 1)); }),
               HasSubstr("all_reduce: shape [3, 2] with strides [1, 3] is not contiguous"));
   EXPECT_THAT(error_of([&] { group.all_reduce(matrix.to(DType::kBool)); }),
-              HasSubstr("cannot sum bool"));
+              HasSubstr("cannot reduce bool"));
   EXPECT_THAT(error_of([&] { group.all_gather({}); }), HasSubstr("undefined"));
   EXPECT_THAT(error_of([&] { group.broadcast(matrix, 1); }), HasSubstr("no rank 1"));
   EXPECT_THAT(error_of([&] { group.reduce_scatter(matrix); }), HasSubstr("a row for each"));

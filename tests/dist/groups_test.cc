@@ -74,6 +74,29 @@ TEST_P(Groups, TellOneCallInTwoGroupsApart) {
   });
 }
 
+TEST_P(Groups, TellGroupsOfTheSameRanksApart) {
+  run(3, [](ProcessGroup& world) {
+    const auto call = [&] {
+      ProcessGroup first = world.split(world.rank() / 2);
+      ProcessGroup second = world.split(world.rank() / 2);
+      (world.rank() == 1 ? second : first).all_reduce(Tensor::zeros(world.runtime(), {1}));
+      world.barrier();
+    };
+    EXPECT_THAT(error_of(call), HasSubstr("fp32 [1]) of copy 1 of the group of ranks 0, 1."));
+  });
+}
+
+TEST_P(Groups, DoNotPassATransferFromOneToAnother) {
+  run(2, [](ProcessGroup& world) {
+    const auto call = [&] {
+      ProcessGroup copy = world.split(0);
+      const Tensor value = Tensor::zeros(world.runtime(), {1});
+      (world.rank() == 0 ? copy.start_send(value, 1) : world.start_receive(value, 0)).wait();
+    };
+    EXPECT_THAT(error_of(call), HasSubstr("from rank 0 to rank 1 of copy 1 of the job, but"));
+  });
+}
+
 TEST_P(Groups, NameADeadMemberByItsWorldRank) {
   std::latch split(4);
   run(4, [&](ProcessGroup& world) {
@@ -224,6 +247,20 @@ TEST(Differentiable, ASplitMlpMatchesOneProcess) {
     const std::vector<Tensor> split = gradients(true);
     for (size_t i = 0; i < whole.size(); ++i) EXPECT_TRUE(is_close(split[i], whole[i], 1e-12));
   });
+}
+
+TEST(Differentiable, RanksThatNameDifferentAxesAreTold) {
+  for (const int op : {0, 1, 2}) {
+    run_ranks(2, [op](ProcessGroup& group) {
+      const Variable x = Tensor::zeros(group.runtime(), {2, 2});
+      const auto call = [&] {
+        if (op == 0) all_gather(group, x, group.rank());
+        if (op == 1) reduce_scatter(group, x, group.rank());
+        if (op == 2) all_to_all(group, x, 0, group.rank());
+      };
+      EXPECT_THAT(error_of(call), AllOf(HasSubstr("axis 0), but rank 1"), HasSubstr("axis 1)")));
+    });
+  }
 }
 
 TEST(Differentiable, PartsLieAlongTheNamedAxes) {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <latch>
 #include <thread>
 
 #include "dist/collectives/fixed_order_sum.h"
@@ -56,7 +57,9 @@ TEST(LargeJob, NamesAMismatchOnEveryRank) {
 
 TEST(LargeJob, NamesADeadRankThatItHasNoConnectionTo) {
   for (const auto& [waiter, dead] : {std::pair{3, 10}, std::pair{10, 3}}) {
+    std::latch joined(kMany);  // The failure would also reach any rank that is still joining.
     run_ranks(kMany, [&](ProcessGroup& world) {
+      joined.arrive_and_wait();
       if (world.rank() != waiter) return;
       EXPECT_THAT(error_of([&] { world.receive(Tensor::zeros(world.runtime(), {}), dead); }),
                   HasSubstr("rank " + std::to_string(dead) + " has died or left"));

@@ -40,6 +40,7 @@ SNIPPETS = [
     "collectives_2.inc",
     "collectives_3.inc",
     "collectives_4.inc",
+    "collectives_5.inc",
     "compression_1.inc",
     "fsdp_1.inc",
     "library_1.inc",

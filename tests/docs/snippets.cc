@@ -29,23 +29,27 @@ void shard(Runtime& runtime, dist::ProcessGroup& group, const std::string& path,
 #include "tests/docs/fsdp_1.inc"
 }
 
-void make_grid(dist::ProcessGroup& world) {
+void join_job() {
 #include "tests/docs/collectives_1.inc"
+}
+
+void make_grid(dist::ProcessGroup& world) {
+#include "tests/docs/collectives_2.inc"
 }
 
 void pass_on(dist::ProcessGroup& group, int stage, const Tensor& activations,
              const Tensor& gradient, std::vector<dist::Work>& sends) {
-#include "tests/docs/collectives_2.inc"
+#include "tests/docs/collectives_3.inc"
 }
 
 void split_mlp(dist::ProcessGroup& group, const Variable& x, const Variable& up,
                const Variable& down) {
-#include "tests/docs/collectives_3.inc"
+#include "tests/docs/collectives_4.inc"
 }
 
 void trace_steps(dist::ProcessGroup& group, dist::DataParallel& ddp, nn::Module& model,
                  nn::Optimizer& optimizer, const Tensor& images, const Tensor& labels) {
-#include "tests/docs/collectives_4.inc"
+#include "tests/docs/collectives_5.inc"
 }
 
 struct Rows : data::Dataset {
